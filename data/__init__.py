@@ -1,0 +1,1 @@
+"""Tables and the measured catalog. docs/data.md describes each file."""

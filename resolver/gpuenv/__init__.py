@@ -1,0 +1,1 @@
+"""Solve, install and prove a CUDA environment. The public interface is `gpuenv.api`; all else is private."""

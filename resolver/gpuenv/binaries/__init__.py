@@ -1,0 +1,1 @@
+"""What a binary holds, for local files and remote archives."""

@@ -1,0 +1,114 @@
+"""What a wheel, conda package or single library holds."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpuenv.binaries.archives import CONDA_SUFFIXES, is_wheel_metadata, local_copy, members, parse_metadata
+from gpuenv.binaries.library import ELF_MAGIC, LIBRARY_NAME, Library, read_library, static_cudnn
+from gpuenv.compat.capability import GpuCode
+from gpuenv.compat.release import Release
+from gpuenv.compat.requirements import conda_cuda, conda_cudnn, conda_python, wheel_cuda, wheel_cudnn
+from gpuenv.errors import InputError
+from gpuenv.inside.torch_layout import KERNEL_LIBRARY
+from gpuenv.sources.http import Http
+from gpuenv.sources.pip_config import PipConfig
+from gpuenv.sources.urls import filename_of, is_url, redact
+
+_TORCH_VERSION_FILE = re.compile(r"(^|site-packages/)torch/version\.py$")
+_TORCH_CUDA = re.compile(r"^cuda\b.*= *['\"](\d+\.\d+)", re.MULTILINE)
+_CUDART = re.compile(r"libcudart(?:-\w+)?\.so\.(\d+\.\d+)")
+_CONDA_INDEX = "info/index.json"
+
+
+@dataclass
+class Contents:
+    filename: str
+    name: str | None = None
+    version: str | None = None
+    python: str | None = None
+    cuda: Release | None = None
+    cudnn: str | None = None
+    """An exact version, or `>=` and the lowest that the package accepts."""
+    requires: list[str] = field(default_factory=list)
+    libraries: list[Library] = field(default_factory=list)
+    """The libraries that hold GPU code."""
+
+    @property
+    def code(self) -> GpuCode:
+        """The code that decides which cards can run the package: torch's own kernels, or else all."""
+        for library in self.libraries:
+            if KERNEL_LIBRARY.search(library.name):
+                return library.own_code
+        return GpuCode.of(name for library in self.libraries for name in library.code.names)
+
+
+def inspect_package(location: str, http: Http | None = None, *, kernels_only: bool = False) -> Contents:
+    """Read a path or URL. `kernels_only` passes over all libraries but those with torch's own kernels."""
+    http = http or Http(PipConfig.load())
+    contents = Contents(filename_of(location))
+    if not is_url(location) and not Path(location).is_file():
+        raise InputError(f"{redact(location)} is not a file.")
+    if not contents.filename.endswith((".whl", *CONDA_SUFFIXES)):
+        with local_copy(location, http) as path:
+            if not _is_elf(path):
+                raise InputError(f"{redact(location)} is not a wheel, a conda package or an ELF library.")
+            _add_library(contents, contents.filename, path)
+        return contents
+
+    libraries = KERNEL_LIBRARY if kernels_only else LIBRARY_NAME
+
+    def wanted(name: str) -> bool:
+        return bool(
+            name == _CONDA_INDEX
+            or is_wheel_metadata(name)
+            or _TORCH_VERSION_FILE.search(name)
+            or libraries.search(name)
+        )
+
+    torch_spoke = False
+    for name, path in members(location, wanted, http):
+        if name == _CONDA_INDEX:
+            index = json.loads(path.read_bytes())
+            contents.name, contents.version = index["name"], index["version"]
+            contents.requires = index.get("depends", [])
+            contents.python = str(conda_python(contents.requires) or "") or None
+            contents.cuda = conda_cuda(index["build"], contents.requires) or contents.cuda
+            contents.cudnn = conda_cudnn(index["build"], contents.requires) or contents.cudnn
+        elif is_wheel_metadata(name):
+            metadata = parse_metadata(path)
+            contents.name, contents.version = metadata["Name"], metadata["Version"]
+            contents.requires = metadata.get_all("Requires-Dist", [])
+            interpreter = re.search(r"-cp(\d)(\d+)-", contents.filename)
+            contents.python = interpreter and f"{interpreter[1]}.{interpreter[2]}"
+            if not torch_spoke:
+                contents.cuda = wheel_cuda(contents.requires) or contents.cuda
+            contents.cudnn = wheel_cudnn(contents.requires) or contents.cudnn
+        elif _TORCH_VERSION_FILE.search(name):
+            # This outranks the metadata, which a CPU wheel shares with the CUDA wheels of other platforms.
+            cuda = _TORCH_CUDA.search(path.read_text(encoding="utf-8"))
+            contents.cuda, torch_spoke = cuda and Release.parse(cuda[1]), True
+        elif _is_elf(path):
+            _add_library(contents, name, path)
+    return contents
+
+
+def _is_elf(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == ELF_MAGIC
+
+
+def _add_library(contents: Contents, name: str, path: Path) -> None:
+    library = read_library(path, name)
+    if not library.code:
+        return
+    contents.libraries.append(library)
+    needs = " ".join(library.needs)
+    # From CUDA 11 on, the soname stays the same through a major release and says nothing of the minor.
+    if not contents.cuda and (cudart := _CUDART.search(needs)) and Release.parse(cudart[1]).major < 11:
+        contents.cuda = Release.parse(cudart[1])
+    if KERNEL_LIBRARY.search(name) and not contents.cudnn and "libcudnn" not in needs:
+        contents.cudnn = static_cudnn(path)

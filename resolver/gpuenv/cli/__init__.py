@@ -1,0 +1,71 @@
+"""The command line. Each command parses, calls the library and prints; heavy imports wait until it runs."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from gpuenv.cli import detect, inspect, install, run, solve, verify
+from gpuenv.cli.output import print_json
+from gpuenv.errors import Exit, GpuenvError
+from gpuenv.sources.urls import redact
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command("detect")(detect.command)
+app.command("solve")(solve.command)
+app.command("install")(install.command)
+app.command("verify")(verify.command)
+app.command("run", context_settings={"allow_interspersed_args": False})(run.command)
+app.command("inspect")(inspect.command)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print gpuenv's version.")] = False,
+) -> None:
+    """Solve, install and prove a CUDA environment that runs on your GPU and driver.
+
+    Start with: gpuenv solve --verify
+    """
+    if version:
+        from importlib.metadata import version as installed
+
+        print(f"gpuenv {installed('gpuenv')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help(), file=sys.stderr)
+        raise typer.Exit(Exit.BAD_INPUT)
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Run a command and return its exit code. Every failure ends here, as a message and never a traceback."""
+    if arguments and arguments[0] == "solve":
+        arguments = solve.with_optional_values(arguments)
+    try:
+        return int(typer.main.get_command(app).main(list(arguments), "gpuenv", standalone_mode=False) or 0)
+    except GpuenvError as error:
+        message, code = str(error), error.exit_code
+    except typer.Abort:
+        return 130
+    except typer.TyperException as error:
+        command = f" {arguments[0]}" if arguments[0] in (known.name for known in app.registered_commands) else ""
+        words = error.format_message()
+        message, code = f"{words}\nSee `gpuenv{command} --help`.", Exit.BAD_INPUT
+    except OSError as error:
+        message, code = f"{error.filename}: {error.strerror}" if error.filename else str(error), Exit.EXTERNAL
+    message = redact(message)
+    print(f"error: {message}", file=sys.stderr)
+    if "--json" in arguments and arguments[0] != "run":
+        print_json({"error": message, "exit_code": int(code)})
+    return int(code)
+
+
+def main() -> None:
+    sys.exit(execute(sys.argv[1:]))

@@ -1,0 +1,90 @@
+"""gpuenv inspect"""
+
+from __future__ import annotations
+
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
+
+from gpuenv.cli.options import Json
+from gpuenv.cli.output import passing_steps, print_json, print_rows
+
+if TYPE_CHECKING:
+    from gpuenv.binaries.package import Contents
+    from gpuenv.compat.cards import Support
+
+_LIBRARIES_SHOWN = 8
+
+
+def command(
+    location: Annotated[str, Argument(metavar="WHEEL|CONDA_PACKAGE|LIBRARY|URL")], as_json: Json = False
+) -> None:
+    """Show the GPU code in a package or library, and which cards can run it."""
+    from gpuenv.binaries.package import inspect_package
+    from gpuenv.compat.cards import card_support
+    from gpuenv.compat.toolkit import toolkit
+
+    with passing_steps(False) as progress:
+        progress.step("Reading the libraries")
+        contents = inspect_package(location)
+    support = card_support(contents.code)
+    driver = contents.cuda and str(toolkit(contents.cuda).linux.floor)
+    if as_json:
+        print_json(_as_json(contents, support, driver))
+    else:
+        _print(contents, support, driver)
+
+
+def _as_json(contents: Contents, support: list[Support], driver: str | None) -> dict[str, object]:
+    return {
+        "file": contents.filename,
+        "package": contents.name and {"name": contents.name, "version": contents.version},
+        "python": contents.python,
+        "cuda": contents.cuda and str(contents.cuda),
+        "cudnn": contents.cudnn,
+        "driver": driver,
+        "machine_code": [f"sm_{arch}" for arch in contents.code.machine],
+        "ptx": [f"compute_{arch}" for arch in contents.code.ptx],
+        "libraries": [
+            {"name": library.name, "code": library.code.names, "needs": library.needs} for library in contents.libraries
+        ],
+        "gpus": [{"capability": str(entry.capability), "runs_by": entry.by, "cards": entry.cards} for entry in support],
+    }
+
+
+def _print(contents: Contents, support: list[Support], driver: str | None) -> None:
+    code = contents.code
+    facts = [
+        ("File", contents.filename),
+        ("Package", contents.name and f"{contents.name} {contents.version}"),
+        ("Python", contents.python),
+        ("CUDA", contents.cuda and f"{contents.cuda} (driver {driver} or newer)"),
+        ("cuDNN", contents.cudnn),
+        ("Machine code", " ".join(f"sm_{arch}" for arch in code.machine) or "none"),
+        ("PTX", " ".join(f"compute_{arch}" for arch in code.ptx) or "none"),
+    ]
+    print_rows((label, value) for label, value in facts if value)
+    if not code:
+        holder = (
+            " Its kernels are in the libtorch package."
+            if any(r.startswith("libtorch ") for r in contents.requires)
+            else ""
+        )
+        print(f"\nThis file holds no GPU code.{holder if contents.cuda else ''}")
+        return
+    print()
+    for by, label in (("machine-code", "Runs on"), ("ptx", "Only through PTX"), ("none", "Does not run on")):
+        entries = [entry for entry in support if entry.by == by and (by != "none" or not entry.capability.is_jetson)]
+        families = [(name, list(group)) for name, group in groupby(entries, key=lambda entry: entry.generation)]
+        if families:
+            print(label)
+            print_rows(
+                ((name, ", ".join(f"{e.capability.sm} ({e.cards[0]})" for e in group)) for name, group in families),
+                "  ",
+            )
+    if len(contents.libraries) > 1 or contents.libraries[0].code != code:
+        print("\nAll the code in each library, with that of linked-in libraries and of kernels for single chips")
+        print_rows(((library.name, library.code) for library in contents.libraries[:_LIBRARIES_SHOWN]), "  ")
+        if len(contents.libraries) > _LIBRARIES_SHOWN:
+            print(f"  and {len(contents.libraries) - _LIBRARIES_SHOWN} more, which --json lists")

@@ -1,0 +1,58 @@
+"""gpuenv install"""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from gpuenv.cli.options import DriverVersion, Gpus, Hosts, Offline, Verbose
+from gpuenv.cli.output import lines
+from gpuenv.install.environment import DEFAULT_PREFIX
+
+if TYPE_CHECKING:
+    from gpuenv.install.installer import Installation
+
+
+def command(
+    lock_file: Annotated[Path, Argument(metavar="[LOCK]", help="A lock, or its folder.")] = Path("conda-lock.yml"),
+    prefix: Annotated[
+        Path | None, Option("-p", "--prefix", metavar="PREFIX", help="Default: .gpuenv/env beside the lock.")
+    ] = None,
+    gpus: Gpus = None,
+    driver: DriverVersion = None,
+    hosts: Hosts = None,
+    offline: Offline = False,
+    force: Annotated[bool, Option("--force", help="Build afresh, and move aside a PREFIX of other origin.")] = False,
+    verbose: Verbose = False,
+) -> None:
+    """Install a lock, if this machine's GPU and driver can run it."""
+    from gpuenv.host.fleet import fleet_to_check
+    from gpuenv.install.installer import install
+    from gpuenv.lock.file import lock_path, read_lock
+
+    lock = read_lock(lock_file)
+    fleet = fleet_to_check(gpus or (), driver, hosts or (), lock.targets)
+    prefix = prefix or lock_path(lock_file).parent / DEFAULT_PREFIX
+    done = install(lock, prefix, fleet=fleet, force=force, offline=offline, progress=lines(verbose))
+    print_installation(done)
+    print(f"Next: gpuenv verify{prefix_flag(prefix)}")
+
+
+def prefix_flag(prefix: Path) -> str:
+    return "" if prefix == DEFAULT_PREFIX else f" -p {shlex.quote(str(prefix))}"
+
+
+def print_notes(done: Installation) -> None:
+    for note in done.notes:
+        print(note, file=sys.stderr)
+
+
+def print_installation(done: Installation) -> None:
+    print_notes(done)
+    print(f"{'Already installed' if done.reused else 'Installed'} in {done.prefix}. Use it with either of:")
+    print(f"  gpuenv run{prefix_flag(done.prefix)} -- python")
+    print(f"  conda activate {shlex.quote(str(done.prefix.absolute()))}")

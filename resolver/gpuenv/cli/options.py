@@ -1,0 +1,26 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Gpus = Annotated[
+    list[str] | None,
+    Option("--gpu", metavar="auto|NAME|sm_86", help="The GPU, by name or capability. Repeat it for a fleet."),
+]
+DriverVersion = Annotated[
+    str | None, Option("--driver", metavar="VERSION", help="The NVIDIA driver, such as 550.120 or 535.")
+]
+Hosts = Annotated[
+    list[Path] | None,
+    Option("--host", metavar="FILE", help="The output of `gpuenv detect --json`. Repeatable."),
+]
+Prefix = Annotated[
+    Path,
+    Option("-p", "--prefix", metavar="PREFIX", help="A conda environment, a venv or a Python interpreter."),
+]
+CompileOnly = Annotated[bool, Option("--compile-only", help="Verify all that needs no GPU, and exit 0 if it passes.")]
+Offline = Annotated[bool, Option("--offline", help="Use only what is in the cache.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Verbose = Annotated[bool, Option("-v", "--verbose", help="Also show the solvers' and compilers' own output.")]

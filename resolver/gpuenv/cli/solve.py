@@ -1,0 +1,133 @@
+"""gpuenv solve"""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, cast
+
+from typer import Argument, Option
+
+from gpuenv.cli import install as install_command
+from gpuenv.cli import summary
+from gpuenv.cli import verify as verify_command
+from gpuenv.cli.options import CompileOnly, DriverVersion, Gpus, Hosts, Json, Offline, Verbose
+from gpuenv.cli.output import lines, passing_steps, print_json, warn
+from gpuenv.compat.tables import settings
+from gpuenv.errors import Exit, InputError
+from gpuenv.install.environment import DEFAULT_PREFIX
+
+if TYPE_CHECKING:
+    from gpuenv.solve.context import SolverName
+
+
+def with_optional_values(arguments: Sequence[str]) -> list[str]:
+    """Give a bare `--torch-index` its default, since typer has no options with optional values."""
+    return [
+        f"{word}={settings('torch')['index']}" if word == "--torch-index" and "://" not in following else word
+        for word, following in zip(arguments, [*arguments[1:], ""], strict=True)
+    ]
+
+
+def command(
+    specs: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[SPEC]...",
+            help="pip requirements, 'pytorch=2.1' or 'conda:NAME'. torch is always included.",
+        ),
+    ] = None,
+    gpus: Gpus = None,
+    driver: DriverVersion = None,
+    hosts: Hosts = None,
+    python: Annotated[str | None, Option(metavar="VERSION", help="Use this Python.")] = None,
+    cuda: Annotated[
+        str | None, Option(metavar="VERSION", help="Use a build for this CUDA, such as 12 or 12.4.")
+    ] = None,
+    platform: Annotated[str | None, Option(metavar="SUBDIR", help="linux-64 or linux-aarch64.")] = None,
+    glibc: Annotated[str | None, Option(metavar="VERSION", help="The oldest glibc to run on. Default: 2.28.")] = None,
+    source: Annotated[str, Option(metavar="auto|conda|pip", help="Where torch comes from.")] = "auto",
+    solver: Annotated[str, Option(metavar="rattler|libmamba", help="The conda solver.")] = "rattler",
+    channels: Annotated[
+        list[str] | None,
+        Option("--channel", metavar="NAME|URL", help="Also use this conda channel. Repeatable."),
+    ] = None,
+    torch_index: Annotated[str | None, Option(metavar="[URL]", help="Also use PyTorch's cuXYZ wheels.")] = None,
+    allow_ptx_jit: Annotated[bool, Option("--allow-ptx-jit", help="Accept a build with only PTX for the GPU.")] = False,
+    strict_driver: Annotated[
+        bool, Option("--strict-driver", help="Do not rely on minor-version compatibility.")
+    ] = False,
+    folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="Where to write the files.")] = Path(),
+    then_install: Annotated[bool, Option("--install", help="Go on to install.")] = False,
+    then_verify: Annotated[bool, Option("--verify", help="Go on to install and verify.")] = False,
+    compile_only: CompileOnly = False,
+    offline: Offline = False,
+    force: Annotated[
+        bool, Option("--force", help="Replace files that gpuenv did not write, or that were edited.")
+    ] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> Exit:
+    """Pick a stack that runs on the GPU, and write environment.yml and conda-lock.yml."""
+    from gpuenv.export.outputs import check_folder, write_outputs
+    from gpuenv.host.fleet import select_fleet
+    from gpuenv.request.specs import parse_request
+
+    if compile_only and not then_verify:
+        raise InputError("--compile-only goes with --verify.")
+    request = parse_request(
+        specs or (),
+        python=python,
+        cuda=cuda,
+        source=source,
+        channels=channels or (),
+        torch_index=torch_index,
+        allow_ptx_jit=allow_ptx_jit,
+        strict_driver=strict_driver,
+    )
+    fleet = select_fleet(gpus or (), driver=driver, hosts=hosts or (), platform=platform, glibc=glibc)
+    check_folder(folder, force=force)
+
+    from gpuenv.solve.refusal import Refusal
+    from gpuenv.solve.solver import solve
+
+    try:
+        with passing_steps(verbose) as progress:
+            solution = solve(request, fleet, solver=cast("SolverName", solver), offline=offline, progress=progress)
+    except Refusal as refusal:
+        always = ["--solver", solver] * (solver != "rattler") + ["--offline"] * offline + ["--force"] * force
+        here = ["--install"] * then_install + ["--verify"] * then_verify + ["--compile-only"] * compile_only
+        summary.show_refusal(refusal, summary.Extras(folder, always + ["--json"] * as_json, here), as_json)
+        return Exit.NO
+
+    environment, lock_file = write_outputs(solution.lock, folder, force=force)
+    result = summary.solution_json(solution) | {"files": {"environment": str(environment), "lock": str(lock_file)}}
+    if not as_json:
+        summary.print_solution(solution)
+        print(f"\nWrote {environment} and {lock_file}.", flush=True)
+    for text in solution.warnings:
+        warn(text)
+
+    code = Exit.YES
+    if then_install or then_verify:
+        from gpuenv.install.installer import install
+
+        done = install(solution.lock, folder / DEFAULT_PREFIX, offline=offline, progress=lines(verbose))
+        result["prefix"] = str(done.prefix)
+        (install_command.print_notes if as_json else install_command.print_installation)(done)
+    if then_verify:
+        from gpuenv.verify.verifier import verify
+
+        with passing_steps(verbose) as progress:
+            report = verify(done.prefix, compile_only=compile_only, progress=progress)
+        result |= verify_command.report_json(report)
+        code = report.exit_code
+    if as_json:
+        print_json(result)
+    elif then_verify:
+        print()
+        verify_command.print_report(report)
+    elif then_install:
+        print(f"Next: gpuenv verify{install_command.prefix_flag(done.prefix)}")
+    else:
+        print("Next: gpuenv install" + ("" if folder == Path() else f" {shlex.quote(str(lock_file))}"))
+    return code

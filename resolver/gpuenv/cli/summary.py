@@ -1,0 +1,136 @@
+"""What `gpuenv solve` prints, for a yes and for a no."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpuenv.cli.output import print_json, print_rows
+
+if TYPE_CHECKING:
+    from gpuenv.lock.lock import Lock
+    from gpuenv.solve.refusal import Alternative, Refusal
+    from gpuenv.solve.solver import Solution
+
+_TARGETS_SHOWN = 4
+_REQUESTED_SHOWN = 8
+_REFUSAL_LINES = 12
+_LONGEST_COMMAND = 400
+
+
+def _version(lock: Lock, *names: str) -> str | None:
+    package = lock.find(*names)
+    return package.version if package else None
+
+
+def _stack(lock: Lock) -> dict[str, str | None]:
+    return {
+        "python": _version(lock, "python"),
+        "cuda": str(lock.cuda),
+        "cudnn": str(lock.builds[0].cudnn or "") or None,
+        "nccl": _version(lock, f"nvidia-nccl-cu{lock.cuda.major}", "nvidia-nccl", "nccl"),
+        "nvcc": _version(lock, "cuda-nvcc"),
+        "gxx": _version(lock, f"gxx_{lock.platform}"),
+    }
+
+
+def solution_json(solution: Solution) -> dict[str, object]:
+    from gpuenv.lock.metadata import facts
+
+    lock = solution.lock
+    return {
+        "solved": True,
+        **{key: value for key, value in facts(lock).items() if key != "environment"},
+        "stack": _stack(lock),
+        "packages": [{"name": p.name, "version": p.version, "manager": p.manager} for p in lock.packages],
+        "download_size": lock.download_size,
+        "why_not_newer": solution.why_not_newer,
+        "warnings": solution.warnings,
+    }
+
+
+def _requested(lock: Lock) -> str:
+    from gpuenv.request.names import conda_name
+    from gpuenv.solve.stack import spec_name
+
+    names = [name for name in (*lock.request.names(), *map(spec_name, lock.request.conda)) if name != "torch"]
+    found = [f"{name} {version}" for name in names if (version := _version(lock, name, conda_name(name)))]
+    more = len(found) - _REQUESTED_SHOWN
+    return ", ".join(found[:_REQUESTED_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _driver(lock: Lock) -> str:
+    from gpuenv.compat.eligibility import has_full_driver
+
+    if all(has_full_driver(lock.cuda, target) for target in lock.targets):
+        return f"{lock.driver} or newer"
+    return f"{lock.driver} or newer (CUDA {lock.cuda} runs there by minor-version compatibility)"
+
+
+def print_solution(solution: Solution) -> None:
+    lock = solution.lock
+    build, stack = lock.builds[0], _stack(lock)
+    targets = [str(target) for target in lock.targets]
+    more = len(targets) - _TARGETS_SHOWN
+    print(f"Solved for the {'; '.join(targets[:_TARGETS_SHOWN])}" + (f"; and {more} more" if more > 0 else "") + "\n")
+    size = f"{lock.download_size / 1e9:.1f} GB" if lock.download_size >= 1e9 else f"{lock.download_size / 1e6:.0f} MB"
+    unknown = any(package.size is None for package in lock.packages)
+    counts = f"{len(lock.managed_by('conda'))} conda packages and {len(lock.managed_by('pip'))} wheels"
+    compilers = ", ".join(
+        f"{name} {stack[key]}" if stack[key] else f"no {name}" for name, key in (("nvcc", "nvcc"), ("g++", "gxx"))
+    )
+    rows = [
+        ("torch", f"{build.version} for CUDA {build.cuda}, from {build.source_name}"),
+        ("GPU code", f"{build.code} ({build.evidence.value})"),
+        ("Python", stack["python"]),
+        (
+            "Libraries",
+            f"CUDA {lock.cuda}, cuDNN {stack['cudnn'] or 'built in'}, NCCL {stack['nccl'] or 'built in'}",
+        ),
+        (
+            "Compilers",
+            compilers,
+        ),
+        ("Also", _requested(lock)),
+        ("Needs driver", _driver(lock)),
+        ("Needs system", f"{lock.platform}, glibc {lock.glibc} or newer"),
+        ("Why not newer", solution.why_not_newer),
+        ("Download", f"{'over ' * unknown}{size} in {counts}"),
+    ]
+    print_rows(((label, value) for label, value in rows if value), "  ")
+
+
+@dataclass(frozen=True)
+class Extras:
+    """The arguments that do not change what is solved, and so carry over to an alternative."""
+
+    folder: Path
+    always: list[str]
+    on_this_machine: list[str]
+
+    def complete(self, alternative: Alternative, refusal: Refusal) -> list[str]:
+        folder = self.folder
+        if len(refusal.groups) > 1:
+            folder /= f"group-{refusal.groups.index(alternative) + 1}"
+        here = [] if alternative.for_other_machine else self.on_this_machine
+        return [*alternative.args, *(["-o", str(folder)] if folder != Path() else []), *here, *self.always]
+
+
+def show_refusal(refusal: Refusal, extras: Extras, as_json: bool) -> None:
+    offers = [(alternative, extras.complete(alternative, refusal)) for alternative in refusal.alternatives]
+    if as_json:
+        entries = [{"description": a.description, "args": args, "solved": a.solved} for a, args in offers]
+        print_json({"solved": False, "reason": refusal.reason, "alternatives": entries})
+        return
+    text = refusal.reason.splitlines() + [""] * bool(offers)
+    room = (_REFUSAL_LINES - 1 - len(text)) // 2
+    for alternative, args in offers[:room]:
+        command = shlex.join(args)
+        if len(command) > _LONGEST_COMMAND:
+            command = f"... ({len(args)} arguments, which --json lists)"
+        text += [alternative.description, f"  gpuenv solve {command}"]
+    if len(offers) > room:
+        text.append(f"--json lists {len(offers) - room} more.")
+    print("\n".join(text))

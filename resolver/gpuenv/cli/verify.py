@@ -1,0 +1,59 @@
+"""gpuenv verify"""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from gpuenv.cli.options import CompileOnly, Gpus, Json, Prefix, Verbose
+from gpuenv.cli.output import passing_steps, print_json, print_rows
+from gpuenv.errors import Exit
+from gpuenv.install.environment import DEFAULT_PREFIX
+
+if TYPE_CHECKING:
+    from gpuenv.verify.report import Report
+
+
+def command(
+    prefix: Prefix = DEFAULT_PREFIX,
+    gpus: Gpus = None,
+    compile_only: CompileOnly = False,
+    timeout: Annotated[int, Option(metavar="SECONDS", min=1, help="The time limit of each check.")] = 600,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> Exit:
+    """Compile a CUDA extension in an environment, and run it on the GPU."""
+    from gpuenv.host.fleet import select_fleet
+    from gpuenv.verify.verifier import verify
+
+    fleet = select_fleet(gpus) if gpus else None
+    with passing_steps(verbose) as progress:
+        report = verify(prefix, fleet=fleet, compile_only=compile_only, timeout=timeout, progress=progress)
+    if as_json:
+        print_json(report_json(report))
+    else:
+        print_report(report)
+    return report.exit_code
+
+
+def report_json(report: Report) -> dict[str, object]:
+    return {"verified": report.verified, "checks": [asdict(check) for check in report.checks]}
+
+
+def print_report(report: Report) -> None:
+    labels = {"passed": "passed ", "failed": "FAILED ", "skipped": "skipped"}
+    print_rows((f"{labels[check.status]}  {check.name}", check.detail) for check in report.checks)
+    failed, unchecked = ", ".join(report.names("failed")), ", ".join(report.names("skipped"))
+    if failed:
+        print(f"\nNot verified. Failed: {failed}.")
+    elif report.verified:
+        print(
+            "\nVerified: a kernel ran on the GPU and gave the right numbers."
+            + (unchecked and f" Unchecked: {unchecked}.")
+        )
+    else:
+        print(f"\nNothing failed, but no kernel has run. Unchecked: {unchecked}.")
+        if "gpu" in report.names("skipped"):
+            print("Run `gpuenv verify` on the GPU machine to finish.")

@@ -1,0 +1,77 @@
+"""One published build of a framework, and the catalog of those that are known."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from functools import cache
+
+from packaging.version import Version
+
+from gpuenv.compat.capability import GpuCode
+from gpuenv.compat.release import Release
+from gpuenv.compat.tables import rows
+
+PYPI = "pypi"
+CONDA_FORGE = "conda-forge"
+TORCH_INDEX = "torch-index"
+WHEEL_SOURCES = (PYPI, TORCH_INDEX)
+
+
+class Evidence(str, Enum):
+    MEASURED = "measured"
+    DECLARED = "declared"
+    INFERRED = "inferred"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Build:
+    framework: str
+    version: Version
+    source: str
+    """`pypi`, `torch-index`, or the name or URL of a conda channel."""
+    platform: str
+    cuda: Release
+    code: GpuCode
+    evidence: Evidence
+    cudnn: Version | None = None
+    cudnn_is_floor: bool = False
+    """True when cuDNN is a package of its own, which may be any later release of the same major."""
+    pythons: tuple[Release, ...] = ()
+    glibc: Release | None = None
+    variant: str = ""
+    """The part of a conda build string that names the CUDA, such as `cuda129`."""
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.source in WHEEL_SOURCES
+
+    @property
+    def source_name(self) -> str:
+        return {PYPI: "PyPI", TORCH_INDEX: "PyTorch's index"}.get(self.source, self.source)
+
+    def __str__(self) -> str:
+        return f"{self.framework} {self.version} (CUDA {self.cuda}, {self.source_name})"
+
+
+def build_from_row(framework: str, row: dict[str, str], evidence: Evidence) -> Build:
+    return Build(
+        framework=framework,
+        version=Version(row["version"]),
+        source=row["source"],
+        platform=row["platform"],
+        cuda=Release.parse(row["cuda"]),
+        code=GpuCode.of(row["code"].split()),
+        evidence=evidence,
+        cudnn=Version(row["cudnn"].removeprefix(">=")) if row["cudnn"] else None,
+        cudnn_is_floor=row["cudnn"].startswith(">="),
+        pythons=tuple(map(Release.parse, row.get("pythons", "").split())),
+        glibc=Release.parse(row["glibc"]) if row.get("glibc") else None,
+    )
+
+
+@cache
+def catalog(framework: str, evidence: Evidence) -> tuple[Build, ...]:
+    """The CUDA builds in the framework's table of measured, or of declared, builds."""
+    table = rows(f"{framework}-{evidence.value}")
+    return tuple(build_from_row(framework, row, evidence) for row in table if row["cuda"])

@@ -1,0 +1,66 @@
+"""NVIDIA driver versions, and which of them know a card."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from gpuenv.compat.capability import Capability
+from gpuenv.compat.release import Release
+from gpuenv.compat.tables import rows, settings
+
+
+@dataclass(frozen=True)
+class Driver:
+    """A driver version. A short one, such as `418` or `550.120`, is the newest release with that prefix."""
+
+    text: str
+
+    @classmethod
+    def parse(cls, text: str) -> Driver:
+        match = re.fullmatch(r"[rRvV]?([1-9]\d{2,3}(?:\.\d+){0,2})(?:\.[x*]+)?", text.strip(), re.ASCII)
+        if not match:
+            mixed_up = re.fullmatch(r"\d{1,2}(\.\d+)*", text.strip())
+            hint = " That looks like a CUDA version; nvidia-smi prints the driver's beside it." if mixed_up else ""
+            raise ValueError(f"{text!r} is not a driver version such as 550.120 or 535.{hint}")
+        return cls(match[1])
+
+    @property
+    def parts(self) -> tuple[int, ...]:
+        return tuple(map(int, self.text.split(".")))
+
+    @property
+    def branch(self) -> int:
+        return self.parts[0]
+
+    def meets(self, floor: Driver) -> bool:
+        return self.parts >= floor.parts[: len(self.parts)]
+
+    @property
+    def cuda(self) -> Release | None:
+        """The newest CUDA that the driver supports in full, as far as the table knows."""
+        known = [row["cuda"] for row in rows("drivers") if int(row["branch"]) <= self.branch]
+        return Release.parse(known[-1]) if known else None
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def branches() -> list[Driver]:
+    return [Driver(row["branch"]) for row in rows("drivers")]
+
+
+@dataclass(frozen=True)
+class Generation:
+    name: str
+    last_driver: Driver | None
+
+
+def generation(gpu: Capability) -> Generation:
+    entries = settings("cuda")["generations"]
+    entry = next((e for e in reversed(entries) if Capability.parse(e["from"]) <= gpu), entries[0])
+    return Generation(entry["name"], Driver(str(entry["last_driver"])) if "last_driver" in entry else None)
+
+
+def newest_driver(gpu: Capability) -> Driver:
+    return generation(gpu).last_driver or branches()[-1]

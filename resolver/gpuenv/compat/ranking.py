@@ -1,0 +1,31 @@
+"""The order of preference among eligible builds."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from gpuenv.compat.build import CONDA_FORGE, PYPI, TORCH_INDEX, Build
+from gpuenv.compat.eligibility import has_full_driver, knows_gpu
+from gpuenv.compat.target import Target
+
+# Other projects' wheels are built against PyPI's.
+_SOURCE_ORDER = {PYPI: 3, CONDA_FORGE: 2, TORCH_INDEX: 1}
+
+
+def suits_gpus(build: Build, targets: Iterable[Target]) -> bool:
+    """False for a last resort: a build whose CUDA predates a card, or that reaches it only through PTX."""
+    return all(knows_gpu(build.cuda, target) and build.code.runs_on(target.capability) for target in targets)
+
+
+def ranked(builds: Iterable[Build], targets: Sequence[Target], has_nvcc: Callable[[Build], bool]) -> list[Build]:
+    """Best first."""
+    return sorted(
+        builds,
+        key=lambda build: (
+            suits_gpus(build, targets),
+            build.version,
+            has_nvcc(build),
+            all(has_full_driver(build.cuda, target) for target in targets),
+            _SOURCE_ORDER.get(build.source, 0),
+            build.cuda,
+        ),
+        reverse=True,
+    )

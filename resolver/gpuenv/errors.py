@@ -1,0 +1,44 @@
+"""Every way in which gpuenv stops, each with its exit code."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    YES = 0
+    NO = 1
+    BAD_INPUT = 2
+    GPU_UNCHECKED = 3
+    EXTERNAL = 4
+
+
+class GpuenvError(Exception):
+    """A failure whose message is written for the user."""
+
+    exit_code = Exit.NO
+
+
+class InputError(GpuenvError):
+    """Bad usage, or a file that cannot be understood."""
+
+    exit_code = Exit.BAD_INPUT
+
+
+class IncompatibleError(GpuenvError):
+    """The lock cannot run on the machine that it is being installed for."""
+
+
+class ExternalError(GpuenvError):
+    """The network, the disk or another tool failed. Never a statement about what can be solved."""
+
+    exit_code = Exit.EXTERNAL
+
+
+@contextmanager
+def as_input(flag: str = "") -> Iterator[None]:
+    """Report the ValueError of a parser as bad input."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}" if flag else str(error)) from error

@@ -1,0 +1,1 @@
+"""Renderers of a lock, one for each format."""

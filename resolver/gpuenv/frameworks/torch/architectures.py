@@ -1,0 +1,24 @@
+"""The value of TORCH_CUDA_ARCH_LIST."""
+
+from collections.abc import Iterable
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from gpuenv.compat.capability import Arch, Capability
+from gpuenv.compat.release import Release
+from gpuenv.compat.tables import settings
+from gpuenv.compat.toolkit import toolkit
+
+
+def arch_list(gpus: Iterable[Capability], torch: Version, nvcc: Release) -> str:
+    """For each GPU, the closest architecture that runs on it and that both torch and nvcc know by name."""
+    names = settings("torch")["arch_names"]
+    known = sorted(c for c in toolkit(nvcc).targets if SpecifierSet(names.get(str(c), "")).contains(torch, True))
+    chosen: dict[Capability, str] = {}
+    for gpu in gpus:
+        if native := [capability for capability in known if Arch(capability).runs_on(gpu)]:
+            chosen.setdefault(native[-1], "")
+        elif earlier := [capability for capability in known if capability < gpu and not capability.is_jetson]:
+            chosen[earlier[-1]] = "+PTX"
+    return ";".join(f"{capability}{suffix}" for capability, suffix in sorted(chosen.items()))

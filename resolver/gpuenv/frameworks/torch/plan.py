@@ -1,0 +1,83 @@
+"""From a chosen torch build to specs and constraints."""
+
+from __future__ import annotations
+
+from gpuenv.compat.build import TORCH_INDEX, Build
+from gpuenv.compat.release import Release
+from gpuenv.compat.tables import settings
+from gpuenv.frameworks.plan import Plan
+from gpuenv.frameworks.torch.companions import (
+    COMPANIONS,
+    bounds,
+    gcc_limit,
+    is_compiled_dependent,
+    paired_release,
+    pairing,
+)
+from gpuenv.request.names import conda_name, conda_versions
+from gpuenv.request.request import Request
+from gpuenv.sources.http import Http
+from gpuenv.sources.index import linux_wheels
+
+
+def plan_for(build: Build, python: Release, request: Request, http: Http) -> Plan:
+    plan = Plan(gcc_limit=gcc_limit(build, request))
+    for bound in bounds(build, request):
+        plan.pip_constraints.append(str(bound.requirement))
+        plan.conda_constraints.append(f"{conda_name(bound.requirement.name)} {bound.requirement.specifier}")
+    if build.is_wheel:
+        _from_wheels(plan, build, python, request, http)
+    else:
+        _from_conda(plan, build, request)
+    return plan
+
+
+def _from_wheels(plan: Plan, build: Build, python: Release, request: Request, http: Http) -> None:
+    # Without NumPy, importing torch warns.
+    plan.pip.append("numpy")
+    plan.conda_constraints += ["pytorch <0a0", "libtorch <0a0"]
+    if build.source == TORCH_INDEX:
+        plan.pip_constraints += [_on_index(name, build, python, request, http) for name in ("torch", *COMPANIONS)]
+    else:
+        plan.pip_constraints.append(f"torch==={build.version}")
+        plan.pip_constraints += [f"{name}{pairing(name, build.version, request)}" for name in COMPANIONS]
+
+
+def _on_index(name: str, build: Build, python: Release, request: Request, http: Http) -> str:
+    """A constraint to the one wheel on PyTorch's index, which is not searched for anything else.
+
+    PyPI's companions are built for one CUDA, and refuse a torch of another.
+    """
+    assert request.torch_index
+    if name != "torch" and not is_compiled_dependent(name, request):
+        return name
+    wanted = request.specifier(name) & (
+        f"=={build.version}" if name == "torch" else pairing(name, build.version, request)
+    )
+    wheels = [
+        wheel
+        for wheel in linux_wheels(request.torch_index, name, http)
+        if (wheel.version.local, wheel.python, wheel.platform) == (f"cu{build.cuda.tag}", python, build.platform)
+        and wanted.contains(wheel.version, prereleases=True)
+    ]
+    if not wheels:
+        return f"{name}==0+cu{build.cuda.tag}"
+    paired = str(build.version if name == "torch" else paired_release(name, build.version))
+    best = max(wheels, key=lambda wheel: (wheel.version.public == paired, wheel.version))
+    return f"{name} @ {http.with_login(best.url)}"
+
+
+def _from_conda(plan: Plan, build: Build, request: Request) -> None:
+    # conda-forge writes cuda118 at the start of a build string, the pytorch channel cuda11.8 in the middle.
+    forge = "." not in build.variant
+    variant = f"{build.variant}*" if forge else f"*{build.variant}*"
+    plan.conda.append("numpy")
+    plan.conda_only["torch"] = f"pytorch =={build.version} {variant}"
+    plan.conda_constraints.append(f"libtorch =={build.version} {variant}" if forge else "libtorch <0a0")
+    for name in settings("torch")["compiled_dependents"]:
+        if is_compiled_dependent(name, request):
+            versions = request.specifier(name)
+            if name in COMPANIONS and not forge:
+                versions &= pairing(name, build.version, request)
+            glob = "*cuda*" if forge else f"*cu{build.cuda.tag}*"
+            plan.conda_only[name] = f"{conda_name(name)} {conda_versions(versions)} {glob}"

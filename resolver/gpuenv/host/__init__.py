@@ -1,0 +1,1 @@
+"""What machine this is, and which machines a lock is for."""

@@ -1,0 +1,112 @@
+"""The three things that can tell of a driver: NVML, nvidia-smi and the kernel module."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuenv.compat.capability import Capability
+from gpuenv.compat.driver import Driver
+from gpuenv.compat.gpus import find_card
+from gpuenv.host.profile import Gpu, Status
+
+WSL_DRIVER_FOLDER = "/usr/lib/wsl/lib"
+
+
+@dataclass(frozen=True)
+class Reading:
+    source: str
+    status: Status
+    message: str = ""
+    driver: Driver | None = None
+    gpus: tuple[Gpu, ...] = ()
+
+
+def _run(command: list[str], timeout: float) -> tuple[int, str] | None:
+    """The exit code and output, or None after a hang."""
+    process = subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+    )
+    try:
+        output, _ = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        # A process that is stuck inside the driver may outlive SIGKILL, so it is not waited for.
+        process.kill()
+        return None
+    return process.returncode, output
+
+
+def _gpu(name: str, capability: str = "", memory: int | None = None, uuid: str | None = None) -> Gpu:
+    with suppress(ValueError):
+        return Gpu(name, Capability.parse(capability), memory, uuid)
+    with suppress(ValueError):
+        return Gpu(name, find_card(name).capability, memory, uuid)
+    return Gpu(name, None, memory, uuid)
+
+
+def ask_nvml(timeout: float) -> Reading:
+    result = _run([sys.executable, "-m", "gpuenv.host.nvml"], timeout)
+    if result is None:
+        return Reading("nvml", Status.HUNG)
+    try:
+        answer = json.loads(result[1].splitlines()[-1])
+        driver = Driver.parse(answer["driver"]) if "driver" in answer else None
+    except (ValueError, IndexError):
+        return Reading("nvml", Status.BROKEN, f"NVML ended with status {result[0]} and no answer")
+    gpus = tuple(_gpu(**gpu) for gpu in answer.get("gpus", ()))
+    return Reading("nvml", Status(answer["status"]), answer.get("message", ""), driver, gpus)
+
+
+def ask_smi(timeout: float) -> Reading:
+    source = "nvidia-smi"
+    program = shutil.which(source) or shutil.which(source, path=WSL_DRIVER_FOLDER)
+    if not program or not os.path.getsize(program):
+        return Reading(source, Status.NO_DRIVER)
+    fields = "driver_version,name,memory.total,uuid"
+    # compute_cap is unknown before driver 510, and one unknown field fails the whole query.
+    for query in (f"{fields},compute_cap", fields):
+        try:
+            result = _run([program, f"--query-gpu={query}", "--format=csv,noheader,nounits"], timeout)
+        except OSError as error:
+            return Reading(source, Status.BROKEN, f"{program} cannot be run: {error.strerror}")
+        if result is None:
+            return Reading(source, Status.HUNG)
+        code, output = result
+        if "not a valid field" not in output:
+            break
+    table = [row for row in csv.reader(output.splitlines(), skipinitialspace=True) if len(row) >= 4]
+    if code == 0 and table:
+        with suppress(ValueError):
+            gpus = (_gpu(row[1], "".join(row[4:5]), int(row[2]) if row[2].isdigit() else None, row[3]) for row in table)
+            return Reading(source, Status.OK, "", Driver.parse(table[0][0]), tuple(gpus))
+    if "version mismatch" in output:
+        return Reading(source, Status.MISMATCH)
+    if "No devices were found" in output:
+        return Reading(source, Status.OK)
+    if re.search(r"couldn't (communicate|find)|Driver Not Loaded", output):
+        return Reading(source, Status.NO_DRIVER)
+    return Reading(source, Status.BROKEN, output.strip().partition("\n")[0] or f"exit status {code}")
+
+
+def ask_kernel(root: Path, *, list_gpus: bool) -> Reading:
+    """The loaded module's version. Listing its GPUs enters the driver, so it is not done after a hang."""
+    folder = root / "proc/driver/nvidia"
+    gpus = []
+    try:
+        version = re.search(r"NVRM version:.*?\s(\d{3,4}(?:\.\d+){1,2})\s", (folder / "version").read_text())
+        for path in sorted(folder.glob("gpus/*/information")) if list_gpus else ():
+            facts = dict(re.findall(r"^(.+?):\s+(.*?)\s*$", path.read_text(), re.MULTILINE))
+            gpus.append(_gpu(facts.get("Model", "Unknown"), uuid=facts.get("GPU UUID")))
+    except OSError:
+        version = None
+    if not version:
+        return Reading("kernel", Status.NO_DRIVER)
+    return Reading("kernel", Status.OK, "", Driver.parse(version[1]), tuple(gpus))

@@ -1,0 +1,85 @@
+"""Write the scripts that make an active environment build CUDA extensions.
+
+Arguments: the CUDA release of torch, and TORCH_CUDA_ARCH_LIST.
+"""
+
+import os
+import shlex
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Dict, List, Optional
+
+from .compilers import machine_toolkit
+
+# conda sources these in alphabetical order, and in reverse on deactivation. nvcc's own script is
+# ~cuda-nvcc_activate.sh; it sets TORCH_CUDA_ARCH_LIST, so this one has to come later.
+SCRIPT = "~~gpuenv.sh"
+WSL_DRIVER = "/usr/lib/wsl/lib"
+
+
+def link_compilers(prefix: Path) -> None:
+    """conda's compilers have only long names, and build scripts call the short ones."""
+    for name in ("cc", "gcc", "c++", "g++"):
+        link = prefix / "bin" / name
+        for program in prefix.glob(f"bin/*-conda*-linux-gnu-{name}"):
+            if not os.path.lexists(str(link)):
+                link.symlink_to(program.name)
+
+
+def include_folders(prefix: Path) -> List[Path]:
+    """conda keeps CUDA's headers under targets/, and each of NVIDIA's wheels has a folder of its own."""
+    wheels = Path(sysconfig.get_paths()["purelib"], "nvidia")
+    # The runtime's headers must be those of the nvcc that reads them, so the wheel's are left out.
+    libraries = [path for path in sorted(wheels.glob("*/include")) if path.parent.name != "cuda_runtime"]
+    return sorted(prefix.glob("targets/*/include")) + libraries
+
+
+def variables(prefix: Path, cuda: str, arch_list: str) -> Dict[str, Optional[str]]:
+    """Each variable with the shell word for its value. None unsets it."""
+    home = str(prefix) if (prefix / "bin" / "nvcc").exists() else machine_toolkit(cuda)
+    values = {
+        "CUDA_HOME": home,
+        "CUDA_PATH": home,
+        "CUDACXX": home and os.path.join(home, "bin", "nvcc"),
+        "TORCH_CUDA_ARCH_LIST": arch_list,
+        # A torch under ~/.local would otherwise shadow the environment's.
+        "PYTHONNOUSERSITE": "1",
+    }
+    for variable, name in (("CC", "cc"), ("CXX", "c++")):
+        for program in prefix.glob(f"bin/*-conda*-linux-gnu-{name}"):
+            values[variable] = str(program)
+    words = {name: value and shlex.quote(value) for name, value in values.items()}
+    folders = include_folders(prefix) if home == str(prefix) else []
+    if folders:
+        words["CPATH"] = shlex.quote(":".join(map(str, folders))) + '"${CPATH:+:$CPATH}"'
+    if os.path.isdir(WSL_DRIVER):
+        # cuDNN 8 opens libcuda.so, which WSL does not put in the loader's cache.
+        words["LD_LIBRARY_PATH"] = WSL_DRIVER + '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
+    return words
+
+
+def write_scripts(prefix: Path, words: Dict[str, Optional[str]]) -> None:
+    activate, deactivate = [], []
+    for name, word in words.items():
+        saved = "_GPUENV_SAVED_" + name
+        activate.append(f'if [ -n "${{{name}+set}}" ]; then export {saved}="${name}"; else unset {saved}; fi')
+        activate.append(f"export {name}={word}" if word else f"unset {name}")
+        deactivate.append(f'if [ -n "${{{saved}+set}}" ]; then export {name}="${saved}"; else unset {name}; fi')
+        deactivate.append(f"unset {saved}")
+    for folder, lines in (("activate.d", activate), ("deactivate.d", deactivate)):
+        path = prefix / "etc" / "conda" / folder / SCRIPT
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".tmp")
+        draft.write_bytes(os.fsencode("\n".join(["# Written by gpuenv.", *lines, ""])))
+        draft.replace(path)
+
+
+def main() -> None:
+    prefix = Path(sys.prefix)
+    link_compilers(prefix)
+    write_scripts(prefix, variables(prefix, *sys.argv[1:3]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""Finding nvcc and g++, and asking for their versions."""
+
+import glob
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from typing import List, Optional, Tuple
+
+
+def output_of(command: List[str], cwd: Optional[str] = None) -> Tuple[int, str]:
+    result = subprocess.run(
+        command, cwd=cwd, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    return result.returncode, result.stdout.decode(errors="replace")
+
+
+def nvcc_release(nvcc: str) -> Optional[str]:
+    try:
+        match = re.search(r"release (\d+\.\d+)", output_of([nvcc, "--version"])[1])
+    except OSError:
+        return None
+    return match.group(1) if match else None
+
+
+def machine_toolkit(cuda: str) -> Optional[str]:
+    """The folder of a toolkit on this machine whose nvcc is of exactly this release."""
+    nvcc = shutil.which("nvcc")
+    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
+    homes.append(nvcc and os.path.dirname(os.path.dirname(os.path.realpath(nvcc))))
+    homes += sorted(glob.glob("/usr/local/cuda*") + glob.glob("/opt/cuda*"))
+    return next((home for home in homes if home and nvcc_release(os.path.join(home, "bin", "nvcc")) == cuda), None)
+
+
+def host_compiler(variable: str, default: str) -> Optional[Tuple[str, str, bool]]:
+    """The path and version of the compiler that a variable names, and whether it is gcc."""
+    command = shlex.split(os.environ.get(variable) or default)
+    path = shutil.which(command[0])
+    if not path:
+        return None
+    version = output_of([*command, "-dumpfullversion", "-dumpversion"])[1].strip()
+    return path, version, "Free Software Foundation" in output_of([*command, "--version"])[1]

@@ -1,0 +1,86 @@
+"""Work done on a GPU, held against the same work on the CPU.
+
+The inputs are small whole numbers, so that TF32 and the order of summation change next to nothing.
+"""
+
+from typing import Any, Callable, List
+
+from .checks import Failed, Skipped
+from .extension import Launch
+
+
+def _numbers(torch: Any, *shape: int) -> Any:
+    return torch.randint(-4, 5, shape).float()
+
+
+def compare(what: str, got: Any, expected: Any, tolerance: float = 0.0) -> None:
+    got, expected = got.detach().cpu().double().flatten(), expected.detach().double().flatten()
+    # Written so that NaN counts as wrong.
+    wrong = (((got - expected).abs() <= tolerance * expected.abs().max().item()) == 0).nonzero().flatten()
+    if len(wrong):
+        first = wrong[0].item()
+        raise Failed(
+            f"{what} gave a wrong result: {len(wrong)} of {len(got)} values differ from the CPU's "
+            f"(at index {first}, {got[first].item():g} for {expected[first].item():g})"
+        )
+
+
+def on_each_gpu(torch: Any, work: Callable[[int], None]) -> str:
+    count = torch.cuda.device_count()
+    for index in range(count):
+        try:
+            with torch.cuda.device(index):
+                work(index)
+        except Failed as failure:
+            raise Failed(f"on GPU {index} ({torch.cuda.get_device_name(index)}), {failure}") from None
+    return f"matches the CPU on {count} GPU{'s' if count > 1 else ''}"
+
+
+def kernel(torch: Any, launch: Launch) -> None:
+    # Not a multiple of the block size, so that the last block is a partial one.
+    x = _numbers(torch, 1000)
+    source, result = x.cuda(), torch.full((1000,), float("nan")).cuda()
+    torch.cuda.synchronize()
+    launch(source, result)
+    compare("the kernel", result, 2 * x + torch.arange(1000).float())
+
+
+def matmul(torch: Any) -> None:
+    a, b = _numbers(torch, 128, 96), _numbers(torch, 96, 64)
+    compare("the matrix product", a.cuda().mm(b.cuda()), a.double().mm(b.double()), 1e-4)
+
+
+def convolution(torch: Any) -> None:
+    image, weight, upstream = (
+        _numbers(torch, 2, 8, 16, 16),
+        _numbers(torch, 8, 8, 3, 3),
+        _numbers(torch, 2, 8, 16, 16),
+    )
+
+    def run(place: Callable[[Any], Any]) -> List[Any]:
+        x, w = (place(tensor.clone()).requires_grad_() for tensor in (image, weight))
+        y = torch.nn.functional.conv2d(x, w, padding=1)
+        y.backward(place(upstream))
+        return [y, x.grad, w.grad]
+
+    if not torch.backends.cudnn.is_acceptable(image.cuda()):
+        raise Failed("torch would not use cuDNN: it was built without it, or cannot load it")
+    names = ["the convolution", "the input's gradient", "the weight's gradient"]
+    for name, got, expected in zip(names, run(lambda t: t.cuda()), run(lambda t: t.double())):
+        # cuDNN may pick a Winograd or FFT algorithm, which rounds.
+        compare(name, got, expected, 1e-2)
+
+
+def all_reduce(torch: Any) -> str:
+    from torch.cuda import nccl
+
+    parts = [_numbers(torch, 256) for _ in range(torch.cuda.device_count())]
+    inputs = [part.cuda(index) for index, part in enumerate(parts)]
+    # Separate outputs, or one GPU's sum would be right without NCCL doing anything.
+    outputs = [torch.full((256,), float("nan")).cuda(index) for index in range(len(parts))]
+    if not nccl.is_available(inputs):
+        raise Skipped("this torch was built without NCCL")
+    nccl.all_reduce(inputs, outputs)
+    for index, output in enumerate(outputs):
+        compare(f"the all-reduce on GPU {index}", output, sum(parts))
+    return f"an all-reduce over {len(parts)} GPU{'s' if len(parts) > 1 else ''} matches the CPU"

@@ -1,0 +1,1 @@
+"""The Lock value and its file."""

@@ -1,0 +1,113 @@
+"""conda-lock.yml, as CEP 37 defines it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gpuenv.errors import InputError
+from gpuenv.files import digest, read_input
+from gpuenv.lock.lock import Lock, Package
+from gpuenv.lock.metadata import FORMAT, from_metadata, to_metadata
+
+LOCK_NAME = "conda-lock.yml"
+ENVIRONMENT_NAME = "environment.yml"
+_SHAPES = {
+    "name": r"\w[\w.-]*",
+    "version": r"[\w.!+]+",
+    "manager": "conda|pip",
+    "url": r"(https?|file)://\S+",
+    "sha256": "[0-9a-f]{64}",
+}
+
+
+def dump_yaml(data: object) -> str:
+    return yaml.dump(data, Dumper=yaml.CSafeDumper, sort_keys=False, width=1 << 20)
+
+
+def content_hash(lock: Lock) -> str:
+    return digest("".join(f"{package.url} {package.sha256}\n" for package in lock.packages))
+
+
+def render_lock(lock: Lock) -> str:
+    document = {
+        "version": 1,
+        "metadata": {
+            "content_hash": {lock.platform: content_hash(lock)},
+            "channels": [{"url": url, "used_env_vars": []} for url in lock.channels],
+            "platforms": [lock.platform],
+            "sources": [ENVIRONMENT_NAME],
+            "custom_metadata": to_metadata(lock),
+        },
+        "package": [
+            {
+                "name": package.name,
+                "version": package.version,
+                "manager": package.manager,
+                "platform": lock.platform,
+                "dependencies": dict(package.dependencies),
+                "url": package.url,
+                "hash": ({"md5": package.md5} if package.md5 else {}) | {"sha256": package.sha256},
+                "category": "main",
+                "optional": False,
+            }
+            for package in lock.packages
+        ],
+    }
+    return "# Install with `gpuenv install`. micromamba and conda-lock can install the packages too.\n" + dump_yaml(
+        document
+    )
+
+
+def _package(entry: dict[str, Any]) -> Package:
+    fields = {**entry, **entry["hash"]}
+    for key, shape in _SHAPES.items():
+        if not re.fullmatch(shape, fields[key]):
+            raise ValueError(f"package {entry['name']!r} has a malformed {key}")
+    if fields.get("md5") and not re.fullmatch("[0-9a-f]{32}", fields["md5"]):
+        raise ValueError(f"package {entry['name']!r} has a malformed md5")
+    return Package(
+        **{key: fields[key] for key in _SHAPES},
+        md5=fields.get("md5"),
+        dependencies=dict(entry.get("dependencies") or {}),
+    )
+
+
+def read_lock(path: Path | str) -> Lock:
+    """Read a lock file, or the one in a folder."""
+    path = lock_path(Path(path))
+    if not path.exists():
+        raise InputError(f"There is no lock at {path}. `gpuenv solve` writes one.")
+    content = read_input(path, "lock")
+    try:
+        # Every scalar stays text, so that an editor's unquoted 3.10 does not become 3.1.
+        document = yaml.load(content, Loader=yaml.CBaseLoader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        cause = "has an unresolved merge conflict" if b"\n<<<<<<< " in content else "is not valid YAML"
+        raise InputError(f"{path} {cause}{where}. Solve again with --force to replace it.") from None
+    try:
+        metadata = document["metadata"]["custom_metadata"]
+        version = metadata["gpuenv_format"]
+    except (KeyError, TypeError):
+        raise InputError(f"{path} is not a lock that gpuenv wrote. `gpuenv solve` writes one.") from None
+    try:
+        if int(version) > FORMAT:
+            raise InputError(f"{path} has lock format {version}, and this gpuenv reads up to {FORMAT}. Upgrade gpuenv.")
+        channels = tuple(channel["url"] for channel in document["metadata"]["channels"])
+        lock = from_metadata(metadata, channels, tuple(map(_package, document["package"])))
+        if content_hash(lock) != document["metadata"]["content_hash"][lock.platform]:
+            raise ValueError("its packages are not those that were solved and checked")
+    except KeyError as error:
+        raise InputError(f"{path} is damaged: {error} is missing. Solve again with --force to replace it.") from error
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
+        raise InputError(f"{path} is damaged: {error}. Solve again with --force to replace it.") from error
+    return lock
+
+
+def lock_path(path: Path) -> Path:
+    return path / LOCK_NAME if path.is_dir() else path

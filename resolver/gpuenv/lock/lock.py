@@ -1,0 +1,93 @@
+"""A solved environment, and what it needs of a machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from gpuenv.compat.build import Build
+from gpuenv.compat.driver import Driver
+from gpuenv.compat.eligibility import driver_obstacle, lowest_driver, obstacles
+from gpuenv.compat.release import Release
+from gpuenv.compat.target import Target
+from gpuenv.request.request import Request
+from gpuenv.sources.urls import filename_of
+
+Manager = Literal["conda", "pip"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Package:
+    name: str
+    version: str
+    manager: Manager
+    url: str
+    sha256: str
+    md5: str | None = None
+    dependencies: dict[str, str] = field(default_factory=dict, hash=False)
+    size: int | None = field(default=None, compare=False)
+    """Known after a solve. The lock file has no place for it."""
+
+    @property
+    def filename(self) -> str:
+        return filename_of(self.url)
+
+    @property
+    def build(self) -> str:
+        """A conda package's build string."""
+        return self.filename.removesuffix(".conda").removesuffix(".tar.bz2").rpartition("-")[2]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lock:
+    request: Request
+    targets: tuple[Target, ...]
+    builds: tuple[Build, ...]
+    """The frameworks' builds, each with the exact cuDNN that it gets."""
+    cuda: Release
+    """The CUDA runtime. conda may supply a later minor release than a framework was built with."""
+    nvcc: Release | None
+    glibc: Release
+    """The lowest that all the packages accept."""
+    channels: tuple[str, ...]
+    packages: tuple[Package, ...]
+    chosen: tuple[str, ...]
+    """The conda packages whose versions gpuenv decided or bounded; the rest follow from them."""
+    no_deps: tuple[str, ...] = ()
+    """Wheels that pip may install only with --no-deps, or it would replace or double a conda package."""
+    download_size: int = 0
+
+    @property
+    def platform(self) -> str:
+        return self.builds[0].platform
+
+    def managed_by(self, manager: Manager) -> list[Package]:
+        return [package for package in self.packages if package.manager == manager]
+
+    def find(self, *names: str) -> Package | None:
+        return next((package for name in names for package in self.packages if package.name == name), None)
+
+    @property
+    def python(self) -> Release:
+        return next(Release.parse(package.version) for package in self.managed_by("conda") if package.name == "python")
+
+    def _as_installed(self) -> list[Build]:
+        return [replace(build, cuda=max(build.cuda, self.cuda), glibc=self.glibc) for build in self.builds]
+
+    def lowest_driver(self, target: Target) -> Driver:
+        return lowest_driver(self._as_installed(), target, self.request.policy)
+
+    @property
+    def driver(self) -> Driver:
+        """The lowest driver on which every target's GPU runs the lock."""
+        return max(map(self.lowest_driver, self.targets), key=lambda driver: driver.parts)
+
+    def problems(self, target: Target) -> list[str]:
+        """Why the lock cannot run on a target, as sentences. Empty if it can."""
+        if obstacle := driver_obstacle(target):
+            return [obstacle.text]
+        return [
+            f"{build} {obstacle.text}."
+            for build in self._as_installed()
+            for obstacle in obstacles(build, target, self.request.policy)
+        ]

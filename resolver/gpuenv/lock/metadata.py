@@ -1,0 +1,108 @@
+"""gpuenv's own facts in a lock's `custom_metadata`, which maps strings to strings."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from packaging.version import Version
+
+from gpuenv.compat.build import Build, Evidence
+from gpuenv.compat.capability import Capability, GpuCode
+from gpuenv.compat.driver import Driver
+from gpuenv.compat.release import Release
+from gpuenv.compat.target import Target
+from gpuenv.lock.lock import Lock, Package
+from gpuenv.request.request import Request
+
+FORMAT = 1
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
+def target_to_json(target: Target) -> dict[str, Any]:
+    return {
+        "name": target.name,
+        "capability": str(target.capability),
+        "driver": _text(target.driver),
+        "wsl": target.wsl,
+        "platform": target.platform,
+        "glibc": str(target.glibc),
+    }
+
+
+def target_from_json(data: dict[str, Any]) -> Target:
+    return Target(
+        name=data["name"],
+        capability=Capability.parse(data["capability"]),
+        driver=data["driver"] and Driver.parse(data["driver"]),
+        wsl=data["wsl"],
+        platform=data["platform"],
+        glibc=Release.parse(data["glibc"]),
+    )
+
+
+def build_to_json(build: Build) -> dict[str, Any]:
+    return {
+        "framework": build.framework,
+        "version": str(build.version),
+        "source": build.source,
+        "platform": build.platform,
+        "cuda": str(build.cuda),
+        "cudnn": _text(build.cudnn),
+        "code": build.code.names,
+        "evidence": build.evidence.value,
+    }
+
+
+def _build_from_json(data: dict[str, Any]) -> Build:
+    return Build(
+        framework=data["framework"],
+        version=Version(data["version"]),
+        source=data["source"],
+        platform=data["platform"],
+        cuda=Release.parse(data["cuda"]),
+        cudnn=data["cudnn"] and Version(data["cudnn"]),
+        code=GpuCode.of(data["code"]),
+        evidence=Evidence(data["evidence"]),
+    )
+
+
+def facts(lock: Lock) -> dict[str, Any]:
+    return {
+        "request": lock.request.to_json(),
+        "targets": [target_to_json(target) for target in lock.targets],
+        "builds": [build_to_json(build) for build in lock.builds],
+        "needs": {"driver": str(lock.driver), "cuda": str(lock.cuda), "glibc": str(lock.glibc)},
+        "environment": {
+            "nvcc": _text(lock.nvcc),
+            "chosen": list(lock.chosen),
+            "no_deps": list(lock.no_deps),
+            "download_size": lock.download_size,
+        },
+    }
+
+
+def to_metadata(lock: Lock) -> dict[str, str]:
+    # conda refuses custom metadata that lacks `created_by`.
+    head = {"created_by": "gpuenv", "gpuenv_format": str(FORMAT)}
+    return head | {f"gpuenv_{key}": json.dumps(value) for key, value in facts(lock).items()}
+
+
+def from_metadata(metadata: dict[str, str], channels: tuple[str, ...], packages: tuple[Package, ...]) -> Lock:
+    needs, environment = json.loads(metadata["gpuenv_needs"]), json.loads(metadata["gpuenv_environment"])
+    return Lock(
+        request=Request.from_json(json.loads(metadata["gpuenv_request"])),
+        targets=tuple(map(target_from_json, json.loads(metadata["gpuenv_targets"]))),
+        builds=tuple(map(_build_from_json, json.loads(metadata["gpuenv_builds"]))),
+        cuda=Release.parse(needs["cuda"]),
+        glibc=Release.parse(needs["glibc"]),
+        nvcc=environment["nvcc"] and Release.parse(environment["nvcc"]),
+        chosen=tuple(environment["chosen"]),
+        no_deps=tuple(environment["no_deps"]),
+        download_size=environment["download_size"],
+        channels=channels,
+        packages=packages,
+    )

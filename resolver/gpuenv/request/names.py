@@ -1,0 +1,28 @@
+"""The same package under its conda name and its PyPI name."""
+
+from functools import cache
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from gpuenv.compat.tables import settings
+
+
+def conda_name(pypi: str) -> str:
+    return str(settings("names")["conda"].get(pypi, pypi))
+
+
+@cache
+def _pypi_names() -> dict[str, str]:
+    names = settings("names")
+    return {**{conda: pypi for pypi, conda in names["conda"].items()}, **names["pypi"]}
+
+
+def pypi_name(conda: str) -> str:
+    return _pypi_names().get(conda) or canonicalize_name(conda)
+
+
+def conda_versions(specifier: SpecifierSet) -> str:
+    """A pip version range in conda's spelling."""
+    parts = (str(part).replace("===", "==") for part in specifier)
+    return ",".join(sorted(part.removeprefix("==") if part.endswith("*") else part for part in parts)) or "*"

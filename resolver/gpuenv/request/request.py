@@ -1,0 +1,116 @@
+"""What the user asked for, as one value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from gpuenv.compat.eligibility import Policy
+from gpuenv.compat.release import Release
+from gpuenv.sources.urls import redact
+
+Source = Literal["auto", "conda", "pip"]
+
+
+def name_of(requirement: Requirement) -> str:
+    return canonicalize_name(requirement.name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    requirements: tuple[Requirement, ...]
+    """Python packages by their PyPI names. Those of the framework are among them."""
+    conda: tuple[str, ...] = ()
+    """Match specs of the packages that must come from conda."""
+    python: str | None = None
+    """A version such as `3.11`, or a range."""
+    cuda: str | None = None
+    """`12` or `12.4`."""
+    source: Source = "auto"
+    channels: tuple[str, ...] = ()
+    torch_index: str | None = None
+    policy: Policy = field(default_factory=Policy)
+
+    def specifier(self, name: str) -> SpecifierSet:
+        """All that is asked of one package's version."""
+        return SpecifierSet(",".join(str(r.specifier) for r in self.requirements if name_of(r) == name))
+
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(map(name_of, self.requirements)))
+
+    @property
+    def python_specifier(self) -> SpecifierSet:
+        return SpecifierSet(f"=={self.python}.*" if self.python and self.python[0].isdigit() else self.python or "")
+
+    def allows_python(self, python: Release) -> bool:
+        """Whether any patch release of that Python will do."""
+        specifier = self.python_specifier
+        return any(f"{python}.{patch}" in specifier for patch in range(50))
+
+    def allows_cuda(self, cuda: Release) -> bool:
+        return self.cuda in (None, str(cuda), str(cuda.major))
+
+    def with_specifier(self, name: str, specifier: str) -> Request:
+        """Ask for another version of a package, if it is asked for at all."""
+        changed = []
+        for requirement in self.requirements:
+            if name_of(requirement) == name:
+                requirement = Requirement(str(requirement))
+                requirement.specifier = SpecifierSet(specifier)
+            changed.append(requirement)
+        return replace(self, requirements=tuple(dict.fromkeys(changed)))
+
+    def without(self, specs: Iterable[str]) -> Request:
+        dropped = set(specs)
+        return replace(
+            self,
+            requirements=tuple(r for r in self.requirements if str(r) not in dropped),
+            conda=tuple(spec for spec in self.conda if f"conda:{spec}" not in dropped),
+        )
+
+    @property
+    def specs(self) -> list[str]:
+        return [*map(str, self.requirements), *(f"conda:{spec}" for spec in self.conda)]
+
+    def args(self) -> list[str]:
+        """The command-line arguments that give this request, without credentials."""
+        options = [
+            ("--python", self.python),
+            ("--cuda", self.cuda),
+            ("--source", self.source if self.source != "auto" else None),
+            *(("--channel", channel) for channel in self.channels),
+            ("--torch-index", self.torch_index),
+        ]
+        words = [*self.specs, *(word for flag, value in options if value for word in (flag, value))]
+        words += ["--allow-ptx-jit"] * self.policy.allow_ptx_jit + ["--strict-driver"] * self.policy.strict_driver
+        return [redact(word) for word in words]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "specs": [redact(spec) for spec in self.specs],
+            "python": self.python,
+            "cuda": self.cuda,
+            "source": self.source,
+            "channels": [redact(channel) for channel in self.channels],
+            "torch_index": self.torch_index and redact(self.torch_index),
+            "allow_ptx_jit": self.policy.allow_ptx_jit,
+            "strict_driver": self.policy.strict_driver,
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Request:
+        return cls(
+            requirements=tuple(Requirement(spec) for spec in data["specs"] if not spec.startswith("conda:")),
+            conda=tuple(spec.removeprefix("conda:") for spec in data["specs"] if spec.startswith("conda:")),
+            python=data["python"],
+            cuda=data["cuda"],
+            source=data["source"],
+            channels=tuple(data["channels"]),
+            torch_index=data["torch_index"],
+            policy=Policy(data["allow_ptx_jit"], data["strict_driver"]),
+        )

@@ -1,0 +1,190 @@
+"""Reading specs as people write them, in pip's style or conda's, into a Request."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import cast, get_args
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from gpuenv.compat.eligibility import Policy
+from gpuenv.compat.release import Release
+from gpuenv.compat.requirements import conda_cuda
+from gpuenv.compat.tables import settings
+from gpuenv.errors import InputError
+from gpuenv.request.names import pypi_name
+from gpuenv.request.request import Request, Source, name_of
+from gpuenv.sources.urls import is_url, redact
+
+# `name=1.2`, `name=1.2.*` or `name=1.2=build`.
+_CONDA_STYLE = re.compile(r"(?P<name>[\w.-]+)\s*=\s*(?P<version>[\w.*+]+)(?:=(?P<build>[\w.*]+))?")
+_CONDA_NAME = re.compile(r"[\w.-]+")
+_LOCAL = re.compile(r"\+([\w.]+)")
+_LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
+
+
+def parse_request(
+    specs: Sequence[str] = (),
+    *,
+    python: str | None = None,
+    cuda: str | None = None,
+    source: str = "auto",
+    channels: Sequence[str] = (),
+    torch_index: str | None = None,
+    allow_ptx_jit: bool = False,
+    strict_driver: bool = False,
+) -> Request:
+    """Read the arguments of `gpuenv solve`. torch is added if the specs do not name it."""
+    if source not in get_args(Source):
+        raise InputError(f"--source must be auto, conda or pip, not {source!r}.")
+    if torch_index is not None and not is_url(torch_index):
+        raise InputError(f"--torch-index takes an http or https URL, not {redact(torch_index)!r}.")
+    for channel in channels:
+        if not re.fullmatch(r"\w[\w./-]*|(https?|file)://\S+|\.{0,2}/.*", channel):
+            raise InputError(f"--channel takes a name, a URL or a folder, not {redact(channel)!r}.")
+    reader = _Reader()
+    if python is not None:
+        reader.choose("python", _python(python), f"--python {python}")
+    if cuda is not None:
+        reader.choose("cuda", _cuda(cuda), f"--cuda {cuda}")
+    if source != "auto":
+        reader.choose("source", source, f"--source {source}")
+    for spec in specs:
+        reader.read(spec.strip())
+    if "torch" not in map(name_of, reader.requirements):
+        reader.requirements.insert(0, Requirement("torch"))
+    return Request(
+        requirements=tuple(dict.fromkeys(reader.requirements)),
+        conda=tuple(dict.fromkeys(reader.conda)),
+        python=reader.chosen("python"),
+        cuda=reader.chosen("cuda"),
+        source=cast(Source, reader.chosen("source") or "auto"),
+        channels=tuple(name for name in dict.fromkeys(channels) if name != "conda-forge"),
+        torch_index=torch_index and torch_index.rstrip("/"),
+        policy=Policy(allow_ptx_jit, strict_driver),
+    )
+
+
+@dataclass
+class _Reader:
+    requirements: list[Requirement] = field(default_factory=list)
+    conda: list[str] = field(default_factory=list)
+    choices: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+    def choose(self, what: str, value: str, origin: str) -> None:
+        """Record a choice that both a flag and a spec can make. `12.4` narrows `12`."""
+        earlier, said = self.choices.get(what, (value, origin))
+        if f"{value}.".startswith(f"{earlier}."):
+            self.choices[what] = (value, origin)
+        elif not earlier.startswith(f"{value}."):
+            raise InputError(f"{said} and {origin} contradict each other.")
+
+    def chosen(self, what: str) -> str | None:
+        return self.choices[what][0] if what in self.choices else None
+
+    def read(self, spec: str) -> None:
+        text = spec.removeprefix("conda:").strip()
+        from_conda = text != spec
+        if "::" in text and "://" not in text:
+            channel, _, rest = text.partition("::")
+            raise InputError(f"{spec!r}: name the channel on its own, as in: conda:{rest} --channel {channel}")
+        word = _CONDA_NAME.match(text)
+        name = word[0].lower() if word else ""
+        name = pypi_name(name) if from_conda or name.startswith("pytorch") else name
+        special = settings("names")
+        if name in special["refused"]:
+            raise InputError(f"{spec!r}: {special['refused'][name]}")
+        rest = text[word.end() :].strip() if word else text
+        if name == "python":
+            if rest:
+                self.choose("python", _python(rest), spec)
+        elif name in special["cuda"]:
+            if rest:
+                self.choose("cuda", _cuda(rest.lstrip("= ").partition("=")[0]), spec)
+        elif name == "torch" or name in settings("torch")["compiled_dependents"]:
+            if from_conda:
+                self.choose("source", "conda", spec)
+            self._read_framework_part(name + rest, spec)
+        elif from_conda:
+            self.conda.append(_match_spec(text))
+        else:
+            self.requirements.append(_requirement(text, spec))
+
+    def _read_framework_part(self, text: str, spec: str) -> None:
+        """`+cu118` and a build string say which CUDA is meant. The solver finds the build."""
+        conda_style, local = _CONDA_STYLE.fullmatch(text), _LOCAL.search(text)
+        if "@" in text:
+            raise InputError(
+                f"{redact(spec)!r}: gpuenv picks this build itself. For PyTorch's own, pass --torch-index."
+            )
+        variant = (conda_style and conda_style["build"]) or (local and local[1]) or ""
+        if re.search("cpu|rocm|xpu", variant):
+            raise InputError(
+                f"{spec!r} is not a CUDA build, and gpuenv makes only environments that use an NVIDIA GPU."
+            )
+        requirement = _requirement(_LOCAL.sub("", text), spec)
+        if requirement.marker and not requirement.marker.evaluate(_LINUX):
+            return
+        requirement.marker = None
+        self.requirements.append(requirement)
+        if cuda := conda_cuda(variant):
+            self.choose("cuda", str(cuda), spec)
+
+
+def _requirement(text: str, spec: str) -> Requirement:
+    if conda_style := _CONDA_STYLE.fullmatch(text):
+        version = conda_style["version"].rstrip(".*")
+        exact = version.count(".") >= 2 and not conda_style["version"].endswith("*")
+        text = conda_style["name"] + (f"=={version}{'' if exact else '.*'}" if version else "")
+    if re.search(r"\.(txt|ya?ml|toml)$", text):
+        raise InputError(f"{spec!r} looks like a file. Give the requirements in it as arguments.")
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement as error:
+        raise InputError(
+            redact(f"{spec!r} is not a requirement such as numpy, 'numpy<2' or conda:ffmpeg.\n{error}")
+        ) from None
+    if not text.isprintable():
+        raise InputError(f"{redact(spec)!r} holds a line break or another control character.")
+    if requirement.url and not is_url(requirement.url):
+        raise InputError(
+            f"{redact(spec)!r} cannot be locked by hash. Give the http or https URL of a wheel or source archive."
+        )
+    return requirement
+
+
+def _match_spec(text: str) -> str:
+    from rattler import MatchSpec
+    from rattler.exceptions import InvalidMatchSpecError
+
+    try:
+        if "/" in text or not text.isprintable():
+            raise InputError(f"{redact('conda:' + text)!r} is not a conda package's name and version.")
+        return str(MatchSpec(text))
+    except InvalidMatchSpecError as error:
+        raise InputError(f"'conda:{text}' is not a conda match spec: {error}") from error
+
+
+def _python(text: str) -> str:
+    """A version becomes a prefix, as in conda; a range stays a range."""
+    if version := re.fullmatch(r"=*\s*(\d+(?:\.\d+){0,2})(?:\.\*|=\w+)?", text.strip()):
+        return version[1]
+    try:
+        if specifier := str(SpecifierSet(text)):
+            return specifier
+    except InvalidSpecifier:
+        pass
+    raise InputError(f"{text!r} is not a Python version such as 3.11 or '>=3.10'.")
+
+
+def _cuda(text: str) -> str:
+    text = text.strip().lower().removesuffix(".*").removesuffix(".x")
+    if re.fullmatch(r"\d{1,2}", text):
+        return text
+    try:
+        return str(conda_cuda(text) or Release.parse(text))
+    except ValueError:
+        raise InputError(f"{text!r} is not a CUDA version such as 12 or 12.4.") from None

@@ -1,0 +1,89 @@
+"""The sources and solvers of one run. Each question is put to them once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from gpuenv.compat.build import CONDA_FORGE, Build
+from gpuenv.compat.release import Release
+from gpuenv.frameworks.torch import builds as torch
+from gpuenv.lock.lock import Package
+from gpuenv.progress import Progress
+from gpuenv.request.request import Request
+from gpuenv.solve.libmamba_solver import LibmambaSolver
+from gpuenv.solve.problems import CondaProblem, CondaSolver, Unsatisfiable, WheelProblem
+from gpuenv.solve.rattler_solver import RattlerSolver
+from gpuenv.solve.uv_compile import Resolved
+from gpuenv.solve.wheels import WheelSolver
+from gpuenv.sources.channels import Channels
+from gpuenv.sources.conda_config import CondaConfig
+from gpuenv.sources.http import Http
+from gpuenv.sources.pip_config import PipConfig
+from gpuenv.sources.tools import tool_python
+
+SolverName = Literal["rattler", "libmamba"]
+T = TypeVar("T")
+
+
+class Context:
+    def __init__(self, request: Request, solver: SolverName, offline: bool, progress: Progress) -> None:
+        """Only the sources that the request names matter here, so other requests on them can share a context."""
+        config = CondaConfig.load()
+        self.channels = Channels(
+            [config.channel(name) for name in (CONDA_FORGE, *request.channels)], config, offline=offline
+        )
+        self.http = Http(PipConfig.load(), offline=offline, logins=[request.torch_index or ""])
+        self.wheels = WheelSolver(self.http, self._python)
+        self.progress = progress
+        self._solver_name = solver
+        self._answers: dict[Hashable, Any] = {}
+
+    @cached_property
+    def _conda(self) -> CondaSolver:
+        if self._solver_name == "libmamba":
+            return LibmambaSolver(self.channels, self.progress)
+        return RattlerSolver(self.channels)
+
+    def _python(self, python: Release) -> Path:
+        return tool_python(f"python-{python}", [f"python {python}.*"], self.channels, self.progress)
+
+    def _once(self, key: Hashable, ask: Callable[[], T]) -> T:
+        if key not in self._answers:
+            try:
+                self._answers[key] = ask()
+            except Unsatisfiable as refusal:
+                self.progress.detail(str(refusal))
+                self._answers[key] = refusal
+        answer: T = self._answers[key]
+        if isinstance(answer, Unsatisfiable):
+            raise answer
+        return answer
+
+    def solve_conda(self, problem: CondaProblem) -> list[Package]:
+        return self._once(problem, lambda: self._conda.solve(problem))
+
+    def solve_wheels(self, problem: WheelProblem) -> dict[str, Resolved]:
+        return self._once(problem, lambda: self.wheels.solve(problem))
+
+    def published(self, request: Request, platform: str) -> list[Build]:
+        """Every CUDA build on the sources that the request allows, whatever its version."""
+        builds: list[Build] = []
+        if request.source != "conda":
+            builds += self._once(("pypi", platform), lambda: list(torch.on_pypi(platform, self.http)))
+            if index := request.torch_index:
+                builds += self._once((index, platform), lambda: list(torch.on_torch_index(index, platform, self.http)))
+        if request.source != "pip":
+            builds += self._once(("conda", platform), lambda: list(torch.on_channels(self.channels, platform)))
+        return builds
+
+    def releases(self, name: str, platform: str) -> set[Release]:
+        """The minor releases of a conda package that the channels have."""
+
+        def read() -> set[Release]:
+            pairs = (record.version.as_major_minor() for record in self.channels.records(name, platform))
+            return {Release(*pair) for pair in pairs if pair}
+
+        return self._once(("releases", name, platform), read)

@@ -1,0 +1,111 @@
+"""From a solved stack to a Lock."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from gpuenv.binaries.archives import published_requirements
+from gpuenv.compat.release import Release
+from gpuenv.compat.requirements import conda_glibc
+from gpuenv.compat.tables import settings
+from gpuenv.compat.tags import glibc_floor
+from gpuenv.compat.target import Target
+from gpuenv.errors import ExternalError
+from gpuenv.lock.lock import Lock, Package
+from gpuenv.request.request import Request, name_of
+from gpuenv.solve.context import Context
+from gpuenv.solve.stack import Stack, python_packages
+
+
+def make_lock(stack: Stack, request: Request, targets: Sequence[Target], context: Context) -> Lock:
+    conda = {package.name: package for package in stack.conda}
+    if unhashed := [package.filename for package in stack.conda if not package.sha256]:
+        raise ExternalError(f"The channel gives no SHA-256 for {unhashed[0]}, so it cannot be locked.")
+    doubles = {name for name in stack.wheels if _conda_has_library(name, conda)} if not stack.build.is_wheel else set()
+    if "ninja" in stack.wheels:
+        # conda's package and the wheel write the same bin/ninja. The wheel has a Python module as well.
+        if any("ninja" in package.dependencies for package in stack.conda):
+            doubles.add("ninja")
+        else:
+            del conda["ninja"]
+    names = sorted(set(stack.wheels) - set(python_packages(stack.conda)) - doubles)
+    wheels = [context.wheels.package(name, stack.wheels, stack.problem) for name in names]
+    no_deps = _with_dependents(doubles | _pinning_torch(stack, context), wheels)
+    # A lock's pip entries may depend only on each other.
+    wheels = [replace(w, dependencies={name: "*" for name in w.dependencies if name in names}) for w in wheels]
+    packages = (*(conda[name] for name in sorted(conda)), *wheels)
+
+    def release(*options: str) -> Release | None:
+        return next((Release.parse(conda[name].version) for name in options if name in conda), None)
+
+    runtime = None if stack.build.is_wheel else release("cudatoolkit", "pytorch-cuda", "cuda-version")
+    return Lock(
+        request=request,
+        targets=tuple(targets),
+        builds=(
+            replace(
+                stack.build,
+                cudnn=_cudnn(stack, conda),
+                cudnn_is_floor=False,
+                pythons=(),
+                glibc=None,
+                variant="",
+            ),
+        ),
+        cuda=runtime or stack.build.cuda,
+        nvcc=release("cuda-nvcc"),
+        glibc=max(filter(None, map(_glibc, packages)), default=Release(2, 17)),
+        channels=tuple(context.channels.urls),
+        packages=packages,
+        chosen=tuple(sorted(stack.chosen & set(conda))),
+        no_deps=tuple(sorted(no_deps)),
+        download_size=sum(package.size or 0 for package in packages),
+    )
+
+
+def _conda_has_library(wheel: str, conda: Iterable[str]) -> bool:
+    stem = re.fullmatch(r"nvidia-(.+?)(-cu\d+)?", wheel)
+    return bool(stem and set(settings("names")["libraries"].get(stem[1], ())) & set(conda))
+
+
+def _pinning_torch(stack: Stack, context: Context) -> set[str]:
+    """The wheels that reject conda's torch under the name it gives itself, such as 2.5.1.post303."""
+    if stack.build.is_wheel or "torch" not in stack.wheels:
+        return set()
+    found = set()
+    for name in stack.wheels["torch"].needed_by:
+        entry = stack.wheels[name].entry
+        urls = [file.get("url", "") for file in (*entry.get("wheels", ()), entry.get("archive", {}))]
+        if url := next((url for url in urls if url.endswith(".whl")), None):
+            requires = map(Requirement, published_requirements(url, context.http))
+            if any(name_of(r) == "torch" and f"{stack.build.version}.post1" not in r.specifier for r in requires):
+                found.add(name)
+    return found
+
+
+def _with_dependents(names: set[str], wheels: list[Package]) -> set[str]:
+    """Those of the wheels that are among the names, or need one of them however indirectly."""
+    while more := {wheel.name for wheel in wheels if names & set(wheel.dependencies)} - names:
+        names = names | more
+    return names & {wheel.name for wheel in wheels}
+
+
+def _cudnn(stack: Stack, conda: dict[str, Package]) -> Version | None:
+    if stack.build.is_wheel:
+        versions = [found.version for name, found in stack.wheels.items() if re.fullmatch(r"nvidia-cudnn-cu\d+", name)]
+        versions = versions if len(versions) == 1 else []
+    else:
+        versions = [conda[name].version for name in ("libcudnn", "cudnn") if name in conda]
+    return Version(versions[0]) if versions else stack.build.cudnn
+
+
+def _glibc(package: Package) -> Release | None:
+    if package.filename.endswith(".whl"):
+        return glibc_floor(parse_wheel_filename(package.filename)[3])
+    return conda_glibc(f"{name} {versions}" for name, versions in package.dependencies.items())

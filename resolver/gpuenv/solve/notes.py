@@ -1,0 +1,81 @@
+"""What a user should know about a solution: why it is not newer, and where it falls short."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gpuenv.compat.build import Build, Evidence
+from gpuenv.compat.eligibility import Obstacle, is_eligible, knows_gpu, obstacles, runs_by_jit
+from gpuenv.compat.ranking import suits_gpus
+from gpuenv.compat.toolkit import first_toolkit
+from gpuenv.frameworks.torch.builds import expected_on_torch_index
+from gpuenv.lock.lock import Lock
+from gpuenv.solve.search import Search, is_requested, pythons_for
+
+
+def first_obstacle(build: Build, search: Search) -> Obstacle | None:
+    return next((found for t in search.targets for found in obstacles(build, t, search.request.policy)), None)
+
+
+def on_torch_index(search: Search) -> list[Build]:
+    """The builds that `--torch-index` would add, as far as the tables know. The index is not contacted."""
+    if search.request.torch_index or search.request.source == "conda":
+        return []
+    builds = expected_on_torch_index({build.version for build in search.published})
+    return [
+        build
+        for build in builds
+        if is_requested(build, search.request) and is_eligible(build, search.targets, search.request.policy)
+    ]
+
+
+def why_not_newer(lock: Lock, search: Search) -> str | None:
+    picked = lock.builds[0]
+    newer = [b for b in search.published if b.version > picked.version and not b.version.is_prerelease]
+    if not newer:
+        return None
+    requested = [build for build in newer if is_requested(build, search.request)]
+    if not requested:
+        return "the request allows no newer torch"
+    tried = [build for build in requested if build in search.failures]
+    build = max(tried, key=lambda b: b.version) if tried else min(requested, key=lambda b: (b.version, b.cuda))
+    if tried:
+        text = f"{build} does not solve with the other packages (-v shows why)"
+    elif obstacle := first_obstacle(build, search):
+        text = f"{build} {obstacle.text}"
+    elif not pythons_for(build, search.request):
+        text = f"{build} has no build for Python {search.request.python}"
+    elif not suits_gpus(build, search.targets):
+        text = f"{build} has a CUDA that predates the GPU"
+    else:
+        text = f"{build} has no cuDNN that supports all the GPUs"
+    better = [b for b in on_torch_index(search) if b.version > picked.version and suits_gpus(b, search.targets)]
+    if better:
+        best = max(better, key=lambda b: (b.version, b.cuda))
+        text += f"; --torch-index should offer {best.version} for CUDA {best.cuda}"
+    return text
+
+
+def warnings(lock: Lock) -> Iterator[str]:
+    build = lock.builds[0]
+    if build.evidence == Evidence.DECLARED:
+        yield "This build's GPU code is declared by its recipe, not measured. Install checks the real binary."
+    if build.evidence == Evidence.INFERRED:
+        yield "This build's GPU code is inferred from its neighbours, not measured. Install checks the real binary."
+    for target in {target.capability: target for target in lock.targets}.values():
+        if runs_by_jit(build, target):
+            yield f"The {target.gpu} gets only PTX, which the driver compiles at first use. That can take many minutes."
+        elif not knows_gpu(lock.cuda, target):
+            known = "predates" if first_toolkit(target.capability) else "does not know"
+            yield (
+                f"CUDA {lock.cuda} {known} the {target.gpu}. torch's kernels run on it, "
+                f"but code that is compiled at run time may be refused for {target.capability.sm}."
+            )
+    if lock.nvcc is None:
+        source = "" if "nvidia" in lock.request.channels or build.cuda < (11, 3) else "pass --channel nvidia or "
+        yield (
+            f"CUDA extensions cannot be built: the channels have no nvcc {build.cuda}. "
+            f"To build them, {source}install on a machine that has the CUDA {build.cuda} toolkit."
+        )
+    elif lock.nvcc != build.cuda:
+        yield f"nvcc is {lock.nvcc} and torch's CUDA is {build.cuda}. Most extensions accept that; apex does not."

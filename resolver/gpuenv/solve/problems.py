@@ -1,0 +1,74 @@
+"""What is put to the conda solvers and to uv, and how they say no."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from gpuenv.compat.release import Release
+from gpuenv.compat.tags import MACHINES
+from gpuenv.compat.target import Target
+from gpuenv.lock.lock import Package
+
+
+class Unsatisfiable(Exception):
+    """A solver has proved that there is no solution. The message is its own."""
+
+    def __init__(self, half: Literal["conda", "pip"], text: str) -> None:
+        super().__init__(text)
+        self.half = half
+
+
+@dataclass(frozen=True)
+class CondaProblem:
+    specs: tuple[str, ...]
+    constraints: tuple[str, ...]
+    platform: str
+    virtual: tuple[tuple[str, str, str], ...]
+    """The name, version and build string of each virtual package."""
+
+
+@dataclass(frozen=True)
+class WheelProblem:
+    requirements: tuple[str, ...]
+    python: Release
+    platform: str
+    glibc: Release
+    constraints: tuple[str, ...] = ()
+    preferred: tuple[tuple[str, str], ...] = ()
+    """Names and versions to keep unless something rules them out."""
+    provided: tuple[tuple[str, str], ...] = ()
+    """Names and versions that are there already, with all that they depend on."""
+    offered: tuple[tuple[str, str], ...] = ()
+    """Like `provided`, but the resolver chooses among several versions of a name."""
+
+
+class CondaSolver(Protocol):
+    def solve(self, problem: CondaProblem) -> list[Package]:
+        """Raises Unsatisfiable, or ExternalError if the question could not be answered."""
+
+
+def virtual_packages(targets: Iterable[Target], cuda: Release) -> tuple[tuple[str, str, str], ...]:
+    """The machine that both conda solvers see: the least of the targets, never the one that they run on."""
+    targets = list(targets)
+    # A driver newer than the table supports at least the major that it was found eligible for.
+    supported = max(min(target.effective_driver.cuda or cuda for target in targets), Release(cuda.major, 0))
+    return (
+        ("__unix", "0", "0"),
+        ("__linux", "4.18", "0"),
+        ("__archspec", "1", MACHINES[targets[0].platform]),
+        ("__glibc", str(min(target.glibc for target in targets)), "0"),
+        ("__cuda", str(supported), "0"),
+        ("__cuda_arch", str(min(target.capability for target in targets)), "0"),
+    )
+
+
+def dependency_map(depends: Iterable[str]) -> dict[str, str]:
+    """conda's dependency lines as a lock holds them. Of two lines for one name, the more specific stays."""
+    found: dict[str, str] = {}
+    for line in sorted(depends, key=lambda line: (line.count(" "), len(line), line)):
+        name, rest = re.fullmatch(r"([\w.-]+)\s*(.*)", line).groups()  # type: ignore[union-attr]
+        found[name] = rest or "*"
+    return dict(sorted(found.items()))

@@ -1,0 +1,45 @@
+"""The embedded conda solver."""
+
+from rattler import ChannelPriority, GenericVirtualPackage, PackageName, Subdir, Version, solve
+from rattler.exceptions import SolverError
+
+from gpuenv.lock.lock import Package
+from gpuenv.solve.problems import CondaProblem, Unsatisfiable, dependency_map
+from gpuenv.sources.channels import Channels
+
+
+class RattlerSolver:
+    def __init__(self, channels: Channels) -> None:
+        self._channels = channels
+
+    def solve(self, problem: CondaProblem) -> list[Package]:
+        call = solve(
+            self._channels.urls,
+            problem.specs,
+            self._channels.gateway,
+            platforms=[Subdir(problem.platform), Subdir("noarch")],
+            virtual_packages=[
+                GenericVirtualPackage(PackageName(name), Version(version), build)  # type: ignore[arg-type]
+                for name, version, build in problem.virtual
+            ],
+            constraints=problem.constraints,
+            channel_priority=ChannelPriority.Flexible,
+            channel_relations="disabled",
+        )
+        try:
+            records = self._channels.run(call)
+        except SolverError as error:
+            raise Unsatisfiable("conda", str(error)) from None
+        return [
+            Package(
+                name=record.name.normalized,
+                version=str(record.version),
+                manager="conda",
+                url=record.url,
+                sha256=record.sha256.hex() if record.sha256 else "",
+                md5=record.md5.hex() if record.md5 else None,
+                dependencies=dependency_map(record.depends),
+                size=record.size,
+            )
+            for record in records
+        ]

@@ -1,0 +1,75 @@
+"""The one fact that blocks a request."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpuenv.compat.build import Build
+from gpuenv.compat.eligibility import Cause, driver_obstacle, obstacles
+from gpuenv.compat.tables import settings
+from gpuenv.frameworks.torch.companions import COMPANIONS, exact_pin, paired_release
+from gpuenv.request.request import Request
+from gpuenv.solve.notes import first_obstacle
+from gpuenv.solve.search import Search, is_requested
+
+
+def wanted(request: Request) -> str:
+    cuda = f" for CUDA {request.cuda}" if request.cuda else ""
+    return f"torch{request.specifier('torch')}{cuda}"
+
+
+def listing(items: list[str], most: int = 4) -> str:
+    if len(items) > most:
+        return f"{', '.join(items[:most])} and {len(items) - most} more"
+    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
+
+
+def why_none_eligible(search: Search) -> str:
+    for target in search.targets:
+        if obstacle := driver_obstacle(target):
+            return obstacle.text
+    return why_none_runs(search.requested, search) if search.requested else _why_none_requested(search)
+
+
+def why_none_runs(builds: list[Build], search: Search) -> str:
+    """Speak of the build that comes closest."""
+    depth = {cause: index for index, cause in enumerate(reversed(Cause))}
+
+    def distance(build: Build) -> tuple[int, int, int, int]:
+        found = [o.cause for target in search.targets for o in obstacles(build, target, search.request.policy)]
+        deepest = max(found, key=depth.__getitem__, default=Cause.CUDNN)
+        # The newest CUDA comes closest to a card that is too new; the oldest to all else.
+        sign = -1 if deepest == Cause.GPU_TOO_NEW else 1
+        return depth[deepest], len(found), sign * build.cuda.major, sign * build.cuda.minor
+
+    closest = min(sorted(builds, key=lambda build: build.version, reverse=True), key=distance)
+    obstacle = first_obstacle(closest, search)
+    fact = obstacle.text if obstacle else "has no cuDNN that supports all the GPUs"
+    if len(builds) == 1:
+        return f"{closest} {fact}."
+    where = listing([str(target) for target in search.targets], 2)
+    return f"No build of {wanted(search.request)} runs on the {where}.\nThe closest, {closest}, {fact}."
+
+
+def _why_none_requested(search: Search) -> str:
+    request, published = search.request, search.published
+    sources = {"auto": "PyPI or conda-forge", "pip": "PyPI", "conda": "conda-forge"}[request.source]
+    if request.channels or request.torch_index:
+        sources = "the named sources"
+    absent = f"There is no CUDA build of {wanted(request)} for {search.targets[0].platform} on {sources}"
+    if fitting := [build for build in published if is_requested(build, request)]:
+        floor = settings("python")["floor"]
+        pythons = sorted({python for build in fitting for python in build.pythons})
+        pythons = [python for python in pythons if python >= tuple(map(int, floor.split(".")))]
+        return f"{absent} with Python {request.python}. It is there for Python {listing(list(map(str, pythons)), 10)}."
+    of_version = [build for build in published if build.version in request.specifier("torch")]
+    if not of_version:
+        versions = sorted(build.version for build in published)
+        return f"{absent}." + (f" Releases there run from {versions[0]} to {versions[-1]}." if versions else "")
+    if not any(is_requested(build, replace(request, cuda=None)) for build in of_version):
+        name = next((name for name in COMPANIONS if exact_pin(name, request)), "torch")
+        torch = max(build.version for build in of_version)
+        pairs = f" torch {torch} goes with {name} {paired_release(name, torch)}." if name != "torch" else ""
+        return f"{name}{request.specifier(name)} was not released with any {wanted(request)}.{pairs}"
+    cudas = sorted({build.cuda for build in of_version if is_requested(build, replace(request, cuda=None))})
+    return f"{absent}. It is there for CUDA {listing(list(map(str, cudas)), 20)}."

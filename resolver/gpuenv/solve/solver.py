@@ -1,0 +1,56 @@
+"""The way in: a request and a fleet give a solution or a refusal."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import get_args
+
+from gpuenv.errors import InputError
+from gpuenv.host.fleet import Fleet
+from gpuenv.lock.lock import Lock
+from gpuenv.progress import SILENT, Progress
+from gpuenv.request.request import Request
+from gpuenv.solve.alternatives import alternatives
+from gpuenv.solve.clash import find_clash
+from gpuenv.solve.context import Context, SolverName
+from gpuenv.solve.groups import kinds_of, split_fleet
+from gpuenv.solve.notes import warnings, why_not_newer
+from gpuenv.solve.reasons import why_none_eligible
+from gpuenv.solve.refusal import Refusal
+from gpuenv.solve.search import Search
+
+
+@dataclass(frozen=True)
+class Solution:
+    lock: Lock
+    why_not_newer: str | None
+    """None if the build is of the newest release."""
+    warnings: tuple[str, ...]
+
+
+def solve(
+    request: Request,
+    fleet: Fleet,
+    *,
+    solver: SolverName = "rattler",
+    offline: bool = False,
+    progress: Progress = SILENT,
+) -> Solution:
+    """Find the best environment that runs on every machine of the fleet, or raise Refusal."""
+    if solver not in get_args(SolverName):
+        raise InputError(f"--solver must be rattler or libmamba, not {solver!r}.")
+    return solve_in(Context(request, solver, offline, progress), request, fleet)
+
+
+def solve_in(context: Context, request: Request, fleet: Fleet) -> Solution:
+    context.progress.step("Reading the package indexes")
+    search = Search(request, fleet.targets, context)
+    if lock := search.run():
+        return Solution(lock, why_not_newer(lock, search), tuple(warnings(lock)))
+    context.progress.step("Looking for the nearest request that works")
+    if len(kinds_of(fleet)) > 1 and (split := split_fleet(request, fleet, context)):
+        raise split
+    if not search.eligible:
+        raise Refusal(why_none_eligible(search), alternatives(search, fleet, []))
+    clash = find_clash(search)
+    raise Refusal(clash.reason, alternatives(search, fleet, clash.specs))

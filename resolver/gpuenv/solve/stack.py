@@ -1,0 +1,163 @@
+"""Solve both halves for one build and one Python, until they agree and each package has one owner."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from packaging.version import InvalidVersion, Version
+
+from gpuenv.compat.build import Build
+from gpuenv.compat.release import Release
+from gpuenv.compat.target import Target
+from gpuenv.frameworks.plan import Plan
+from gpuenv.frameworks.torch.plan import plan_for
+from gpuenv.lock.lock import Package
+from gpuenv.request.names import conda_versions, pypi_name
+from gpuenv.request.request import Request, name_of
+from gpuenv.solve.context import Context
+from gpuenv.solve.problems import CondaProblem, Unsatisfiable, WheelProblem, virtual_packages
+from gpuenv.solve.toolchain import Toolchain, toolchains
+from gpuenv.solve.uv_compile import Resolved
+
+_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Stack:
+    build: Build
+    conda: list[Package]
+    wheels: dict[str, Resolved]
+    """All that uv resolved, the packages that conda owns included."""
+    problem: WheelProblem
+    chosen: set[str]
+
+
+def spec_name(spec: str) -> str:
+    return re.split(r"[^\w.-]", spec, maxsplit=1)[0]
+
+
+def python_spec(python: Release, request: Request) -> str:
+    exact = request.python and request.python.count(".") != 1
+    return f"python {python}.*" + (f",{conda_versions(request.python_specifier)}" if exact else "")
+
+
+def python_packages(conda: Sequence[Package]) -> dict[str, Package]:
+    """The conda packages that are Python distributions, by PyPI name."""
+    return {pypi_name(package.name): package for package in conda if "python" in package.dependencies}
+
+
+def solve_stack(build: Build, python: Release, request: Request, targets: Sequence[Target], context: Context) -> Stack:
+    plan = plan_for(build, python, request, context.http)
+    first_failure = None
+    for toolchain in toolchains(build, targets, request.policy, plan.gcc_limit, context):
+        try:
+            return _Negotiation(build, python, request, targets, plan, toolchain, context).run()
+        except Unsatisfiable as failure:
+            if failure.half == "pip":
+                raise
+            first_failure = first_failure or failure
+    assert first_failure
+    raise first_failure
+
+
+@dataclass
+class _Negotiation:
+    """conda goes first, and uv is asked to keep conda's versions. Where it cannot, conda moves."""
+
+    build: Build
+    python: Release
+    request: Request
+    targets: Sequence[Target]
+    plan: Plan
+    toolchain: Toolchain
+    context: Context
+    from_conda: set[str] = field(default_factory=set)
+    """The names of `plan.conda_only` that something needs."""
+    moves: list[str] = field(default_factory=list)
+    """Constraints on conda that come from the wheels' ranges."""
+    fixed: set[str] = field(default_factory=set)
+    """Packages that conda could not move, so that uv has to."""
+
+    def run(self) -> Stack:
+        self.from_conda = set(self.request.names()) & set(self.plan.conda_only)
+        conda = self.context.solve_conda(self._conda_problem())
+        for _ in range(_ROUNDS):
+            problem = self._wheel_problem(conda)
+            wheels = self.context.solve_wheels(problem) if problem.requirements else {}
+            if missing := (set(wheels) & set(self.plan.conda_only)) - self.from_conda:
+                self.from_conda |= missing
+                conda = self.context.solve_conda(self._conda_problem())
+                continue
+            if disputed := _disputes(conda, wheels):
+                try:
+                    conda = self.context.solve_conda(self._conda_problem(*disputed.values()))
+                    self.moves += disputed.values()
+                except Unsatisfiable:
+                    self.fixed |= set(disputed)
+            if not _disputes(conda, wheels):
+                return Stack(self.build, conda, wheels, problem, self._chosen(conda, wheels))
+        raise Unsatisfiable("pip", f"conda and PyPI do not agree on a version of {', '.join(_disputes(conda, wheels))}")
+
+    def _conda_problem(self, *moves: str) -> CondaProblem:
+        specs = [
+            python_spec(self.python, self.request),
+            "pip",
+            "setuptools",
+            *self.plan.conda,
+            *self.toolchain.specs,
+        ]
+        specs += [*(self.plan.conda_only[name] for name in sorted(self.from_conda)), *self.request.conda]
+        # What is not asked for may still arrive as a dependency, and must be a CUDA build then too.
+        constraints = [spec for name, spec in self.plan.conda_only.items() if name not in self.from_conda]
+        constraints += [*self.plan.conda_constraints, *self.toolchain.constraints, *self.moves, *moves]
+        if self.python >= (3, 8):
+            # Not PyPy, and not the build without the GIL: the wheels are chosen for plain CPython.
+            constraints.append(f"python_abi * *_cp{self.python.tag}")
+            specs.append("python_abi")
+        return CondaProblem(
+            tuple(specs),
+            tuple(constraints),
+            self.build.platform,
+            virtual_packages(self.targets, self.build.cuda),
+        )
+
+    def _wheel_problem(self, conda: list[Package]) -> WheelProblem:
+        versions = {
+            name: package.version for name, package in python_packages(conda).items() if _version(package.version)
+        }
+        provided = {name for name in versions if name in self.plan.conda_only or name in self.fixed}
+        wanted = [str(r) for r in self.request.requirements if name_of(r) not in self.from_conda]
+        return WheelProblem(
+            requirements=(*wanted, *self.plan.pip),
+            constraints=tuple(self.plan.pip_constraints),
+            python=self.python,
+            platform=self.build.platform,
+            glibc=min(target.glibc for target in self.targets),
+            preferred=tuple(sorted((name, version) for name, version in versions.items() if name not in provided)),
+            provided=tuple(sorted((name, versions[name]) for name in provided)),
+        )
+
+    def _chosen(self, conda: list[Package], wheels: dict[str, Resolved]) -> set[str]:
+        problem = self._conda_problem()
+        names = {*map(spec_name, (*problem.specs, *problem.constraints)), "nccl"} - {"python_abi"}
+        names |= {package.name for name, package in python_packages(conda).items() if name in wheels}
+        return names & {package.name for package in conda}
+
+
+def _version(text: str) -> Version | None:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return None
+
+
+def _disputes(conda: list[Package], wheels: dict[str, Resolved]) -> dict[str, str]:
+    """For each package that uv wants in another version than conda's, a constraint that moves conda's toward it."""
+    disputed = {}
+    for name, package in python_packages(conda).items():
+        have, want = _version(package.version), Version(wheels[name].version) if name in wheels else None
+        if have and want and have != want:
+            disputed[name] = f"{package.name} {'<=' if want < have else '>='}{want.public}"
+    return disputed

@@ -1,0 +1,113 @@
+"""The CUDA runtime, cuDNN, nvcc and g++ to go with a build, as conda specs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gpuenv.compat import cudnn
+from gpuenv.compat.build import Build
+from gpuenv.compat.eligibility import Policy, has_full_driver, knows_gpu
+from gpuenv.compat.release import Release
+from gpuenv.compat.target import Target
+from gpuenv.compat.toolkit import toolkit, toolkits
+from gpuenv.solve.context import Context
+
+FIRST_SPLIT_TOOLKIT = Release(12, 0)
+"""From here conda-forge has nvcc and a package for each library. Before, it has only `cudatoolkit`."""
+
+# ATen/cuda/CUDAContext.h includes their headers. The wheels of these libraries bring their own.
+_HEADERS = ("libcublas-dev", "libcusolver-dev", "libcusparse-dev")
+# NVIDIA's channel has the CUDA 11 compiler without the headers that it needs.
+_OLD_NVCC_PARTS = ("cuda-cudart", "cuda-cudart-dev", "cuda-cccl", "cuda-thrust")
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    specs: tuple[str, ...]
+    constraints: tuple[str, ...]
+
+
+def has_nvcc(build: Build, context: Context) -> bool:
+    return build.cuda in context.releases("cuda-nvcc", build.platform)
+
+
+def toolchains(
+    build: Build, targets: Sequence[Target], policy: Policy, gcc_limit: int | None, context: Context
+) -> Iterator[Toolchain]:
+    """The choices, best first."""
+    compiler, constraints = _host_compiler(build, gcc_limit, context), _constraints(build, targets)
+    choices = (
+        [_nvcc_for_wheel(build, targets, context)] if build.is_wheel else _runtimes(build, targets, policy, context)
+    )
+    for specs in choices:
+        yield Toolchain((*specs, *compiler, "ninja"), constraints)
+
+
+def _host_compiler(build: Build, limit: int | None, context: Context) -> list[str]:
+    newest = min(toolkit(build.cuda).pick_gcc, limit or 1000)
+    name = f"gxx_{build.platform}"
+    fitting = [release.major for release in context.releases(name, build.platform) if release.major <= newest]
+    return [f"{name} {max(fitting)}.*"] if fitting else []
+
+
+def _constraints(build: Build, targets: Sequence[Target]) -> tuple[str, ...]:
+    # What is compiled against a newer sysroot than the machine's glibc does not load there.
+    constraints = [f"sysroot_{build.platform} <={min(target.glibc for target in targets)}"]
+    if build.platform == "linux-aarch64":
+        constraints.append("arm-variant * sbsa")
+    gpus = {target.capability for target in targets}
+    if not build.is_wheel and (
+        span := cudnn.usable(build.cuda.major, gpus, build.cudnn, or_later=build.cudnn_is_floor)
+    ):
+        versions = f">={span.start},<{span.end}" if span.end else f">={span.start}"
+        constraints += [f"cudnn {versions}", f"libcudnn {versions}"]
+    return tuple(constraints)
+
+
+def _nvcc(cuda: Release, platform: str, context: Context) -> list[str]:
+    if cuda not in context.releases("cuda-nvcc", platform):
+        return []
+    if cuda >= FIRST_SPLIT_TOOLKIT:
+        return [f"cuda-nvcc {cuda}.*", f"cuda-version {cuda}.*"]
+    parts = [name for name in _OLD_NVCC_PARTS if cuda in context.releases(name, platform)]
+    return [f"{name} {cuda}.*" for name in ("cuda-nvcc", *parts)]
+
+
+def _nvcc_for_wheel(build: Build, targets: Sequence[Target], context: Context) -> list[str]:
+    """The wheel's own minor release, or the nearest of its major, which torch accepts with a warning."""
+    same_major = [cuda for cuda in context.releases("cuda-nvcc", build.platform) if cuda.major == build.cuda.major]
+
+    def distance(cuda: Release) -> tuple[bool, bool, int, int]:
+        knows = all(knows_gpu(cuda, target) for target in targets)
+        return cuda != build.cuda, not knows, abs(cuda.minor - build.cuda.minor), cuda.minor
+
+    return _nvcc(min(same_major, key=distance), build.platform, context) if same_major else []
+
+
+def _runtimes(build: Build, targets: Sequence[Target], policy: Policy, context: Context) -> Iterator[list[str]]:
+    """The build's own CUDA; failing that, any later minor release, on which its code runs as well."""
+    allowed = [build.cuda] + [
+        known.cuda
+        for known in toolkits()
+        if build.cuda.major >= 11
+        and known.cuda.major == build.cuda.major
+        and known.cuda > build.cuda
+        and all(has_full_driver(known.cuda, t) or not (policy.strict_driver or policy.allow_ptx_jit) for t in targets)
+    ]
+    # A later NVRTC may know a card that the build's own does not.
+    first = next((cuda for cuda in allowed if all(knows_gpu(cuda, target) for target in targets)), build.cuda)
+    split = build.cuda >= FIRST_SPLIT_TOOLKIT
+    runtime = "cuda-version" if split else "cudatoolkit"
+    headers = [name for name in _HEADERS if split and context.releases(name, build.platform)]
+    if "." in build.variant:
+        # The pytorch channel's builds pin their runtime themselves.
+        yield _nvcc(build.cuda, build.platform, context)
+        return
+    nvcc = _nvcc(first, build.platform, context)
+    any_nvcc = split and any(cuda in context.releases("cuda-nvcc", build.platform) for cuda in allowed)
+    if nvcc or not any_nvcc:
+        yield list(dict.fromkeys([f"{runtime} {first}.*", *nvcc, *headers]))
+    if len(allowed) > 1:
+        versions = f">={build.cuda},<{allowed[-1].major}.{allowed[-1].minor + 1}"
+        yield [f"{runtime} {versions}", *(["cuda-nvcc"] if any_nvcc else []), *headers]

@@ -1,0 +1,138 @@
+"""One question to `uv pip compile`, and its answer."""
+
+from __future__ import annotations
+
+import re
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gpuenv.compat.tables import tomllib
+from gpuenv.compat.tags import MACHINES
+from gpuenv.errors import ExternalError
+from gpuenv.solve.problems import Unsatisfiable, WheelProblem
+from gpuenv.solve.stubs import write_stub
+from gpuenv.sources.http import Http
+from gpuenv.sources.urls import redact
+from gpuenv.sources.uv import run_uv
+
+_UV_MANYLINUX = (17, 28, *range(31, 41))
+# No hashes are given for build tools, so this stops a build before any of its code runs.
+_NO_BUILDS = ["--require-build-hashes", "--preview-features=build-dependency-hashes"]
+_BUILD_FAILED = re.compile(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`\s]+))?")
+# uv words these as a failure to resolve, though it never saw the packages.
+_UNSEEN = re.compile(
+    r"lack of valid authentication|\b40[13] [A-Z]|network was disabled|not found in the cache|needs to be downloaded"
+)
+
+
+class BuildNeeded(Exception):
+    """uv cannot go on without building a source distribution, or failed to build it."""
+
+    def __init__(self, name: str, version: str | None, text: str) -> None:
+        super().__init__(text)
+        self.name, self.version = canonicalize_name(name), version
+
+
+@dataclass
+class Builds:
+    """Which source distributions may be used, and under which Python they are built."""
+
+    python: Path | None = None
+    refused: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Resolved:
+    entry: dict[str, Any]
+    """The package's table in pylock.toml. Empty for a stub."""
+    version: str
+    needed_by: tuple[str, ...]
+
+
+def compile_wheels(problem: WheelProblem, builds: Builds, http: Http) -> dict[str, Resolved]:
+    with tempfile.TemporaryDirectory(prefix="gpuenv-") as name:
+        folder = Path(name)
+
+        def write(filename: str, lines: Iterable[str]) -> str:
+            (folder / filename).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+            return str(folder / filename)
+
+        stubs = [f"{name} @ {write_stub(folder, name, version).as_uri()}" for name, version in problem.provided]
+        arguments = [
+            *(
+                "pip",
+                "compile",
+                write("requirements.in", problem.requirements),
+                "--no-header",
+                "--directory",
+                name,
+            ),
+            *("--constraints", write("constraints.in", (*problem.constraints, *stubs))),
+            *_machine(problem),
+            *(["--python", str(builds.python)] if builds.python else ["--python", sys.executable, *_NO_BUILDS]),
+            *(f"--only-binary={name}" for name in sorted(builds.refused)),
+        ]
+        if problem.offered:
+            for project, version in problem.offered:
+                # A local version sorts above the real wheel of the same release.
+                write_stub(folder / "offered", project, f"{version}+stub")
+            arguments.append("--find-links=offered")
+        # Only the requirements format says who needs whom, and only pylock has the URLs. An existing
+        # output file is how uv takes preferences.
+        pins = write("pins.txt", (f"{name}=={version}" for name, version in problem.preferred))
+        needed_by = _read_annotations(_run([*arguments, "--annotation-style=line", "--output-file", pins], http))
+        exact = [line for line, _ in needed_by.values() if " @ " not in line]
+        arguments += ["--constraints", write("exact.in", exact), "--format=pylock.toml"]
+        try:
+            pylock = _run([*arguments, "--offline"], http)
+        except ExternalError:
+            # An index can forbid caching.
+            pylock = _run(arguments, http)
+    stubbed = {name for name, _ in (*problem.provided, *problem.offered)}
+    return {
+        entry["name"]: Resolved(
+            {} if entry["name"] in stubbed else entry,
+            entry["version"].removesuffix("+stub"),
+            needed_by[entry["name"]][1],
+        )
+        for entry in tomllib.loads(pylock).get("packages", [])
+    }
+
+
+def _machine(problem: WheelProblem) -> list[str]:
+    minor = max((known for known in _UV_MANYLINUX if known <= problem.glibc.minor), default=_UV_MANYLINUX[0])
+    # A bare 3.9 would mean 3.9.0, which many packages exclude; conda supplies a late patch release.
+    return [
+        f"--python-version={problem.python}.99",
+        f"--python-platform={MACHINES[problem.platform]}-manylinux_2_{minor}",
+    ]
+
+
+def _run(arguments: Sequence[str], http: Http) -> str:
+    result = run_uv(arguments, http)
+    if result.returncode == 0:
+        return result.stdout
+    text = redact(result.stderr[max(result.stderr.find("error:"), 0) :].strip())
+    if failed := _BUILD_FAILED.search(text):
+        raise BuildNeeded(failed[1], failed[2], text)
+    if text.startswith("error: No solution found") and not _UNSEEN.search(text):
+        raise Unsatisfiable("pip", text)
+    raise ExternalError(f"uv could not resolve the wheels:\n{text}")
+
+
+def _read_annotations(output: str) -> dict[str, tuple[str, tuple[str, ...]]]:
+    """From each name to its pin and the packages that need it."""
+    found = {}
+    for line in output.splitlines():
+        pin, _, via = (part.strip() for part in line.partition(" # via "))
+        if pin:
+            parents = tuple(name for name in via.split(", ") if name and not name.startswith("-"))
+            found[str(canonicalize_name(Requirement(pin).name))] = (pin, parents)
+    return found

@@ -1,0 +1,103 @@
+"""The wheel half of a solve: which releases, and which file of each.
+
+A source distribution is used only for a release that has no wheel at all. A release whose wheels are for other
+Pythons is a reason to take another Python; compiling it instead is what makes old repositories fail to install.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from gpuenv.binaries.archives import local_copy
+from gpuenv.compat.release import Release
+from gpuenv.compat.tags import tag_ranks
+from gpuenv.errors import ExternalError
+from gpuenv.lock.lock import Package
+from gpuenv.solve.problems import Unsatisfiable, WheelProblem
+from gpuenv.solve.uv_compile import BuildNeeded, Builds, Resolved, compile_wheels
+from gpuenv.sources.http import Http
+from gpuenv.sources.index import release_wheels
+from gpuenv.sources.pip_config import canonical_file_url
+from gpuenv.sources.urls import filename_of, redact
+
+
+class WheelSolver:
+    def __init__(self, http: Http, python_for: Callable[[Release], Path]) -> None:
+        """`python_for` supplies the interpreter under which a source distribution's metadata is built."""
+        self._http = http
+        self._python_for = python_for
+
+    def solve(self, problem: WheelProblem) -> dict[str, Resolved]:
+        builds = Builds()
+        while True:
+            try:
+                resolved = compile_wheels(problem, builds, self._http)
+            except BuildNeeded as need:
+                self._decide_build(need, problem, builds)
+                continue
+            unfit = {
+                name
+                for name, found in resolved.items()
+                if "sdist" in found.entry
+                and not _best_wheel(found.entry, problem)
+                and self._has_wheels(name, found.version)
+            }
+            if not unfit - builds.refused:
+                return resolved
+            builds.refused |= unfit
+
+    def _decide_build(self, need: BuildNeeded, problem: WheelProblem, builds: Builds) -> None:
+        if need.version and need.name not in builds.refused and self._has_wheels(need.name, need.version):
+            builds.refused.add(need.name)
+        elif not builds.python:
+            builds.python = self._python_for(problem.python)
+        elif "Failed to fetch" in str(need) or "network was disabled" in str(need):
+            raise ExternalError(f"uv could not fetch what {need.name} needs to be built:\n{need}")
+        else:
+            raise Unsatisfiable("pip", str(need))
+
+    def _has_wheels(self, name: str, version: str) -> bool:
+        return bool(release_wheels(self._http.config.index_url, name, Version(version), self._http))
+
+    def package(self, name: str, resolved: dict[str, Resolved], problem: WheelProblem) -> Package:
+        """The one file of a resolved release that goes into the lock."""
+        entry = resolved[name].entry
+        file = entry.get("archive") or _best_wheel(entry, problem) or entry.get("sdist")
+        if not file:
+            raise Unsatisfiable("pip", f"{name}=={entry['version']} has no wheel for glibc {problem.glibc}")
+        url = redact(file.get("url") or Path(file["path"]).as_uri())
+        if "archive" not in entry and self._http.config.is_mirror:
+            url = canonical_file_url(url, name)
+        return Package(
+            name=name,
+            version=entry["version"],
+            manager="pip",
+            url=url,
+            sha256=file.get("hashes", {}).get("sha256") or self._hash(file.get("url") or file["path"]),
+            dependencies={child: "*" for child, found in sorted(resolved.items()) if name in found.needed_by},
+            size=file.get("size"),
+        )
+
+    def _hash(self, location: str) -> str:
+        """For an index that publishes none."""
+        sha256 = hashlib.sha256()
+        with local_copy(location, self._http) as path, path.open("rb") as file:
+            while chunk := file.read(1 << 20):
+                sha256.update(chunk)
+        return sha256.hexdigest()
+
+
+def _best_wheel(entry: dict[str, Any], problem: WheelProblem) -> dict[str, Any] | None:
+    ranks = tag_ranks(problem.python, problem.platform, problem.glibc)
+    fitting = []
+    for wheel in entry.get("wheels", []):
+        _, _, build, tags = parse_wheel_filename(filename_of(wheel.get("url") or wheel["path"]))
+        if matches := [ranks[tag] for tag in tags if tag in ranks]:
+            fitting.append(((-min(matches), build), wheel))
+    return max(fitting, key=lambda pair: pair[0])[1] if fitting else None

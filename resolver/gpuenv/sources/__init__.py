@@ -1,0 +1,1 @@
+"""Where packages come from: channels, indexes, mirrors and credentials."""

@@ -1,0 +1,110 @@
+"""The parts of conda's configuration that say how to reach a channel."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gpuenv.errors import InputError
+from gpuenv.files import read_input
+from gpuenv.sources.urls import redact
+
+_NAMES = (".condarc", "condarc", "condarc.d", ".mambarc")
+_NO = ("false", "no", "off", "0")
+
+
+@dataclass(frozen=True)
+class Channel:
+    name: str
+    """The name as the user gave it, or the URL less its credentials."""
+    url: str
+    """The address that goes into a lock."""
+    fetch_url: str
+    """The address to download from: a mirror's, or one with credentials."""
+
+
+@dataclass(frozen=True)
+class CondaConfig:
+    alias: str | None = None
+    mirrors: dict[str, str] = field(default_factory=dict)
+    """From a channel's name to its whole URL."""
+    proxies: dict[str, str] = field(default_factory=dict)
+    ssl_verify: bool | str = True
+
+    @classmethod
+    def load(cls) -> CondaConfig:
+        alias, mirrors, verify = None, {}, True
+        proxies: dict[str, str] = {}
+        for path in _search_path():
+            rc = _read(path)
+            try:
+                alias = rc.get("channel_alias") or alias
+                verify = rc.get("ssl_verify", verify)
+                proxies.update(rc.get("proxy_servers") or {})
+                for name, url in (rc.get("custom_channels") or {}).items():
+                    mirrors[name] = f"{url.rstrip('/')}/{name}"
+                for name, urls in (rc.get("mirrored_channels") or {}).items():
+                    mirrors[name] = urls[0]
+            except (AttributeError, TypeError, ValueError, LookupError) as error:
+                raise InputError(f"{path} has a channel or proxy setting of the wrong shape.") from error
+        setting = str(os.environ.get("CONDA_SSL_VERIFY", verify))
+        return cls(
+            os.environ.get("CONDA_CHANNEL_ALIAS") or alias,
+            mirrors,
+            proxies,
+            setting if os.path.exists(setting) else setting.lower() not in _NO,
+        )
+
+    def channel(self, name: str) -> Channel:
+        """Look up a channel given by name, URL or folder."""
+        if name.startswith(("/", "./", "../")):
+            name = Path(name).resolve().as_uri()
+        name = name.rstrip("/")
+        if "://" in name:
+            return Channel(redact(name), redact(name), name)
+        url = f"{default_alias()}/{name}"
+        mirror = self.mirrors.get(name) or (f"{self.alias.rstrip('/')}/{name}" if self.alias else url)
+        return Channel(name, url, os.path.expandvars(mirror).rstrip("/"))
+
+    def channel_at(self, url: str) -> Channel:
+        """Look up the channel that a lock gives by its canonical URL."""
+        return self.channel(url.removeprefix(f"{default_alias()}/"))
+
+
+def default_alias() -> str:
+    from rattler import Channel as RattlerChannel
+
+    return RattlerChannel("conda-forge").base_url.rstrip("/").rpartition("/")[0]
+
+
+def _search_path() -> list[Path]:
+    """conda's files, weakest first."""
+    home, env = Path.home(), os.environ
+    root = Path(env["CONDA_EXE"]).parent.parent if env.get("CONDA_EXE") else env.get("MAMBA_ROOT_PREFIX")
+    config = Path(env.get("XDG_CONFIG_HOME") or home / ".config")
+    folders = [
+        "/etc/conda",
+        "/var/lib/conda",
+        root,
+        config / "conda",
+        home / ".conda",
+        home,
+        env.get("CONDA_PREFIX"),
+    ]
+    paths = [Path(folder, name) for folder in folders if folder for name in _NAMES]
+    paths += [Path(env[variable]) for variable in ("CONDARC", "MAMBARC") if env.get(variable)]
+    expanded = (sorted(path.glob("*.y*ml")) if os.path.isdir(path) else [path] for path in paths)
+    return [path for group in expanded for path in group if os.path.isfile(path)]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return yaml.safe_load(read_input(path, "conda configuration")) or {}
+    except yaml.YAMLError as error:
+        # The parser's own message quotes the line, which may hold a password.
+        mark = getattr(error, "problem_mark", None)
+        raise InputError(f"{path} is not valid YAML{f' (line {mark.line + 1})' if mark else ''}.") from None

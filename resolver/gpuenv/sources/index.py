@@ -1,0 +1,95 @@
+"""The Linux wheels that a package index lists for a project."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from packaging.tags import Tag
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+from gpuenv.compat.release import Release
+from gpuenv.compat.tags import glibc_floor, platform_of
+from gpuenv.errors import ExternalError
+from gpuenv.files import cache_dir, short_digest, write_atomically
+from gpuenv.sources.http import Http
+from gpuenv.sources.urls import redact
+
+FRESH_SECONDS = 600
+"""How long a page is used without asking again; PyPI gives its pages the same lifetime."""
+
+
+@dataclass(frozen=True)
+class IndexWheel:
+    filename: str
+    url: str
+    version: Version
+    python: Release
+    platform: str
+    glibc: Release | None
+
+
+def linux_wheels(index_url: str, project: str, http: Http) -> list[IndexWheel]:
+    """The wheels for CPython 3 with the GIL, in the index's order. Yanked ones are left out."""
+    return [wheel for filename, url in _files(index_url, project, http) for wheel in _read_name(filename, url)]
+
+
+def release_wheels(index_url: str, project: str, version: Version, http: Http) -> list[frozenset[Tag]]:
+    """The tags of each Linux or pure-Python wheel of one release."""
+    names = (_parse(filename) for filename, _ in _files(index_url, project, http))
+    return [name[1] for name in names if name and name[0] == version]
+
+
+def _parse(filename: str) -> tuple[Version, frozenset[Tag]] | None:
+    try:
+        _, version, _, tags = parse_wheel_filename(filename)
+    except (InvalidWheelFilename, InvalidVersion):
+        return None
+    return version, tags
+
+
+def _read_name(filename: str, url: str) -> Iterator[IndexWheel]:
+    if not (name := _parse(filename)):
+        return
+    version, tags = name
+    for tag in sorted(tags, key=str):
+        python, platform = re.fullmatch(r"cp3(\d+)", tag.interpreter), platform_of(tag)
+        if python and platform and not tag.abi.endswith("t"):
+            yield IndexWheel(filename, url, version, Release(3, int(python[1])), platform, glibc_floor(tags))
+            return
+
+
+def _files(index_url: str, project: str, http: Http) -> list[tuple[str, str]]:
+    url = f"{index_url.rstrip('/')}/{project}/"
+    cached = cache_dir("index") / f"{project}-{short_digest(redact(url))}.json"
+    with suppress(OSError, ValueError, TypeError):
+        if http.offline or time.time() - cached.stat().st_mtime < FRESH_SECONDS:
+            return [(filename, link) for filename, link in json.loads(cached.read_bytes())]
+    files = _fetch(url, project, http)
+    write_atomically(cached, json.dumps(files))
+    return files
+
+
+def _fetch(url: str, project: str, http: Http) -> list[tuple[str, str]]:
+    from pypi_simple import ACCEPT_JSON_PREFERRED, ProjectPage
+
+    with http.reporting(url):
+        response = http.session.get(url, headers={"Accept": ACCEPT_JSON_PREFERRED}, **http.options(url))
+        # An index on S3, such as PyTorch's, answers 403 for a page that does not exist.
+        if response.status_code == 404 or (response.status_code == 403 and b"AccessDenied" in response.content):
+            return []
+        response.raise_for_status()
+    try:
+        page = ProjectPage.from_response(response, project)
+    except ValueError as error:
+        raise ExternalError(f"{redact(url)} is not a package index page: {redact(str(error))}") from error
+    return [
+        (file.filename, redact(file.url))
+        for file in page.packages
+        if re.search(r"(linux.*|-any)\.whl$", file.filename) and not file.is_yanked
+    ]

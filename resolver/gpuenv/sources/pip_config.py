@@ -1,0 +1,70 @@
+"""The parts of pip's configuration that say how to reach PyPI, and PyPI's own addresses.
+
+Extra indexes, find-links and constraints are left out: they would tie a lock to one machine.
+pip has no public API for any of this, so its internals are used here and nowhere else.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from urllib.parse import quote, urlsplit
+
+from pip._internal.models.index import PyPI
+
+from gpuenv.errors import InputError
+from gpuenv.sources.urls import filename_of, redact
+
+_FILES = f"https://{PyPI.file_storage_domain}/packages/"
+_HASHED_PATH = re.compile(r"/([0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60}/[^/]+)$")
+
+
+@dataclass(frozen=True)
+class PipConfig:
+    index_url: str = PyPI.simple_url
+    proxy: str | None = None
+    cert: str | None = None
+    trusted_hosts: tuple[str, ...] = ()
+
+    @classmethod
+    def load(cls) -> PipConfig:
+        from pip._internal.configuration import Configuration
+        from pip._internal.exceptions import ConfigurationError
+
+        configuration = Configuration(isolated=False)
+        try:
+            configuration.load()
+        except ConfigurationError as error:
+            raise InputError(f"pip's configuration cannot be read: {redact(str(error))}") from error
+
+        def value(key: str) -> str | None:
+            for section in (":env:", "install", "global"):
+                try:
+                    if found := configuration.get_value(f"{section}.{key}"):
+                        return str(found).strip()
+                except ConfigurationError:
+                    continue
+            return None
+
+        hosts = tuple((value("trusted-host") or "").split())
+        return cls(value("index-url") or PyPI.simple_url, value("proxy"), value("cert"), hosts)
+
+    @property
+    def is_mirror(self) -> bool:
+        return urlsplit(self.index_url).hostname != PyPI.netloc
+
+
+def is_pypi_file(url: str) -> bool:
+    return url.startswith(_FILES)
+
+
+def canonical_file_url(url: str, project: str) -> str:
+    """PyPI's own address for a file that a mirror serves.
+
+    Most mirrors keep PyPI's hashed path. For the rest PyPI offers a predictable path that redirects to it.
+    """
+    if hashed := _HASHED_PATH.search(urlsplit(url).path):
+        return _FILES + hashed[1]
+    filename = filename_of(url)
+    kind = filename.split("-")[-3] if filename.endswith(".whl") else "source"
+    return f"{_FILES}{kind}/{project[0]}/{project}/{quote(filename)}"

@@ -1,0 +1,72 @@
+"""Deciding what an environment is verified for, and putting the rules into the probe's terms."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gpuenv.compat.capability import Arch, Capability, machine_code_for
+from gpuenv.compat.gpus import display_name
+from gpuenv.compat.target import Target
+from gpuenv.compat.toolkit import toolkits
+from gpuenv.host.detect import detect
+from gpuenv.host.fleet import Fleet
+from gpuenv.host.profile import Host, Status
+from gpuenv.install.environment import DEFAULT_PREFIX, Environment
+from gpuenv.progress import SILENT, Progress
+from gpuenv.verify.report import Report
+from gpuenv.verify.runner import run_probe
+
+TIMEOUT_SECONDS = 600.0
+
+
+def verify(
+    prefix: Path | str = DEFAULT_PREFIX,
+    *,
+    fleet: Fleet | None = None,
+    compile_only: bool = False,
+    timeout: float = TIMEOUT_SECONDS,
+    progress: Progress = SILENT,
+) -> Report:
+    """Check an environment for a fleet's GPUs: by default this machine's, or else those it was made for."""
+    environment = Environment.at(prefix)
+    lock, host, variables = environment.installed_lock(), detect(), environment.variables()
+    targets = (fleet and fleet.targets) or _local(host) or (lock and lock.targets) or _declared(environment)
+    settings = {
+        "targets": [_describe(target) for target in {target.capability: target for target in targets}.values()],
+        "arch_list": variables.get("TORCH_CUDA_ARCH_LIST") if lock else None,
+        "max_gcc": {str(known.cuda): known.max_gcc for known in toolkits()},
+        "without_nvcc": bool(lock and not lock.nvcc),
+        "allow_ptx_jit": bool(lock and lock.request.policy.allow_ptx_jit),
+        "compile_only": compile_only,
+        # A container can read the kernel's files without having been given the GPUs that they list.
+        "gpu_expected": host.status.is_fault or (host.status == Status.OK and host.source != "kernel"),
+        "why_no_gpu": f"torch finds no GPU under driver {host.driver}:" if host.status == Status.OK else host.detail,
+    }
+    return Report(tuple(run_probe(environment, variables, settings, timeout, progress)), compile_only)
+
+
+def _local(host: Host) -> Sequence[Target]:
+    return [Target(capability=gpu.capability, name=display_name(gpu.name)) for gpu in host.gpus if gpu.capability]
+
+
+def _declared(environment: Environment) -> Sequence[Target]:
+    """The architectures in the `variables` of the environment.yml that conda made it from."""
+    with suppress(OSError, ValueError, LookupError):
+        names = json.loads((environment.prefix / "conda-meta" / "state").read_bytes())["env_vars"][
+            "TORCH_CUDA_ARCH_LIST"
+        ]
+        return [Target(capability=Capability.parse(name)) for name in re.findall(r"\d+\.\d", names)]
+    return []
+
+
+def _describe(target: Target) -> dict[str, object]:
+    known = sorted({Arch(capability) for toolkit in toolkits() for capability in toolkit.targets})
+    return {
+        "gpu": target.gpu,
+        "runs": machine_code_for(target.capability),
+        "compiles": [f"compute_{arch}" for arch in known if arch.compiles_for(target.capability)],
+    }
