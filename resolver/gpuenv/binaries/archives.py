@@ -36,7 +36,10 @@ def members(location: str, wanted: Wanted, http: Http) -> Iterator[tuple[str, Pa
                 with copy.open("wb") as file:
                     shutil.copyfileobj(stream, file, 1 << 20)
                 yield name, copy
-        except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, LookupError) as error:
+        except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, LookupError, OSError) as error:
+            # bz2 reports bad data as a bare OSError. Its subclasses are about the disk or the network.
+            if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
+                raise
             raise InputError(f"{redact(location)} is damaged or not a package: {error}.") from error
 
 

@@ -53,7 +53,9 @@ def _matches(text: str) -> list[Card]:
         return []
     return (
         [card for known, card in _cards() if _key(known) == _key(words)]
-        or [card for known, card in _cards() if known[0] in ("rtx", "gtx") and _key(known[1:]) == _key(words)]
+        or [
+            card for known, card in _cards() if words[0].isdigit() and known[0] in ("rtx", "gtx") and known[1:] == words
+        ]
         or [card for known, card in _cards() if set(words) <= set(known)]
     )
 

@@ -88,7 +88,7 @@ def _local_targets(lock: Lock) -> tuple[Sequence[Target], list[str]]:
     if host.status == Status.OK and all(gpu.capability for gpu in host.gpus):
         return host_targets(host, None), []
     gpus = ", ".join(dict.fromkeys(target.capability.sm for target in lock.targets))
-    trouble = host.detail if host.status.is_fault else "This machine shows no GPU that gpuenv knows."
+    trouble = host.detail if host.status.is_fault else f"This machine has no {'known ' * bool(host.gpus)}GPU."
     return (), [f"{trouble} The environment is for the lock's targets ({gpus})."]
 
 

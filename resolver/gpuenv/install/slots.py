@@ -58,6 +58,9 @@ class Slots:
         return self.link.resolve() if self.link.resolve() in slots else next(iter(slots), None)
 
     def new(self, key: str) -> Path:
+        for slot in self._all():
+            if slot != self.link.resolve() and not (slot / INSTALLED_LOCK).exists():
+                discard(slot)  # An install that was killed left it.
         return next(path for n in itertools.count(1) if not (path := self.folder / f"{key}-{n}").exists())
 
     def switch_to(self, slot: Path) -> Path | None:

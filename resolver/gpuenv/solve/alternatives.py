@@ -13,7 +13,7 @@ from gpuenv.compat.build import Build
 from gpuenv.compat.driver import branches
 from gpuenv.compat.ranking import suits_gpus
 from gpuenv.compat.tables import settings
-from gpuenv.frameworks.torch.companions import is_compiled_dependent
+from gpuenv.frameworks.torch.companions import COMPANIONS, is_compiled_dependent
 from gpuenv.host.fleet import Fleet
 from gpuenv.lock.lock import Lock
 from gpuenv.request.request import Request
@@ -92,7 +92,7 @@ def _nearest_versions(search: Search, fleet: Fleet) -> Iterator[Alternative | No
     for name in request.names():
         if is_compiled_dependent(name, request):
             free = free.with_specifier(name, "")
-    if free == request:
+    if not any(map(request.specifier, ("torch", *COMPANIONS))):
         return
     anchors = {build.version for build in search.requested} or _versions_named(request)
 

@@ -48,9 +48,9 @@ def find_clash(search: Search) -> Clash:
         return Search(only(specs), search.targets, search.context).run() is None
 
     if others and fail_alone(others):
-        specs = _reduce(others, texts, fail_alone)
+        specs = _reduce(others, search, fail_alone)
         return Clash(_among_themselves(specs, texts, search), specs)
-    specs = _reduce(others, texts, fail_with_torch)
+    specs = _reduce(others, search, fail_with_torch)
     if not specs:
         detail = " ".join(str(search.failures[best]).split())[:200]
         return Clash(f"{best} would run, but what it depends on cannot be installed:\n{detail}", [])
@@ -70,10 +70,11 @@ def find_clash(search: Search) -> Clash:
     return Clash(reason, specs)
 
 
-def _reduce(specs: list[str], texts: str, fails: Callable[[list[str]], bool]) -> list[str]:
+def _reduce(specs: list[str], search: Search, fails: Callable[[list[str]], bool]) -> list[str]:
     """A failing subset from which nothing can be taken. It starts from those that the solvers spoke of."""
-    words = set(map(canonicalize_name, re.findall(r"[A-Za-z0-9][\w.-]*", texts)))
-    named = [spec for spec in specs if project_of(spec) in words]
+    named = [
+        spec for spec in specs if any(failure.mentioned([project_of(spec)]) for failure in search.failures.values())
+    ]
     core = named if named != specs and fails(named) else specs
     for spec in list(core):
         if fails(rest := [other for other in core if other != spec]):
@@ -85,14 +86,15 @@ def _among_themselves(specs: list[str], texts: str, search: Search) -> str:
     if len(specs) != 1:
         return f"These requirements clash with each other: {listing([redact(spec) for spec in specs], 8)}."
     spec, name = redact(specs[0]), re.escape(project_of(specs[0]))
+    no_wheels = re.search(r"no (usable )?wheels|requested Python version", texts)
     if spec.startswith("conda:"):
         return f"{spec} cannot be installed from {listing([c.name for c in search.context.channels.channels])}."
     if re.search(rf"\b{name} was not found in the package registry", texts):
         return f"PyPI has no package named {Requirement(spec).name}."
-    if re.search(rf"there (is|are) no versions? of {name}\b|only {name}\S* is available", texts):
+    if re.search(rf"there (is|are) no versions? of {name}\b|only {name}\S* is available", texts) and not no_wheels:
         return f"PyPI has no release that matches {spec}."
     if built := re.search(r"Failed to (?:download and )?build `([^`]+)`", texts):
         return f"{spec} cannot be installed: {built[1]} has no wheel, and building it fails."
-    if re.search(r"no (usable )?wheels|requested Python version", texts):
+    if no_wheels:
         return f"{spec} has no wheels, or needs a package that has none, for the Pythons of {wanted(search.request)}."
     return f"The dependencies of {spec} clash with each other."

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import combinations
 
 from gpuenv.compat.build import Build
-from gpuenv.compat.eligibility import is_eligible
+from gpuenv.compat.eligibility import is_eligible, obstacles
 from gpuenv.compat.target import Target
 from gpuenv.host.fleet import Fleet, Member
 from gpuenv.request.request import Request
@@ -69,13 +69,15 @@ def split_fleet(request: Request, fleet: Fleet, context: Context) -> Refusal | N
 
     placed: set[Kind] = set()
     groups = []
-    for _, group in sorted(cover, key=lambda entry: min(target.capability for kind in entry[1] for target in kind)):
+    cover.sort(key=lambda entry: min(target.capability for kind in entry[1] for target in kind))
+    for _, group in cover:
         groups.append([member for kind in kinds if kind in group - placed for member in kinds[kind]])
         placed |= group
     lines = []
     if len(groups) > 1:
-        lines.append(f"No one build runs on all of these machines. They need {len(groups)} locks:")
-        lines.append(f"{'; '.join(map(_label, groups))}.")
+        parts = listing([f"one for {_label(group)}" for group in groups])
+        lines.append(f"No one build runs on all of these machines. They need {len(groups)} locks: {parts}.")
+        lines += _conflict(cover, request)
     offers = [offer(f"For {_label(group)}", request, _part(fleet, group), context) for group in groups]
     solved = [replace(found, for_other_machine=True) for found in offers if found]
     unserved = [kind for kind in kinds if kind not in placed]
@@ -88,6 +90,13 @@ def split_fleet(request: Request, fleet: Fleet, context: Context) -> Refusal | N
         if found := with_other_driver(request, _part(fleet, kinds[kind]), context):
             solved.append(replace(found, description=f"For {_label(kinds[kind])}, w{found.description[1:]}"))
     return Refusal("\n".join(lines), solved, groups=solved)
+
+
+def _conflict(cover: list[tuple[Build, frozenset[Kind]]], request: Request) -> list[str]:
+    """Why the first group's build does not serve the next."""
+    build, targets = cover[0][0], sorted({target for kind in cover[1][1] for target in kind}, key=repr)
+    found = [obstacle for target in targets for obstacle in obstacles(build, target, request.policy)]
+    return [f"The newest for the first, {build}, {obstacle.text}." for obstacle in found[:1]]
 
 
 def _solves(build: Build, group: frozenset[Kind], request: Request, context: Context) -> bool:

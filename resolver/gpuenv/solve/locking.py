@@ -33,7 +33,7 @@ def make_lock(stack: Stack, request: Request, targets: Sequence[Target], context
         if any("ninja" in package.dependencies for package in stack.conda):
             doubles.add("ninja")
         else:
-            del conda["ninja"]
+            conda.pop("ninja", None)
     names = sorted(set(stack.wheels) - set(python_packages(stack.conda)) - doubles)
     wheels = [context.wheels.package(name, stack.wheels, stack.problem) for name in names]
     no_deps = _with_dependents(doubles | _pinning_torch(stack, context), wheels)

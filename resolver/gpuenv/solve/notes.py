@@ -21,11 +21,13 @@ def on_torch_index(search: Search) -> list[Build]:
     """The builds that `--torch-index` would add, as far as the tables know. The index is not contacted."""
     if search.request.torch_index or search.request.source == "conda":
         return []
-    builds = expected_on_torch_index({build.version for build in search.published})
+    request = search.request
     return [
         build
-        for build in builds
-        if is_requested(build, search.request) and is_eligible(build, search.targets, search.request.policy)
+        for build in expected_on_torch_index(search.published)
+        if is_requested(build, request)
+        and pythons_for(build, request)
+        and is_eligible(build, search.targets, request.policy)
     ]
 
 
@@ -40,7 +42,8 @@ def why_not_newer(lock: Lock, search: Search) -> str | None:
     tried = [build for build in requested if build in search.failures]
     build = max(tried, key=lambda b: b.version) if tried else min(requested, key=lambda b: (b.version, b.cuda))
     if tried:
-        text = f"{build} does not solve with the other packages (-v shows why)"
+        names = [name for name in search.failures[build].mentioned(search.request.names()) if name != "torch"]
+        text = f"{build} does not solve{' with ' + ', '.join(names[:3]) if names else ''} (-v shows why)"
     elif obstacle := first_obstacle(build, search):
         text = f"{build} {obstacle.text}"
     elif not pythons_for(build, search.request):
@@ -49,7 +52,11 @@ def why_not_newer(lock: Lock, search: Search) -> str | None:
         text = f"{build} has a CUDA that predates the GPU"
     else:
         text = f"{build} has no cuDNN that supports all the GPUs"
-    better = [b for b in on_torch_index(search) if b.version > picked.version and suits_gpus(b, search.targets)]
+    better = (
+        []
+        if tried
+        else [b for b in on_torch_index(search) if b.version > picked.version and suits_gpus(b, search.targets)]
+    )
     if better:
         best = max(better, key=lambda b: (b.version, b.cuda))
         text += f"; --torch-index should offer {best.version} for CUDA {best.cuda}"

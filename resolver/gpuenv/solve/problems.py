@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from packaging.utils import canonicalize_name
+
 from gpuenv.compat.release import Release
 from gpuenv.compat.tags import MACHINES
 from gpuenv.compat.target import Target
@@ -19,6 +21,10 @@ class Unsatisfiable(Exception):
     def __init__(self, half: Literal["conda", "pip"], text: str) -> None:
         super().__init__(text)
         self.half = half
+
+    def mentioned(self, names: Iterable[str]) -> list[str]:
+        words = set(map(canonicalize_name, re.findall(r"[A-Za-z0-9][\w.-]*\w", str(self))))
+        return [name for name in names if name in words]
 
 
 @dataclass(frozen=True)

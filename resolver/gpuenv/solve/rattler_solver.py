@@ -1,7 +1,8 @@
 """The embedded conda solver."""
 
-from rattler import ChannelPriority, GenericVirtualPackage, PackageName, Subdir, Version, solve
+from rattler import ChannelPriority, GenericVirtualPackage, MatchSpec, PackageName, Subdir, Version, solve
 from rattler.exceptions import SolverError
+from rattler.package import BuildString
 
 from gpuenv.lock.lock import Package
 from gpuenv.solve.problems import CondaProblem, Unsatisfiable, dependency_map
@@ -15,14 +16,15 @@ class RattlerSolver:
     def solve(self, problem: CondaProblem) -> list[Package]:
         call = solve(
             self._channels.urls,
-            problem.specs,
+            # Strings would be parsed strictly, which forbids the dots in the pytorch channel's build strings.
+            [MatchSpec(spec) for spec in problem.specs],
             self._channels.gateway,
             platforms=[Subdir(problem.platform), Subdir("noarch")],
             virtual_packages=[
-                GenericVirtualPackage(PackageName(name), Version(version), build)  # type: ignore[arg-type]
+                GenericVirtualPackage(PackageName(name), Version(version), BuildString(build))
                 for name, version, build in problem.virtual
             ],
-            constraints=problem.constraints,
+            constraints=[MatchSpec(spec) for spec in problem.constraints],
             channel_priority=ChannelPriority.Flexible,
             channel_relations="disabled",
         )

@@ -89,7 +89,9 @@ class Search:
             # On the conda route, what PyPI has of the compiled dependents does not count.
             elsewhere = (r for r in self.request.requirements if is_compiled_dependent(name_of(r), self.request))
             request = self.request if build.is_wheel else self.request.without(map(str, elsewhere))
-            accepted = self.newest_accepted(request, python, build.version)
+            accepted = self.newest_accepted(request, python)
+            if accepted and accepted > build.version:
+                accepted = self.newest_accepted(request, python, build.version)
         elif failure.half == "conda" and self.request.conda and not self.conda_solves(self.request, python):
             accepted = None
         else:

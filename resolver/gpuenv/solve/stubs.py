@@ -1,18 +1,33 @@
-"""Empty wheels that stand for conda's packages while uv resolves.
+"""Empty wheels that stand for packages which uv is not to choose.
 
-Excluding those packages from uv's view would leave their dependents' ranges unchecked. Shown a wheel of the right
+Excluding conda's packages from uv's view would leave their dependents' ranges unchecked. Shown a wheel of the right
 name and version, uv backtracks to a dependent that accepts it.
 """
 
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
+from gpuenv.files import cache_dir, short_digest, temporary_sibling
 
-def write_stub(folder: Path, name: str, version: str) -> Path:
+
+def stub(name: str, version: str, group: str = "single") -> Path:
+    """They are kept, because uv caches a local wheel by its path."""
     stem = f"{name.replace('-', '_')}-{version}"
-    path = folder / f"{stem}-py3-none-any.whl"
-    folder.mkdir(exist_ok=True)
-    with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr(f"{stem}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
-        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+    path = cache_dir("stubs", group) / f"{stem}-py3-none-any.whl"
+    if not path.exists():
+        draft = temporary_sibling(path)
+        with zipfile.ZipFile(draft, "w") as wheel:
+            wheel.writestr(f"{stem}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+            wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+            wheel.writestr(f"{stem}.dist-info/RECORD", "")
+        draft.replace(path)
     return path
+
+
+def stub_folder(releases: Sequence[tuple[str, str]]) -> Path:
+    """A folder for --find-links. Each stub has a local version, which sorts above the real wheel of its release."""
+    group = short_digest(repr(releases))
+    for name, version in releases:
+        stub(name, f"{version}+stub", group)
+    return cache_dir("stubs", group)

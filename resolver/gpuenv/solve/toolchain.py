@@ -37,11 +37,13 @@ def toolchains(
 ) -> Iterator[Toolchain]:
     """The choices, best first."""
     compiler, constraints = _host_compiler(build, gcc_limit, context), _constraints(build, targets)
+    # Without it, torch compiles one file at a time.
+    ninja = ["ninja"] if context.releases("ninja", build.platform) else []
     choices = (
         [_nvcc_for_wheel(build, targets, context)] if build.is_wheel else _runtimes(build, targets, policy, context)
     )
     for specs in choices:
-        yield Toolchain((*specs, *compiler, "ninja"), constraints)
+        yield Toolchain((*specs, *compiler, *ninja), constraints)
 
 
 def _host_compiler(build: Build, limit: int | None, context: Context) -> list[str]:

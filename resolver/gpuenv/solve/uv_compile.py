@@ -17,7 +17,7 @@ from gpuenv.compat.tables import tomllib
 from gpuenv.compat.tags import MACHINES
 from gpuenv.errors import ExternalError
 from gpuenv.solve.problems import Unsatisfiable, WheelProblem
-from gpuenv.solve.stubs import write_stub
+from gpuenv.solve.stubs import stub, stub_folder
 from gpuenv.sources.http import Http
 from gpuenv.sources.urls import redact
 from gpuenv.sources.uv import run_uv
@@ -64,7 +64,7 @@ def compile_wheels(problem: WheelProblem, builds: Builds, http: Http) -> dict[st
             (folder / filename).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
             return str(folder / filename)
 
-        stubs = [f"{name} @ {write_stub(folder, name, version).as_uri()}" for name, version in problem.provided]
+        stubs = [f"{name} @ {stub(name, version).as_uri()}" for name, version in problem.provided]
         arguments = [
             *(
                 "pip",
@@ -80,10 +80,7 @@ def compile_wheels(problem: WheelProblem, builds: Builds, http: Http) -> dict[st
             *(f"--only-binary={name}" for name in sorted(builds.refused)),
         ]
         if problem.offered:
-            for project, version in problem.offered:
-                # A local version sorts above the real wheel of the same release.
-                write_stub(folder / "offered", project, f"{version}+stub")
-            arguments.append("--find-links=offered")
+            arguments.append(f"--find-links={stub_folder(problem.offered).as_uri()}")
         # Only the requirements format says who needs whom, and only pylock has the URLs. An existing
         # output file is how uv takes preferences.
         pins = write("pins.txt", (f"{name}=={version}" for name, version in problem.preferred))
@@ -124,7 +121,7 @@ def _run(arguments: Sequence[str], http: Http) -> str:
         raise BuildNeeded(failed[1], failed[2], text)
     if text.startswith("error: No solution found") and not _UNSEEN.search(text):
         raise Unsatisfiable("pip", text)
-    raise ExternalError(f"uv could not resolve the wheels:\n{text}")
+    raise ExternalError(f"uv could not read the package index. It said:\n{text}")
 
 
 def _read_annotations(output: str) -> dict[str, tuple[str, tuple[str, ...]]]:

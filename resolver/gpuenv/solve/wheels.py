@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
@@ -19,6 +20,7 @@ from gpuenv.compat.release import Release
 from gpuenv.compat.tags import tag_ranks
 from gpuenv.errors import ExternalError
 from gpuenv.lock.lock import Package
+from gpuenv.request.request import name_of
 from gpuenv.solve.problems import Unsatisfiable, WheelProblem
 from gpuenv.solve.uv_compile import BuildNeeded, Builds, Resolved, compile_wheels
 from gpuenv.sources.http import Http
@@ -32,9 +34,10 @@ class WheelSolver:
         """`python_for` supplies the interpreter under which a source distribution's metadata is built."""
         self._http = http
         self._python_for = python_for
+        self._with_wheels: set[str] = set()
 
     def solve(self, problem: WheelProblem) -> dict[str, Resolved]:
-        builds = Builds()
+        builds = Builds(refused=self._with_wheels)
         while True:
             try:
                 resolved = compile_wheels(problem, builds, self._http)
@@ -56,6 +59,13 @@ class WheelSolver:
         if need.version and need.name not in builds.refused and self._has_wheels(need.name, need.version):
             builds.refused.add(need.name)
         elif not builds.python:
+            # Once builds are allowed, uv would really start on any other pin that has no wheel for this Python.
+            for requirement in map(Requirement, problem.requirements):
+                pins = [
+                    part.version for part in requirement.specifier if part.operator == "==" and "*" not in part.version
+                ]
+                if pins and self._has_wheels(name_of(requirement), pins[0]):
+                    builds.refused.add(name_of(requirement))
             builds.python = self._python_for(problem.python)
         elif "Failed to fetch" in str(need) or "network was disabled" in str(need):
             raise ExternalError(f"uv could not fetch what {need.name} needs to be built:\n{need}")

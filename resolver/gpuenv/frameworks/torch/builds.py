@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -102,10 +102,11 @@ def on_channels(channels: Channels, platform: str) -> Iterator[Build]:
         )
 
 
-def expected_on_torch_index(versions: set[Version]) -> Iterator[Build]:
-    """What PyTorch's index should have of these releases, going by the tables alone."""
-    for entry in catalog("torch", Evidence.DECLARED):
-        if entry.source == TORCH_INDEX:
-            for version in versions:
-                if version.release[:2] == entry.version.release[:2]:
-                    yield describe("torch", version, entry.cuda, TORCH_INDEX, entry.platform)
+def expected_on_torch_index(published: Iterable[Build]) -> Iterator[Build]:
+    """What PyTorch's index should have beside PyPI's builds, going by the tables alone."""
+    declared = [entry for entry in catalog("torch", Evidence.DECLARED) if entry.source == TORCH_INDEX]
+    for sibling in (build for build in published if build.source == PYPI):
+        for entry in declared:
+            if (entry.version.release[:2], entry.platform) == (sibling.version.release[:2], sibling.platform):
+                build = describe("torch", sibling.version, entry.cuda, TORCH_INDEX, entry.platform)
+                yield replace(build, pythons=sibling.pythons, glibc=sibling.glibc)

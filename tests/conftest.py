@@ -1,0 +1,144 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from gpuenv.cli import execute
+from gpuenv.host import detect, witnesses
+from gpuenv.lock.file import read_lock
+from tests.support.binaries import library
+from tests.support.server import Server
+from tests.support.world import build_world
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=300)
+settings.load_profile("seeded")
+
+RTX_3080 = ("--gpu", "RTX 3080", "--driver", "550.120")
+NVML_DRIVER_NOT_LOADED = "9"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--live", action="store_true", help="also run the tests that use conda-forge and PyPI")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--live"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("live")])
+        items[:] = [item for item in items if not item.get_closest_marker("live")]
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def gpuenv(capfd, tmp_path, monkeypatch):
+    """Runs a command in an empty folder."""
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+
+    def run(*arguments):
+        code = execute([str(argument) for argument in arguments])
+        return Result(code, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def solved(gpuenv):
+    """Solves, and returns the lock as read back from its file."""
+
+    def solve(*arguments):
+        result = gpuenv("solve", *arguments)
+        assert result.code == 0, result.out + result.err
+        return read_lock("conda-lock.yml")
+
+    return solve
+
+
+class Machine:
+    """A stand-in driver. It starts as a machine without one, whatever the real machine has."""
+
+    def __init__(self, folder, monkeypatch):
+        self.root, self._patch = folder, monkeypatch
+        folder.mkdir()
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(folder), prepend=os.pathsep)
+        monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setattr(detect, "ask_kernel", lambda _, **options: witnesses.ask_kernel(folder, **options))
+        self.nvml(init=NVML_DRIVER_NOT_LOADED)
+        self.smi('echo "NVIDIA-SMI has failed because it couldn\'t communicate with the NVIDIA driver."; exit 9')
+
+    def nvml(self, driver="550.120", gpus="NVIDIA GeForce RTX 3080:8.6", init=None, old=False):
+        source = (Path(__file__).parent / "support" / "nvml.c").read_text()
+        (self.root / "libnvidia-ml.so.1").write_bytes(library(source=source, flags=("-DOLD",) * old))
+        self._patch.setenv("STANDIN_DRIVER", driver)
+        self._patch.setenv("STANDIN_GPUS", gpus)
+        self._patch.delenv("STANDIN_INIT", raising=False)
+        if init:
+            self._patch.setenv("STANDIN_INIT", init)
+
+    def smi(self, script):
+        self.write("nvidia-smi", f"#!/bin/sh\n{script}\n").chmod(0o755)
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    return Machine(tmp_path / "machine", monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def world_server(tmp_path_factory):
+    root = tmp_path_factory.mktemp("world")
+    build_world(root)
+    with Server(root) as server:
+        yield server
+
+
+@pytest.fixture
+def world(world_server, machine, tmp_path, monkeypatch):
+    """Points conda's and pip's settings at the loopback world, and everything else at a dead proxy."""
+    world_server.reset()
+    for name in [name for name in os.environ if name.startswith(("CONDA", "MAMBA", "PIP_", "UV_", "XDG_", "CUDA_"))]:
+        monkeypatch.delenv(name)
+    variables = {
+        "HOME": tmp_path / "home",
+        "GPUENV_CACHE_DIR": tmp_path / "cache",
+        "CONDA_CHANNEL_ALIAS": f"{world_server.url}/conda",
+        "PIP_INDEX_URL": f"{world_server.url}/simple",
+        "PIP_CONFIG_FILE": os.devnull,
+        "UV_HTTP_RETRIES": "0",
+        **dict.fromkeys(("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"), "http://127.0.0.1:9"),
+        **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1"),
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    (tmp_path / "home").mkdir()
+    return world_server
+
+
+def version_in(lock, name):
+    """The version of a package that must be in the lock exactly once."""
+    (package,) = (package for package in lock.packages if package.name == name)
+    return package.version
+
+
+def pick(lock):
+    build = lock.builds[0]
+    return str(build.version), str(build.cuda), build.source

@@ -1,0 +1,40 @@
+"""These tests use the real conda-forge and PyPI, through gpuenv's usual cache."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.tools import tool
+
+SUPPORT = Path(__file__).parent.parent / "support"
+
+
+def command(*arguments, **options):
+    words = [sys.executable, "-m", "gpuenv", *map(str, arguments)]
+    return subprocess.run(words, capture_output=True, text=True, **options)
+
+
+def checks_of(result):
+    return {check["name"]: f"{check['status']}: {check['detail']}" for check in json.loads(result.stdout)["checks"]}
+
+
+def real_conda():
+    return tool("conda", "conda >=24.11", "conda-libmamba-solver", "python 3.12.*") / "conda"
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    """A folder for environments, which are too large to leave behind."""
+    folder = tmp_path_factory.mktemp("live")
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def gpu_on_cpu(tmp_path, monkeypatch):
+    shutil.copy(SUPPORT / "gpu_on_cpu.py", tmp_path / "sitecustomize.py")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))

@@ -1,0 +1,58 @@
+import pytest
+
+from gpuenv.request.request import Request
+from gpuenv.request.specs import parse_request
+
+
+@pytest.mark.parametrize(
+    ("specs", "args"),
+    [
+        ([], ["torch"]),
+        (["numpy < 2"], ["torch", "numpy<2"]),
+        (["pytorch=2.1"], ["torch==2.1.*"]),
+        (["PyTorch = 2.1.2"], ["torch==2.1.2"]),
+        (["pytorch-gpu>=2"], ["torch>=2"]),
+        (["pytorch-lightning"], ["torch", "pytorch-lightning"]),
+        (["pytorch=1.13.1=py3.9_cuda11.7_cudnn8.5.0_0"], ["torch==1.13.1", "--cuda", "11.7"]),
+        (["torch==2.1.2+cu118", "cudatoolkit=11"], ["torch==2.1.2", "--cuda", "11.8"]),
+        (["python=3.10", "pytorch-cuda=12.1"], ["torch", "--python", "3.10", "--cuda", "12.1"]),
+        (["conda:pytorch=2.5", "conda:ffmpeg>=6"], ["torch==2.5.*", "conda:ffmpeg >=6", "--source", "conda"]),
+        (["torch==1.0; sys_platform == 'darwin'"], ["torch"]),
+    ],
+)
+def test_specs_as_people_write_them(specs, args):
+    request = parse_request(specs)
+    assert request.args() == args
+    assert Request.from_json(request.to_json()) == request
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["torch>>2"], "not a requirement"),
+        (["six\n--index-url=x"], "not a requirement"),
+        (["requirements.txt"], "looks like a file"),
+        (["torch==2.1.0+cpu"], "not a CUDA build"),
+        (["tensorflow==2.3.0"], "TensorFlow"),
+        (["x @ git+https://example.org/x.git"], "cannot be locked by hash"),
+        (["pytorch::torchvision"], "--channel pytorch"),
+        (["conda:a b c d ["], "not a conda match spec"),
+        (["torch==2.1.2+cu118", "--cuda", "12"], "contradict"),
+        (["--python", "new"], "not a Python version"),
+        (["--cuda", "latest"], "not a CUDA version"),
+        (["--driver", "12.4"], "looks like a CUDA version"),
+        (["--glibc", "2"], "--glibc"),
+        (["--platform", "win-64"], "linux-64 or linux-aarch64"),
+        (["--source", "apt"], "auto, conda or pip"),
+        (["--solver", "classic"], "rattler or libmamba"),
+        (["--host", "absent.json"], "absent.json"),
+        (["--compile-only"], "goes with --verify"),
+        (["--frobnicate"], "No such option"),
+    ],
+)
+def test_bad_input_exits_2_and_names_the_cause(gpuenv, world, arguments, words):
+    result = gpuenv("solve", "--gpu", "T4", "--json", *arguments)
+    assert result.code == 2
+    assert words in result.err
+    assert words in result.json["error"]
+    assert world.requests == []
