@@ -30,7 +30,7 @@ def test_the_lock_is_cep_37_with_canonical_urls_and_true_hashes(solved, world):
     assert all(is_pypi_file(p.url) for p in lock.managed_by("pip"))
     served = requests.get(f"{world.url}/simple/torch/{lock.find('torch').filename}").content
     assert lock.find("torch").sha256 == hashlib.sha256(served).hexdigest()
-    assert LOCK.read_text().endswith(render_lock(lock))
+    assert LOCK.read_text().endswith(render_lock(lock, Path()))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

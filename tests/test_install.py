@@ -67,6 +67,16 @@ def test_without_an_nvcc_only_a_matching_toolkit_of_the_machine_is_used(tmp_path
     assert (activation.variables(tmp_path / "env", "12.6", "8.6")["CUDA_HOME"] == str(tmp_path / "cuda")) is used
 
 
+def test_cudnn_8_finds_nvrtc_under_the_name_that_it_opens(gpuenv):
+    gpuenv("solve", *HERE, "--install")
+    wheels = PREFIX / SITE / "nvidia"
+    for name in ("cudnn/lib/libcudnn.so.8", "cuda_nvrtc/lib/libnvrtc.so.11.2"):
+        (wheels / name).parent.mkdir(parents=True)
+        (wheels / name).write_text(name)
+    gpuenv("install")
+    assert (wheels / "cudnn/lib/libnvrtc.so").read_text() == "cuda_nvrtc/lib/libnvrtc.so.11.2"
+
+
 def test_a_folder_whose_name_the_compilers_would_split(gpuenv):
     folder = Path("my $(id) 'project'")
     assert gpuenv("solve", *HERE, "--install", "-o", folder).code == 0

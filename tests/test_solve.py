@@ -52,6 +52,11 @@ def test_the_summary_fits_a_screen_and_says_what_why_and_next(gpuenv):
     assert out.endswith("Next: gpuenv install\n")
 
 
+def test_environment_yml_hides_a_stale_cuda_home_and_leaves_cuda_path_unset(solved):
+    solved(*RTX_3080)
+    assert environment_file()["variables"] == {"TORCH_CUDA_ARCH_LIST": "8.6", "CUDA_HOME": ""}
+
+
 def test_auto_gives_the_same_files_as_the_name(gpuenv, machine):
     gpuenv("solve", *RTX_3080, "-o", "named")
     machine.nvml()
@@ -78,6 +83,8 @@ def test_auto_gives_the_same_files_as_the_name(gpuenv, machine):
         ("--gpu T4 torch==2.0.1 torchvision", "torchvision", "0.15.2"),
         ("--gpu T4 torch==2.0.1 torchvision==0.2.0", "torchvision", "0.2.0"),
         ("--gpu T4 torchvision==0.16.0", "torch", "2.1.0"),
+        ("--gpu T4 --driver 550 transformers", "transformers", "5.0"),
+        ("--gpu T4 torch==2.0.1 transformers", "transformers", "4.0"),
         ("--gpu T4 legacy", "torch", "2.0.1"),
         ("--gpu T4", "python", "3.13.9"),
         ("--gpu T4 --python 3.14", "python", "3.14.9"),

@@ -108,6 +108,12 @@ def test_a_gpu_that_torch_cannot_use_is_a_failure_and_not_a_skip(verify, machine
     assert words in checks["gpu"]
 
 
+def test_an_nvcc_of_the_environment_that_torch_overlooks_is_a_failure(verify):
+    (verify.venv / "bin/nvcc").write_text(nvcc_script("12.8"))
+    code, checks = verify("--compile-only")
+    assert (code, "torch does not find it" in checks["nvcc"]) == (1, True)
+
+
 def test_the_first_real_error_of_a_build_is_found():
     log = "c++ -Werror=format -c a.cpp\na.cpp:1:10: fatal error: cusparse.h: No such file\nRuntimeError: Error\n"
     assert first_error(log) == "a.cpp:1:10: fatal error: cusparse.h: No such file"

@@ -42,13 +42,19 @@ def test_it_compiles_with_the_environments_own_tools(installed, scratch):
 
 
 def test_everything_imports_and_there_is_one_torch(prefix):
-    code = "import torchvision, transformers; from importlib.metadata import distributions as d; print(*(x.name for x in d()))"
+    code = (
+        "import torchvision, transformers, importlib.metadata as m; assert transformers.is_torch_available();"
+        "print(*(found.name for found in m.distributions()))"
+    )
     assert command("run", "-p", prefix, "--", "python", "-c", code).stdout.split().count("torch") == 1
 
 
 def test_after_conda_activate_the_cuda_libraries_headers_are_found(prefix, tmp_path):
     (tmp_path / "a.cpp").write_text("#include <cuda_runtime.h>\n#include <cusparse.h>\n#include <cusolverDn.h>\n")
-    script = 'eval "$("$1" shell.bash hook)"; conda activate "$2" && g++ -fsyntax-only a.cpp && printenv TORCH_CUDA_ARCH_LIST CUDA_HOME'
+    script = (
+        'eval "$("$1" shell.bash hook)"; conda activate "$2" &&'
+        "g++ -fsyntax-only a.cpp && printenv TORCH_CUDA_ARCH_LIST CUDA_HOME"
+    )
     words = ["bash", "-c", script, "bash", real_conda(), prefix]
     result = subprocess.run(
         words, cwd=tmp_path, env=os.environ | {"CUDA_HOME": "/stale"}, capture_output=True, text=True

@@ -32,6 +32,7 @@ def conda_package(index, files):
 def wheel(name, version, requires=(), tag="py3-none-any", files=None):
     stem = f"{name.replace('-', '_')}-{version}"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    metadata += "".join(f"Provides-Extra: {line.split()[-1][1:-1]}\n" for line in requires if "extra ==" in line)
     files = dict(files or {f"{name.replace('-', '_')}/__init__.py": f"__version__ = {version!r}\n"})
     files[f"{stem}.dist-info/METADATA"] = metadata + "".join(f"Requires-Dist: {line}\n" for line in requires)
     files[f"{stem}.dist-info/WHEEL"] = f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n"

@@ -137,6 +137,8 @@ def pypi(index):
     index.add("models", "1.0", ["torchvision"])
     index.add("pinned", "1.0", ["torch==2.10.0"])
     index.add("uses-pinned", "1.0", ["pinned"])
+    index.add("transformers", "4.0", ["torch>=1; extra == 'torch'"])
+    index.add("transformers", "5.0", ["torch>=2.6; extra == 'torch'"])
     index.add("legacy", "1.0", ["torch==2.0.1"])
     index.add("picky", "1.0", ["torch"])
     index.add("picky", "2.0", ["torch>=2.11"])

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from gpuenv.cli.options import DriverVersion, Gpus, Hosts, Offline, Verbose
+from gpuenv.cli.options import BuildFrom, DriverVersion, Gpus, Hosts, Offline, Verbose
 from gpuenv.cli.output import lines
+from gpuenv.errors import InputError
 from gpuenv.install.environment import DEFAULT_PREFIX
 
 if TYPE_CHECKING:
@@ -25,6 +26,10 @@ def command(
     gpus: Gpus = None,
     driver: DriverVersion = None,
     hosts: Hosts = None,
+    build_from: BuildFrom = None,
+    builds_only: Annotated[
+        bool, Option("--builds-only", help="Add the source builds to a PREFIX that conda or micromamba made.")
+    ] = False,
     offline: Offline = False,
     force: Annotated[bool, Option("--force", help="Build afresh, and move aside a PREFIX of other origin.")] = False,
     verbose: Verbose = False,
@@ -37,9 +42,30 @@ def command(
     lock = read_lock(lock_file)
     fleet = fleet_to_check(gpus or (), driver, hosts or (), lock.targets)
     prefix = prefix or lock_path(lock_file).parent / DEFAULT_PREFIX
-    done = install(lock, prefix, fleet=fleet, force=force, offline=offline, progress=lines(verbose))
+    done = install(
+        lock,
+        prefix,
+        fleet=fleet,
+        build_from=local_sources(build_from),
+        builds_only=builds_only,
+        force=force,
+        offline=offline,
+        progress=lines(verbose),
+    )
     print_installation(done)
     print(f"Next: gpuenv verify{prefix_flag(prefix)}")
+
+
+def local_sources(entries: list[str] | None) -> dict[str, Path]:
+    from packaging.utils import canonicalize_name
+
+    sources = {}
+    for entry in entries or ():
+        name, _, path = entry.partition("=")
+        if not path or not Path(path).expanduser().exists():
+            raise InputError(f"--build-from takes NAME=PATH with an existing folder or archive, not {entry!r}.")
+        sources[str(canonicalize_name(name))] = Path(path).expanduser()
+    return sources
 
 
 def prefix_flag(prefix: Path) -> str:

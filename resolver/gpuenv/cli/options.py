@@ -24,3 +24,7 @@ CompileOnly = Annotated[bool, Option("--compile-only", help="Verify all that nee
 Offline = Annotated[bool, Option("--offline", help="Use only what is in the cache.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Verbose = Annotated[bool, Option("-v", "--verbose", help="Also show the solvers' and compilers' own output.")]
+BuildFrom = Annotated[
+    list[str] | None,
+    Option("--build-from", metavar="NAME=PATH", help="Build an add-on from this checkout or archive. Repeatable."),
+]

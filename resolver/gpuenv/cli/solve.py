@@ -10,7 +10,7 @@ from typer import Argument, Option
 from gpuenv.cli import install as install_command
 from gpuenv.cli import summary
 from gpuenv.cli import verify as verify_command
-from gpuenv.cli.options import CompileOnly, DriverVersion, Gpus, Hosts, Json, Offline, Verbose
+from gpuenv.cli.options import BuildFrom, CompileOnly, DriverVersion, Gpus, Hosts, Json, Offline, Verbose
 from gpuenv.cli.output import lines, passing_steps, print_json, warn
 from gpuenv.compat.tables import settings
 from gpuenv.errors import Exit, InputError
@@ -47,6 +47,10 @@ def command(
     glibc: Annotated[str | None, Option(metavar="VERSION", help="The oldest glibc to run on. Default: 2.28.")] = None,
     source: Annotated[str, Option(metavar="auto|conda|pip", help="Where torch comes from.")] = "auto",
     solver: Annotated[str, Option(metavar="rattler|libmamba", help="The conda solver.")] = "rattler",
+    build: Annotated[
+        list[str] | None, Option(metavar="NAME|DIR", help="Compile this package or folder against torch. Repeatable.")
+    ] = None,
+    build_from: BuildFrom = None,
     channels: Annotated[
         list[str] | None,
         Option("--channel", metavar="NAME|URL", help="Also use this conda channel. Repeatable."),
@@ -74,8 +78,12 @@ def command(
 
     if compile_only and not then_verify:
         raise InputError("--compile-only goes with --verify.")
+    if build_from and not (then_install or then_verify):
+        raise InputError("--build-from goes with --install or --verify, or with `gpuenv install`: it is not locked.")
+    sources = install_command.local_sources(build_from)
     request = parse_request(
         specs or (),
+        build=[*(build or ()), *sources],
         python=python,
         cuda=cuda,
         source=source,
@@ -96,6 +104,7 @@ def command(
     except Refusal as refusal:
         always = ["--solver", solver] * (solver != "rattler") + ["--offline"] * offline + ["--force"] * force
         here = ["--install"] * then_install + ["--verify"] * then_verify + ["--compile-only"] * compile_only
+        here += [f"--build-from={entry}" for entry in build_from or ()]
         summary.show_refusal(refusal, summary.Extras(folder, always + ["--json"] * as_json, here), as_json)
         return Exit.NO
 
@@ -111,7 +120,9 @@ def command(
     if then_install or then_verify:
         from gpuenv.install.installer import install
 
-        done = install(solution.lock, folder / DEFAULT_PREFIX, offline=offline, progress=lines(verbose))
+        done = install(
+            solution.lock, folder / DEFAULT_PREFIX, build_from=sources, offline=offline, progress=lines(verbose)
+        )
         result["prefix"] = str(done.prefix)
         (install_command.print_notes if as_json else install_command.print_installation)(done)
     if then_verify:

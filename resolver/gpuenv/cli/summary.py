@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from gpuenv.cli.output import print_json, print_rows
 
 if TYPE_CHECKING:
-    from gpuenv.lock.lock import Lock
+    from gpuenv.lock.lock import Lock, SourceBuild
     from gpuenv.solve.refusal import Alternative, Refusal
     from gpuenv.solve.solver import Solution
 
@@ -42,7 +42,7 @@ def solution_json(solution: Solution) -> dict[str, object]:
     lock = solution.lock
     return {
         "solved": True,
-        **{key: value for key, value in facts(lock).items() if key != "environment"},
+        **{key: value for key, value in facts(lock, Path()).items() if key != "environment"},
         "stack": _stack(lock),
         "packages": [{"name": p.name, "version": p.version, "manager": p.manager} for p in lock.packages],
         "download_size": lock.download_size,
@@ -59,6 +59,13 @@ def _requested(lock: Lock) -> str:
     found = [f"{name} {version}" for name in names if (version := _version(lock, name, conda_name(name)))]
     more = len(found) - _REQUESTED_SHOWN
     return ", ".join(found[:_REQUESTED_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _source(source: SourceBuild) -> str:
+    from gpuenv.sources.pip_config import is_pypi_file
+
+    origin = "" if is_pypi_file(source.location) else f" ({source.location})"
+    return f"{source}{origin}"
 
 
 def _driver(lock: Lock) -> str:
@@ -94,6 +101,7 @@ def print_solution(solution: Solution) -> None:
             compilers,
         ),
         ("Also", _requested(lock)),
+        ("From source", ", ".join(map(_source, lock.source_builds))),
         ("Needs driver", _driver(lock)),
         ("Needs system", f"{lock.platform}, glibc {lock.glibc} or newer"),
         ("Why not newer", solution.why_not_newer),

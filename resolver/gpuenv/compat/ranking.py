@@ -15,14 +15,22 @@ def suits_gpus(build: Build, targets: Iterable[Target]) -> bool:
     return all(knows_gpu(build.cuda, target) and build.code.runs_on(target.capability) for target in targets)
 
 
-def ranked(builds: Iterable[Build], targets: Sequence[Target], has_nvcc: Callable[[Build], bool]) -> list[Build]:
-    """Best first."""
+def ranked(
+    builds: Iterable[Build],
+    targets: Sequence[Target],
+    has_nvcc: Callable[[Build], bool],
+    proven: Callable[[Build], bool] = bool,
+    prebuilt: Callable[[Build], int] = bool,
+) -> list[Build]:
+    """Best first. `proven` and `prebuilt` speak of the add-ons: are all known to build, and how many need not?"""
     return sorted(
         builds,
         key=lambda build: (
             suits_gpus(build, targets),
+            proven(build),
             build.version,
             has_nvcc(build),
+            prebuilt(build),
             all(has_full_driver(build.cuda, target) for target in targets),
             _SOURCE_ORDER.get(build.source, 0),
             build.cuda,

@@ -31,8 +31,9 @@ def render_environment(lock: Lock) -> str:
         "TORCH_CUDA_ARCH_LIST": arch_list((t.capability for t in lock.targets), torch.version, lock.nvcc or torch.cuda)
     }
     if lock.nvcc:
-        # Values here are literal. With these two empty, torch takes the environment's nvcc from PATH.
-        variables |= {"CUDA_HOME": "", "CUDA_PATH": ""}
+        # Values here are literal. With this one empty, torch takes the environment's nvcc from PATH.
+        # CUDA_PATH must stay unset: torch would take an empty one for the toolkit's folder.
+        variables["CUDA_HOME"] = ""
     document = {
         "name": "gpuenv",
         # `nodefaults` is left out because conda 26.7 takes it for a channel and fails.
@@ -49,4 +50,8 @@ def render_environment(lock: Lock) -> str:
     if left_out := [package for package in wheels if package.name in lock.no_deps]:
         comments.append("pip would replace or double conda's packages for the sake of these, so add them afterwards:")
         comments.append(f"  pip install --no-deps {shlex.join(map(_pip_line, left_out))}")
+    if lock.source_builds:
+        names = ", ".join(map(str, lock.source_builds))
+        comments.append(f"This file cannot build {names}. In the environment made from it, this finishes the job:")
+        comments.append('  gpuenv install --builds-only -p "$CONDA_PREFIX"')
     return "".join(f"# {line}\n" for line in comments) + dump_yaml(document)

@@ -45,6 +45,6 @@ def write_outputs(lock: Lock, folder: Path | str = ".", *, force: bool = False) 
     folder = Path(folder)
     check_folder(folder, force=force)
     environment, lock_file = folder / ENVIRONMENT_NAME, folder / LOCK_NAME
-    for path, body in {environment: render_environment(lock), lock_file: render_lock(lock)}.items():
+    for path, body in {environment: render_environment(lock), lock_file: render_lock(lock, folder)}.items():
         write_atomically(path, f"{_STAMP}{_checksum(body)}\n{body}")
     return environment, lock_file

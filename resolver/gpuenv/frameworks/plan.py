@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from gpuenv.lock.lock import SourceBuild
+
 
 @dataclass
 class Plan:
@@ -11,4 +13,11 @@ class Plan:
     pip_constraints: list[str] = field(default_factory=list)
     conda_only: dict[str, str] = field(default_factory=dict)
     """Python packages that no wheel may provide, with the conda spec to use should anything need them."""
+    implied: dict[str, str] = field(default_factory=dict)
+    """Requirements to add should a package turn up among the wheels."""
+    wheels_only: list[str] = field(default_factory=list)
+    source_builds: list[SourceBuild] = field(default_factory=list)
+    needs_nvcc: bool = False
+    exact_nvcc: bool = False
+    """nvcc must have the major and minor version of the framework's CUDA."""
     gcc_limit: int | None = None

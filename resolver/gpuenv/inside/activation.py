@@ -27,6 +27,15 @@ def link_compilers(prefix: Path) -> None:
                 link.symlink_to(program.name)
 
 
+def link_nvrtc() -> None:
+    """cuDNN 8 opens plain libnvrtc.so, and looks beside itself. NVIDIA's wheels have no file of that name."""
+    wheels = Path(sysconfig.get_paths()["purelib"], "nvidia")
+    link = wheels / "cudnn" / "lib" / "libnvrtc.so"
+    for library in wheels.glob("cuda_nvrtc/lib/libnvrtc.so.*"):
+        if link.with_name("libcudnn.so.8").exists() and not os.path.lexists(str(link)):
+            link.symlink_to(os.path.relpath(str(library), str(link.parent)))
+
+
 def include_folders(prefix: Path) -> List[Path]:
     """conda keeps CUDA's headers under targets/, and each of NVIDIA's wheels has a folder of its own."""
     wheels = Path(sysconfig.get_paths()["purelib"], "nvidia")
@@ -78,6 +87,7 @@ def write_scripts(prefix: Path, words: Dict[str, Optional[str]]) -> None:
 def main() -> None:
     prefix = Path(sys.prefix)
     link_compilers(prefix)
+    link_nvrtc()
     write_scripts(prefix, variables(prefix, *sys.argv[1:3]))
 
 

@@ -84,3 +84,21 @@ def all_reduce(torch: Any) -> str:
     for index, output in enumerate(outputs):
         compare(f"the all-reduce on GPU {index}", output, sum(parts))
     return f"an all-reduce over {len(parts)} GPU{'s' if len(parts) > 1 else ''} matches the CPU"
+
+
+def apex(torch: Any) -> None:
+    from apex.normalization import FusedLayerNorm
+    from apex.optimizers import FusedAdam
+
+    x, start, gradient = _numbers(torch, 16, 64), _numbers(torch, 256), _numbers(torch, 256) + 0.5
+    compare("FusedLayerNorm", FusedLayerNorm(64).cuda()(x.cuda()), torch.nn.LayerNorm(64)(x), 1e-3)
+
+    def moved(optimizer_class: Any, place: Callable[[Any], Any]) -> Any:
+        weight = place(start.clone()).requires_grad_()
+        optimizer = optimizer_class([weight], lr=0.1)
+        for step in (1, -2, 3):
+            weight.grad = place(gradient * step)
+            optimizer.step()
+        return weight.detach().cpu() - start
+
+    compare("FusedAdam", moved(FusedAdam, lambda t: t.cuda()), moved(torch.optim.Adam, lambda t: t), 1e-3)

@@ -5,6 +5,7 @@ The argument is a JSON file. The rules of compatibility come in it as data:
     events          the file descriptor to report on
     targets         [{gpu, runs, compiles}]: each GPU with the names of the machine code it runs and the PTX it can use
     arch_list       TORCH_CUDA_ARCH_LIST to build with, or null to derive one from the targets
+    addons          the compiled add-ons to look for, as addons.py takes them
     max_gcc         the newest gcc for each CUDA release
     without_nvcc    the environment was solved with no nvcc, so one that merely happens to be on PATH is passed over
     gpu_expected    the machine has a GPU, so it is a failure if torch finds none
@@ -18,24 +19,15 @@ import os
 import sys
 import tempfile
 import warnings
-from typing import Any, Collection, Dict, List, Optional
+from functools import partial
+from typing import Any, Callable, Collection, Dict, List, Optional, Tuple
 
-from . import extension, numerics, nvrtc
+from . import addons, extension, numerics, nvrtc
 from .checks import Checks, Failed, Skipped
 from .compilers import host_compiler, nvcc_release
+from .coverage import listed, missing_from, number
 from .fatbin import fatbins, own_code
 from .torch_layout import kernel_libraries
-
-COMPILE_CHECKS = ["torch", "numpy", "gpu-code", "nvcc", "g++", "extension", "nvrtc"]
-GPU_CHECKS = ["gpu", "kernel", "cublas", "cudnn", "nccl"]
-
-
-def _number(name: str) -> int:
-    return int(name.split("_")[1].rstrip("af"))
-
-
-def _listed(names: Collection[str]) -> str:
-    return " ".join(sorted(names, key=lambda name: (name.startswith("compute"), _number(name)))) or "no GPU code"
 
 
 def _place(path: str) -> str:
@@ -53,10 +45,26 @@ class Probe:
         self.nvrtc_library: Optional[str] = None
 
     def run(self) -> None:
-        steps = [self.check_torch, self.check_numpy, self.check_code, self.check_nvcc, self.check_compiler]
-        steps += [self.check_extension, self.check_nvrtc, self.check_gpu, self.check_kernel]
-        steps += [self.check_cublas, self.check_cudnn, self.check_nccl]
-        for name, step in zip(COMPILE_CHECKS + GPU_CHECKS, steps):
+        present = [addon for addon in self.settings["addons"] if addons.is_present(addon)]
+        steps: List[Tuple[str, Callable[[], str]]] = [
+            ("torch", self.check_torch),
+            ("numpy", self.check_numpy),
+            ("gpu-code", self.check_code),
+            ("nvcc", self.check_nvcc),
+            ("g++", self.check_compiler),
+            ("extension", self.check_extension),
+            ("nvrtc", self.check_nvrtc),
+            *((addon["name"], partial(self.check_addon, addon)) for addon in present),
+            ("gpu", self.check_gpu),
+            ("kernel", self.check_kernel),
+            ("cublas", self.check_cublas),
+            ("cudnn", self.check_cudnn),
+            ("nccl", self.check_nccl),
+            *(("apex-kernels", self.check_apex) for addon in present if addon["name"] == "apex"),
+        ]
+        for name, _ in steps:
+            self.checks.emit(name=name, status="planned")
+        for name, step in steps:
             self.checks.run(name, step)
 
     def check_torch(self) -> str:
@@ -81,27 +89,22 @@ class Probe:
             raise Failed(f"this torch cannot use NumPy {numpy.__version__}: {error}") from None
         return f"tensors convert to NumPy {numpy.__version__}"
 
-    def missing_from(self, code: Collection[str]) -> str:
-        kinds = ["runs", "compiles"] if self.settings["allow_ptx_jit"] else ["runs"]
-        targets = self.settings["targets"]
-        return ", ".join(t["gpu"] for t in targets if not any(name in code for kind in kinds for name in t[kind]))
-
     def check_code(self) -> str:
         self.checks.require("torch")
         flags = getattr(self.torch._C, "_cuda_getArchFlags", lambda: None)()
         found = (own_code(fatbins(path)) for path in kernel_libraries(os.path.dirname(self.torch.__file__)))
         self.code = flags.split() if flags else next(filter(None, found), ())
         if not self.settings["targets"]:
-            raise Skipped(f"no GPU here, and none named with --gpu; torch holds {_listed(self.code)}")
-        missing = self.missing_from(self.code)
+            raise Skipped(f"no GPU here, and none named with --gpu; torch holds {listed(self.code)}")
+        missing = missing_from(self.code, self.settings)
         if missing:
-            raise Failed(f"this torch has no machine code for the {missing}: it holds {_listed(self.code)}")
+            raise Failed(f"this torch has no machine code for the {missing}: it holds {listed(self.code)}")
         return "torch has code for the " + ", ".join(target["gpu"] for target in self.settings["targets"])
 
     def architecture_for(self, runs: Collection[str]) -> str:
         """One that torch itself was built for, since its compilers are sure to know it."""
-        native = [_number(name) for name in self.code if name.startswith("sm_") and name in runs]
-        return str(max(native or [_number(name) for name in self.code if name.startswith("compute_")]))
+        native = [number(name) for name in self.code if name.startswith("sm_") and name in runs]
+        return str(max(native or [number(name) for name in self.code if name.startswith("compute_")]))
 
     def architectures(self) -> List[str]:
         if self.checks.status["gpu-code"] == "failed" or not self.code:
@@ -115,6 +118,8 @@ class Probe:
         from torch.utils.cpp_extension import CUDA_HOME
 
         variable = next((name for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)), None)
+        if not CUDA_HOME and os.path.exists(os.path.join(sys.prefix, "bin", "nvcc")):
+            raise Failed("the environment has an nvcc, but torch does not find it; an empty CUDA_PATH has that effect")
         if not CUDA_HOME or (self.settings["without_nvcc"] and not variable):
             raise Skipped(f"there is no nvcc {cuda}, so CUDA extensions cannot be built")
         nvcc = os.path.join(CUDA_HOME, "bin", "nvcc")
@@ -151,14 +156,14 @@ class Probe:
         with tempfile.TemporaryDirectory(dir=".") as folder:
             path = extension.build(self.torch, os.path.abspath(folder), self.settings["arch_list"] or derived)
             code = own_code(fatbins(path))
-            missing = self.missing_from(code)
+            missing = missing_from(code, self.settings)
             if missing or not code:
                 raise Failed(
-                    f"extensions built here hold {_listed(code)}, which does not run on the {missing or 'GPU'}; "
+                    f"extensions built here hold {listed(code)}, which does not run on the {missing or 'GPU'}; "
                     "`gpuenv install` with that GPU adds it to TORCH_CUDA_ARCH_LIST"
                 )
             self.launch = extension.load(self.torch, path)
-        return f"compiled with setuptools for {_listed(code)}, and loaded"
+        return f"compiled with setuptools for {listed(code)}, and loaded"
 
     def check_nvrtc(self) -> str:
         self.checks.require("torch")
@@ -170,6 +175,10 @@ class Probe:
             nvrtc.compile_kernel(library, arch)
         self.nvrtc_library = library
         return "compiled the test kernel for " + " ".join(f"sm_{arch}" for arch in archs)
+
+    def check_addon(self, addon: Dict[str, Any]) -> str:
+        self.checks.require("torch")
+        return addons.check_addon(addon, self.settings)
 
     def check_gpu(self) -> str:
         self.checks.require("torch")
@@ -212,6 +221,12 @@ class Probe:
     def check_nccl(self) -> str:
         self.checks.require("gpu")
         return numerics.all_reduce(self.torch)
+
+    def check_apex(self) -> str:
+        self.checks.require("gpu", "apex")
+        return "FusedAdam, like FusedLayerNorm, " + numerics.on_each_gpu(
+            self.torch, lambda _: numerics.apex(self.torch)
+        )
 
 
 def main() -> None:

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import subprocess
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from gpuenv.binaries.library import read_library
-from gpuenv.binaries.stack_flag import clear_executable_stacks
 from gpuenv.compat.target import Target
-from gpuenv.errors import ExternalError, IncompatibleError
-from gpuenv.files import write_atomically
-from gpuenv.frameworks.torch.architectures import arch_list
+from gpuenv.errors import IncompatibleError
+from gpuenv.files import short_digest
 from gpuenv.host.detect import detect, this_glibc, this_platform
 from gpuenv.host.fleet import Fleet, host_targets
 from gpuenv.host.profile import Status
-from gpuenv.inside.torch_layout import kernel_libraries
-from gpuenv.install.environment import DEFAULT_PREFIX, INSTALLED_LOCK, Environment
-from gpuenv.install.packages import install_conda, install_wheels
+from gpuenv.install.addons import plan_jobs
+from gpuenv.install.environment import DEFAULT_PREFIX, Environment
 from gpuenv.install.slots import Slots, discard
-from gpuenv.lock.file import content_hash, render_lock
+from gpuenv.install.steps import Steps
+from gpuenv.lock.file import content_hash
 from gpuenv.lock.lock import Lock
 from gpuenv.progress import SILENT, Progress
+from gpuenv.sources.http import Http
+from gpuenv.sources.pip_config import PipConfig
 
 
 @dataclass(frozen=True)
@@ -40,47 +36,47 @@ def install(
     prefix: Path | str = DEFAULT_PREFIX,
     *,
     fleet: Fleet | None = None,
+    build_from: Mapping[str, Path] | None = None,
+    builds_only: bool = False,
     force: bool = False,
     offline: bool = False,
     progress: Progress = SILENT,
 ) -> Installation:
     """Install the lock for a fleet: by default this machine's GPUs, or if it has none, the lock's own targets.
 
-    `force` builds the environment afresh, and moves aside a prefix that gpuenv did not make.
+    `build_from` gives local checkouts or archives for the lock's source builds. `builds_only` adds those builds to an
+    environment that another installer made from the lock. `force` builds the environment afresh, and moves aside a
+    prefix that gpuenv did not make.
     """
     slots = Slots(Path(prefix))
-    slots.check_free(force=force)
+    if not builds_only:
+        slots.check_free(force=force)
     targets, notes = (fleet.actual_targets, []) if fleet else _local_targets(lock)
     _check_machine(lock, targets)
-    targets = (*lock.targets, *targets)
-    for folder in (slots.folder, slots.link.parent):
-        folder.mkdir(parents=True, exist_ok=True)
-    if slots.link.parent.name == DEFAULT_PREFIX.parent.name and not (slots.link.parent / ".gitignore").exists():
-        write_atomically(slots.link.parent / ".gitignore", "*\n")
+    http = Http(PipConfig.load(), offline=offline, logins=lock.request.urls())
+    work = Steps(lock, (*lock.targets, *targets), http, progress)
+    jobs = plan_jobs(lock, work.archs, build_from or {}, http)
+    if builds_only:
+        work.add_builds(Environment.at(prefix), jobs)
+        return Installation(Path(prefix), False, tuple(notes))
 
-    guard = FileLock(slots.folder / "lock")
-    try:
-        guard.acquire(timeout=0)
-    except Timeout:
-        progress.step(f"Waiting for another install into {prefix}")
-        guard.acquire()
-    try:
-        key = content_hash(lock)[:12]
-        existing = None if force else slots.complete(key)
-        slot = existing or slots.new(key)
-        try:
-            if not existing:
-                _fill(slot, lock, progress, offline)
-            _finish(slot, lock, targets)
-        except BaseException:
-            if not existing:
+    key = short_digest(" ".join([content_hash(lock), *(job.key for job in jobs)]))
+    with slots.exclusive(progress):
+        slot = None if force else slots.complete(key)
+        reused = bool(slot and work.is_intact(slot))
+        if slot and reused:
+            work.finish(slot)
+        else:
+            notes += [f"{prefix} no longer matched the lock, so it was made anew."] * bool(slot)
+            slot = slots.new(key)
+            try:
+                work.fill(slot, jobs)
+            except BaseException:
                 discard(slot)
-            raise
+                raise
         if aside := slots.switch_to(slot):
             notes.append(f"What was at {prefix} has been moved to {aside}.")
-    finally:
-        guard.release()
-    return Installation(Path(prefix), bool(existing), tuple(notes))
+    return Installation(Path(prefix), reused, tuple(notes))
 
 
 def _local_targets(lock: Lock) -> tuple[Sequence[Target], list[str]]:
@@ -104,43 +100,4 @@ def _check_machine(lock: Lock, targets: Sequence[Target]) -> None:
             raise IncompatibleError(
                 f"The lock cannot run on the {target}, so nothing was downloaded.\n{problems[0]}\n"
                 "Run `gpuenv solve` for that machine. To install here for another one, name it with --gpu or --host."
-            )
-
-
-def _fill(slot: Path, lock: Lock, progress: Progress, offline: bool) -> None:
-    install_conda(lock, slot, progress, offline=offline)
-    install_wheels(lock, Environment.at(slot), progress, offline=offline)
-    progress.step("Checking the installed libraries")
-    for path in clear_executable_stacks(slot):
-        progress.detail(f"Cleared the executable-stack flag of {path.relative_to(slot)}")
-
-
-def _finish(slot: Path, lock: Lock, targets: Sequence[Target]) -> None:
-    """The steps that depend on the targets, and so are repeated for an environment that is reused."""
-    _check_binary(slot, lock, targets)
-    torch = lock.builds[0]
-    archs = arch_list((target.capability for target in targets), torch.version, lock.nvcc or torch.cuda)
-    with Environment.at(slot).script("activation") as (command, folder):
-        result = subprocess.run([*command, str(torch.cuda), archs], cwd=folder, capture_output=True, errors="replace")
-    if result.returncode:
-        raise ExternalError(
-            f"The environment's Python could not write its activation scripts:\n{result.stderr.strip()}"
-        )
-    write_atomically(slot / INSTALLED_LOCK, render_lock(lock))
-
-
-def _check_binary(slot: Path, lock: Lock, targets: Sequence[Target]) -> None:
-    """Hold the targets against what the installed torch really contains, whatever the catalog said."""
-    package = slot / "lib" / f"python{lock.python}" / "site-packages" / "torch"
-    found = (read_library(Path(path), path).own_code for path in kernel_libraries(str(package)))
-    code = next(filter(None, found), None)
-    build = lock.builds[0]
-    if code is None:
-        raise IncompatibleError(f"{build} holds no GPU code, so it was not installed.")
-    real = replace(lock, builds=(replace(build, code=code),))
-    for target in targets:
-        if problems := real.problems(target):
-            raise IncompatibleError(
-                f"The real binary differs from the {build.evidence.value} facts in the lock, so it was not installed.\n"
-                f"{problems[0]}\nSolve again with 'torch!={build.version}'."
             )

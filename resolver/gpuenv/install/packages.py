@@ -14,7 +14,7 @@ from gpuenv.progress import Progress
 from gpuenv.sources.channels import Channels
 from gpuenv.sources.conda_config import CondaConfig
 from gpuenv.sources.http import Http
-from gpuenv.sources.pip_config import PipConfig, is_pypi_file
+from gpuenv.sources.pip_config import is_pypi_file
 from gpuenv.sources.urls import redact
 from gpuenv.sources.uv import run_uv
 
@@ -51,11 +51,10 @@ def _requirement(package: Package, http: Http) -> str:
     return f"{package.name} @ {http.with_login(package.url)} --hash=sha256:{package.sha256}"
 
 
-def install_wheels(lock: Lock, environment: Environment, progress: Progress, *, offline: bool) -> None:
+def install_wheels(lock: Lock, environment: Environment, http: Http, progress: Progress) -> None:
     packages = lock.managed_by("pip")
     if not packages:
         return
-    http = Http(PipConfig.load(), offline=offline, logins=[lock.request.torch_index or ""])
     progress.step(f"Installing {len(packages)} wheels")
     result = run_uv(
         [

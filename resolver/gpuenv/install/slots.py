@@ -10,13 +10,17 @@ import itertools
 import os
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
+from filelock import FileLock, Timeout
 
 from gpuenv.errors import InputError
-from gpuenv.files import short_digest, temporary_sibling
-from gpuenv.install.environment import INSTALLED_LOCK
+from gpuenv.files import short_digest, temporary_sibling, write_atomically
+from gpuenv.install.environment import DEFAULT_PREFIX, INSTALLED_LOCK
+from gpuenv.progress import Progress
 
 _SLOT = re.compile(r"[0-9a-f]{12}-\d+")
 _PLAIN_PATH = re.compile(r"[\w/.+@-]+", re.ASCII)
@@ -49,6 +53,25 @@ class Slots:
             raise InputError(
                 f"{self.link} exists, and gpuenv did not make it. Choose another -p, or --force to move it aside."
             )
+
+    @contextmanager
+    def exclusive(self, progress: Progress) -> Iterator[None]:
+        """Make the folders, and keep other installs out of them."""
+        for folder in (self.folder, self.link.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        ignore = self.link.parent / ".gitignore"
+        if ignore.parent.name == DEFAULT_PREFIX.parent.name and not ignore.exists():
+            write_atomically(ignore, "*\n")
+        guard = FileLock(self.folder / "lock")
+        try:
+            guard.acquire(timeout=0)
+        except Timeout:
+            progress.step(f"Waiting for another install into {self.link}")
+            guard.acquire()
+        try:
+            yield
+        finally:
+            guard.release()
 
     def _all(self) -> list[Path]:
         return sorted(path for path in self.folder.iterdir() if _SLOT.fullmatch(path.name))

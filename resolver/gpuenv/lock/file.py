@@ -32,7 +32,8 @@ def content_hash(lock: Lock) -> str:
     return digest("".join(f"{package.url} {package.sha256}\n" for package in lock.packages))
 
 
-def render_lock(lock: Lock) -> str:
+def render_lock(lock: Lock, folder: Path) -> str:
+    """The text of the lock as a file in that folder."""
     document = {
         "version": 1,
         "metadata": {
@@ -40,7 +41,7 @@ def render_lock(lock: Lock) -> str:
             "channels": [{"url": url, "used_env_vars": []} for url in lock.channels],
             "platforms": [lock.platform],
             "sources": [ENVIRONMENT_NAME],
-            "custom_metadata": to_metadata(lock),
+            "custom_metadata": to_metadata(lock, folder),
         },
         "package": [
             {
@@ -99,7 +100,7 @@ def read_lock(path: Path | str) -> Lock:
         if int(version) > FORMAT:
             raise InputError(f"{path} has lock format {version}, and this gpuenv reads up to {FORMAT}. Upgrade gpuenv.")
         channels = tuple(channel["url"] for channel in document["metadata"]["channels"])
-        lock = from_metadata(metadata, channels, tuple(map(_package, document["package"])))
+        lock = from_metadata(metadata, path.parent, channels, tuple(map(_package, document["package"])))
         if content_hash(lock) != document["metadata"]["content_hash"][lock.platform]:
             raise ValueError("its packages are not those that were solved and checked")
     except KeyError as error:

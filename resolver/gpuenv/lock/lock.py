@@ -39,6 +39,27 @@ class Package:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SourceBuild:
+    """An add-on that is compiled in the environment, after its packages."""
+
+    name: str
+    version: str
+    """A release, a tag or a commit. 0 for a source of the user's own."""
+    location: str
+    """The URL of an archive, or the absolute path of a folder."""
+    sha256: str | None = None
+    """None for a folder, and for an archive whose URL names a commit."""
+    arguments: tuple[str, ...] = ()
+    variables: dict[str, str] = field(default_factory=dict, hash=False)
+    gigabytes_per_job: int
+    known: bool
+    """Whether it is known to build with the lock's torch."""
+
+    def __str__(self) -> str:
+        return self.name if self.version == "0" else f"{self.name} {self.version[:12]}"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Lock:
     request: Request
     targets: tuple[Target, ...]
@@ -55,6 +76,7 @@ class Lock:
     """The conda packages whose versions gpuenv decided or bounded; the rest follow from them."""
     no_deps: tuple[str, ...] = ()
     """Wheels that pip may install only with --no-deps, or it would replace or double a conda package."""
+    source_builds: tuple[SourceBuild, ...] = ()
     download_size: int = 0
 
     @property

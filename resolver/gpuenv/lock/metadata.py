@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
+import re
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from packaging.version import Version
@@ -12,8 +16,9 @@ from gpuenv.compat.capability import Capability, GpuCode
 from gpuenv.compat.driver import Driver
 from gpuenv.compat.release import Release
 from gpuenv.compat.target import Target
-from gpuenv.lock.lock import Lock, Package
+from gpuenv.lock.lock import Lock, Package, SourceBuild
 from gpuenv.request.request import Request
+from gpuenv.sources.urls import is_url
 
 FORMAT = 1
 
@@ -70,12 +75,26 @@ def _build_from_json(data: dict[str, Any]) -> Build:
     )
 
 
-def facts(lock: Lock) -> dict[str, Any]:
+def _source_to_json(source: SourceBuild, folder: Path) -> dict[str, Any]:
+    location = source.location if is_url(source.location) else os.path.relpath(source.location, folder.resolve())
+    return asdict(source) | {"location": location}
+
+
+def _source_from_json(data: dict[str, Any], folder: Path) -> SourceBuild:
+    source = SourceBuild(**{**data, "arguments": tuple(data["arguments"])})
+    if not re.fullmatch(r"\w[\w.-]*", source.name) or not re.fullmatch("[0-9a-f]{64}|", source.sha256 or ""):
+        raise ValueError(f"the source build {source.name!r} has a malformed name or hash")
+    return source if is_url(source.location) else replace(source, location=str((folder / source.location).resolve()))
+
+
+def facts(lock: Lock, folder: Path) -> dict[str, Any]:
+    """The paths of source folders are given relative to `folder`."""
     return {
         "request": lock.request.to_json(),
         "targets": [target_to_json(target) for target in lock.targets],
         "builds": [build_to_json(build) for build in lock.builds],
         "needs": {"driver": str(lock.driver), "cuda": str(lock.cuda), "glibc": str(lock.glibc)},
+        "source_builds": [_source_to_json(source, folder) for source in lock.source_builds],
         "environment": {
             "nvcc": _text(lock.nvcc),
             "chosen": list(lock.chosen),
@@ -85,16 +104,21 @@ def facts(lock: Lock) -> dict[str, Any]:
     }
 
 
-def to_metadata(lock: Lock) -> dict[str, str]:
+def to_metadata(lock: Lock, folder: Path) -> dict[str, str]:
     # conda refuses custom metadata that lacks `created_by`.
     head = {"created_by": "gpuenv", "gpuenv_format": str(FORMAT)}
-    return head | {f"gpuenv_{key}": json.dumps(value) for key, value in facts(lock).items()}
+    return head | {f"gpuenv_{key}": json.dumps(value) for key, value in facts(lock, folder).items()}
 
 
-def from_metadata(metadata: dict[str, str], channels: tuple[str, ...], packages: tuple[Package, ...]) -> Lock:
+def from_metadata(
+    metadata: dict[str, str], folder: Path, channels: tuple[str, ...], packages: tuple[Package, ...]
+) -> Lock:
     needs, environment = json.loads(metadata["gpuenv_needs"]), json.loads(metadata["gpuenv_environment"])
+    sources = tuple(_source_from_json(data, folder) for data in json.loads(metadata["gpuenv_source_builds"]))
+    folders = {source.name: Path(source.location) for source in sources if not is_url(source.location)}
     return Lock(
-        request=Request.from_json(json.loads(metadata["gpuenv_request"])),
+        request=replace(Request.from_json(json.loads(metadata["gpuenv_request"])), folders=folders),
+        source_builds=sources,
         targets=tuple(map(target_from_json, json.loads(metadata["gpuenv_targets"]))),
         builds=tuple(map(_build_from_json, json.loads(metadata["gpuenv_builds"]))),
         cuda=Release.parse(needs["cuda"]),

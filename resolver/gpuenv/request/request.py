@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
 from packaging.requirements import Requirement
@@ -27,6 +29,10 @@ class Request:
     """Python packages by their PyPI names. Those of the framework are among them."""
     conda: tuple[str, ...] = ()
     """Match specs of the packages that must come from conda."""
+    from_source: tuple[str, ...] = ()
+    """The names of the requirements that are to be compiled against torch, whether or not they come prebuilt."""
+    folders: dict[str, Path] = field(default_factory=dict, hash=False)
+    """The user's own extensions, by name."""
     python: str | None = None
     """A version such as `3.11`, or a range."""
     cuda: str | None = None
@@ -39,6 +45,16 @@ class Request:
     def specifier(self, name: str) -> SpecifierSet:
         """All that is asked of one package's version."""
         return SpecifierSet(",".join(str(r.specifier) for r in self.requirements if name_of(r) == name))
+
+    def extras(self, name: str) -> set[str]:
+        return {extra for r in self.requirements if name_of(r) == name for extra in r.extras}
+
+    def url(self, name: str) -> str | None:
+        return next((r.url for r in self.requirements if name_of(r) == name and r.url), None)
+
+    def urls(self) -> list[str]:
+        """The wheel sources that the user named, with any credentials."""
+        return [url for url in (self.torch_index, *(r.url for r in self.requirements)) if url]
 
     def names(self) -> list[str]:
         return list(dict.fromkeys(map(name_of, self.requirements)))
@@ -67,9 +83,11 @@ class Request:
 
     def without(self, specs: Iterable[str]) -> Request:
         dropped = set(specs)
+        kept = tuple(r for r in self.requirements if str(r) not in dropped)
         return replace(
             self,
-            requirements=tuple(r for r in self.requirements if str(r) not in dropped),
+            requirements=kept,
+            from_source=tuple(name for name in self.from_source if name in map(name_of, kept)),
             conda=tuple(spec for spec in self.conda if f"conda:{spec}" not in dropped),
         )
 
@@ -80,6 +98,8 @@ class Request:
     def args(self) -> list[str]:
         """The command-line arguments that give this request, without credentials."""
         options = [
+            *(("--build", name) for name in self.from_source),
+            *(("--build", os.path.join(".", os.path.relpath(folder))) for folder in self.folders.values()),
             ("--python", self.python),
             ("--cuda", self.cuda),
             ("--source", self.source if self.source != "auto" else None),
@@ -93,6 +113,7 @@ class Request:
     def to_json(self) -> dict[str, Any]:
         return {
             "specs": [redact(spec) for spec in self.specs],
+            "build": list(self.from_source),
             "python": self.python,
             "cuda": self.cuda,
             "source": self.source,
@@ -107,6 +128,7 @@ class Request:
         return cls(
             requirements=tuple(Requirement(spec) for spec in data["specs"] if not spec.startswith("conda:")),
             conda=tuple(spec.removeprefix("conda:") for spec in data["specs"] if spec.startswith("conda:")),
+            from_source=tuple(data["build"]),
             python=data["python"],
             cuda=data["cuda"],
             source=data["source"],

@@ -5,16 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import cast, get_args
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from gpuenv.compat.eligibility import Policy
 from gpuenv.compat.release import Release
 from gpuenv.compat.requirements import conda_cuda
 from gpuenv.compat.tables import settings
 from gpuenv.errors import InputError
+from gpuenv.frameworks.addons.metadata import of_folder
+from gpuenv.frameworks.addons.recipes import is_addon, recipe_for
 from gpuenv.request.names import pypi_name
 from gpuenv.request.request import Request, Source, name_of
 from gpuenv.sources.urls import is_url, redact
@@ -29,6 +33,7 @@ _LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix
 def parse_request(
     specs: Sequence[str] = (),
     *,
+    build: Sequence[str] = (),
     python: str | None = None,
     cuda: str | None = None,
     source: str = "auto",
@@ -54,11 +59,15 @@ def parse_request(
         reader.choose("source", source, f"--source {source}")
     for spec in specs:
         reader.read(spec.strip())
+    for what in build:
+        reader.read_build(what)
     if "torch" not in map(name_of, reader.requirements):
         reader.requirements.insert(0, Requirement("torch"))
     return Request(
         requirements=tuple(dict.fromkeys(reader.requirements)),
         conda=tuple(dict.fromkeys(reader.conda)),
+        from_source=tuple(dict.fromkeys(reader.from_source)),
+        folders=reader.folders,
         python=reader.chosen("python"),
         cuda=reader.chosen("cuda"),
         source=cast(Source, reader.chosen("source") or "auto"),
@@ -72,6 +81,8 @@ def parse_request(
 class _Reader:
     requirements: list[Requirement] = field(default_factory=list)
     conda: list[str] = field(default_factory=list)
+    from_source: list[str] = field(default_factory=list)
+    folders: dict[str, Path] = field(default_factory=dict)
     choices: dict[str, tuple[str, str]] = field(default_factory=dict)
 
     def choose(self, what: str, value: str, origin: str) -> None:
@@ -85,6 +96,21 @@ class _Reader:
     def chosen(self, what: str) -> str | None:
         return self.choices[what][0] if what in self.choices else None
 
+    def read_build(self, what: str) -> None:
+        folder = Path(what).expanduser()
+        if (folder / "setup.py").is_file() or (folder / "pyproject.toml").is_file():
+            name = of_folder(folder.resolve()).name
+            if self.folders.setdefault(name, folder.resolve()) != folder.resolve():
+                raise InputError(f"--build {what} and {self.folders[name]} are both named {name}.")
+        elif "://" not in what and ("/" in what or what.startswith(".") or folder.is_dir()):
+            raise InputError(f"--build {what}: there is no setup.py or pyproject.toml in such a folder.")
+        else:
+            requirement = _addon_requirement(what, what)
+            if name_of(requirement) == "torch":
+                raise InputError("--build is for packages that are compiled against torch, not for torch itself.")
+            self.requirements.append(requirement)
+            self.from_source.append(name_of(requirement))
+
     def read(self, spec: str) -> None:
         text = spec.removeprefix("conda:").strip()
         from_conda = text != spec
@@ -93,7 +119,7 @@ class _Reader:
             raise InputError(f"{spec!r}: name the channel on its own, as in: conda:{rest} --channel {channel}")
         word = _CONDA_NAME.match(text)
         name = word[0].lower() if word else ""
-        name = pypi_name(name) if from_conda or name.startswith("pytorch") else name
+        name = pypi_name(name) if from_conda or name.startswith(("pytorch", "nvidia-apex")) else name
         special = settings("names")
         if name in special["refused"]:
             raise InputError(f"{spec!r}: {special['refused'][name]}")
@@ -108,6 +134,10 @@ class _Reader:
             if from_conda:
                 self.choose("source", "conda", spec)
             self._read_framework_part(name + rest, spec)
+        elif is_addon(canonicalize_name(name)):
+            if from_conda:
+                self.choose("source", "conda", spec)
+            self.requirements.append(_addon_requirement(name + rest, spec))
         elif from_conda:
             self.conda.append(_match_spec(text))
         else:
@@ -153,6 +183,20 @@ def _requirement(text: str, spec: str) -> Requirement:
         raise InputError(
             f"{redact(spec)!r} cannot be locked by hash. Give the http or https URL of a wheel or source archive."
         )
+    return requirement
+
+
+def _addon_requirement(text: str, spec: str) -> Requirement:
+    requirement = _requirement(text if "@" in text else _LOCAL.sub("", text), spec)
+    if revisions := recipe_for(name_of(requirement)).revisions:
+        # Built from source, every revision of apex calls itself 0.1.
+        if "0.1" in requirement.specifier:
+            requirement.specifier = SpecifierSet()
+        known = {extra for revision in revisions for extra in revision.extras}
+        if unknown := requirement.extras - known:
+            raise InputError(
+                f"{spec!r}: {requirement.name} has no extra {min(unknown)!r}, only {', '.join(sorted(known))}."
+            )
     return requirement
 
 

@@ -13,14 +13,15 @@ from gpuenv.compat.build import Build
 from gpuenv.compat.driver import branches
 from gpuenv.compat.ranking import suits_gpus
 from gpuenv.compat.tables import settings
+from gpuenv.frameworks.addons.recipes import recipe_for
 from gpuenv.frameworks.torch.companions import COMPANIONS, is_compiled_dependent
 from gpuenv.host.fleet import Fleet
 from gpuenv.lock.lock import Lock
 from gpuenv.request.request import Request
 from gpuenv.solve.clash import project_of
 from gpuenv.solve.context import Context
-from gpuenv.solve.notes import on_torch_index
-from gpuenv.solve.reasons import listing
+from gpuenv.solve.notes import nvidia_channel_may_help, on_torch_index
+from gpuenv.solve.reasons import closest_misfit, listing
 from gpuenv.solve.refusal import Alternative
 from gpuenv.solve.search import Search
 from gpuenv.solve.toolchain import has_nvcc
@@ -38,10 +39,15 @@ def offer(what: str, request: Request, fleet: Fleet, context: Context) -> Altern
 
 def alternatives(search: Search, fleet: Fleet, clashing: list[str]) -> list[Alternative]:
     suggestions = []
-    if not search.eligible and (builds := on_torch_index(search)):
+    if not search.runnable and (builds := on_torch_index(search)):
         best = max(builds, key=lambda build: (build.version, build.cuda))
         args = (*replace(search.request, torch_index=settings("torch")["index"]).args(), *fleet.args())
         suggestions.append(Alternative(f"Not tried, as it needs another source: {best}", args, solved=False))
+    misfit = None if search.eligible else closest_misfit(search)
+    if misfit and misfit[1].for_want_of_nvcc and nvidia_channel_may_help(misfit[0], search.request):
+        args = (*replace(search.request, channels=(*search.request.channels, "nvidia")).args(), *fleet.args())
+        what = f"Not tried, as it needs another source: nvcc {misfit[0].cuda} from NVIDIA's channel"
+        suggestions.append(Alternative(what, args, solved=False))
     return [*islice(_distinct(_solved(search, fleet, clashing)), MOST - len(suggestions)), *suggestions]
 
 
@@ -62,7 +68,7 @@ def _solved(search: Search, fleet: Fleet, clashing: list[str]) -> Iterator[Alter
         name = project_of(spec)
         if not spec.startswith("conda:") and request.specifier(name):
             yield offer(f"With any version of {name}", request.with_specifier(name, ""), fleet, context)
-    if not search.eligible:
+    if not search.runnable:
         yield with_other_driver(request, fleet, context)
         if not request.policy.allow_ptx_jit:
             jit = replace(request, policy=replace(request.policy, allow_ptx_jit=True))
@@ -90,7 +96,7 @@ def _nearest_versions(search: Search, fleet: Fleet) -> Iterator[Alternative | No
     request, context = search.request, search.context
     free = request.with_specifier("torch", "")
     for name in request.names():
-        if is_compiled_dependent(name, request):
+        if is_compiled_dependent(name, request) or recipe_for(name).wheels:
             free = free.with_specifier(name, "")
     if not any(map(request.specifier, ("torch", *COMPANIONS))):
         return

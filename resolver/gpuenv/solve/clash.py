@@ -54,6 +54,8 @@ def find_clash(search: Search) -> Clash:
     if not specs:
         detail = " ".join(str(search.failures[best]).split())[:200]
         return Clash(f"{best} would run, but what it depends on cannot be installed:\n{detail}", [])
+    if search.failures[best].half == "source":
+        return Clash(f"{search.failures[best]}.", specs)
     names = listing([redact(spec) for spec in specs])
     accepted = max(filter(None, (search.newest_accepted(only(specs), python) for python in pythons)), default=None)
     builds = [build for build in search.requested if build.version == accepted]
@@ -94,7 +96,8 @@ def _among_themselves(specs: list[str], texts: str, search: Search) -> str:
     if re.search(rf"there (is|are) no versions? of {name}\b|only {name}\S* is available", texts) and not no_wheels:
         return f"PyPI has no release that matches {spec}."
     if built := re.search(r"Failed to (?:download and )?build `([^`]+)`", texts):
-        return f"{spec} cannot be installed: {built[1]} has no wheel, and building it fails."
+        hint = f"\nIt imports torch while it builds, so pass --build {built[1]}." * ("'torch'" in texts)
+        return f"{spec} cannot be installed: {built[1]} has no wheel, and building it fails.{hint}"
     if no_wheels:
         return f"{spec} has no wheels, or needs a package that has none, for the Pythons of {wanted(search.request)}."
     return f"The dependencies of {spec} clash with each other."

@@ -35,7 +35,7 @@ class Context:
         self.channels = Channels(
             [config.channel(name) for name in (CONDA_FORGE, *request.channels)], config, offline=offline
         )
-        self.http = Http(PipConfig.load(), offline=offline, logins=[request.torch_index or ""])
+        self.http = Http(PipConfig.load(), offline=offline, logins=request.urls())
         self.wheels = WheelSolver(self.http, self._python)
         self.progress = progress
         self._solver_name = solver

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import combinations
 
 from gpuenv.compat.build import Build
-from gpuenv.compat.eligibility import is_eligible, obstacles
+from gpuenv.compat.eligibility import obstacles
 from gpuenv.compat.target import Target
 from gpuenv.host.fleet import Fleet, Member
 from gpuenv.request.request import Request
@@ -55,7 +55,8 @@ def split_fleet(request: Request, fleet: Fleet, context: Context) -> Refusal | N
     kinds = kinds_of(fleet)
     searches = {kind: Search(request, kind, context) for kind in kinds}
     builds = dict.fromkeys(build for search in searches.values() for build in search.eligible)
-    reach = {build: frozenset(kind for kind in kinds if is_eligible(build, kind, request.policy)) for build in builds}
+    eligible = {kind: set(search.eligible) for kind, search in searches.items()}
+    reach = {build: frozenset(kind for kind in kinds if build in eligible[kind]) for build in builds}
     while True:
         cover = fewest_groups(reach)
         # Being eligible is not enough: a build that does not solve cannot serve a group.
@@ -101,4 +102,4 @@ def _conflict(cover: list[tuple[Build, frozenset[Kind]]], request: Request) -> l
 
 def _solves(build: Build, group: frozenset[Kind], request: Request, context: Context) -> bool:
     targets = sorted({target for kind in group for target in kind}, key=repr)
-    return is_eligible(build, targets, request.policy) and Search(request, targets, context).run([build]) is not None
+    return Search(request, targets, context).run([build]) is not None

@@ -36,7 +36,7 @@ def make_lock(stack: Stack, request: Request, targets: Sequence[Target], context
             conda.pop("ninja", None)
     names = sorted(set(stack.wheels) - set(python_packages(stack.conda)) - doubles)
     wheels = [context.wheels.package(name, stack.wheels, stack.problem) for name in names]
-    no_deps = _with_dependents(doubles | _pinning_torch(stack, context), wheels)
+    no_deps = _with_dependents(doubles | _needing_what_pip_would_fetch(stack, context), wheels)
     # A lock's pip entries may depend only on each other.
     wheels = [replace(w, dependencies={name: "*" for name in w.dependencies if name in names}) for w in wheels]
     packages = (*(conda[name] for name in sorted(conda)), *wheels)
@@ -65,6 +65,7 @@ def make_lock(stack: Stack, request: Request, targets: Sequence[Target], context
         packages=packages,
         chosen=tuple(sorted(stack.chosen & set(conda))),
         no_deps=tuple(sorted(no_deps)),
+        source_builds=tuple(stack.plan.source_builds),
         download_size=sum(package.size or 0 for package in packages),
     )
 
@@ -74,17 +75,20 @@ def _conda_has_library(wheel: str, conda: Iterable[str]) -> bool:
     return bool(stem and set(settings("names")["libraries"].get(stem[1], ())) & set(conda))
 
 
-def _pinning_torch(stack: Stack, context: Context) -> set[str]:
-    """The wheels that reject conda's torch under the name it gives itself, such as 2.5.1.post303."""
-    if stack.build.is_wheel or "torch" not in stack.wheels:
-        return set()
+def _needing_what_pip_would_fetch(stack: Stack, context: Context) -> set[str]:
+    """The wheels that need a source build, or reject conda's torch by its own name, such as 2.5.1.post303."""
+    built = {source.name for source in stack.plan.source_builds}
+    torch = None if stack.build.is_wheel else stack.wheels.get("torch")
+    # uv does not say who needs a package that it was told to pass over, but an add-on's users need torch too.
+    suspects = stack.wheels["torch"].needed_by if torch or (built and "torch" in stack.wheels) else ()
     found = set()
-    for name in stack.wheels["torch"].needed_by:
+    for name in suspects:
         entry = stack.wheels[name].entry
         urls = [file.get("url", "") for file in (*entry.get("wheels", ()), entry.get("archive", {}))]
-        if url := next((url for url in urls if url.endswith(".whl")), None):
-            requires = map(Requirement, published_requirements(url, context.http))
-            if any(name_of(r) == "torch" and f"{stack.build.version}.post1" not in r.specifier for r in requires):
+        url = next((url for url in urls if url.endswith(".whl")), None)
+        for r in map(Requirement, published_requirements(url, context.http) if url else ()):
+            pins_torch = torch and name_of(r) == "torch" and f"{stack.build.version}.post1" not in r.specifier
+            if (pins_torch or name_of(r) in built) and "extra" not in str(r.marker):
                 found.add(name)
     return found
 

@@ -10,6 +10,7 @@ from gpuenv.compat.ranking import suits_gpus
 from gpuenv.compat.toolkit import first_toolkit
 from gpuenv.frameworks.torch.builds import expected_on_torch_index
 from gpuenv.lock.lock import Lock
+from gpuenv.request.request import Request
 from gpuenv.solve.search import Search, is_requested, pythons_for
 
 
@@ -31,6 +32,11 @@ def on_torch_index(search: Search) -> list[Build]:
     ]
 
 
+def nvidia_channel_may_help(build: Build, request: Request) -> bool:
+    """NVIDIA's channel has nvcc from 11.3 on."""
+    return build.cuda >= (11, 3) and "nvidia" not in request.channels
+
+
 def why_not_newer(lock: Lock, search: Search) -> str | None:
     picked = lock.builds[0]
     newer = [b for b in search.published if b.version > picked.version and not b.version.is_prerelease]
@@ -46,18 +52,19 @@ def why_not_newer(lock: Lock, search: Search) -> str | None:
         text = f"{build} does not solve{' with ' + ', '.join(names[:3]) if names else ''} (-v shows why)"
     elif obstacle := first_obstacle(build, search):
         text = f"{build} {obstacle.text}"
+    elif misfit := search.addons.misfit(build):
+        text = f"{build} {misfit.text}"
+    elif not search.addons.are_known_to_build(build):
+        text = f"{build} is not known to build {', '.join(map(str, lock.source_builds)) or 'the add-ons'}"
     elif not pythons_for(build, search.request):
         text = f"{build} has no build for Python {search.request.python}"
     elif not suits_gpus(build, search.targets):
         text = f"{build} has a CUDA that predates the GPU"
     else:
         text = f"{build} has no cuDNN that supports all the GPUs"
-    better = (
-        []
-        if tried
-        else [b for b in on_torch_index(search) if b.version > picked.version and suits_gpus(b, search.targets)]
-    )
-    if better:
+    better = [b for b in on_torch_index(search) if b.version > picked.version and suits_gpus(b, search.targets)]
+    # Where other packages hold torch back, they would hold it back there too.
+    if better and not tried and not search.addons.recipes:
         best = max(better, key=lambda b: (b.version, b.cuda))
         text += f"; --torch-index should offer {best.version} for CUDA {best.cuda}"
     return text
@@ -78,8 +85,11 @@ def warnings(lock: Lock) -> Iterator[str]:
                 f"CUDA {lock.cuda} {known} the {target.gpu}. torch's kernels run on it, "
                 f"but code that is compiled at run time may be refused for {target.capability.sm}."
             )
+    for addon in lock.source_builds:
+        if not addon.known and addon.version != "0":
+            yield f"{addon} is untried with torch {build.version}: gpuenv knows of no build of that pair."
     if lock.nvcc is None:
-        source = "" if "nvidia" in lock.request.channels or build.cuda < (11, 3) else "pass --channel nvidia or "
+        source = "pass --channel nvidia or " if nvidia_channel_may_help(build, lock.request) else ""
         yield (
             f"CUDA extensions cannot be built: the channels have no nvcc {build.cuda}. "
             f"To build them, {source}install on a machine that has the CUDA {build.cuda} toolkit."

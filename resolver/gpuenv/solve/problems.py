@@ -18,13 +18,21 @@ from gpuenv.lock.lock import Package
 class Unsatisfiable(Exception):
     """A solver has proved that there is no solution. The message is its own."""
 
-    def __init__(self, half: Literal["conda", "pip"], text: str) -> None:
+    def __init__(self, half: Literal["conda", "pip", "source"], text: str) -> None:
         super().__init__(text)
         self.half = half
 
     def mentioned(self, names: Iterable[str]) -> list[str]:
         words = set(map(canonicalize_name, re.findall(r"[A-Za-z0-9][\w.-]*\w", str(self))))
         return [name for name in names if name in words]
+
+
+class AddonNeeded(Exception):
+    """Some package depends on a compiled add-on, which has to be solved for as if it had been asked for."""
+
+    def __init__(self, name: str, version: str | None) -> None:
+        super().__init__(name)
+        self.requirement = f"{name}=={version}" if version else name
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,9 @@ class WheelProblem:
     """Names and versions that are there already, with all that they depend on."""
     offered: tuple[tuple[str, str], ...] = ()
     """Like `provided`, but the resolver chooses among several versions of a name."""
+    excluded: tuple[str, ...] = ()
+    """Names whose requirements are passed over."""
+    wheels_only: tuple[str, ...] = ()
 
 
 class CondaSolver(Protocol):

@@ -9,6 +9,7 @@ from gpuenv.compat.eligibility import Cause, driver_obstacle, obstacles
 from gpuenv.compat.tables import settings
 from gpuenv.frameworks.torch.companions import COMPANIONS, exact_pin, paired_release
 from gpuenv.request.request import Request
+from gpuenv.solve.addons import Misfit
 from gpuenv.solve.notes import first_obstacle
 from gpuenv.solve.search import Search, is_requested
 
@@ -28,7 +29,21 @@ def why_none_eligible(search: Search) -> str:
     for target in search.targets:
         if obstacle := driver_obstacle(target):
             return obstacle.text
+    if beyond := search.addons.beyond_the_gpu():
+        return beyond[1]
+    if misfit := closest_misfit(search):
+        build, text = misfit[0], misfit[1].text
+        if len(search.runnable) == 1:
+            return f"{build} {text}."
+        first = f"No {wanted(search.request)} that runs on the GPU can have {misfit[1].name}."
+        return f"{first}\nThe closest, {build}, {text}."
     return why_none_runs(search.requested, search) if search.requested else _why_none_requested(search)
+
+
+def closest_misfit(search: Search) -> tuple[Build, Misfit] | None:
+    """A build that lacks only an nvcc comes closer than one that an add-on cannot be built for at all."""
+    misfits = [(build, misfit) for build in search.runnable if (misfit := search.addons.misfit(build))]
+    return min(misfits, key=lambda pair: not pair[1].for_want_of_nvcc, default=None)
 
 
 def why_none_runs(builds: list[Build], search: Search) -> str:

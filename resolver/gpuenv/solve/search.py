@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import replace
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuenv.compat.build import Build
@@ -13,12 +14,14 @@ from gpuenv.compat.ranking import ranked
 from gpuenv.compat.release import Release
 from gpuenv.compat.tables import settings
 from gpuenv.compat.target import Target
+from gpuenv.frameworks.addons.recipes import is_addon, recipe_for
 from gpuenv.frameworks.torch.companions import COMPANIONS, exact_pin, is_compiled_dependent, pairing
 from gpuenv.lock.lock import Lock
 from gpuenv.request.request import Request, name_of
+from gpuenv.solve.addons import Addons
 from gpuenv.solve.context import Context
 from gpuenv.solve.locking import make_lock
-from gpuenv.solve.problems import CondaProblem, Unsatisfiable, WheelProblem, virtual_packages
+from gpuenv.solve.problems import AddonNeeded, CondaProblem, Unsatisfiable, WheelProblem, virtual_packages
 from gpuenv.solve.stack import python_spec, solve_stack
 from gpuenv.solve.toolchain import has_nvcc
 
@@ -43,32 +46,40 @@ def is_requested(build: Build, request: Request) -> bool:
 
 class Search:
     def __init__(self, request: Request, targets: Sequence[Target], context: Context) -> None:
-        self.request, self.targets, self.context = request, targets, context
+        self.targets, self.context = targets, context
+        self.published = context.published(request, targets[0].platform)
+        self._start(request)
+
+    def _start(self, request: Request) -> None:
+        self.request, self.addons = request, Addons(request, self.targets, self.context)
+        self.requested = [b for b in self.published if is_requested(b, request) and pythons_for(b, request)]
+        self.runnable = ranked(
+            (build for build in self.requested if is_eligible(build, self.targets, request.policy)),
+            self.targets,
+            lambda build: has_nvcc(build, self.context),
+            self.addons.are_known_to_build,
+            self.addons.count_prebuilt,
+        )
+        """Best first: the requested builds that run on the targets."""
+        possible = not self.addons.beyond_the_gpu()
+        self.eligible = [build for build in self.runnable if possible and not self.addons.misfit(build)]
+        """Those of them that can have the add-ons."""
         self.failures: dict[Build, Unsatisfiable] = {}
         # For each Python and route, ranges (above, up to] of torch that the other requirements rule out.
         self._ruled_out: dict[tuple[Release, bool], list[tuple[Version | None, Version, Unsatisfiable]]] = {}
 
-    @cached_property
-    def published(self) -> list[Build]:
-        return self.context.published(self.request, self.targets[0].platform)
-
-    @cached_property
-    def requested(self) -> list[Build]:
-        return [b for b in self.published if is_requested(b, self.request) and pythons_for(b, self.request)]
-
-    @cached_property
-    def eligible(self) -> list[Build]:
-        """Best first."""
-        builds = (build for build in self.requested if is_eligible(build, self.targets, self.request.policy))
-        return ranked(builds, self.targets, lambda build: has_nvcc(build, self.context))
-
-    def run(self, builds: Iterable[Build] | None = None) -> Lock | None:
-        for build in self.eligible if builds is None else builds:
-            for python in pythons_for(build, self.request):
-                try:
-                    return self._attempt(build, python)
-                except Unsatisfiable as failure:
-                    self.failures.setdefault(build, failure)
+    def run(self, builds: Sequence[Build] | None = None) -> Lock | None:
+        """Try these builds in this order, or by default all that are eligible."""
+        try:
+            for build in self.eligible if builds is None else [build for build in builds if build in self.eligible]:
+                for python in pythons_for(build, self.request):
+                    try:
+                        return self._attempt(build, python)
+                    except Unsatisfiable as failure:
+                        self.failures.setdefault(build, failure)
+        except AddonNeeded as need:
+            self._start(replace(self.request, requirements=(*self.request.requirements, Requirement(need.requirement))))
+            return self.run(builds)
         return None
 
     def _attempt(self, build: Build, python: Release) -> Lock:
@@ -87,7 +98,11 @@ class Search:
         """One question with torch left open saves trying every build that fails for the same reason."""
         if failure.half == "pip" and len(self.request.names()) > 1:
             # On the conda route, what PyPI has of the compiled dependents does not count.
-            elsewhere = (r for r in self.request.requirements if is_compiled_dependent(name_of(r), self.request))
+            elsewhere = (
+                r
+                for r in self.request.requirements
+                if is_compiled_dependent(name_of(r), self.request) or is_addon(name_of(r))
+            )
             request = self.request if build.is_wheel else self.request.without(map(str, elsewhere))
             accepted = self.newest_accepted(request, python)
             if accepted and accepted > build.version:
@@ -101,6 +116,9 @@ class Search:
     def newest_accepted(self, request: Request, python: Release, up_to: Version | None = None) -> Version | None:
         """The newest torch that the other wheels accept, whatever it needs itself and whatever it runs on."""
         versions = sorted({build.version for build in self.published})
+        prebuilt = tuple(
+            name for name in request.names() if recipe_for(name).wheels and name not in request.from_source
+        )
         problem = WheelProblem(
             requirements=(
                 f"torch<={up_to or versions[-1]}",
@@ -110,6 +128,8 @@ class Search:
             platform=self.targets[0].platform,
             glibc=min(target.glibc for target in self.targets),
             offered=tuple(("torch", str(version)) for version in versions),
+            excluded=tuple(sorted({*settings("addons"), *request.from_source, *request.folders} - set(prebuilt))),
+            wheels_only=prebuilt,
         )
         try:
             return Version(self.context.solve_wheels(problem)["torch"].version)

@@ -11,11 +11,11 @@ from gpuenv.lock.lock import Lock
 from gpuenv.progress import SILENT, Progress
 from gpuenv.request.request import Request
 from gpuenv.solve.alternatives import alternatives
-from gpuenv.solve.clash import find_clash
+from gpuenv.solve.clash import find_clash, project_of
 from gpuenv.solve.context import Context, SolverName
 from gpuenv.solve.groups import kinds_of, split_fleet
 from gpuenv.solve.notes import warnings, why_not_newer
-from gpuenv.solve.reasons import why_none_eligible
+from gpuenv.solve.reasons import closest_misfit, why_none_eligible
 from gpuenv.solve.refusal import Refusal
 from gpuenv.solve.search import Search
 
@@ -48,9 +48,15 @@ def solve_in(context: Context, request: Request, fleet: Fleet) -> Solution:
     if lock := search.run():
         return Solution(lock, why_not_newer(lock, search), tuple(warnings(lock)))
     context.progress.step("Looking for the nearest request that works")
-    if len(kinds_of(fleet)) > 1 and (split := split_fleet(request, fleet, context)):
+    if len(kinds_of(fleet)) > 1 and (split := split_fleet(search.request, fleet, context)):
         raise split
     if not search.eligible:
-        raise Refusal(why_none_eligible(search), alternatives(search, fleet, []))
+        raise Refusal(why_none_eligible(search), alternatives(search, fleet, _addons_at_fault(search)))
     clash = find_clash(search)
     raise Refusal(clash.reason, alternatives(search, fleet, clash.specs))
+
+
+def _addons_at_fault(search: Search) -> list[str]:
+    beyond, misfit = search.addons.beyond_the_gpu(), closest_misfit(search)
+    name = beyond[0] if beyond else misfit[1].name if misfit else None
+    return [spec for spec in search.request.specs if project_of(spec) == name]

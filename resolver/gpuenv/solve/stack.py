@@ -16,6 +16,7 @@ from gpuenv.frameworks.torch.plan import plan_for
 from gpuenv.lock.lock import Package
 from gpuenv.request.names import conda_versions, pypi_name
 from gpuenv.request.request import Request, name_of
+from gpuenv.solve.addons import Addons
 from gpuenv.solve.context import Context
 from gpuenv.solve.problems import CondaProblem, Unsatisfiable, WheelProblem, virtual_packages
 from gpuenv.solve.toolchain import Toolchain, toolchains
@@ -32,6 +33,7 @@ class Stack:
     """All that uv resolved, the packages that conda owns included."""
     problem: WheelProblem
     chosen: set[str]
+    plan: Plan
 
 
 def spec_name(spec: str) -> str:
@@ -49,17 +51,19 @@ def python_packages(conda: Sequence[Package]) -> dict[str, Package]:
 
 
 def solve_stack(build: Build, python: Release, request: Request, targets: Sequence[Target], context: Context) -> Stack:
-    plan = plan_for(build, python, request, context.http)
-    first_failure = None
-    for toolchain in toolchains(build, targets, request.policy, plan.gcc_limit, context):
-        try:
-            return _Negotiation(build, python, request, targets, plan, toolchain, context).run()
-        except Unsatisfiable as failure:
-            if failure.half == "pip":
-                raise
-            first_failure = first_failure or failure
-    assert first_failure
-    raise first_failure
+    addons = Addons(request, targets, context)
+    failures = []
+    for ways in addons.choices(build):
+        plan = plan_for(build, python, request, context.http)
+        addons.extend(plan, ways, build, python)
+        for toolchain in toolchains(build, plan, targets, request.policy, context):
+            try:
+                return _Negotiation(build, python, request, targets, plan, toolchain, context).run()
+            except Unsatisfiable as failure:
+                failures.append(failure)
+                if failure.half == "pip":
+                    break
+    raise next(iter(failures), Unsatisfiable("source", f"the channels have no nvcc that goes with {build}"))
 
 
 @dataclass
@@ -75,6 +79,8 @@ class _Negotiation:
     context: Context
     from_conda: set[str] = field(default_factory=set)
     """The names of `plan.conda_only` that something needs."""
+    implied: set[str] = field(default_factory=set)
+    """Likewise for `plan.implied`."""
     moves: list[str] = field(default_factory=list)
     """Constraints on conda that come from the wheels' ranges."""
     fixed: set[str] = field(default_factory=set)
@@ -82,10 +88,14 @@ class _Negotiation:
 
     def run(self) -> Stack:
         self.from_conda = set(self.request.names()) & set(self.plan.conda_only)
+        self.implied = set(self.request.names()) & set(self.plan.implied)
         conda = self.context.solve_conda(self._conda_problem())
         for _ in range(_ROUNDS):
             problem = self._wheel_problem(conda)
             wheels = self.context.solve_wheels(problem) if problem.requirements else {}
+            if unread := (set(wheels) & set(self.plan.implied)) - self.implied:
+                self.implied |= unread
+                continue
             if missing := (set(wheels) & set(self.plan.conda_only)) - self.from_conda:
                 self.from_conda |= missing
                 conda = self.context.solve_conda(self._conda_problem())
@@ -97,7 +107,7 @@ class _Negotiation:
                 except Unsatisfiable:
                     self.fixed |= set(disputed)
             if not _disputes(conda, wheels):
-                return Stack(self.build, conda, wheels, problem, self._chosen(conda, wheels))
+                return Stack(self.build, conda, wheels, problem, self._chosen(conda, wheels), self.plan)
         raise Unsatisfiable("pip", f"conda and PyPI do not agree on a version of {', '.join(_disputes(conda, wheels))}")
 
     def _conda_problem(self, *moves: str) -> CondaProblem:
@@ -129,9 +139,12 @@ class _Negotiation:
         }
         provided = {name for name in versions if name in self.plan.conda_only or name in self.fixed}
         wanted = [str(r) for r in self.request.requirements if name_of(r) not in self.from_conda]
+        wanted += [self.plan.implied[name] for name in sorted(self.implied)]
         return WheelProblem(
             requirements=(*wanted, *self.plan.pip),
             constraints=tuple(self.plan.pip_constraints),
+            excluded=tuple(source.name for source in self.plan.source_builds),
+            wheels_only=tuple(self.plan.wheels_only),
             python=self.python,
             platform=self.build.platform,
             glibc=min(target.glibc for target in self.targets),

@@ -11,13 +11,14 @@ from gpuenv.compat.eligibility import Policy, has_full_driver, knows_gpu
 from gpuenv.compat.release import Release
 from gpuenv.compat.target import Target
 from gpuenv.compat.toolkit import toolkit, toolkits
+from gpuenv.frameworks.plan import Plan
 from gpuenv.solve.context import Context
 
 FIRST_SPLIT_TOOLKIT = Release(12, 0)
 """From here conda-forge has nvcc and a package for each library. Before, it has only `cudatoolkit`."""
 
 # ATen/cuda/CUDAContext.h includes their headers. The wheels of these libraries bring their own.
-_HEADERS = ("libcublas-dev", "libcusolver-dev", "libcusparse-dev")
+_HEADERS = ("libcublas-dev", "libcurand-dev", "libcusolver-dev", "libcusparse-dev")
 # NVIDIA's channel has the CUDA 11 compiler without the headers that it needs.
 _OLD_NVCC_PARTS = ("cuda-cudart", "cuda-cudart-dev", "cuda-cccl", "cuda-thrust")
 
@@ -33,17 +34,20 @@ def has_nvcc(build: Build, context: Context) -> bool:
 
 
 def toolchains(
-    build: Build, targets: Sequence[Target], policy: Policy, gcc_limit: int | None, context: Context
+    build: Build, plan: Plan, targets: Sequence[Target], policy: Policy, context: Context
 ) -> Iterator[Toolchain]:
     """The choices, best first."""
-    compiler, constraints = _host_compiler(build, gcc_limit, context), _constraints(build, targets)
+    compiler, constraints = _host_compiler(build, plan.gcc_limit, context), _constraints(build, targets)
     # Without it, torch compiles one file at a time.
     ninja = ["ninja"] if context.releases("ninja", build.platform) else []
-    choices = (
-        [_nvcc_for_wheel(build, targets, context)] if build.is_wheel else _runtimes(build, targets, policy, context)
-    )
-    for specs in choices:
-        yield Toolchain((*specs, *compiler, *ninja), constraints)
+    if build.is_wheel:
+        choices = [_nvcc_for_wheel(build, targets, context)]
+    else:
+        # With no targets to suit, the first choice is the build's own CUDA.
+        choices = list(_runtimes(build, () if plan.exact_nvcc else targets, policy, context))
+    for specs in choices[:1] if plan.exact_nvcc else choices:
+        if not plan.needs_nvcc or any(spec.startswith("cuda-nvcc") for spec in specs):
+            yield Toolchain((*specs, *compiler, *ninja), constraints)
 
 
 def _host_compiler(build: Build, limit: int | None, context: Context) -> list[str]:

@@ -77,7 +77,8 @@ def compile_wheels(problem: WheelProblem, builds: Builds, http: Http) -> dict[st
             *("--constraints", write("constraints.in", (*problem.constraints, *stubs))),
             *_machine(problem),
             *(["--python", str(builds.python)] if builds.python else ["--python", sys.executable, *_NO_BUILDS]),
-            *(f"--only-binary={name}" for name in sorted(builds.refused)),
+            *(f"--only-binary={name}" for name in sorted({*builds.refused, *problem.wheels_only})),
+            *(["--excludes", write("excludes.in", problem.excluded)] if problem.excluded else []),
         ]
         if problem.offered:
             arguments.append(f"--find-links={stub_folder(problem.offered).as_uri()}")

@@ -6,7 +6,6 @@ Pythons is a reason to take another Python; compiling it instead is what makes o
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,9 +18,11 @@ from gpuenv.binaries.archives import local_copy
 from gpuenv.compat.release import Release
 from gpuenv.compat.tags import tag_ranks
 from gpuenv.errors import ExternalError
+from gpuenv.files import file_digest
+from gpuenv.frameworks.addons.recipes import is_addon, recipe_for
 from gpuenv.lock.lock import Package
 from gpuenv.request.request import name_of
-from gpuenv.solve.problems import Unsatisfiable, WheelProblem
+from gpuenv.solve.problems import AddonNeeded, Unsatisfiable, WheelProblem
 from gpuenv.solve.uv_compile import BuildNeeded, Builds, Resolved, compile_wheels
 from gpuenv.sources.http import Http
 from gpuenv.sources.index import release_wheels
@@ -42,8 +43,14 @@ class WheelSolver:
             try:
                 resolved = compile_wheels(problem, builds, self._http)
             except BuildNeeded as need:
+                if is_addon(need.name):
+                    raise AddonNeeded(need.name, None if recipe_for(need.name).revisions else need.version) from None
                 self._decide_build(need, problem, builds)
                 continue
+            for name, found in resolved.items():
+                if is_addon(name) and found.entry and name not in problem.wheels_only:
+                    recipe = recipe_for(name)
+                    raise AddonNeeded(name, None if recipe.revisions or recipe.wheels else found.version)
             unfit = {
                 name
                 for name, found in resolved.items()
@@ -96,11 +103,8 @@ class WheelSolver:
 
     def _hash(self, location: str) -> str:
         """For an index that publishes none."""
-        sha256 = hashlib.sha256()
-        with local_copy(location, self._http) as path, path.open("rb") as file:
-            while chunk := file.read(1 << 20):
-                sha256.update(chunk)
-        return sha256.hexdigest()
+        with local_copy(location, self._http) as path:
+            return file_digest(path)
 
 
 def _best_wheel(entry: dict[str, Any], problem: WheelProblem) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""The Linux wheels that a package index lists for a project."""
+"""The Linux wheels and source distributions that a package index lists for a project."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from packaging.tags import Tag
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from gpuenv.compat.release import Release
@@ -34,14 +34,31 @@ class IndexWheel:
     glibc: Release | None
 
 
+@dataclass(frozen=True)
+class SourceDistribution:
+    url: str
+    version: Version
+    sha256: str | None
+
+
+File = tuple[str, str, str | None]
+"""A name, a URL and a SHA-256."""
+
+
 def linux_wheels(index_url: str, project: str, http: Http) -> list[IndexWheel]:
     """The wheels for CPython 3 with the GIL, in the index's order. Yanked ones are left out."""
-    return [wheel for filename, url in _files(index_url, project, http) for wheel in _read_name(filename, url)]
+    return [wheel for filename, url, _ in _files(index_url, project, http) for wheel in _read_name(filename, url)]
+
+
+def source_distributions(index_url: str, project: str, http: Http) -> Iterator[SourceDistribution]:
+    for filename, url, sha256 in _files(index_url, project, http):
+        with suppress(InvalidSdistFilename, InvalidVersion):
+            yield SourceDistribution(url, parse_sdist_filename(filename)[1], sha256)
 
 
 def release_wheels(index_url: str, project: str, version: Version, http: Http) -> list[frozenset[Tag]]:
     """The tags of each Linux or pure-Python wheel of one release."""
-    names = (_parse(filename) for filename, _ in _files(index_url, project, http))
+    names = (_parse(filename) for filename, _, _ in _files(index_url, project, http))
     return [name[1] for name in names if name and name[0] == version]
 
 
@@ -64,18 +81,18 @@ def _read_name(filename: str, url: str) -> Iterator[IndexWheel]:
             return
 
 
-def _files(index_url: str, project: str, http: Http) -> list[tuple[str, str]]:
+def _files(index_url: str, project: str, http: Http) -> list[File]:
     url = f"{index_url.rstrip('/')}/{project}/"
     cached = cache_dir("index") / f"{project}-{short_digest(redact(url))}.json"
     with suppress(OSError, ValueError, TypeError):
         if http.offline or time.time() - cached.stat().st_mtime < FRESH_SECONDS:
-            return [(filename, link) for filename, link in json.loads(cached.read_bytes())]
+            return [(filename, link, sha256) for filename, link, sha256 in json.loads(cached.read_bytes())]
     files = _fetch(url, project, http)
     write_atomically(cached, json.dumps(files))
     return files
 
 
-def _fetch(url: str, project: str, http: Http) -> list[tuple[str, str]]:
+def _fetch(url: str, project: str, http: Http) -> list[File]:
     from pypi_simple import ACCEPT_JSON_PREFERRED, ProjectPage
 
     with http.reporting(url):
@@ -89,7 +106,7 @@ def _fetch(url: str, project: str, http: Http) -> list[tuple[str, str]]:
     except ValueError as error:
         raise ExternalError(f"{redact(url)} is not a package index page: {redact(str(error))}") from error
     return [
-        (file.filename, redact(file.url))
+        (file.filename, redact(file.url), file.digests.get("sha256"))
         for file in page.packages
-        if re.search(r"(linux.*|-any)\.whl$", file.filename) and not file.is_yanked
+        if re.search(r"((linux.*|-any)\.whl|\.tar\.gz|\.zip)$", file.filename) and not file.is_yanked
     ]

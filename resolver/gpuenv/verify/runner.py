@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from gpuenv.inside.probe import COMPILE_CHECKS, GPU_CHECKS
 from gpuenv.install.environment import Environment
 from gpuenv.progress import Progress
 from gpuenv.verify.report import Check
@@ -43,6 +42,7 @@ def run_probe(
 ) -> list[Check]:
     """`timeout` is for each check."""
     done: dict[str, Check] = {}
+    planned: list[str] = []
     trouble = ""
     reader, writer = os.pipe()
     with (
@@ -64,11 +64,13 @@ def run_probe(
             )
         try:
             for event in _events(reader, timeout):
-                if event["status"] == "started":
+                if event["status"] == "planned":
+                    planned.append(event["name"])
+                elif event["status"] == "started":
                     progress.step(f"Checking {event['name']}")
                 else:
                     done[event["name"]] = Check(**event)
-            if len(done) < len(COMPILE_CHECKS + GPU_CHECKS):
+            if not planned or len(done) < len(planned):
                 process.wait(timeout)
         except (TimeoutError, subprocess.TimeoutExpired):
             trouble = f"it hung: no answer in {timeout:g} s"
@@ -80,7 +82,7 @@ def run_probe(
                 process.wait(5)
         output = (folder / "log").read_text(encoding="utf-8", errors="replace")
     progress.detail(output.strip())
-    unfinished = [name for name in COMPILE_CHECKS + GPU_CHECKS if name not in done]
+    unfinished = [name for name in planned or ["torch"] if name not in done]
     if not unfinished:
         return list(done.values())
     return [

@@ -8,14 +8,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gpuenv.compat.capability import Arch, Capability, machine_code_for
+from gpuenv.compat.capability import Capability
 from gpuenv.compat.gpus import display_name
+from gpuenv.compat.tables import settings as settings_of
 from gpuenv.compat.target import Target
 from gpuenv.compat.toolkit import toolkits
 from gpuenv.host.detect import detect
 from gpuenv.host.fleet import Fleet
 from gpuenv.host.profile import Host, Status
+from gpuenv.install.addons import built_addons
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
+from gpuenv.install.probe_settings import addon_settings, coverage_settings
 from gpuenv.progress import SILENT, Progress
 from gpuenv.verify.report import Report
 from gpuenv.verify.runner import run_probe
@@ -35,12 +38,13 @@ def verify(
     environment = Environment.at(prefix)
     lock, host, variables = environment.installed_lock(), detect(), environment.variables()
     targets = (fleet and fleet.targets) or _local(host) or (lock and lock.targets) or _declared(environment)
+    built = built_addons(environment)
     settings = {
-        "targets": [_describe(target) for target in {target.capability: target for target in targets}.values()],
+        **coverage_settings(targets, lock),
+        "addons": [addon_settings(name, built.get(name)) for name in sorted({*settings_of("addons"), *built})],
         "arch_list": variables.get("TORCH_CUDA_ARCH_LIST") if lock else None,
         "max_gcc": {str(known.cuda): known.max_gcc for known in toolkits()},
         "without_nvcc": bool(lock and not lock.nvcc),
-        "allow_ptx_jit": bool(lock and lock.request.policy.allow_ptx_jit),
         "compile_only": compile_only,
         # A container can read the kernel's files without having been given the GPUs that they list.
         "gpu_expected": host.status.is_fault or (host.status == Status.OK and host.source != "kernel"),
@@ -61,12 +65,3 @@ def _declared(environment: Environment) -> Sequence[Target]:
         ]
         return [Target(capability=Capability.parse(name)) for name in re.findall(r"\d+\.\d", names)]
     return []
-
-
-def _describe(target: Target) -> dict[str, object]:
-    known = sorted({Arch(capability) for toolkit in toolkits() for capability in toolkit.targets})
-    return {
-        "gpu": target.gpu,
-        "runs": machine_code_for(target.capability),
-        "compiles": [f"compute_{arch}" for arch in known if arch.compiles_for(target.capability)],
-    }

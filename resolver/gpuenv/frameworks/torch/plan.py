@@ -22,6 +22,7 @@ from gpuenv.sources.index import linux_wheels
 
 def plan_for(build: Build, python: Release, request: Request, http: Http) -> Plan:
     plan = Plan(gcc_limit=gcc_limit(build, request))
+    plan.implied = {name: f"{name}[{extra}]" for name, extra in settings("torch")["implied_extras"].items()}
     for bound in bounds(build, request):
         plan.pip_constraints.append(str(bound.requirement))
         plan.conda_constraints.append(f"{conda_name(bound.requirement.name)} {bound.requirement.specifier}")

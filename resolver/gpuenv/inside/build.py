@@ -1,0 +1,156 @@
+"""Build an add-on against the environment's torch, and install it. The environment must be active.
+
+The argument is a JSON file:
+
+    source              a folder or an archive
+    wheels              the folder for the built wheel; if one is there already, nothing is compiled
+    log                 the file for the build's output
+    arguments           for setup.py
+    variables           for the build; {prefix}, {jobs}, {archs} and {major_archs} are filled in
+    gigabytes_per_job   the memory that one compiler may take
+
+Progress goes to standard output, and the cause of a failure to standard error.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any, Dict, List
+
+from .compilers import output_of
+from .extension import first_error
+from .fatbin import fatbins
+
+# What earlier builds, version control and gpuenv itself leave in a checkout.
+_LEFTOVERS = re.compile(r"\.git|\.gpuenv|\.?venv|__pycache__|.*\.egg-info|.*\.(so|o|pyc)|conda-lock\.yml")
+_LEFTOVERS_AT_TOP = ("build", "dist", "environment.yml")
+
+
+def leftovers(root: str, folder: str, names: List[str]) -> List[str]:
+    return [name for name in names if _LEFTOVERS.fullmatch(name) or (folder == root and name in _LEFTOVERS_AT_TOP)]
+
+
+def free_memory() -> int:
+    """In bytes. A container or a Slurm job may be allowed less than the machine has."""
+    amounts = [int(kb) * 1024 for kb in re.findall(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text())]
+    groups = re.findall(r"^(?:0:|\d+:memory):/(.*)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE)
+    for group in (folder for name in groups for folder in (Path(name), *Path(name).parents)):
+        for limit in (
+            Path("/sys/fs/cgroup", group, "memory.max"),
+            Path("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"),
+        ):
+            if limit.exists() and limit.read_text().strip().isdigit():
+                amounts.append(int(limit.read_text()))
+    return min(amounts)
+
+
+def job_count(cores: int, memory: int, gigabytes_per_job: int) -> int:
+    return max(1, min(cores, memory // (gigabytes_per_job << 30)))
+
+
+def build_variables(recipe: Dict[str, Any]) -> Dict[str, str]:
+    jobs = os.environ.get("MAX_JOBS") or str(
+        job_count(len(os.sched_getaffinity(0)), free_memory(), recipe["gigabytes_per_job"])
+    )
+    archs = re.findall(r"(\d+)\.(\d)", os.environ["TORCH_CUDA_ARCH_LIST"])
+    fields = {
+        "{prefix}": sys.prefix,
+        "{jobs}": jobs,
+        "{archs}": ",".join(major + minor for major, minor in archs),
+        "{major_archs}": ";".join(sorted({major + "0" for major, _ in archs}, key=int)),
+    }
+    # FORCE_CUDA is the custom by which a setup.py builds its kernels on a machine without a GPU.
+    variables = dict(os.environ, MAX_JOBS=jobs, FORCE_CUDA="1", PYTHONUNBUFFERED="1")
+    for name, value in recipe["variables"].items():
+        variables[name] = re.sub("|".join(map(re.escape, fields)), lambda match: fields[match.group()], value)
+    return variables
+
+
+def unpack(source: str, folder: Path) -> Path:
+    """A checkout is copied too, so that no object file of another torch is linked in, and none is left behind."""
+    if os.path.isdir(source):
+        shutil.copytree(
+            source, str(folder), ignore=lambda at, names: leftovers(source, at, names), ignore_dangling_symlinks=True
+        )
+    else:
+        shutil.unpack_archive(source, str(folder))
+    for root in (folder, *sorted(folder.iterdir())):
+        if (root / "setup.py").exists() or (root / "pyproject.toml").exists():
+            return root
+    sys.exit("the source has neither a setup.py nor a pyproject.toml")
+
+
+def has_gpu_code(wheel: Path, scratch: Path) -> bool:
+    with zipfile.ZipFile(str(wheel)) as archive:
+        libraries = [entry for entry in archive.infolist() if ".so" in entry.filename and entry.file_size]
+        return any(any(fatbins(archive.extract(entry, str(scratch)))) for entry in libraries)
+
+
+def pip(*arguments: str) -> List[str]:
+    return [
+        sys.executable,
+        "-m",
+        "pip",
+        "--isolated",
+        "--disable-pip-version-check",
+        *arguments,
+        "--no-deps",
+        "--no-index",
+    ]
+
+
+def build(recipe: Dict[str, Any], scratch: Path) -> Path:
+    root, out = unpack(recipe["source"], scratch / "source"), scratch / "out"
+    if recipe["arguments"]:
+        # How pip passes arguments to setup.py has changed twice; setup.py itself takes them in every era.
+        command = [sys.executable, "setup.py", "bdist_wheel", "--dist-dir", str(out), *recipe["arguments"]]
+    else:
+        command = pip("wheel", "--verbose", "--no-build-isolation", "--no-cache-dir", "--wheel-dir", str(out), ".")
+    variables = build_variables(recipe)
+    print("compiling with {} jobs".format(variables["MAX_JOBS"]), flush=True)
+    with open(recipe["log"], "wb", buffering=0) as log:
+        process = subprocess.Popen(
+            command,
+            cwd=str(root),
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        for line in process.stdout or ():
+            log.write(line)
+            compiled = re.match(rb"\s*(\[\d+/\d+\]).*? -c (\S+)", line)
+            if compiled:
+                print(compiled.group(1).decode(), ascii(os.path.basename(compiled.group(2)))[2:-1], flush=True)
+    if process.wait():
+        sys.exit(first_error(Path(recipe["log"]).read_bytes().decode(errors="replace")))
+    wheel = next(out.glob("*.whl"))
+    if any(root.rglob("*.cu")) and not has_gpu_code(wheel, scratch / "check"):
+        sys.exit("it built without its CUDA kernels; its setup.py may ask for a GPU, or for a flag")
+    return wheel
+
+
+def main() -> None:
+    with open(sys.argv[1]) as file:
+        recipe = json.load(file)
+    wheels = Path(recipe["wheels"])
+    if not any(wheels.glob("*.whl")):
+        with tempfile.TemporaryDirectory(dir=".") as scratch:
+            try:
+                wheel = build(recipe, Path(scratch).resolve())
+            except shutil.ReadError:
+                sys.exit("the source is not a folder, a tar archive or a zip file")
+            Path(shutil.move(str(wheel), str(wheels / "draft"))).replace(wheels / wheel.name)
+    code, output = output_of(pip("install", "--force-reinstall", str(next(wheels.glob("*.whl")))))
+    if code:
+        sys.exit(first_error(output))
+
+
+if __name__ == "__main__":
+    main()

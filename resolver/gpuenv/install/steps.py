@@ -1,0 +1,88 @@
+"""What is done to a prefix, in order."""
+
+from __future__ import annotations
+
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gpuenv.binaries.library import read_library
+from gpuenv.binaries.stack_flag import clear_executable_stacks
+from gpuenv.compat.target import Target
+from gpuenv.errors import ExternalError, IncompatibleError, InputError
+from gpuenv.files import write_atomically
+from gpuenv.frameworks.torch.architectures import arch_list
+from gpuenv.inside.torch_layout import kernel_libraries
+from gpuenv.install.addons import Job, addons_load, build_addons
+from gpuenv.install.environment import INSTALLED_LOCK, Environment
+from gpuenv.install.integrity import has_framework, has_locked_packages, site_packages
+from gpuenv.install.packages import install_conda, install_wheels
+from gpuenv.lock.file import render_lock
+from gpuenv.lock.lock import Lock
+from gpuenv.progress import Progress
+from gpuenv.sources.http import Http
+
+
+@dataclass(frozen=True)
+class Steps:
+    lock: Lock
+    targets: Sequence[Target]
+    http: Http
+    progress: Progress
+
+    @property
+    def archs(self) -> str:
+        torch = self.lock.builds[0]
+        return arch_list((target.capability for target in self.targets), torch.version, self.lock.nvcc or torch.cuda)
+
+    def fill(self, prefix: Path, jobs: Sequence[Job]) -> None:
+        install_conda(self.lock, prefix, self.progress, offline=self.http.offline)
+        install_wheels(self.lock, Environment.at(prefix), self.http, self.progress)
+        self.progress.step("Checking the installed libraries")
+        for path in clear_executable_stacks(prefix):
+            self.progress.detail(f"Cleared the executable-stack flag of {path.relative_to(prefix)}")
+        self.finish(prefix, jobs)
+
+    def add_builds(self, environment: Environment, jobs: Sequence[Job]) -> None:
+        if not has_framework(environment.prefix, self.lock):
+            raise InputError(
+                f"{environment.prefix} does not hold the lock's Python, torch and nvcc. "
+                "--builds-only is for an environment made from this lock or its environment.yml."
+            )
+        self.finish(environment.prefix, jobs)
+
+    def is_intact(self, prefix: Path) -> bool:
+        environment = Environment(prefix, prefix / "bin" / "python")
+        return has_locked_packages(prefix, self.lock) and addons_load(
+            environment, self.lock, self.targets, self.progress
+        )
+
+    def finish(self, prefix: Path, jobs: Sequence[Job] = ()) -> None:
+        """The steps that depend on the targets, and so are repeated for an environment that is reused."""
+        self._check_binary(prefix)
+        environment = Environment.at(prefix)
+        with environment.script("activation") as (command, folder):
+            arguments = [str(self.lock.builds[0].cuda), self.archs]
+            result = subprocess.run([*command, *arguments], cwd=folder, capture_output=True, errors="replace")
+        if result.returncode:
+            raise ExternalError(f"The environment's Python could not write its activation:\n{result.stderr.strip()}")
+        if jobs:
+            build_addons(jobs, self.lock, self.targets, environment, self.progress)
+        copy = prefix / INSTALLED_LOCK
+        write_atomically(copy, render_lock(self.lock, copy.parent))
+
+    def _check_binary(self, prefix: Path) -> None:
+        """Hold the targets against what the installed torch really contains, whatever the catalog said."""
+        libraries = kernel_libraries(str(site_packages(prefix, self.lock) / "torch"))
+        code = next(filter(None, (read_library(Path(path), path).own_code for path in libraries)), None)
+        build = self.lock.builds[0]
+        if code is None:
+            raise IncompatibleError(f"{build} holds no GPU code, so it was not installed.")
+        real = replace(self.lock, builds=(replace(build, code=code),))
+        for target in self.targets:
+            if problems := real.problems(target):
+                raise IncompatibleError(
+                    f"The real binary differs from the {build.evidence.value} facts in the lock, so it was not "
+                    f"installed.\n{problems[0]}\nSolve again with 'torch!={build.version}'."
+                )

@@ -1,0 +1,157 @@
+"""Add-ons as a constraint on the whole stack: which builds can have them, and in what way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from packaging.specifiers import SpecifierSet
+from rattler import MatchSpec, RepoDataRecord, VersionSpec
+from rattler import Version as CondaVersion
+
+from gpuenv.compat.build import CONDA_FORGE, PYPI, Build
+from gpuenv.compat.capability import Capability
+from gpuenv.compat.release import Release
+from gpuenv.compat.requirements import conda_cuda
+from gpuenv.compat.target import Target
+from gpuenv.frameworks.addons.origins import choose_source
+from gpuenv.frameworks.addons.recipes import Recipe, is_addon, recipe_for, series
+from gpuenv.frameworks.plan import Plan
+from gpuenv.request.names import conda_versions
+from gpuenv.request.request import Request
+from gpuenv.solve.context import Context
+from gpuenv.solve.problems import Unsatisfiable
+from gpuenv.solve.toolchain import has_nvcc
+
+
+class Way(Enum):
+    CONDA = "conda"
+    WHEEL = "wheel"
+    SOURCE = "source"
+
+
+@dataclass(frozen=True)
+class Misfit:
+    name: str
+    text: str
+    """A clause that follows the name of the build."""
+    for_want_of_nvcc: bool = False
+
+
+class Addons:
+    def __init__(self, request: Request, targets: Sequence[Target], context: Context) -> None:
+        self._request, self._targets, self._context = request, targets, context
+        names = [name for name in request.names() if is_addon(name) or name in request.from_source]
+        self.recipes = [recipe_for(name) for name in dict.fromkeys([*names, *request.folders])]
+
+    def beyond_the_gpu(self) -> tuple[str, str] | None:
+        """An add-on that no torch can help, and a sentence on why."""
+        for recipe in self.recipes:
+            for target in self._targets:
+                if recipe.capability and target.capability < (lowest := Capability.parse(recipe.capability)):
+                    need = f"{recipe.name} needs compute capability {lowest} ({lowest.sm}) or higher"
+                    return recipe.name, f"{need}, and the {target.gpu} has {target.capability}."
+        return None
+
+    def misfit(self, build: Build) -> Misfit | None:
+        for recipe in self.recipes:
+            if recipe.cuda and build.cuda < Release.parse(recipe.cuda):
+                return Misfit(recipe.name, f"is too old for {recipe.name}, which needs CUDA {recipe.cuda} or newer")
+            if not self._prebuilt(recipe, build) and (misfit := self._unbuildable(recipe, build)):
+                return misfit
+        return None
+
+    def are_known_to_build(self, build: Build) -> bool:
+        """Only an add-on with revisions to choose among has evidence enough to step back for."""
+        return all(
+            self._prebuilt(recipe, build) or series(build.version) in revision.known
+            for recipe in self.recipes
+            if (revision := recipe.revision_for(build.version, *self._wanted(recipe)))
+        )
+
+    def count_prebuilt(self, build: Build) -> int:
+        return sum(bool(self._prebuilt(recipe, build)) for recipe in self.recipes)
+
+    def choices(self, build: Build) -> Iterator[dict[str, Way]]:
+        """Prebuilt wherever that exists; and should that not solve, from source wherever that can be."""
+        first = {recipe.name: self._prebuilt(recipe, build) or Way.SOURCE for recipe in self.recipes}
+        yield first
+        second = first | {recipe.name: Way.SOURCE for recipe in self.recipes if not self._unbuildable(recipe, build)}
+        if second != first:
+            yield second
+
+    def extend(self, plan: Plan, ways: dict[str, Way], build: Build, python: Release) -> None:
+        for recipe in self.recipes:
+            plan.conda_only.pop(recipe.name, None)
+            if ways[recipe.name] == Way.CONDA:
+                plan.conda_only[recipe.name] = self._conda_spec(recipe)
+                plan.needs_nvcc |= recipe.runtime_nvcc
+            elif ways[recipe.name] == Way.WHEEL:
+                lowest = min(target.capability for target in self._targets)
+                limits = (limit for limit in recipe.limits if lowest < Capability.parse(limit.get("below", "99.9")))
+                plan.pip_constraints += [f"{recipe.name}{limit['require']}" for limit in limits]
+                plan.wheels_only.append(recipe.name)
+            else:
+                self._from_source(plan, recipe, build, python)
+
+    def _from_source(self, plan: Plan, recipe: Recipe, build: Build, python: Release) -> None:
+        chosen = choose_source(recipe, build, python, self._request, self._context.http)
+        if chosen is None:
+            raise Unsatisfiable("source", f"{recipe.name} has no source release for {build} on Python {python}")
+        plan.source_builds.append(chosen[0])
+        plan.pip += chosen[1]
+        plan.needs_nvcc = True
+        plan.exact_nvcc |= recipe.exact_nvcc
+        # Before setuptools 70.1, bdist_wheel is in a package of its own.
+        plan.conda += ["wheel", *recipe.tools]
+
+    def _wanted(self, recipe: Recipe) -> tuple[set[str], SpecifierSet]:
+        return self._request.extras(recipe.name), self._request.specifier(recipe.name)
+
+    def _is_forced(self, recipe: Recipe) -> bool:
+        request = self._request
+        url = request.url(recipe.name)
+        return recipe.name in (*request.from_source, *request.folders) or bool(url and not url.endswith(".whl"))
+
+    def _conda_spec(self, recipe: Recipe) -> str:
+        name, own, glob = [*(recipe.conda or "").split(), "*", "*"][:3]
+        extras, wanted = self._wanted(recipe)
+        ranges = [own, conda_versions(wanted), *(recipe.conda_extras.get(extra, "*") for extra in sorted(extras))]
+        return f"{name} {','.join(part for part in ranges if part != '*') or '*'} {glob}"
+
+    def _prebuilt(self, recipe: Recipe, build: Build) -> Way | None:
+        if self._is_forced(recipe) or (recipe.runtime_nvcc and not self._has_usable_nvcc(build)):
+            return None
+        if self._request.url(recipe.name):
+            return Way.WHEEL if build.is_wheel else None
+        if build.source == CONDA_FORGE and recipe.conda:
+            spec = MatchSpec(self._conda_spec(recipe))
+            records = self._context.channels.records(recipe.conda.split()[0], build.platform)
+            return Way.CONDA if any(spec.matches(record) and _built_for(record, build) for record in records) else None
+        return Way.WHEEL if recipe.wheels and build.source == PYPI else None
+
+    def _has_usable_nvcc(self, build: Build) -> bool:
+        return any(cuda.major == build.cuda.major for cuda in self._context.releases("cuda-nvcc", build.platform))
+
+    def _unbuildable(self, recipe: Recipe, build: Build) -> Misfit | None:
+        name, forced = recipe.name, self._is_forced(recipe)
+        own_source = name in self._request.folders or self._request.url(name)
+        if not recipe.source and not forced:
+            return Misfit(name, f"has no prebuilt {name} (--build {name} compiles one)")
+        if not own_source and not SpecifierSet(recipe.torch).contains(build.version, prereleases=True):
+            return Misfit(name, f"cannot build {name}, which needs torch{recipe.torch}")
+        if not own_source and recipe.revisions and not recipe.revision_for(build.version, *self._wanted(recipe)):
+            return Misfit(name, f"has no revision of {name} that suits it")
+        if not (has_nvcc(build, self._context) if recipe.exact_nvcc else self._has_usable_nvcc(build)):
+            return Misfit(name, f"cannot build {name}: the channels have no nvcc {build.cuda}", for_want_of_nvcc=True)
+        return None
+
+
+def _built_for(record: RepoDataRecord, build: Build) -> bool:
+    cuda = conda_cuda(str(record.build), record.depends)
+    torch = [line.split() for line in record.depends if line.startswith("pytorch ")]
+    version = CondaVersion(str(build.version))
+    return bool(cuda and cuda.major == build.cuda.major) and all(
+        VersionSpec(words[1]).matches(version) for words in torch if len(words) > 1
+    )
