@@ -166,3 +166,10 @@ def test_a_channel_in_a_folder(gpuenv, tmp_path):
     result = gpuenv("solve", *HERE, "conda:homemade", "--channel", channel.folder)
     assert (result.code, gpuenv("install").code) == (0, 0), result.err
     assert (PREFIX / "share/homemade").read_text() == "here"
+
+
+def test_an_environment_whose_torch_was_replaced_is_made_anew(gpuenv):
+    gpuenv("solve", *HERE, "--install")
+    (PREFIX / SITE / "torch-2.10.0.dist-info").rename(PREFIX / SITE / "torch-2.16.0.dist-info")
+    assert "made anew" in gpuenv("install").err
+    assert (PREFIX / SITE / "torch-2.10.0.dist-info").exists()

@@ -49,6 +49,12 @@ def test_everything_imports_and_there_is_one_torch(prefix):
     assert command("run", "-p", prefix, "--", "python", "-c", code).stdout.split().count("torch") == 1
 
 
+def test_torch_gets_the_libstdcxx_that_extensions_are_compiled_against(prefix):
+    code = "import torch; print(*{line.split()[-1] for line in open('/proc/self/maps') if 'libstdc++' in line})"
+    loaded = subprocess.run([prefix / "bin/python", "-c", code], capture_output=True, text=True).stdout.split()
+    assert loaded == [str((prefix / "lib/libstdc++.so.6").resolve())]
+
+
 def test_after_conda_activate_the_cuda_libraries_headers_are_found(prefix, tmp_path):
     (tmp_path / "a.cpp").write_text("#include <cuda_runtime.h>\n#include <cusparse.h>\n#include <cusolverDn.h>\n")
     script = (

@@ -14,7 +14,7 @@ def tarball(files, mode="w:bz2"):
     with tarfile.open(fileobj=buffer, mode=mode) as tar:
         for name, content in files.items():
             member = tarfile.TarInfo(name)
-            member.mode = 0o755
+            member.mode, member.mtime = 0o755, 1_700_000_000
             if isinstance(content, Path):
                 member.type, member.linkname, content = tarfile.SYMTYPE, str(content), b""
             content = content.encode() if isinstance(content, str) else content

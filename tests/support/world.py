@@ -6,6 +6,7 @@ Packages with a catalog entry are named as the real ones are, so the real tables
 import sys
 from pathlib import Path
 
+import pip
 from packaging.version import Version
 
 from gpuenv.compat.build import Evidence, catalog
@@ -61,13 +62,30 @@ def nvcc_script(release):
     return f"#!/bin/sh\necho 'Cuda compilation tools, release {release}, V{release}.0'\n"
 
 
+def extension_source(name, version, requires=()):
+    """The files of a source package that needs no compiler. See stand_in_backend.py."""
+    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    return {
+        "PKG-INFO": metadata + "".join(f"Requires-Dist: {line}\n" for line in requires),
+        "pyproject.toml": IN_TREE,
+        "backend.py": (Path(__file__).parent / "stand_in_backend.py").read_text(),
+        "kernel.cu": "",
+        "sm_86.bin": library("sm_86"),
+        "none.bin": library(),
+    }
+
+
 def conda_forge(channel):
     for python in PYTHONS:
         interpreter = Path(sys._base_executable)
         files = {"bin/python": interpreter, "pyvenv.cfg": f"home = {interpreter.parent}\n", f"{SITE}/README": ""}
-        channel.add("python", f"{python}.9", "0_cpython", files=files if python == PYTHON else None)
+        channel.add("python", f"{python}.9", "0_cpython", files=files)
         channel.add("python_abi", python, f"8_cp{python.replace('.', '')}", constrains=[f"python {python}.*"])
-    channel.add("pip", "25.0", depends=["python"])
+    # The pip that runs the tests stands in for conda's.
+    channel.add("pip", "25.0", depends=["python"], files={f"{SITE}/pip": Path(pip.__file__).parent})
+    for name in ("wheel", "cuda-profiler-api", "make"):
+        channel.add(name, "1.0")
+    channel.add("cmake", "3.31")
     channel.add("ninja", "1.13.0", files={"bin/ninja": "#!/bin/sh\n"})
     channel.add("ffmpeg", "7.0")
     channel.add("needs-pytorch", "1.0", depends=["pytorch"])
@@ -103,6 +121,10 @@ def conda_forge(channel):
     pytorch("2.5.1", "11.8", ["3.10"], "cudatoolkit >=11.8,<12", "cudnn >=9.3,<10")
     pytorch("2.9.1", "12.9", ["3.13"], "cuda-version >=12.9,<13", "libcudnn >=9.10.2.21,<10", code="sm_80")
     pytorch("2.10.0", "12.9", {"3.13", PYTHON}, "cuda-version >=12.9,<13", "libcudnn >=9.10.2.21,<10")
+    apex = ["python 3.13.*", "pytorch >=2.9,<2.10"]
+    channel.add("nvidia-apex", "25.04", "cuda129_py313_0", apex)
+    channel.add("nvidia-apex", "24.04.01", "cuda118_py310_0", ["python 3.10.*", "pytorch >=2.5,<2.6"])
+    channel.add("flash-attn", "2.8.3", "py313_0", ["python 3.13.*", "pytorch >=2.10,<2.11", "cuda-version >=12.9,<13"])
     channel.add("pytorch", "2.14.1", "cpu_py313_100", ["python 3.13.*"])
     channel.add("torchvision", "0.20.1", "cuda118_py310_0", ["python 3.10.*", "pytorch 2.5.* cuda118*"])
     channel.add("torchvision", "0.25.0", "cpu_py313_0", ["python 3.13.*", "pytorch 2.10.*"])
@@ -148,6 +170,20 @@ def pypi(index):
     index.add("compiled", "1.0", tag=tag("3.11"))
     index.add_sdist("compiled", "1.0", {"pyproject.toml": IN_TREE, "backend.py": "raise SystemExit('compiled!')"})
     index.add_sdist("oldie", "1.0", {"pyproject.toml": IN_TREE, "backend.py": SDIST_BACKEND})
+    index.add("apex", "0.9.10")
+    index.add("megatron", "1.0", ["apex", "torch"])
+    index.add("graphs", "1.0", ["torch-scatter<2.1", "torch"])
+    for version, torch in {"0.0.34": "==2.10.0", "0.0.35": ">=2.10", "0.0.36": ">=2.10"}.items():
+        index.add("xformers", version, [f"torch{torch}"])
+    sources = ["torch-scatter 2.0.9", "torch-scatter 2.1.2", "torch-sparse 0.6", "flash-attn 2.8.3", "horovod 0.28.1"]
+    for name, version in map(str.split, (*sources, "byteps 0.2.5", "homemade 1.0")):
+        index.add_sdist(name, version, extension_source(name, version))
+    index.add_sdist("deepspeed", "0.9.0", extension_source("deepspeed", "0.9.0"))
+    index.add_sdist(
+        "deepspeed", "0.20.0", extension_source("deepspeed", "0.20.0", ["torch>=2.6", "six", "low; extra == 'x'"])
+    )
+    for name in ("packaging", "psutil", "cloudpickle", "pyyaml"):
+        index.add(name, "1.0")
     index.add("config", "0.1")
     index.add("config", "2.0", ["oldie"])
 

@@ -27,6 +27,17 @@ def link_compilers(prefix: Path) -> None:
                 link.symlink_to(program.name)
 
 
+def prefer_own_libstdcxx(prefix: Path) -> None:
+    """Have Python load the environment's libstdc++ at start.
+
+    A torch wheel would load the machine's, which may be older than extensions compiled here need.
+    """
+    library = prefix / "lib" / "libstdc++.so.6"
+    if library.exists():
+        line = f"import ctypes, os; os.path.exists({str(library)!a}) and ctypes.CDLL({str(library)!a})\n"
+        Path(sysconfig.get_paths()["purelib"], "gpuenv-libstdcxx.pth").write_text(line)
+
+
 def link_nvrtc() -> None:
     """cuDNN 8 opens plain libnvrtc.so, and looks beside itself. NVIDIA's wheels have no file of that name."""
     wheels = Path(sysconfig.get_paths()["purelib"], "nvidia")
@@ -87,6 +98,7 @@ def write_scripts(prefix: Path, words: Dict[str, Optional[str]]) -> None:
 def main() -> None:
     prefix = Path(sys.prefix)
     link_compilers(prefix)
+    prefer_own_libstdcxx(prefix)
     link_nvrtc()
     write_scripts(prefix, variables(prefix, *sys.argv[1:3]))
 

@@ -131,9 +131,7 @@ def build_addons(
                 if fault := _fault(environment, {recipe.name: built[recipe.name]}, lock, targets, progress):
                     wheel.unlink()
         if fault:
-            raise ExternalError(
-                f"Building {recipe.name} failed: {fault}\nLog: {log}"
-            )
+            raise ExternalError(f"Building {recipe.name} failed: {fault}\nLog: {log}")
     write_atomically(environment.prefix / BUILT, json.dumps(built))
 
 

@@ -94,6 +94,9 @@ class Addons:
                 plan.wheels_only.append(recipe.name)
             else:
                 self._from_source(plan, recipe, build, python)
+        # One add-on is compiled and checked only after those that it needs.
+        needed = {line for recipe in self.recipes for line in recipe.requires}
+        plan.source_builds.sort(key=lambda source: source.name not in needed)
 
     def _from_source(self, plan: Plan, recipe: Recipe, build: Build, python: Release) -> None:
         chosen = choose_source(recipe, build, python, self._request, self._context.http)
@@ -129,7 +132,8 @@ class Addons:
             spec = MatchSpec(self._conda_spec(recipe))
             records = self._context.channels.records(recipe.conda.split()[0], build.platform)
             return Way.CONDA if any(spec.matches(record) and _built_for(record, build) for record in records) else None
-        return Way.WHEEL if recipe.wheels and build.source == PYPI else None
+        has_wheels = recipe.wheels and build.source == PYPI and build.version in SpecifierSet(recipe.wheels)
+        return Way.WHEEL if has_wheels else None
 
     def _has_usable_nvcc(self, build: Build) -> bool:
         return any(cuda.major == build.cuda.major for cuda in self._context.releases("cuda-nvcc", build.platform))

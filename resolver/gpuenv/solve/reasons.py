@@ -42,6 +42,8 @@ def why_none_eligible(search: Search) -> str:
 
 def closest_misfit(search: Search) -> tuple[Build, Misfit] | None:
     """A build that lacks only an nvcc comes closer than one that an add-on cannot be built for at all."""
+    if search.addons.beyond_the_gpu():
+        return None
     misfits = [(build, misfit) for build in search.runnable if (misfit := search.addons.misfit(build))]
     return min(misfits, key=lambda pair: not pair[1].for_want_of_nvcc, default=None)
 

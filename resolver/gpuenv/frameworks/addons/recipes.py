@@ -36,7 +36,7 @@ class Recipe:
     cuda: str | None = None
     conda: str | None = None
     conda_extras: dict[str, str] = field(default_factory=dict)
-    wheels: bool = False
+    wheels: str | None = None
     limits: list[dict[str, str]] = field(default_factory=list)
     source: bool = True
     torch: str = ""

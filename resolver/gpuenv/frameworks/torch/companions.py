@@ -67,5 +67,10 @@ def bounds(build: Build, request: Request) -> list[Bound]:
 
 
 def gcc_limit(build: Build, request: Request) -> int | None:
-    rules = (rule for rule in settings("torch")["gcc"] if rule["cuda"] == build.cuda.major)
+    rules = (
+        rule
+        for rule in settings("torch")["gcc"]
+        if rule.get("cuda", build.cuda.major) == build.cuda.major
+        and rule.get("wheels", build.is_wheel) == build.is_wheel
+    )
     return min((rule["newest"] for rule in rules if _applies(rule["when"], build, request)), default=None)
