@@ -1,4 +1,4 @@
-"""Measure the torch builds on PyPI and conda-forge that data/torch-measured.csv does not hold yet.
+"""Measure the builds on PyPI and conda-forge that data/FRAMEWORK-measured.csv does not hold yet.
 
 The table is saved after every build, so a run can be stopped and started again. Delete a row to measure it anew.
 """
@@ -26,13 +26,25 @@ from gpuenv.files import write_atomically
 from gpuenv.sources.channels import Channels
 from gpuenv.sources.conda_config import CondaConfig
 from gpuenv.sources.http import Http
-from gpuenv.sources.index import IndexWheel, linux_wheels
+from gpuenv.sources.index import IndexWheel, linux_wheels, wheel_urls
 from gpuenv.sources.pip_config import PipConfig
-from gpuenv.sources.urls import filename_of
 
-TABLE = Path(__file__).parent.parent / "data" / "torch-measured.csv"
-COLUMNS = ["source", "platform", "version", "cuda", "code", "cudnn", "pythons", "glibc", "file"]
+DATA = Path(__file__).parent.parent / "data"
+COLUMNS = ["source", "platform", "version", "cuda", "code", "cudnn", "pythons", "glibc", "file", "opens"]
 Row = dict[str, str]
+
+# The projects to read, each with the releases that it is read for, and the project that holds its kernels.
+PYPI_PROJECTS: dict[str, list[tuple[str, str, str | None]]] = {
+    "torch": [("torch", ">=1", None)],
+    "tensorflow": [("tensorflow", ">=2.1", None), ("tensorflow-gpu", ">=1.12,<2.1", None)],
+    "jax": [(f"jax-cuda{major}-plugin", ">=0.4.29", f"jax-cuda{major}-pjrt") for major in (12, 13)],
+}
+# Where a second package exists, it holds the kernels.
+CONDA_PACKAGES = {
+    "torch": ["pytorch", "libtorch"],
+    "tensorflow": ["tensorflow-base", "libtensorflow_cc"],
+    "jax": ["jaxlib"],
+}
 
 
 @dataclass
@@ -41,16 +53,13 @@ class Published:
 
     row: Row
     url: str
+    kernels_url: str | None = None
 
 
 def key(row: Row) -> tuple[str, str, Version, str]:
-    """PyPI has one build of each release; conda-forge has one for each CUDA."""
-    return (
-        row["source"],
-        row["platform"],
-        Version(row["version"]),
-        row["cuda"] if row["source"] != PYPI else "",
-    )
+    """PyPI has one build of a release in each project; conda-forge has one for each CUDA."""
+    variant = row["file"].partition("-")[0] if row["source"] == PYPI else row["cuda"]
+    return row["source"], row["platform"], Version(row["version"]), variant
 
 
 def describe(source: str, platform: str, version: object, pythons: Iterable[Release], glibc: Release | None) -> Row:
@@ -63,40 +72,53 @@ def describe(source: str, platform: str, version: object, pythons: Iterable[Rele
     }
 
 
-def on_pypi(http: Http) -> Iterator[Published]:
-    releases: dict[tuple[Version, str], list[IndexWheel]] = defaultdict(list)
-    for wheel in linux_wheels(http.config.index_url, "torch", http):
-        releases[wheel.version, wheel.platform].append(wheel)
-    for (version, platform), wheels in sorted(releases.items(), reverse=True):
-        row = describe(PYPI, platform, version, (wheel.python for wheel in wheels), wheels[-1].glibc)
-        yield Published(row, wheels[-1].url)
+def on_pypi(framework: str, http: Http) -> Iterator[Published]:
+    index = http.config.index_url
+    for project, versions, holder in PYPI_PROJECTS[framework]:
+        releases: dict[tuple[Version, str], list[IndexWheel]] = defaultdict(list)
+        for wheel in linux_wheels(index, project, http):
+            if SpecifierSet(versions).contains(wheel.version, prereleases=False):
+                releases[wheel.version, wheel.platform].append(wheel)
+        # The first release of each series comes first, since the rest can be inferred from it.
+        for (version, platform), wheels in sorted(
+            releases.items(), key=lambda item: (not item[0][0].micro, item[0]), reverse=True
+        ):
+            row = describe(PYPI, platform, version, (wheel.python for wheel in wheels), wheels[-1].glibc)
+            kernels = wheel_urls(index, holder, version, platform, http) if holder else []
+            yield Published({**row, "file": wheels[-1].filename}, wheels[-1].url, next(iter(kernels), None))
 
 
-def on_conda_forge(channels: Channels) -> Iterator[Published]:
-    channel = channels.channels[0]
+def on_conda_forge(framework: str, channels: Channels) -> Iterator[Published]:
+    channel, names = channels.channels[0], CONDA_PACKAGES[framework]
     for platform in PLATFORMS:
         variants: dict[tuple[str, Release], list[RepoDataRecord]] = defaultdict(list)
-        for record in (*channels.records("pytorch", platform), *channels.records("libtorch", platform)):
+        for record in (record for name in names for record in channels.records(name, platform)):
             if cuda := conda_cuda(str(record.build)):
                 variants[str(record.version), cuda].append(record)
         for (version, cuda), records in sorted(variants.items(), key=lambda item: item[0][1], reverse=True):
-            # Where libtorch is a package of its own, it holds the kernels.
-            holder = max(records, key=lambda r: (r.name.normalized == "libtorch", r.build_number % 100))
-            if any(line.startswith("libtorch ") for line in holder.depends):
+            holder = max(records, key=lambda r: (names.index(r.name.normalized), r.build_number % 100))
+            if any(line.split()[0] in names[1:] for line in holder.depends):
                 continue  # A mirror may lack it.
             pythons = filter(None, (conda_python(record.depends) for record in records))
             row = describe(CONDA_FORGE, platform, version, pythons, conda_glibc(holder.depends))
-            yield Published({**row, "cuda": str(cuda)}, holder.url.replace(channel.url, channel.fetch_url))
+            row |= {"cuda": str(cuda), "file": holder.file_name}
+            yield Published(row, holder.url.replace(channel.url, channel.fetch_url))
 
 
 def measure(build: Published, http: Http) -> Row:
     contents = inspect_package(build.url, http, kernels_only=True)
-    row = {**build.row, "file": filename_of(build.url)}
     if not contents.cuda:
-        return {**row, "cuda": "", "code": "", "cudnn": ""}
-    if not contents.code:
+        return {**build.row, "cuda": "", "code": "", "cudnn": ""}
+    code = inspect_package(build.kernels_url, http, kernels_only=True).code if build.kernels_url else contents.code
+    if not code:
         raise GpuenvError(f"{contents.filename} is a CUDA build, but no library with its kernels was found.")
-    return {**row, "cuda": str(contents.cuda), "code": str(contents.code), "cudnn": contents.cudnn or ""}
+    facts = {
+        "cuda": str(contents.cuda),
+        "code": str(code),
+        "cudnn": contents.cudnn or "",
+        "opens": " ".join(contents.opens),
+    }
+    return build.row | facts
 
 
 def save(table: Path, rows: Iterable[Row]) -> None:
@@ -109,23 +131,28 @@ def save(table: Path, rows: Iterable[Row]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--table", type=Path, default=TABLE)
+    parser.add_argument("framework", nargs="?", choices=list(PYPI_PROJECTS), default="torch")
+    parser.add_argument("--table", type=Path, help="write here instead")
+    parser.add_argument("--platform", choices=PLATFORMS, help="read only this platform")
     parser.add_argument("--source", choices=[PYPI, CONDA_FORGE], help="read only this source")
-    parser.add_argument("--versions", type=SpecifierSet, default=SpecifierSet(">=1"), help="such as '>=2.10'")
+    parser.add_argument("--versions", type=SpecifierSet, default=SpecifierSet(), help="such as '>=2.10'")
     options = parser.parse_args()
+    options.table = options.table or DATA / f"{options.framework}-measured.csv"
 
     http, conda = Http(PipConfig.load()), CondaConfig.load()
     published: list[Published] = []
     if options.source != CONDA_FORGE:
-        published += on_pypi(http)
+        published += on_pypi(options.framework, http)
     if options.source != PYPI:
-        published += on_conda_forge(Channels([conda.channel(CONDA_FORGE)], conda))
+        published += on_conda_forge(options.framework, Channels([conda.channel(CONDA_FORGE)], conda))
 
     lines = options.table.read_text(encoding="utf-8").splitlines() if options.table.exists() else []
     known = {key(row): row for row in csv.DictReader(lines)}
     failures = 0
     for build in published:
         if key(build.row) in known or build.row["version"] not in options.versions:
+            continue
+        if options.platform not in (None, build.row["platform"]):
             continue
         try:
             known[key(build.row)] = row = measure(build, http)

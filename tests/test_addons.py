@@ -163,6 +163,7 @@ class TestBuilding:
         (folder / fault).touch()
         result = gpuenv("install")
         assert (result.code, words in result.err, PREFIX.resolve()) == (4, True, good), result.err
+        assert ("ops: [1/2] kernel.cu\nops: other.cpp\n" in result.err) == (fault == "broken")
         assert Path(result.err.rpartition("Log: ")[2].strip()).stat().st_size > 0
         assert (good / SITE / "ops/_C.so").exists()
 

@@ -16,7 +16,8 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
     with open("PKG-INFO") as file:
         metadata = message_from_file(file)
     if Path("broken").exists():
-        print("[1/2] nvcc -c kernel.cu\nkernel.cu(3): error: identifier is undefined\nninja: build stopped")
+        print("[1/2] nvcc -c kernel.cu\nc++ -c src/other.cpp -o other.o")
+        print("kernel.cu(3): error: identifier is undefined\nninja: build stopped")
         raise RuntimeError("Error compiling objects for extension")
     with open(os.environ["STANDIN_BUILDS"], "a") as log:
         print(metadata["Name"], torch.__version__, os.environ["TORCH_CUDA_ARCH_LIST"], file=log)

@@ -13,7 +13,13 @@ from gpuenv.compat.capability import GpuCode
 from gpuenv.compat.release import Release
 from gpuenv.compat.requirements import conda_cuda, conda_cudnn, conda_python, wheel_cuda, wheel_cudnn
 from gpuenv.errors import InputError
-from gpuenv.inside.torch_layout import KERNEL_LIBRARY
+from gpuenv.inside.layout import (
+    KERNEL_LIBRARIES,
+    KERNEL_LIBRARY,
+    TENSORFLOW_CONFIG,
+    tensorflow_setting,
+    tensorflow_sonames,
+)
 from gpuenv.sources.http import Http
 from gpuenv.sources.pip_config import PipConfig
 from gpuenv.sources.urls import filename_of, is_url, redact
@@ -34,12 +40,14 @@ class Contents:
     cudnn: str | None = None
     """An exact version, or `>=` and the lowest that the package accepts."""
     requires: list[str] = field(default_factory=list)
+    opens: list[str] = field(default_factory=list)
+    """The CUDA libraries that it opens at run time without naming them in its ELF headers."""
     libraries: list[Library] = field(default_factory=list)
     """The libraries that hold GPU code."""
 
     @property
     def code(self) -> GpuCode:
-        """The code that decides which cards can run the package: torch's own kernels, or else all."""
+        """The code that decides which cards can run the package: a framework's own kernels, or else all."""
         for library in self.libraries:
             if KERNEL_LIBRARY.search(library.name):
                 return library.own_code
@@ -47,7 +55,7 @@ class Contents:
 
 
 def inspect_package(location: str, http: Http | None = None, *, kernels_only: bool = False) -> Contents:
-    """Read a path or URL. `kernels_only` passes over all libraries but those with torch's own kernels."""
+    """Read a path or URL. `kernels_only` passes over all libraries but those with a framework's own kernels."""
     http = http or Http(PipConfig.load())
     contents = Contents(filename_of(location))
     if not is_url(location) and not Path(location).is_file():
@@ -66,10 +74,11 @@ def inspect_package(location: str, http: Http | None = None, *, kernels_only: bo
             name == _CONDA_INDEX
             or is_wheel_metadata(name)
             or _TORCH_VERSION_FILE.search(name)
+            or name.endswith(TENSORFLOW_CONFIG)
             or libraries.search(name)
         )
 
-    torch_spoke = False
+    built_in = False
     for name, path in members(location, wanted, http):
         if name == _CONDA_INDEX:
             index = json.loads(path.read_bytes())
@@ -84,13 +93,17 @@ def inspect_package(location: str, http: Http | None = None, *, kernels_only: bo
             contents.requires = metadata.get_all("Requires-Dist", [])
             interpreter = re.search(r"-cp(\d)(\d+)-", contents.filename)
             contents.python = interpreter and f"{interpreter[1]}.{interpreter[2]}"
-            if not torch_spoke:
+            if not built_in:
                 contents.cuda = wheel_cuda(contents.requires) or contents.cuda
             contents.cudnn = wheel_cudnn(contents.requires) or contents.cudnn
         elif _TORCH_VERSION_FILE.search(name):
             # This outranks the metadata, which a CPU wheel shares with the CUDA wheels of other platforms.
             cuda = _TORCH_CUDA.search(path.read_text(encoding="utf-8"))
-            contents.cuda, torch_spoke = cuda and Release.parse(cuda[1]), True
+            contents.cuda, built_in = cuda and Release.parse(cuda[1]), True
+        elif name.endswith(TENSORFLOW_CONFIG):
+            config = path.read_text(encoding="utf-8")
+            cuda_text, contents.opens = tensorflow_setting(config, "CUDA"), tensorflow_sonames(config)
+            contents.cuda, built_in = Release.parse(cuda_text) if cuda_text else None, True
         elif _is_elf(path):
             _add_library(contents, name, path)
     return contents
@@ -110,5 +123,5 @@ def _add_library(contents: Contents, name: str, path: Path) -> None:
     # From CUDA 11 on, the soname stays the same through a major release and says nothing of the minor.
     if not contents.cuda and (cudart := _CUDART.search(needs)) and Release.parse(cudart[1]).major < 11:
         contents.cuda = Release.parse(cudart[1])
-    if KERNEL_LIBRARY.search(name) and not contents.cudnn and "libcudnn" not in needs:
+    if re.search(KERNEL_LIBRARIES["torch"], name) and not contents.cudnn and "libcudnn" not in needs:
         contents.cudnn = static_cudnn(path)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from gpuenv.compat.release import Release
 
 _WHEEL_CUDA = re.compile(
-    r"(?:nvidia[-_]cuda[-_]runtime(?:[-_]cu\d+)?|cuda[-_]toolkit)(?:\[.*?\])? *\(?[=>~]= *(\d+\.\d+)"
+    r"(?:nvidia[-_]cuda[-_](?:runtime|nvcc)(?:[-_]cu\d+)?|cuda[-_]toolkit)\b[^;]*?[=>~]= *(\d+\.\d+)"
 )
 _WHEEL_CUDNN = re.compile(r"nvidia[-_]cudnn[-_]cu\d+[^;]*?([=>~])= *(\d+(?:\.\d+)+)")
 _BUILD_CUDA = re.compile(r"cu(?:da)?(\d+)\.?(\d)(?!\d)")
@@ -22,8 +22,8 @@ def _first(pattern: re.Pattern[str], lines: Iterable[str]) -> re.Match[str] | No
 
 
 def wheel_cuda(requires: Iterable[str]) -> Release | None:
-    match = _first(_WHEEL_CUDA, requires)
-    return Release.parse(match[1]) if match else None
+    """The release, or the lowest, that its runtime and its ptxas must both have."""
+    return max((Release.parse(match[1]) for match in map(_WHEEL_CUDA.match, requires) if match), default=None)
 
 
 def wheel_cudnn(requires: Iterable[str]) -> str | None:

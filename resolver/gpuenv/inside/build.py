@@ -29,6 +29,8 @@ from .fatbin import fatbins
 
 # What earlier builds, version control and gpuenv itself leave in a checkout.
 _LEFTOVERS = re.compile(r"\.git|\.gpuenv|\.?venv|__pycache__|.*\.egg-info|.*\.(so|o|pyc)|conda-lock\.yml")
+# A compiler's command line, after ninja's count if it is ninja that runs it.
+_COMPILING = re.compile(r"\s*(\[\d+/\d+\] )?.* -c (\S+\.(?:cu|cpp|cc|c))\b")
 _LEFTOVERS_AT_TOP = ("build", "dist", "environment.yml")
 
 
@@ -125,9 +127,9 @@ def build(recipe: Dict[str, Any], scratch: Path) -> Path:
         )
         for line in process.stdout or ():
             log.write(line)
-            compiled = re.match(rb"\s*(\[\d+/\d+\]).*? -c (\S+)", line)
+            compiled = _COMPILING.match(line.decode("ascii", "ignore"))
             if compiled:
-                print(compiled.group(1).decode(), ascii(os.path.basename(compiled.group(2)))[2:-1], flush=True)
+                print((compiled.group(1) or "") + os.path.basename(compiled.group(2)), flush=True)
     if process.wait():
         sys.exit(first_error(Path(recipe["log"]).read_bytes().decode(errors="replace")))
     wheel = next(out.glob("*.whl"))

@@ -27,7 +27,7 @@ from .checks import Checks, Failed, Skipped
 from .compilers import host_compiler, nvcc_release
 from .coverage import listed, missing_from, number
 from .fatbin import fatbins, own_code
-from .torch_layout import kernel_libraries
+from .layout import kernel_libraries
 
 
 def _place(path: str) -> str:
@@ -92,7 +92,7 @@ class Probe:
     def check_code(self) -> str:
         self.checks.require("torch")
         flags = getattr(self.torch._C, "_cuda_getArchFlags", lambda: None)()
-        found = (own_code(fatbins(path)) for path in kernel_libraries(os.path.dirname(self.torch.__file__)))
+        found = (own_code(fatbins(path)) for path in kernel_libraries("torch", os.path.dirname(self.torch.__path__[0])))
         self.code = flags.split() if flags else next(filter(None, found), ())
         if not self.settings["targets"]:
             raise Skipped(f"no GPU here, and none named with --gpu; torch holds {listed(self.code)}")

@@ -13,7 +13,7 @@ from gpuenv.compat.target import Target
 from gpuenv.errors import ExternalError, IncompatibleError, InputError
 from gpuenv.files import write_atomically
 from gpuenv.frameworks.torch.architectures import arch_list
-from gpuenv.inside.torch_layout import kernel_libraries
+from gpuenv.inside.layout import kernel_libraries
 from gpuenv.install.addons import Job, addons_load, build_addons
 from gpuenv.install.environment import INSTALLED_LOCK, Environment
 from gpuenv.install.integrity import has_framework, has_locked_packages, site_packages
@@ -74,7 +74,7 @@ class Steps:
 
     def _check_binary(self, prefix: Path) -> None:
         """Hold the targets against what the installed torch really contains, whatever the catalog said."""
-        libraries = kernel_libraries(str(site_packages(prefix, self.lock) / "torch"))
+        libraries = kernel_libraries("torch", str(site_packages(prefix, self.lock)))
         code = next(filter(None, (read_library(Path(path), path).own_code for path in libraries)), None)
         build = self.lock.builds[0]
         if code is None:

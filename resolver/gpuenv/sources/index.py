@@ -50,6 +50,12 @@ def linux_wheels(index_url: str, project: str, http: Http) -> list[IndexWheel]:
     return [wheel for filename, url, _ in _files(index_url, project, http) for wheel in _read_name(filename, url)]
 
 
+def wheel_urls(index_url: str, project: str, version: Version, platform: str, http: Http) -> list[str]:
+    """Those of one release and platform, whatever their Python."""
+    files = ((_parse(filename), url) for filename, url, _ in _files(index_url, project, http))
+    return [url for name, url in files if name and name[0] == version and platform in map(platform_of, name[1])]
+
+
 def source_distributions(index_url: str, project: str, http: Http) -> Iterator[SourceDistribution]:
     for filename, url, sha256 in _files(index_url, project, http):
         with suppress(InvalidSdistFilename, InvalidVersion):
