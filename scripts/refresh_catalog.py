@@ -37,7 +37,7 @@ Row = dict[str, str]
 PYPI_PROJECTS: dict[str, list[tuple[str, str, str | None]]] = {
     "torch": [("torch", ">=1", None)],
     "tensorflow": [("tensorflow", ">=2.1", None), ("tensorflow-gpu", ">=1.12,<2.1", None)],
-    "jax": [(f"jax-cuda{major}-plugin", ">=0.4.29", f"jax-cuda{major}-pjrt") for major in (12, 13)],
+    "jax": [(f"jax-cuda{major}-plugin", ">=0.4.30", f"jax-cuda{major}-pjrt") for major in (12, 13)],
 }
 # Where a second package exists, it holds the kernels.
 CONDA_PACKAGES = {

@@ -60,7 +60,7 @@ def main() -> int:
 
     request = parse_request()
     context = Context(request, "rattler", False, SILENT)
-    published = context.published(request, "linux-64")
+    published = context.published("torch", request, "linux-64")
     tally: Counter[str] = Counter()
     for gpu in gpus:
         answers = []

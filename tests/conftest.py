@@ -42,8 +42,11 @@ class Result:
 
 
 @pytest.fixture
-def gpuenv(capfd, tmp_path, monkeypatch):
+def gpuenv(request, capfd, tmp_path, monkeypatch):
     """Runs a command in an empty folder."""
+    if not request.node.get_closest_marker("live"):
+        # Whatever the order of a test's fixtures, a quick test never reaches the real sources.
+        request.getfixturevalue("world")
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
 

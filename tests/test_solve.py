@@ -150,6 +150,11 @@ def test_a_release_without_wheels_is_taken_as_source_rather_than_avoided(solved)
     assert (lock.find("oldie").filename, lock.find("oldie").dependencies) == ("oldie-1.0.tar.gz", {"six": "*"})
 
 
+def test_a_release_with_wheels_for_other_pythons_is_never_built(solved, tmp_path):
+    assert version_in(solved(*RTX_3080, "compiled"), "python") == "3.11.9"
+    assert not (tmp_path / "home/compiled").exists()
+
+
 class TestBeyondTheCatalog:
     def test_a_conda_build_known_only_by_its_recipe(self, gpuenv):
         result = gpuenv("solve", *RTX_3080, "torch==2.9.1", "--json")

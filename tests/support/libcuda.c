@@ -1,5 +1,6 @@
-/* A stand-in for the four driver calls that launch the NVRTC kernel. It does the kernel's work on the CPU,
+/* A stand-in for the driver calls that launch the test kernel. It does the kernel's work on the CPU,
  * for just the threads of the grid that it is given. */
+#include <stdlib.h>
 #include <string.h>
 
 static const char *image;
@@ -23,3 +24,22 @@ int cuLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz, unsign
 }
 
 int cuCtxSynchronize(void) { return 0; }
+
+int cuInit(unsigned flags) { return 0; }
+int cuDeviceGet(int *device, int index) { *device = index; return 0; }
+int cuDevicePrimaryCtxRetain(void **context, int device) { *context = &image; return 0; }
+int cuCtxSetCurrent(void *context) { return context == &image ? 0 : 201; }
+int cuMemAlloc_v2(void **memory, size_t size) { *memory = malloc(size); return 0; }
+int cuMemcpyHtoD_v2(void *to, void *from, size_t size) { memcpy(to, from, size); return 0; }
+
+int cuMemcpyDtoH_v2(void *to, void *from, size_t size) {
+    const char *fault = getenv("STANDIN_FAULT");
+    memcpy(to, from, fault && !strcmp(fault, "kernel") ? size - 4 : size);
+    return 0;
+}
+
+int cuDeviceComputeCapability(int *major, int *minor, int device) {
+    *major = 7;
+    *minor = 5;
+    return 0;
+}

@@ -12,6 +12,7 @@ from packaging.version import Version
 from gpuenv.compat.build import Evidence, catalog
 from tests.support.binaries import library
 from tests.support.packages import Channel, Index
+from tests.support.xla_world import add_xla_frameworks
 
 PYTHON = "{}.{}".format(*sys.version_info)
 """The one Python of the world that can be installed: it is a link to the one that runs the tests."""
@@ -101,9 +102,9 @@ def conda_forge(channel):
         channel.add("cuda-version", cuda, constrains=[f"__cuda >={cuda[:2]}"])
         files = {"bin/nvcc": nvcc_script(cuda), "targets/x86_64-linux/include/cuda.h": ""}
         channel.add("cuda-nvcc", f"{cuda}.1", depends=[f"cuda-version {cuda}.*"], files=files)
-    for cuda in ("10.1", "11.2", "11.7", "11.8"):
+    for cuda in ("10.0", "10.1", "11.2", "11.7", "11.8"):
         channel.add("cudatoolkit", f"{cuda}.0")
-    for cudnn, runtime in {"7.6.5": "10.1.*", "8.4.1": "11.*", "8.9.7": "11.*", "9.8.0": "11.*"}.items():
+    for cudnn, runtime in {"7.6.5": "10.*", "8.4.1": "11.*", "8.9.7": "11.*", "9.8.0": "11.*"}.items():
         channel.add("cudnn", cudnn, depends=[f"cudatoolkit {runtime}"])
     for cudnn in ("9.10.2.21", "9.17.0"):
         channel.add("libcudnn", cudnn, depends=["cuda-version 12.*"])
@@ -121,6 +122,8 @@ def conda_forge(channel):
     pytorch("2.5.1", "11.8", ["3.10"], "cudatoolkit >=11.8,<12", "cudnn >=9.3,<10")
     pytorch("2.9.1", "12.9", ["3.13"], "cuda-version >=12.9,<13", "libcudnn >=9.10.2.21,<10", code="sm_80")
     pytorch("2.10.0", "12.9", {"3.13", PYTHON}, "cuda-version >=12.9,<13", "libcudnn >=9.10.2.21,<10")
+    channel.add("jaxlib", "0.4.25", "cuda120py310_200", ["python 3.10.*", "cuda-version >=12.0,<13", "numpy"])
+    channel.add("jax", "0.4.25", depends=["python", "jaxlib"])
     apex = ["python 3.13.*", "pytorch >=2.9,<2.10"]
     channel.add("nvidia-apex", "25.04", "cuda129_py313_0", apex)
     channel.add("nvidia-apex", "24.04.01", "cuda118_py310_0", ["python 3.10.*", "pytorch >=2.5,<2.6"])
@@ -149,7 +152,7 @@ def pypi(index):
     index.add("torchvision", "0.2.0", ["torch"])
     # As on PyPI, the newest accepts more releases of torch than it was compiled for.
     index.add("torchvision", "0.29.2", ["torch>=2.0"])
-    releases = {"numpy": "1.26.4 2.2.0", "setuptools": "59.5.0 69.5.1 81.0.0 84.0.0", "pillow": "6.2.2 11.0.0"}
+    releases = {"numpy": "1.19.5 1.26.4 2.2.0", "setuptools": "59.5.0 69.5.1 81.0.0 84.0.0", "pillow": "6.2.2 11.0.0"}
     for name, versions in (
         releases | {"six": "1.16.0", "low": "1.0 2.0", "ninja": "1.13.0", "nvidia-nccl-cu12": "2.27.5"}
     ).items():
@@ -168,7 +171,14 @@ def pypi(index):
     index.add("high", "1.0", ["low>=2"])
     index.add("booster", "1.0", ["nvidia-nccl-cu12"])
     index.add("compiled", "1.0", tag=tag("3.11"))
-    index.add_sdist("compiled", "1.0", {"pyproject.toml": IN_TREE, "backend.py": "raise SystemExit('compiled!')"})
+    index.add_sdist(
+        "compiled",
+        "1.0",
+        {
+            "pyproject.toml": IN_TREE,
+            "backend.py": "import os; open(os.environ['HOME'] + '/compiled', 'w'); raise SystemExit(1)",
+        },
+    )
     index.add_sdist("oldie", "1.0", {"pyproject.toml": IN_TREE, "backend.py": SDIST_BACKEND})
     index.add("apex", "0.9.10")
     index.add("megatron", "1.0", ["apex", "torch"])
@@ -224,4 +234,5 @@ def build_world(root):
     conda_forge(forge)
     forge.publish()
     pypi(Index(root / "simple"))
+    add_xla_frameworks(Index(root / "simple"), tag, PYTHON)
     other_sources(root)

@@ -43,6 +43,7 @@ def _as_json(contents: Contents, support: list[Support], driver: str | None) -> 
         "python": contents.python,
         "cuda": contents.cuda and str(contents.cuda),
         "cudnn": contents.cudnn,
+        "opens": contents.opens,
         "driver": driver,
         "machine_code": [f"sm_{arch}" for arch in contents.code.machine],
         "ptx": [f"compute_{arch}" for arch in contents.code.ptx],
@@ -61,6 +62,7 @@ def _print(contents: Contents, support: list[Support], driver: str | None) -> No
         ("Python", contents.python),
         ("CUDA", contents.cuda and f"{contents.cuda} (driver {driver} or newer)"),
         ("cuDNN", contents.cudnn),
+        ("Opens", " ".join(contents.opens)),
         ("Machine code", " ".join(f"sm_{arch}" for arch in code.machine) or "none"),
         ("PTX", " ".join(f"compute_{arch}" for arch in code.ptx) or "none"),
     ]

@@ -33,7 +33,7 @@ def command(
         list[str] | None,
         Argument(
             metavar="[SPEC]...",
-            help="pip requirements, 'pytorch=2.1' or 'conda:NAME'. torch is always included.",
+            help="pip requirements, 'pytorch=2.1' or 'conda:NAME'. Default: torch.",
         ),
     ] = None,
     gpus: Gpus = None,

@@ -55,7 +55,7 @@ def _requested(lock: Lock) -> str:
     from gpuenv.request.names import conda_name
     from gpuenv.solve.stack import spec_name
 
-    names = [name for name in (*lock.request.names(), *map(spec_name, lock.request.conda)) if name != "torch"]
+    names = [name for name in (*lock.request.names(), *map(spec_name, lock.request.conda)) if not lock.build_of(name)]
     found = [f"{name} {version}" for name in names if (version := _version(lock, name, conda_name(name)))]
     more = len(found) - _REQUESTED_SHOWN
     return ", ".join(found[:_REQUESTED_SHOWN]) + (f" and {more} more" if more > 0 else "")
@@ -78,7 +78,7 @@ def _driver(lock: Lock) -> str:
 
 def print_solution(solution: Solution) -> None:
     lock = solution.lock
-    build, stack = lock.builds[0], _stack(lock)
+    stack = _stack(lock)
     targets = [str(target) for target in lock.targets]
     more = len(targets) - _TARGETS_SHOWN
     print(f"Solved for the {'; '.join(targets[:_TARGETS_SHOWN])}" + (f"; and {more} more" if more > 0 else "") + "\n")
@@ -89,8 +89,14 @@ def print_solution(solution: Solution) -> None:
         f"{name} {stack[key]}" if stack[key] else f"no {name}" for name, key in (("nvcc", "nvcc"), ("g++", "gxx"))
     )
     rows = [
-        ("torch", f"{build.version} for CUDA {build.cuda}, from {build.source_name}"),
-        ("GPU code", f"{build.code} ({build.evidence.value})"),
+        *(
+            row
+            for build in lock.builds
+            for row in (
+                (build.framework, f"{build.version} for CUDA {build.cuda}, from {build.source_name}"),
+                ("GPU code", f"{build.code} ({build.evidence.value})"),
+            )
+        ),
         ("Python", stack["python"]),
         (
             "Libraries",

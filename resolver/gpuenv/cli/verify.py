@@ -55,5 +55,5 @@ def print_report(report: Report) -> None:
         )
     else:
         print(f"\nNothing failed, but no kernel has run. Unchecked: {unchecked}.")
-        if "gpu" in report.names("skipped"):
+        if any(name.endswith("gpu") for name in report.names("skipped")):
             print("Run `gpuenv verify` on the GPU machine to finish.")

@@ -12,6 +12,7 @@ from gpuenv.compat.capability import GpuCode
 from gpuenv.compat.release import Release
 from gpuenv.compat.tables import rows
 
+FRAMEWORKS = ("torch", "tensorflow", "jax")
 PYPI = "pypi"
 CONDA_FORGE = "conda-forge"
 TORCH_INDEX = "torch-index"
@@ -39,12 +40,18 @@ class Build:
     """True when cuDNN is a package of its own, which may be any later release of the same major."""
     pythons: tuple[Release, ...] = ()
     glibc: Release | None = None
+    conda_libraries: bool = False
+    """True for a wheel that brings no CUDA libraries, and names none."""
     variant: str = ""
     """The part of a conda build string that names the CUDA, such as `cuda129`."""
 
     @property
     def is_wheel(self) -> bool:
         return self.source in WHEEL_SOURCES
+
+    @property
+    def cuda_from_conda(self) -> bool:
+        return self.conda_libraries or not self.is_wheel
 
     @property
     def source_name(self) -> str:

@@ -9,7 +9,7 @@ _WHEEL_CUDA = re.compile(
     r"(?:nvidia[-_]cuda[-_](?:runtime|nvcc)(?:[-_]cu\d+)?|cuda[-_]toolkit)\b[^;]*?[=>~]= *(\d+\.\d+)"
 )
 _WHEEL_CUDNN = re.compile(r"nvidia[-_]cudnn[-_]cu\d+[^;]*?([=>~])= *(\d+(?:\.\d+)+)")
-_BUILD_CUDA = re.compile(r"cu(?:da)?(\d+)\.?(\d)(?!\d)")
+_BUILD_CUDA = re.compile(r"cu(?:da_?)?(\d+)\.?(\d)(?!\d)")
 _BUILD_CUDNN = re.compile(r"cudnn(\d+(?:\.\d+)+)")
 _CONDA_CUDA = re.compile(r"(?:cuda-version|cudatoolkit) +(?:>=)?(\d+\.\d+)")
 _CONDA_CUDNN = re.compile(r"(?:lib)?cudnn +(?:>=)?(\d+(?:\.\d+)*)")

@@ -3,7 +3,7 @@
 import shlex
 
 from gpuenv.compat.requirements import conda_variant
-from gpuenv.frameworks.torch.architectures import arch_list
+from gpuenv.frameworks.torch.architectures import arch_list_for
 from gpuenv.lock.file import dump_yaml
 from gpuenv.lock.lock import Lock, Package
 from gpuenv.sources.conda_config import default_alias
@@ -26,10 +26,7 @@ def render_environment(lock: Lock) -> str:
     dependencies: list[object] = [_conda_line(package) for package in conda if package.name in lock.chosen]
     if pip := [_pip_line(package) for package in wheels if package.name not in lock.no_deps]:
         dependencies.append({"pip": pip})
-    torch = lock.builds[0]
-    variables = {
-        "TORCH_CUDA_ARCH_LIST": arch_list((t.capability for t in lock.targets), torch.version, lock.nvcc or torch.cuda)
-    }
+    variables = {"TORCH_CUDA_ARCH_LIST": archs} if (archs := arch_list_for(lock, lock.targets)) else {}
     if lock.nvcc:
         # Values here are literal. With this one empty, torch takes the environment's nvcc from PATH.
         # CUDA_PATH must stay unset: torch would take an empty one for the toolkit's folder.
@@ -39,7 +36,7 @@ def render_environment(lock: Lock) -> str:
         # `nodefaults` is left out because conda 26.7 takes it for a channel and fails.
         "channels": [url.removeprefix(f"{default_alias()}/") for url in lock.channels],
         "dependencies": dependencies,
-        "variables": variables,
+        **({"variables": variables} if variables else {}),
     }
     gpus = ", ".join(dict.fromkeys(target.capability.sm for target in lock.targets))
     comments = [
@@ -53,5 +50,8 @@ def render_environment(lock: Lock) -> str:
     if lock.source_builds:
         names = ", ".join(map(str, lock.source_builds))
         comments.append(f"This file cannot build {names}. In the environment made from it, this finishes the job:")
+    elif late := [build.framework for build in lock.builds if build.framework != "torch" and build.is_wheel]:
+        comments.append(f"This file cannot show {late[0]} where its CUDA libraries and ptxas are. Afterwards, run:")
+    if lock.source_builds or late:
         comments.append('  gpuenv install --builds-only -p "$CONDA_PREFIX"')
     return "".join(f"# {line}\n" for line in comments) + dump_yaml(document)

@@ -18,6 +18,8 @@ class Plan:
     wheels_only: list[str] = field(default_factory=list)
     source_builds: list[SourceBuild] = field(default_factory=list)
     needs_nvcc: bool = False
-    exact_nvcc: bool = False
-    """nvcc must have the major and minor version of the framework's CUDA."""
+    exact_cuda: bool = False
+    """The runtime and nvcc must have the major and minor version of the framework's CUDA."""
+    stand_ins: dict[str, str] = field(default_factory=dict)
+    """Names and versions that count as installed, because another project supplies their files."""
     gcc_limit: int | None = None

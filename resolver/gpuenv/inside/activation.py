@@ -1,6 +1,6 @@
 """Write the scripts that make an active environment build CUDA extensions.
 
-Arguments: the CUDA release of torch, and TORCH_CUDA_ARCH_LIST.
+Arguments: the CUDA release, TORCH_CUDA_ARCH_LIST (empty without torch), and the names of the frameworks.
 """
 
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Dict, List, Optional
 
 from .compilers import machine_toolkit
+from .loader import lay_out
 
 # conda sources these in alphabetical order, and in reverse on deactivation. nvcc's own script is
 # ~cuda-nvcc_activate.sh; it sets TORCH_CUDA_ARCH_LIST, so this one has to come later.
@@ -55,14 +56,14 @@ def include_folders(prefix: Path) -> List[Path]:
     return sorted(prefix.glob("targets/*/include")) + libraries
 
 
-def variables(prefix: Path, cuda: str, arch_list: str) -> Dict[str, Optional[str]]:
+def variables(prefix: Path, cuda: str, arch_list: str, *frameworks: str) -> Dict[str, Optional[str]]:
     """Each variable with the shell word for its value. None unsets it."""
     home = str(prefix) if (prefix / "bin" / "nvcc").exists() else machine_toolkit(cuda)
     values = {
         "CUDA_HOME": home,
         "CUDA_PATH": home,
         "CUDACXX": home and os.path.join(home, "bin", "nvcc"),
-        "TORCH_CUDA_ARCH_LIST": arch_list,
+        "TORCH_CUDA_ARCH_LIST": arch_list or None,
         # A torch under ~/.local would otherwise shadow the environment's.
         "PYTHONNOUSERSITE": "1",
     }
@@ -71,11 +72,15 @@ def variables(prefix: Path, cuda: str, arch_list: str) -> Dict[str, Optional[str
             values[variable] = str(program)
     words = {name: value and shlex.quote(value) for name, value in values.items()}
     folders = include_folders(prefix) if home == str(prefix) else []
-    if folders:
-        words["CPATH"] = shlex.quote(":".join(map(str, folders))) + '"${CPATH:+:$CPATH}"'
+    before = {"CPATH": ":".join(map(str, folders))}
+    if set(frameworks) - {"torch"}:
+        before.update(lay_out(prefix, Path(sysconfig.get_paths()["purelib"])))
     if os.path.isdir(WSL_DRIVER):
         # cuDNN 8 opens libcuda.so, which WSL does not put in the loader's cache.
-        words["LD_LIBRARY_PATH"] = WSL_DRIVER + '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
+        before["LD_LIBRARY_PATH"] = ":".join(filter(None, [before.get("LD_LIBRARY_PATH"), WSL_DRIVER]))
+    for name, value in before.items():
+        if value:
+            words[name] = f'{shlex.quote(value)}"${{{name}:+{" " if name == "XLA_FLAGS" else ":"}${name}}}"'
     return words
 
 
@@ -100,7 +105,7 @@ def main() -> None:
     link_compilers(prefix)
     prefer_own_libstdcxx(prefix)
     link_nvrtc()
-    write_scripts(prefix, variables(prefix, *sys.argv[1:3]))
+    write_scripts(prefix, variables(prefix, *sys.argv[1:]))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,9 @@
 
 import json
 import traceback
-from typing import IO, Callable, Dict
+from typing import IO, Callable, Dict, List, Tuple
+
+Steps = List[Tuple[str, Callable[[], str]]]
 
 
 class Failed(Exception):

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from typing import List, Optional, Tuple
 
 
@@ -14,6 +15,10 @@ def output_of(command: List[str], cwd: Optional[str] = None) -> Tuple[int, str]:
         command, cwd=cwd, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
     return result.returncode, result.stdout.decode(errors="replace")
+
+
+def is_inside(path: str) -> bool:
+    return os.path.realpath(path).startswith(os.path.realpath(sys.prefix) + os.sep)
 
 
 def nvcc_release(nvcc: str) -> Optional[str]:

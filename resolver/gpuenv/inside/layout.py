@@ -2,7 +2,9 @@
 
 import os
 import re
-from typing import List
+from typing import FrozenSet, List
+
+from .fatbin import fatbins, own_code
 
 # A build has some of the other names too, without GPU code in them.
 KERNEL_LIBRARIES = {
@@ -12,9 +14,10 @@ KERNEL_LIBRARIES = {
     "jax": r"xla_cuda_plugin\.so|xla_extension\.so",
 }
 KERNEL_LIBRARY = re.compile("(^|/)({})$".format("|".join(KERNEL_LIBRARIES.values())))
+# Relative to site-packages. conda-forge keeps libtensorflow_cc in the prefix's lib.
 _FOLDERS = {
     "torch": ["torch/lib"],
-    "tensorflow": ["tensorflow", "tensorflow/python", "tensorflow_core/python"],
+    "tensorflow": ["tensorflow", "tensorflow/python", "tensorflow_core/python", "../.."],
     "jax": ["jax_plugins/xla_cuda12", "jax_plugins/xla_cuda13", "jaxlib"],
 }
 TENSORFLOW_CONFIG = "include/external/local_config_cuda/cuda/cuda/cuda_config.h"
@@ -29,6 +32,13 @@ def kernel_libraries(framework: str, site_packages: str) -> List[str]:
         for name in sorted(os.listdir(folder), reverse=True)
         if re.fullmatch(KERNEL_LIBRARIES[framework], name)
     ]
+
+
+def installed_code(framework: str, site_packages: str) -> FrozenSet[str]:
+    """Only torch links in kernels for other GPUs. In TensorFlow's library, the first ones are not typical."""
+    summary = own_code if framework == "torch" else lambda found: frozenset().union(*found)
+    found = (summary(fatbins(path)) for path in kernel_libraries(framework, site_packages))
+    return next(filter(None, found), frozenset())
 
 
 def tensorflow_setting(config: str, name: str) -> str:

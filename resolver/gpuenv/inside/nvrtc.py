@@ -4,16 +4,16 @@ import ctypes
 import os
 import sys
 from pathlib import Path
-from typing import Any, Optional
+from typing import Optional
 
+from . import driver
 from .checks import Failed
 from .extension import HERE, Launch
 
 
-def find(torch: Any) -> Optional[str]:
-    package = Path(torch.__file__).parent
-    places = [package / "lib", *sorted(package.parent.glob("nvidia/*/lib")), Path(sys.prefix, "lib")]
-    major = ".so." + torch.version.cuda.split(".")[0]
+def find(site: Path, cuda: str) -> Optional[str]:
+    places = [site / "torch" / "lib", *sorted(site.glob("nvidia/*/lib")), Path(sys.prefix, "lib")]
+    major = ".so." + cuda.split(".")[0]
     libraries = (path for place in places for path in sorted(place.glob("libnvrtc*.so*")))
     return next(
         (str(p) for p in libraries if major in p.name and "builtins" not in p.name and ".alt" not in p.name),
@@ -47,21 +47,5 @@ def compile_kernel(library: str, arch: str) -> bytes:
 
 
 def launcher(image: bytes) -> Launch:
-    def launch(x: Any, y: Any) -> None:
-        driver = ctypes.CDLL("libcuda.so.1")
-
-        def call(name: str, *arguments: object) -> None:
-            code = getattr(driver, name)(*arguments)
-            if code:
-                raise Failed(f"the kernel did not run: {name} returned CUDA error {code}")
-
-        # torch has made the GPU's context current by putting the tensors there.
-        module, function = ctypes.c_void_p(), ctypes.c_void_p()
-        call("cuModuleLoadData", ctypes.byref(module), image)
-        call("cuModuleGetFunction", ctypes.byref(function), module, b"gpuenv_kernel")
-        values = [ctypes.c_void_p(x.data_ptr()), ctypes.c_void_p(y.data_ptr()), ctypes.c_int(x.numel())]
-        pointers = (ctypes.c_void_p * 3)(*map(ctypes.addressof, values))
-        call("cuLaunchKernel", function, (x.numel() + 255) // 256, 1, 1, 256, 1, 1, 0, None, pointers, None)
-        call("cuCtxSynchronize")
-
-    return launch
+    """torch has made the GPU's context current by putting the tensors there."""
+    return lambda x, y: driver.launch(image, x.data_ptr(), y.data_ptr(), x.numel())

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
+from gpuenv.compat.build import FRAMEWORKS
 from gpuenv.lock.lock import Lock, Package
 
 
@@ -36,4 +37,4 @@ def has_locked_packages(prefix: Path, lock: Lock) -> bool:
 
 def has_framework(prefix: Path, lock: Lock) -> bool:
     """Whether it has the packages that an add-on's wheel is tied to."""
-    return _holds(prefix, lock, (p for p in lock.packages if p.name in ("python", "torch", "pytorch", "cuda-nvcc")))
+    return _holds(prefix, lock, (p for p in lock.packages if p.name in (*FRAMEWORKS, "python", "pytorch", "cuda-nvcc")))

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from gpuenv.binaries.library import read_library
 from gpuenv.binaries.stack_flag import clear_executable_stacks
+from gpuenv.compat.build import Build
 from gpuenv.compat.target import Target
 from gpuenv.errors import ExternalError, IncompatibleError, InputError
 from gpuenv.files import write_atomically
-from gpuenv.frameworks.torch.architectures import arch_list
+from gpuenv.frameworks.torch.architectures import arch_list_for
 from gpuenv.inside.layout import kernel_libraries
 from gpuenv.install.addons import Job, addons_load, build_addons
 from gpuenv.install.environment import INSTALLED_LOCK, Environment
@@ -33,8 +34,7 @@ class Steps:
 
     @property
     def archs(self) -> str:
-        torch = self.lock.builds[0]
-        return arch_list((target.capability for target in self.targets), torch.version, self.lock.nvcc or torch.cuda)
+        return arch_list_for(self.lock, self.targets)
 
     def fill(self, prefix: Path, jobs: Sequence[Job]) -> None:
         install_conda(self.lock, prefix, self.progress, offline=self.http.offline)
@@ -47,7 +47,7 @@ class Steps:
     def add_builds(self, environment: Environment, jobs: Sequence[Job]) -> None:
         if not has_framework(environment.prefix, self.lock):
             raise InputError(
-                f"{environment.prefix} does not hold the lock's Python, torch and nvcc. "
+                f"{environment.prefix} does not hold the lock's Python, framework and nvcc. "
                 "--builds-only is for an environment made from this lock or its environment.yml."
             )
         self.finish(environment.prefix, jobs)
@@ -60,10 +60,11 @@ class Steps:
 
     def finish(self, prefix: Path, jobs: Sequence[Job] = ()) -> None:
         """The steps that depend on the targets, and so are repeated for an environment that is reused."""
-        self._check_binary(prefix)
+        for build in self.lock.builds:
+            self._check_binary(prefix, build)
         environment = Environment.at(prefix)
         with environment.script("activation") as (command, folder):
-            arguments = [str(self.lock.builds[0].cuda), self.archs]
+            arguments = [str(self.lock.builds[0].cuda), self.archs, *(build.framework for build in self.lock.builds)]
             result = subprocess.run([*command, *arguments], cwd=folder, capture_output=True, errors="replace")
         if result.returncode:
             raise ExternalError(f"The environment's Python could not write its activation:\n{result.stderr.strip()}")
@@ -72,11 +73,10 @@ class Steps:
         copy = prefix / INSTALLED_LOCK
         write_atomically(copy, render_lock(self.lock, copy.parent))
 
-    def _check_binary(self, prefix: Path) -> None:
-        """Hold the targets against what the installed torch really contains, whatever the catalog said."""
-        libraries = kernel_libraries("torch", str(site_packages(prefix, self.lock)))
+    def _check_binary(self, prefix: Path, build: Build) -> None:
+        """Hold the targets against what the installed framework really contains, whatever the catalog said."""
+        libraries = kernel_libraries(build.framework, str(site_packages(prefix, self.lock)))
         code = next(filter(None, (read_library(Path(path), path).own_code for path in libraries)), None)
-        build = self.lock.builds[0]
         if code is None:
             raise IncompatibleError(f"{build} holds no GPU code, so it was not installed.")
         real = replace(self.lock, builds=(replace(build, code=code),))
@@ -84,5 +84,5 @@ class Steps:
             if problems := real.problems(target):
                 raise IncompatibleError(
                     f"The real binary differs from the {build.evidence.value} facts in the lock, so it was not "
-                    f"installed.\n{problems[0]}\nSolve again with 'torch!={build.version}'."
+                    f"installed.\n{problems[0]}\nSolve again with '{build.framework}!={build.version}'."
                 )

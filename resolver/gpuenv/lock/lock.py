@@ -83,6 +83,9 @@ class Lock:
     def platform(self) -> str:
         return self.builds[0].platform
 
+    def build_of(self, framework: str) -> Build | None:
+        return next((build for build in self.builds if build.framework == framework), None)
+
     def managed_by(self, manager: Manager) -> list[Package]:
         return [package for package in self.packages if package.manager == manager]
 

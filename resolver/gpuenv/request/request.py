@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from gpuenv.compat.build import FRAMEWORKS
 from gpuenv.compat.eligibility import Policy
 from gpuenv.compat.release import Release
 from gpuenv.sources.urls import redact
@@ -55,6 +56,10 @@ class Request:
     def urls(self) -> list[str]:
         """The wheel sources that the user named, with any credentials."""
         return [url for url in (self.torch_index, *(r.url for r in self.requirements)) if url]
+
+    def frameworks(self) -> list[str]:
+        """There is at least one. The first has the first say in which CUDA they share."""
+        return [name for name in FRAMEWORKS if name in self.names()]
 
     def names(self) -> list[str]:
         return list(dict.fromkeys(map(name_of, self.requirements)))

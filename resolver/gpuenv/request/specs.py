@@ -12,6 +12,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from gpuenv.compat.build import FRAMEWORKS
 from gpuenv.compat.eligibility import Policy
 from gpuenv.compat.release import Release
 from gpuenv.compat.requirements import conda_cuda
@@ -42,7 +43,7 @@ def parse_request(
     allow_ptx_jit: bool = False,
     strict_driver: bool = False,
 ) -> Request:
-    """Read the arguments of `gpuenv solve`. torch is added if the specs do not name it."""
+    """Read the arguments of `gpuenv solve`. torch is added if the specs name no framework, or a package of its."""
     if source not in get_args(Source):
         raise InputError(f"--source must be auto, conda or pip, not {source!r}.")
     if torch_index is not None and not is_url(torch_index):
@@ -61,7 +62,17 @@ def parse_request(
         reader.read(spec.strip())
     for what in build:
         reader.read_build(what)
-    if "torch" not in map(name_of, reader.requirements):
+    names = set(map(name_of, reader.requirements))
+    if "jaxlib" in names and "jax" not in names:
+        reader.requirements.append(Requirement("jax"))
+        names.add("jax")
+    of_torch = (
+        reader.folders
+        or reader.from_source
+        or any(map(is_addon, names))
+        or names & set(settings("torch")["compiled_dependents"])
+    )
+    if "torch" not in names and (of_torch or not names & set(FRAMEWORKS)):
         reader.requirements.insert(0, Requirement("torch"))
     return Request(
         requirements=tuple(dict.fromkeys(reader.requirements)),
@@ -106,8 +117,8 @@ class _Reader:
             raise InputError(f"--build {what}: there is no setup.py or pyproject.toml in such a folder.")
         else:
             requirement = _addon_requirement(what, what)
-            if name_of(requirement) == "torch":
-                raise InputError("--build is for packages that are compiled against torch, not for torch itself.")
+            if name_of(requirement) in FRAMEWORKS:
+                raise InputError("--build is for packages that are compiled against torch, not for a framework.")
             self.requirements.append(requirement)
             self.from_source.append(name_of(requirement))
 
@@ -119,7 +130,11 @@ class _Reader:
             raise InputError(f"{spec!r}: name the channel on its own, as in: conda:{rest} --channel {channel}")
         word = _CONDA_NAME.match(text)
         name = word[0].lower() if word else ""
-        name = pypi_name(name) if from_conda or name.startswith(("pytorch", "nvidia-apex")) else name
+        name = (
+            pypi_name(name)
+            if from_conda or name.startswith(("pytorch", "nvidia-apex", "tensorflow-gpu", "tensorflow_gpu"))
+            else name
+        )
         special = settings("names")
         if name in special["refused"]:
             raise InputError(f"{spec!r}: {special['refused'][name]}")
@@ -130,7 +145,7 @@ class _Reader:
         elif name in special["cuda"]:
             if rest:
                 self.choose("cuda", _cuda(rest.lstrip("= ").partition("=")[0]), spec)
-        elif name == "torch" or name in settings("torch")["compiled_dependents"]:
+        elif name in (*FRAMEWORKS, "jaxlib") or name in settings("torch")["compiled_dependents"]:
             if from_conda:
                 self.choose("source", "conda", spec)
             self._read_framework_part(name + rest, spec)
@@ -158,9 +173,16 @@ class _Reader:
         requirement = _requirement(_LOCAL.sub("", text), spec)
         if requirement.marker and not requirement.marker.evaluate(_LINUX):
             return
+        # Which CUDA packages go with a build is for the solver to say.
+        for extra in {extra for extra in requirement.extras if re.search("cuda|gpu|cpu", extra)}:
+            requirement.extras.remove(extra)
+            if major := re.match(r"cuda(\d\d)", extra):
+                self.choose("cuda", major[1], spec)
         requirement.marker = None
         self.requirements.append(requirement)
-        if cuda := conda_cuda(variant):
+        if major := re.match(r"cuda(1\d)\.cudnn", variant):
+            self.choose("cuda", major[1], spec)
+        elif cuda := conda_cuda(variant):
             self.choose("cuda", str(cuda), spec)
 
 

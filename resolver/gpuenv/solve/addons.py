@@ -54,8 +54,11 @@ class Addons:
                     return recipe.name, f"{need}, and the {target.gpu} has {target.capability}."
         return None
 
+    def _of(self, build: Build) -> list[Recipe]:
+        return self.recipes if build.framework == "torch" else []
+
     def misfit(self, build: Build) -> Misfit | None:
-        for recipe in self.recipes:
+        for recipe in self._of(build):
             if recipe.cuda and build.cuda < Release.parse(recipe.cuda):
                 return Misfit(recipe.name, f"is too old for {recipe.name}, which needs CUDA {recipe.cuda} or newer")
             if not self._prebuilt(recipe, build) and (misfit := self._unbuildable(recipe, build)):
@@ -66,12 +69,12 @@ class Addons:
         """Only an add-on with revisions to choose among has evidence enough to step back for."""
         return all(
             self._prebuilt(recipe, build) or series(build.version) in revision.known
-            for recipe in self.recipes
+            for recipe in self._of(build)
             if (revision := recipe.revision_for(build.version, *self._wanted(recipe)))
         )
 
     def count_prebuilt(self, build: Build) -> int:
-        return sum(bool(self._prebuilt(recipe, build)) for recipe in self.recipes)
+        return sum(bool(self._prebuilt(recipe, build)) for recipe in self._of(build))
 
     def choices(self, build: Build) -> Iterator[dict[str, Way]]:
         """Prebuilt wherever that exists; and should that not solve, from source wherever that can be."""
@@ -105,7 +108,7 @@ class Addons:
         plan.source_builds.append(chosen[0])
         plan.pip += chosen[1]
         plan.needs_nvcc = True
-        plan.exact_nvcc |= recipe.exact_nvcc
+        plan.exact_cuda |= recipe.exact_nvcc
         # Before setuptools 70.1, bdist_wheel is in a package of its own.
         plan.conda += ["wheel", *recipe.tools]
 

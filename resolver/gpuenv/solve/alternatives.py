@@ -14,7 +14,8 @@ from gpuenv.compat.driver import branches
 from gpuenv.compat.ranking import suits_gpus
 from gpuenv.compat.tables import settings
 from gpuenv.frameworks.addons.recipes import recipe_for
-from gpuenv.frameworks.torch.companions import COMPANIONS, is_compiled_dependent
+from gpuenv.frameworks.registry import BY_NAME
+from gpuenv.frameworks.torch.companions import is_compiled_dependent
 from gpuenv.host.fleet import Fleet
 from gpuenv.lock.lock import Lock
 from gpuenv.request.request import Request
@@ -34,7 +35,7 @@ def offer(what: str, request: Request, fleet: Fleet, context: Context) -> Altern
     lock = Search(request, fleet.targets, context).run()
     if lock is None:
         return None
-    return Alternative(f"{what}: {lock.builds[0]}", (*request.args(), *fleet.args()), solved=True)
+    return Alternative(f"{what}: {listing(list(map(str, lock.builds)))}", (*request.args(), *fleet.args()), solved=True)
 
 
 def alternatives(search: Search, fleet: Fleet, clashing: list[str]) -> list[Alternative]:
@@ -63,7 +64,10 @@ def _solved(search: Search, fleet: Fleet, clashing: list[str]) -> Iterator[Alter
     request, context = search.request, search.context
     for what, looser in _one_option_less(request):
         yield offer(what, looser, fleet, context)
-    yield from _nearest_versions(search, fleet)
+    for name in dict.fromkeys([search.framework, *request.frameworks()]):
+        yield from _nearest_versions(
+            search if name == search.framework else Search(request, search.targets, context, name), fleet
+        )
     for spec in clashing:
         name = project_of(spec)
         if not spec.startswith("conda:") and request.specifier(name):
@@ -73,7 +77,7 @@ def _solved(search: Search, fleet: Fleet, clashing: list[str]) -> Iterator[Alter
         if not request.policy.allow_ptx_jit:
             jit = replace(request, policy=replace(request.policy, allow_ptx_jit=True))
             yield offer("Through PTX, which the driver compiles slowly at first use", jit, fleet, context)
-    if clashing:
+    if clashing and request.without(clashing).frameworks():
         yield offer(f"Without {listing(list(map(project_of, clashing)))}", request.without(clashing), fleet, context)
 
 
@@ -92,18 +96,19 @@ def _one_option_less(request: Request) -> Iterator[tuple[str, Request]]:
 
 
 def _nearest_versions(search: Search, fleet: Fleet) -> Iterator[Alternative | None]:
-    """The nearest torch that solves, and the nearest that also has an nvcc. Its companions move with it."""
-    request, context = search.request, search.context
-    free = request.with_specifier("torch", "")
+    """The nearest release that solves, and for torch the nearest that also has an nvcc. Its companions move with it."""
+    request, context, framework = search.request, search.context, search.framework
+    free = request.with_specifier(framework, "")
     for name in request.names():
-        if is_compiled_dependent(name, request) or recipe_for(name).wheels:
+        of_torch = is_compiled_dependent(name, request) or recipe_for(name).wheels
+        if of_torch if framework == "torch" else name in BY_NAME[framework].companions:
             free = free.with_specifier(name, "")
-    if not any(map(request.specifier, ("torch", *COMPANIONS))):
+    if not any(map(request.specifier, (framework, *BY_NAME[framework].companions))):
         return
-    anchors = {build.version for build in search.requested} or _versions_named(request)
+    anchors = {build.version for build in search.requested} or _versions_named(request, framework)
 
     def nearest(base: Request, need_nvcc: bool) -> Lock | None:
-        wider = Search(base, search.targets, context)
+        wider = Search(base, search.targets, context, framework)
         line = sorted({build.version for build in wider.published} | anchors)
 
         def distance(build: Build) -> tuple[bool, int]:
@@ -119,18 +124,20 @@ def _nearest_versions(search: Search, fleet: Fleet) -> Iterator[Alternative | No
         # The user's other choices are kept if they can be.
         for base in dict.fromkeys((free, replace(free, python=None, cuda=None, source="auto"))):
             if lock := nearest(base, need_nvcc):
-                pinned = base.with_specifier("torch", f"=={lock.builds[0].version}")
+                pinned = base.with_specifier(
+                    framework, f"=={next(b.version for b in lock.builds if b.framework == framework)}"
+                )
                 yield offer(what, pinned, fleet, context)
-                if lock.nvcc:
+                if lock.nvcc or framework != "torch":
                     return
                 break
         else:
             return
 
 
-def _versions_named(request: Request) -> set[Version]:
+def _versions_named(request: Request, framework: str) -> set[Version]:
     versions = set()
-    for part in request.specifier("torch"):
+    for part in request.specifier(framework):
         with suppress(InvalidVersion):
             versions.add(Version(part.version.removesuffix(".*")))
     return versions

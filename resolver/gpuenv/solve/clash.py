@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpuenv.frameworks.torch.companions import bounds, is_compiled_dependent
+from gpuenv.frameworks.registry import BY_NAME
+from gpuenv.frameworks.torch.companions import is_compiled_dependent
 from gpuenv.request.request import Request, name_of
 from gpuenv.solve.reasons import listing, wanted, why_none_runs
 from gpuenv.solve.search import Search, pythons_for
@@ -21,7 +22,7 @@ from gpuenv.sources.urls import redact
 class Clash:
     reason: str
     specs: list[str]
-    """The requirements at fault, torch's aside."""
+    """The requirements at fault, the framework's aside."""
 
 
 def project_of(spec: str) -> str:
@@ -30,7 +31,7 @@ def project_of(spec: str) -> str:
 
 def find_clash(search: Search) -> Clash:
     request, best = search.request, search.eligible[0]
-    others = [spec for spec in request.specs if project_of(spec) != "torch"]
+    others = [spec for spec in request.specs if project_of(spec) != search.framework]
     texts = " ".join(dict.fromkeys(map(str, search.failures.values())))
     pythons = list(dict.fromkeys(python for build in search.eligible for python in pythons_for(build, request)))
 
@@ -40,35 +41,41 @@ def find_clash(search: Search) -> Clash:
     def fail_alone(specs: list[str]) -> bool:
         part = only(specs)
         return not any(
-            (not part.conda or search.conda_solves(part, python)) and search.newest_accepted(part, python)
+            (not part.conda or search.conda_solves(part, python))
+            and search.newest_accepted(part, python, search.framework)
             for python in pythons
         )
 
-    def fail_with_torch(specs: list[str]) -> bool:
-        return Search(only(specs), search.targets, search.context).run() is None
+    def fail_with_framework(specs: list[str]) -> bool:
+        return Search(only(specs), search.targets, search.context, search.framework).run() is None
 
     if others and fail_alone(others):
         specs = _reduce(others, search, fail_alone)
         return Clash(_among_themselves(specs, texts, search), specs)
-    specs = _reduce(others, search, fail_with_torch)
+    specs = _reduce(others, search, fail_with_framework)
     if not specs:
         detail = " ".join(str(search.failures[best]).split())[:200]
         return Clash(f"{best} would run, but what it depends on cannot be installed:\n{detail}", [])
     if search.failures[best].half == "source":
         return Clash(f"{search.failures[best]}.", specs)
     names = listing([redact(spec) for spec in specs])
-    accepted = max(filter(None, (search.newest_accepted(only(specs), python) for python in pythons)), default=None)
+    accepted = max(
+        filter(None, (search.newest_accepted(only(specs), python, search.framework) for python in pythons)),
+        default=None,
+    )
     builds = [build for build in search.requested if build.version == accepted]
     if builds and not set(builds) & set(search.eligible):
-        return Clash(f"{names} can use torch {accepted} at the newest.\n{why_none_runs(builds, search)}", specs)
-    reason = f"{names} cannot be installed with any {wanted(request)} that runs on the GPU."
-    for bound in bounds(best, request):
+        return Clash(
+            f"{names} can use {search.framework} {accepted} at the newest.\n{why_none_runs(builds, search)}", specs
+        )
+    reason = f"{names} cannot be installed with any {wanted(search)} that runs on the GPU."
+    for bound in BY_NAME[search.framework].bounds(best, request):
         if name_of(bound.requirement) in map(project_of, specs):
-            return Clash(f"{reason}\ntorch {best.version} needs {bound.requirement}: {bound.reason}.", specs)
+            return Clash(f"{reason}\n{best.framework} {best.version} needs {bound.requirement}: {bound.reason}.", specs)
     if not best.is_wheel and any(is_compiled_dependent(project_of(spec), request) for spec in specs):
         reason += f"\nIt is compiled against torch, and {best.source_name} has no CUDA build of it to match."
     elif accepted and accepted < min(build.version for build in search.eligible):
-        reason += f"\nThe newest torch that would do is {accepted}."
+        reason += f"\nThe newest {search.framework} that would do is {accepted}."
     return Clash(reason, specs)
 
 
@@ -99,5 +106,5 @@ def _among_themselves(specs: list[str], texts: str, search: Search) -> str:
         hint = f"\nIt imports torch while it builds, so pass --build {built[1]}." * ("'torch'" in texts)
         return f"{spec} cannot be installed: {built[1]} has no wheel, and building it fails.{hint}"
     if no_wheels:
-        return f"{spec} has no wheels, or needs a package that has none, for the Pythons of {wanted(search.request)}."
+        return f"{spec} has no wheels, or needs a package that has none, for the Pythons of {wanted(search)}."
     return f"The dependencies of {spec} clash with each other."

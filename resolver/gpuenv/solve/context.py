@@ -9,7 +9,9 @@ from typing import Any, Literal, TypeVar
 
 from gpuenv.compat.build import CONDA_FORGE, Build
 from gpuenv.compat.release import Release
-from gpuenv.frameworks.torch import builds as torch
+from gpuenv.frameworks.published import on_channels
+from gpuenv.frameworks.registry import BY_NAME
+from gpuenv.frameworks.torch.builds import on_torch_index
 from gpuenv.lock.lock import Package
 from gpuenv.progress import Progress
 from gpuenv.request.request import Request
@@ -68,15 +70,19 @@ class Context:
     def solve_wheels(self, problem: WheelProblem) -> dict[str, Resolved]:
         return self._once(problem, lambda: self.wheels.solve(problem))
 
-    def published(self, request: Request, platform: str) -> list[Build]:
-        """Every CUDA build on the sources that the request allows, whatever its version."""
+    def published(self, name: str, request: Request, platform: str) -> list[Build]:
+        """Every CUDA build of a framework on the sources that the request allows, whatever its version."""
+        framework, http = BY_NAME[name], self.http
         builds: list[Build] = []
         if request.source != "conda":
-            builds += self._once(("pypi", platform), lambda: list(torch.on_pypi(platform, self.http)))
-            if index := request.torch_index:
-                builds += self._once((index, platform), lambda: list(torch.on_torch_index(index, platform, self.http)))
+            builds += self._once((name, "pypi", platform), lambda: list(framework.on_pypi(platform, http)))
+            if name == "torch" and (index := request.torch_index):
+                builds += self._once((index, platform), lambda: list(on_torch_index(index, platform, http)))
         if request.source != "pip":
-            builds += self._once(("conda", platform), lambda: list(torch.on_channels(self.channels, platform)))
+            package = framework.conda_package
+            builds += self._once(
+                (name, "conda", platform), lambda: list(on_channels(name, package, self.channels, platform))
+            )
         return builds
 
     def releases(self, name: str, platform: str) -> set[Release]:

@@ -11,8 +11,10 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from gpuenv.binaries.archives import published_requirements
+from gpuenv.compat.build import Build
 from gpuenv.compat.release import Release
 from gpuenv.compat.requirements import conda_glibc
+from gpuenv.compat.sharing import joint
 from gpuenv.compat.tables import settings
 from gpuenv.compat.tags import glibc_floor
 from gpuenv.compat.target import Target
@@ -27,7 +29,9 @@ def make_lock(stack: Stack, request: Request, targets: Sequence[Target], context
     conda = {package.name: package for package in stack.conda}
     if unhashed := [package.filename for package in stack.conda if not package.sha256]:
         raise ExternalError(f"The channel gives no SHA-256 for {unhashed[0]}, so it cannot be locked.")
-    doubles = {name for name in stack.wheels if _conda_has_library(name, conda)} if not stack.build.is_wheel else set()
+    shared = joint(stack.builds)
+    doubles = {name for name in stack.wheels if shared.cuda_from_conda and _conda_has_library(name, conda)}
+    doubles |= set(stack.plan.stand_ins)
     if "ninja" in stack.wheels:
         # conda's package and the wheel write the same bin/ninja. The wheel has a Python module as well.
         if any("ninja" in package.dependencies for package in stack.conda):
@@ -44,21 +48,12 @@ def make_lock(stack: Stack, request: Request, targets: Sequence[Target], context
     def release(*options: str) -> Release | None:
         return next((Release.parse(conda[name].version) for name in options if name in conda), None)
 
-    runtime = None if stack.build.is_wheel else release("cudatoolkit", "pytorch-cuda", "cuda-version")
+    runtime = release("cudatoolkit", "pytorch-cuda", "cuda-version") if shared.cuda_from_conda else None
     return Lock(
         request=request,
         targets=tuple(targets),
-        builds=(
-            replace(
-                stack.build,
-                cudnn=_cudnn(stack, conda),
-                cudnn_is_floor=False,
-                pythons=(),
-                glibc=None,
-                variant="",
-            ),
-        ),
-        cuda=runtime or stack.build.cuda,
+        builds=tuple(_as_locked(build, _cudnn(stack, conda)) for build in stack.builds),
+        cuda=runtime or shared.cuda,
         nvcc=release("cuda-nvcc"),
         glibc=max(filter(None, map(_glibc, packages)), default=Release(2, 17)),
         channels=tuple(context.channels.urls),
@@ -70,6 +65,11 @@ def make_lock(stack: Stack, request: Request, targets: Sequence[Target], context
     )
 
 
+def _as_locked(build: Build, cudnn: Version | None) -> Build:
+    """With the cuDNN that it gets, and less what only the search needed."""
+    return replace(build, cudnn=cudnn, cudnn_is_floor=False, pythons=(), glibc=None, variant="", conda_libraries=False)
+
+
 def _conda_has_library(wheel: str, conda: Iterable[str]) -> bool:
     stem = re.fullmatch(r"nvidia-(.+?)(-cu\d+)?", wheel)
     return bool(stem and set(settings("names")["libraries"].get(stem[1], ())) & set(conda))
@@ -78,7 +78,7 @@ def _conda_has_library(wheel: str, conda: Iterable[str]) -> bool:
 def _needing_what_pip_would_fetch(stack: Stack, context: Context) -> set[str]:
     """The wheels that need a source build, or reject conda's torch by its own name, such as 2.5.1.post303."""
     built = {source.name for source in stack.plan.source_builds}
-    torch = None if stack.build.is_wheel else stack.wheels.get("torch")
+    torch = None if stack.builds[0].is_wheel else stack.wheels.get("torch")
     # uv does not say who needs a package that it was told to pass over, but an add-on's users need torch too.
     suspects = stack.wheels["torch"].needed_by if torch or (built and "torch" in stack.wheels) else ()
     found = set()
@@ -87,7 +87,7 @@ def _needing_what_pip_would_fetch(stack: Stack, context: Context) -> set[str]:
         urls = [file.get("url", "") for file in (*entry.get("wheels", ()), entry.get("archive", {}))]
         url = next((url for url in urls if url.endswith(".whl")), None)
         for r in map(Requirement, published_requirements(url, context.http) if url else ()):
-            pins_torch = torch and name_of(r) == "torch" and f"{stack.build.version}.post1" not in r.specifier
+            pins_torch = torch and name_of(r) == "torch" and f"{stack.builds[0].version}.post1" not in r.specifier
             if (pins_torch or name_of(r) in built) and "extra" not in str(r.marker):
                 found.add(name)
     return found
@@ -101,12 +101,12 @@ def _with_dependents(names: set[str], wheels: list[Package]) -> set[str]:
 
 
 def _cudnn(stack: Stack, conda: dict[str, Package]) -> Version | None:
-    if stack.build.is_wheel:
+    if not stack.builds[0].cuda_from_conda:
         versions = [found.version for name, found in stack.wheels.items() if re.fullmatch(r"nvidia-cudnn-cu\d+", name)]
         versions = versions if len(versions) == 1 else []
     else:
         versions = [conda[name].version for name in ("libcudnn", "cudnn") if name in conda]
-    return Version(versions[0]) if versions else stack.build.cudnn
+    return Version(versions[0]) if versions else stack.builds[0].cudnn
 
 
 def _glibc(package: Package) -> Release | None:

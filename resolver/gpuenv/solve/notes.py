@@ -20,7 +20,7 @@ def first_obstacle(build: Build, search: Search) -> Obstacle | None:
 
 def on_torch_index(search: Search) -> list[Build]:
     """The builds that `--torch-index` would add, as far as the tables know. The index is not contacted."""
-    if search.request.torch_index or search.request.source == "conda":
+    if search.framework != "torch" or search.request.torch_index or search.request.source == "conda":
         return []
     request = search.request
     return [
@@ -38,21 +38,21 @@ def nvidia_channel_may_help(build: Build, request: Request) -> bool:
 
 
 def why_not_newer(lock: Lock, search: Search) -> str | None:
-    picked = lock.builds[0]
+    picked = next(build for build in lock.builds if build.framework == search.framework)
     newer = [b for b in search.published if b.version > picked.version and not b.version.is_prerelease]
     if not newer:
         return None
     requested = [build for build in newer if is_requested(build, search.request)]
     if not requested:
-        return "the request allows no newer torch"
+        return f"the request allows no newer {picked.framework}"
     tried = [build for build in requested if build in search.failures]
     build = max(tried, key=lambda b: b.version) if tried else min(requested, key=lambda b: (b.version, b.cuda))
     if tried:
-        names = [name for name in search.failures[build].mentioned(search.request.names()) if name != "torch"]
+        names = [name for name in search.failures[build].mentioned(search.request.names()) if name != picked.framework]
         text = f"{build} does not solve{' with ' + ', '.join(names[:3]) if names else ''} (-v shows why)"
     elif obstacle := first_obstacle(build, search):
         text = f"{build} {obstacle.text}"
-    elif misfit := search.addons.misfit(build):
+    elif misfit := search.misfit(build):
         text = f"{build} {misfit.text}"
     elif not search.addons.are_known_to_build(build):
         text = f"{build} is not known to build {', '.join(map(str, lock.source_builds)) or 'the add-ons'}"
@@ -64,27 +64,35 @@ def why_not_newer(lock: Lock, search: Search) -> str | None:
         text = f"{build} has no cuDNN that supports all the GPUs"
     better = [b for b in on_torch_index(search) if b.version > picked.version and suits_gpus(b, search.targets)]
     # Where other packages hold torch back, they would hold it back there too.
-    if better and not tried and not search.addons.recipes:
+    if better and not tried and not search.addons.recipes and len(lock.builds) == 1:
         best = max(better, key=lambda b: (b.version, b.cuda))
         text += f"; --torch-index should offer {best.version} for CUDA {best.cuda}"
     return text
 
 
 def warnings(lock: Lock) -> Iterator[str]:
-    build = lock.builds[0]
-    if build.evidence == Evidence.DECLARED:
-        yield "This build's GPU code is declared by its recipe, not measured. Install checks the real binary."
-    if build.evidence == Evidence.INFERRED:
-        yield "This build's GPU code is inferred from its neighbours, not measured. Install checks the real binary."
+    for build in lock.builds:
+        yield from _about_code(build, lock)
+    if torch := lock.build_of("torch"):
+        yield from _about_extensions(torch, lock)
+
+
+def _about_code(build: Build, lock: Lock) -> Iterator[str]:
+    basis = {Evidence.DECLARED: "declared by its recipe", Evidence.INFERRED: "inferred from its neighbours"}
+    if build.evidence in basis:
+        yield f"The GPU code of {build} is {basis[build.evidence]}, not measured. Install checks the real binary."
     for target in {target.capability: target for target in lock.targets}.values():
         if runs_by_jit(build, target):
             yield f"The {target.gpu} gets only PTX, which the driver compiles at first use. That can take many minutes."
         elif not knows_gpu(lock.cuda, target):
             known = "predates" if first_toolkit(target.capability) else "does not know"
             yield (
-                f"CUDA {lock.cuda} {known} the {target.gpu}. torch's kernels run on it, "
+                f"CUDA {lock.cuda} {known} the {target.gpu}. {build.framework}'s kernels run on it, "
                 f"but code that is compiled at run time may be refused for {target.capability.sm}."
             )
+
+
+def _about_extensions(build: Build, lock: Lock) -> Iterator[str]:
     for addon in lock.source_builds:
         if not addon.known and addon.version != "0":
             yield f"{addon} is untried with torch {build.version}: gpuenv knows of no build of that pair."

@@ -28,7 +28,7 @@ class Unsatisfiable(Exception):
 
 
 class AddonNeeded(Exception):
-    """Some package depends on a compiled add-on, which has to be solved for as if it had been asked for."""
+    """Some package depends on a compiled add-on or a framework, which must be solved as if it had been asked for."""
 
     def __init__(self, name: str, version: str | None) -> None:
         super().__init__(name)

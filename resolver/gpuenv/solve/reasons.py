@@ -7,16 +7,17 @@ from dataclasses import replace
 from gpuenv.compat.build import Build
 from gpuenv.compat.eligibility import Cause, driver_obstacle, obstacles
 from gpuenv.compat.tables import settings
-from gpuenv.frameworks.torch.companions import COMPANIONS, exact_pin, paired_release
-from gpuenv.request.request import Request
+from gpuenv.frameworks.registry import BY_NAME
+from gpuenv.frameworks.torch.companions import COMPANIONS, paired_release
 from gpuenv.solve.addons import Misfit
 from gpuenv.solve.notes import first_obstacle
 from gpuenv.solve.search import Search, is_requested
 
 
-def wanted(request: Request) -> str:
+def wanted(search: Search) -> str:
+    request = search.request
     cuda = f" for CUDA {request.cuda}" if request.cuda else ""
-    return f"torch{request.specifier('torch')}{cuda}"
+    return f"{search.framework}{request.specifier(search.framework)}{cuda}"
 
 
 def listing(items: list[str], most: int = 4) -> str:
@@ -35,7 +36,7 @@ def why_none_eligible(search: Search) -> str:
         build, text = misfit[0], misfit[1].text
         if len(search.runnable) == 1:
             return f"{build} {text}."
-        first = f"No {wanted(search.request)} that runs on the GPU can have {misfit[1].name}."
+        first = f"No {wanted(search)} that runs on the GPU can have {misfit[1].name}."
         return f"{first}\nThe closest, {build}, {text}."
     return why_none_runs(search.requested, search) if search.requested else _why_none_requested(search)
 
@@ -44,7 +45,7 @@ def closest_misfit(search: Search) -> tuple[Build, Misfit] | None:
     """A build that lacks only an nvcc comes closer than one that an add-on cannot be built for at all."""
     if search.addons.beyond_the_gpu():
         return None
-    misfits = [(build, misfit) for build in search.runnable if (misfit := search.addons.misfit(build))]
+    misfits = [(build, misfit) for build in search.runnable if (misfit := search.misfit(build))]
     return min(misfits, key=lambda pair: not pair[1].for_want_of_nvcc, default=None)
 
 
@@ -62,10 +63,10 @@ def why_none_runs(builds: list[Build], search: Search) -> str:
     closest = min(sorted(builds, key=lambda build: build.version, reverse=True), key=distance)
     obstacle = first_obstacle(closest, search)
     fact = obstacle.text if obstacle else "has no cuDNN that supports all the GPUs"
-    if len(builds) == 1:
+    if len({build.version for build in builds}) == 1 == len({build.source for build in builds}):
         return f"{closest} {fact}."
     where = listing([str(target) for target in search.targets], 2)
-    return f"No build of {wanted(search.request)} runs on the {where}.\nThe closest, {closest}, {fact}."
+    return f"No build of {wanted(search)} runs on the {where}.\nThe closest, {closest}, {fact}."
 
 
 def _why_none_requested(search: Search) -> str:
@@ -73,20 +74,20 @@ def _why_none_requested(search: Search) -> str:
     sources = {"auto": "PyPI or conda-forge", "pip": "PyPI", "conda": "conda-forge"}[request.source]
     if request.channels or request.torch_index:
         sources = "the named sources"
-    absent = f"There is no CUDA build of {wanted(request)} for {search.targets[0].platform} on {sources}"
+    absent = f"There is no CUDA build of {wanted(search)} for {search.targets[0].platform} on {sources}"
     if fitting := [build for build in published if is_requested(build, request)]:
         floor = settings("python")["floor"]
         pythons = sorted({python for build in fitting for python in build.pythons})
         pythons = [python for python in pythons if python >= tuple(map(int, floor.split(".")))]
         return f"{absent} with Python {request.python}. It is there for Python {listing(list(map(str, pythons)), 10)}."
-    of_version = [build for build in published if build.version in request.specifier("torch")]
+    of_version = [build for build in published if build.version in request.specifier(search.framework)]
     if not of_version:
         versions = sorted(build.version for build in published)
         return f"{absent}." + (f" Releases there run from {versions[0]} to {versions[-1]}." if versions else "")
     if not any(is_requested(build, replace(request, cuda=None)) for build in of_version):
-        name = next((name for name in COMPANIONS if exact_pin(name, request)), "torch")
-        torch = max(build.version for build in of_version)
-        pairs = f" torch {torch} goes with {name} {paired_release(name, torch)}." if name != "torch" else ""
-        return f"{name}{request.specifier(name)} was not released with any {wanted(request)}.{pairs}"
+        name = next(filter(request.specifier, BY_NAME[search.framework].companions), search.framework)
+        newest = max(build.version for build in of_version)
+        pairs = f" torch {newest} goes with {name} {paired_release(name, newest)}." if name in COMPANIONS else ""
+        return f"{name}{request.specifier(name)} was not released with any {wanted(search)}.{pairs}"
     cudas = sorted({build.cuda for build in of_version if is_requested(build, replace(request, cuda=None))})
     return f"{absent}. It is there for CUDA {listing(list(map(str, cudas)), 20)}."

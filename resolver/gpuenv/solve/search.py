@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations, product
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpuenv.compat.build import Build
+from gpuenv.compat.build import FRAMEWORKS, Build
 from gpuenv.compat.eligibility import is_eligible
 from gpuenv.compat.ranking import ranked
 from gpuenv.compat.release import Release
+from gpuenv.compat.sharing import can_share
 from gpuenv.compat.tables import settings
 from gpuenv.compat.target import Target
 from gpuenv.frameworks.addons.recipes import is_addon, recipe_for
-from gpuenv.frameworks.torch.companions import COMPANIONS, exact_pin, is_compiled_dependent, pairing
+from gpuenv.frameworks.registry import BY_NAME
+from gpuenv.frameworks.torch.companions import is_compiled_dependent
 from gpuenv.lock.lock import Lock
 from gpuenv.request.request import Request, name_of
-from gpuenv.solve.addons import Addons
+from gpuenv.solve.addons import Addons, Misfit
 from gpuenv.solve.context import Context
 from gpuenv.solve.locking import make_lock
 from gpuenv.solve.problems import AddonNeeded, CondaProblem, Unsatisfiable, WheelProblem, virtual_packages
@@ -34,105 +37,140 @@ def pythons_for(build: Build, request: Request) -> list[Release]:
 
 
 def is_requested(build: Build, request: Request) -> bool:
-    """Whether the request's own words admit the build. A pinned companion stands for its torch."""
-    specifier = request.specifier("torch")
-    pins = {name: pin for name in COMPANIONS if (pin := exact_pin(name, request))}
-    return (
-        specifier.contains(build.version, prereleases=bool(specifier.prereleases))
-        and request.allows_cuda(build.cuda)
-        and all(pin in pairing(name, build.version, request) for name, pin in pins.items())
-    )
+    return BY_NAME[build.framework].admits(build, request)
 
 
 class Search:
-    def __init__(self, request: Request, targets: Sequence[Target], context: Context) -> None:
+    """Goes through the builds of one framework. Each is tried with the best of the others that share its CUDA."""
+
+    def __init__(
+        self, request: Request, targets: Sequence[Target], context: Context, framework: str | None = None
+    ) -> None:
         self.targets, self.context = targets, context
-        self.published = context.published(request, targets[0].platform)
+        self.framework = framework or request.frameworks()[0]
+        self.published = context.published(self.framework, request, targets[0].platform)
         self._start(request)
 
     def _start(self, request: Request) -> None:
         self.request, self.addons = request, Addons(request, self.targets, self.context)
-        self.requested = [b for b in self.published if is_requested(b, request) and pythons_for(b, request)]
-        self.runnable = ranked(
-            (build for build in self.requested if is_eligible(build, self.targets, request.policy)),
+        self.requested = self._requested(self.published)
+        self.runnable = self._runnable(self.requested)
+        """Best first: the requested builds that run on the targets."""
+        self._others = {
+            name: self._runnable(self._requested(self.context.published(name, request, self.targets[0].platform)))
+            for name in request.frameworks()
+            if name != self.framework
+        }
+        possible = not self.addons.beyond_the_gpu()
+        self.eligible = [build for build in self.runnable if possible and not self.misfit(build)]
+        """Those of them that can have the add-ons and the other frameworks."""
+        self.failures: dict[Build, Unsatisfiable] = {}
+        # For each framework, Python and route, ranges (above, up to] that the other requirements rule out.
+        self._ruled_out: dict[tuple[str, Release, bool], list[tuple[Version | None, Version, Unsatisfiable]]] = {}
+
+    def _requested(self, builds: list[Build]) -> list[Build]:
+        return [build for build in builds if is_requested(build, self.request) and pythons_for(build, self.request)]
+
+    def _runnable(self, builds: list[Build]) -> list[Build]:
+        return ranked(
+            (build for build in builds if is_eligible(build, self.targets, self.request.policy)),
             self.targets,
             lambda build: has_nvcc(build, self.context),
             self.addons.are_known_to_build,
             self.addons.count_prebuilt,
         )
-        """Best first: the requested builds that run on the targets."""
-        possible = not self.addons.beyond_the_gpu()
-        self.eligible = [build for build in self.runnable if possible and not self.addons.misfit(build)]
-        """Those of them that can have the add-ons."""
-        self.failures: dict[Build, Unsatisfiable] = {}
-        # For each Python and route, ranges (above, up to] of torch that the other requirements rule out.
-        self._ruled_out: dict[tuple[Release, bool], list[tuple[Version | None, Version, Unsatisfiable]]] = {}
+
+    def _partners(self, build: Build, name: str) -> Iterator[Build]:
+        return (
+            other
+            for other in self._others[name]
+            if can_share(build, other) and set(build.pythons) & set(other.pythons) and not self.addons.misfit(other)
+        )
+
+    def misfit(self, build: Build) -> Misfit | None:
+        for name in self._others:
+            if not any(self._partners(build, name)):
+                return Misfit(
+                    name, f"shares its CUDA libraries and Python with no {name}{self.request.specifier(name)}"
+                )
+        return self.addons.misfit(build)
+
+    def _attempts(self, build: Build) -> Iterator[tuple[list[Build], Release]]:
+        for others in product(*(list(self._partners(build, name)) for name in self._others)):
+            builds = sorted((build, *others), key=lambda member: FRAMEWORKS.index(member.framework))
+            if all(can_share(*pair) for pair in combinations(others, 2)):
+                pythons = pythons_for(build, self.request)
+                yield from ((builds, python) for python in pythons if all(python in other.pythons for other in others))
 
     def run(self, builds: Sequence[Build] | None = None) -> Lock | None:
         """Try these builds in this order, or by default all that are eligible."""
         try:
             for build in self.eligible if builds is None else [build for build in builds if build in self.eligible]:
-                for python in pythons_for(build, self.request):
+                for together, python in self._attempts(build):
                     try:
-                        return self._attempt(build, python)
+                        return self._attempt(together, python)
                     except Unsatisfiable as failure:
                         self.failures.setdefault(build, failure)
+                self.failures.setdefault(build, Unsatisfiable("source", f"the partners of {build} share no CUDA"))
         except AddonNeeded as need:
             self._start(replace(self.request, requirements=(*self.request.requirements, Requirement(need.requirement))))
             return self.run(builds)
         return None
 
-    def _attempt(self, build: Build, python: Release) -> Lock:
-        for above, up_to, failure in self._ruled_out.get((python, build.is_wheel), ()):
-            if (above is None or above < build.version) and build.version <= up_to:
-                raise failure
-        self.context.progress.step(f"Solving {build} with Python {python}")
+    def _attempt(self, builds: list[Build], python: Release) -> Lock:
+        for build in builds:
+            for above, up_to, failure in self._ruled_out.get((build.framework, python, build.is_wheel), ()):
+                if (above is None or above < build.version) and build.version <= up_to:
+                    raise failure
+        self.context.progress.step(f"Solving {' and '.join(map(str, builds))} with Python {python}")
         try:
-            stack = solve_stack(build, python, self.request, self.targets, self.context)
+            stack = solve_stack(builds, python, self.request, self.targets, self.context)
             return make_lock(stack, self.request, self.targets, self.context)
         except Unsatisfiable as failure:
-            self._learn(build, python, failure)
+            for build in builds:
+                self._learn(build, python, failure)
             raise
 
     def _learn(self, build: Build, python: Release, failure: Unsatisfiable) -> None:
-        """One question with torch left open saves trying every build that fails for the same reason."""
-        if failure.half == "pip" and len(self.request.names()) > 1:
-            # On the conda route, what PyPI has of the compiled dependents does not count.
-            elsewhere = (
-                r
-                for r in self.request.requirements
-                if is_compiled_dependent(name_of(r), self.request) or is_addon(name_of(r))
-            )
-            request = self.request if build.is_wheel else self.request.without(map(str, elsewhere))
-            accepted = self.newest_accepted(request, python)
+        """One question with the framework left open saves trying every build that fails for the same reason."""
+        request = self.request
+        if failure.half == "pip" and request.names() != request.frameworks():
+            if not build.is_wheel:
+                # On the conda route, what PyPI has of the compiled dependents does not count.
+                names = [name for name in request.names() if is_compiled_dependent(name, request) or is_addon(name)]
+                request = request.without(str(r) for r in request.requirements if name_of(r) in names)
+            accepted = self.newest_accepted(request, python, build.framework)
             if accepted and accepted > build.version:
-                accepted = self.newest_accepted(request, python, build.version)
-        elif failure.half == "conda" and self.request.conda and not self.conda_solves(self.request, python):
+                accepted = self.newest_accepted(request, python, build.framework, build.version)
+        elif failure.half == "conda" and request.conda and not self.conda_solves(request, python):
             accepted = None
         else:
             return
-        self._ruled_out.setdefault((python, build.is_wheel), []).append((accepted, build.version, failure))
-
-    def newest_accepted(self, request: Request, python: Release, up_to: Version | None = None) -> Version | None:
-        """The newest torch that the other wheels accept, whatever it needs itself and whatever it runs on."""
-        versions = sorted({build.version for build in self.published})
-        prebuilt = tuple(
-            name for name in request.names() if recipe_for(name).wheels and name not in request.from_source
+        self._ruled_out.setdefault((build.framework, python, build.is_wheel), []).append(
+            (accepted, build.version, failure)
         )
+
+    def newest_accepted(
+        self, request: Request, python: Release, name: str, up_to: Version | None = None
+    ) -> Version | None:
+        """The newest release that the other wheels accept, whatever it needs itself and whatever it runs on."""
+        versions = sorted({build.version for build in self.context.published(name, request, self.targets[0].platform)})
+        prebuilt = tuple(n for n in request.names() if recipe_for(n).wheels and n not in request.from_source)
+        passed_over = {*settings("addons"), *request.from_source, *request.folders, *FRAMEWORKS, "jaxlib"}
         problem = WheelProblem(
             requirements=(
-                f"torch<={up_to or versions[-1]}",
-                *(str(r) for r in request.requirements if name_of(r) != "torch"),
+                f"{name}<={up_to or versions[-1]}",
+                *(str(r) for r in request.requirements if name_of(r) != name),
             ),
             python=python,
             platform=self.targets[0].platform,
             glibc=min(target.glibc for target in self.targets),
-            offered=tuple(("torch", str(version)) for version in versions),
-            excluded=tuple(sorted({*settings("addons"), *request.from_source, *request.folders} - set(prebuilt))),
+            offered=tuple((name, str(version)) for version in versions),
+            excluded=tuple(sorted(passed_over - {name, *prebuilt})),
             wheels_only=prebuilt,
         )
         try:
-            return Version(self.context.solve_wheels(problem)["torch"].version)
+            return Version(self.context.solve_wheels(problem)[name].version)
         except Unsatisfiable:
             return None
 

@@ -50,6 +50,9 @@ def solve_in(context: Context, request: Request, fleet: Fleet) -> Solution:
     context.progress.step("Looking for the nearest request that works")
     if len(kinds_of(fleet)) > 1 and (split := split_fleet(search.request, fleet, context)):
         raise split
+    # A framework that cannot run on its own is a deeper cause than its not fitting the others.
+    searches = (Search(search.request, fleet.targets, context, name) for name in search.request.frameworks()[1:])
+    search = next((other for other in searches if search.runnable and not other.runnable), search)
     if not search.eligible:
         raise Refusal(why_none_eligible(search), alternatives(search, fleet, _addons_at_fault(search)))
     clash = find_clash(search)

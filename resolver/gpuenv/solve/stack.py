@@ -8,17 +8,18 @@ from dataclasses import dataclass, field
 
 from packaging.version import InvalidVersion, Version
 
-from gpuenv.compat.build import Build
+from gpuenv.compat.build import FRAMEWORKS, Build
 from gpuenv.compat.release import Release
+from gpuenv.compat.sharing import joint
 from gpuenv.compat.target import Target
 from gpuenv.frameworks.plan import Plan
-from gpuenv.frameworks.torch.plan import plan_for
+from gpuenv.frameworks.registry import BY_NAME
 from gpuenv.lock.lock import Package
 from gpuenv.request.names import conda_versions, pypi_name
 from gpuenv.request.request import Request, name_of
 from gpuenv.solve.addons import Addons
 from gpuenv.solve.context import Context
-from gpuenv.solve.problems import CondaProblem, Unsatisfiable, WheelProblem, virtual_packages
+from gpuenv.solve.problems import AddonNeeded, CondaProblem, Unsatisfiable, WheelProblem, virtual_packages
 from gpuenv.solve.toolchain import Toolchain, toolchains
 from gpuenv.solve.uv_compile import Resolved
 
@@ -27,7 +28,7 @@ _ROUNDS = 8
 
 @dataclass(frozen=True)
 class Stack:
-    build: Build
+    builds: tuple[Build, ...]
     conda: list[Package]
     wheels: dict[str, Resolved]
     """All that uv resolved, the packages that conda owns included."""
@@ -50,27 +51,32 @@ def python_packages(conda: Sequence[Package]) -> dict[str, Package]:
     return {pypi_name(package.name): package for package in conda if "python" in package.dependencies}
 
 
-def solve_stack(build: Build, python: Release, request: Request, targets: Sequence[Target], context: Context) -> Stack:
-    addons = Addons(request, targets, context)
+def solve_stack(
+    builds: Sequence[Build], python: Release, request: Request, targets: Sequence[Target], context: Context
+) -> Stack:
+    """`builds` has one build of each framework, torch's first."""
+    addons, shared = Addons(request, targets, context), joint(builds)
     failures = []
-    for ways in addons.choices(build):
-        plan = plan_for(build, python, request, context.http)
-        addons.extend(plan, ways, build, python)
-        for toolchain in toolchains(build, plan, targets, request.policy, context):
+    for ways in addons.choices(builds[0]):
+        plan = Plan()
+        for build in builds:
+            BY_NAME[build.framework].add_to(plan, build, python, request, context.http)
+        addons.extend(plan, ways, builds[0], python)
+        for toolchain in toolchains(shared, plan, targets, request.policy, context):
             try:
-                return _Negotiation(build, python, request, targets, plan, toolchain, context).run()
+                return _Negotiation(tuple(builds), python, request, targets, plan, toolchain, context).run()
             except Unsatisfiable as failure:
                 failures.append(failure)
                 if failure.half == "pip":
                     break
-    raise next(iter(failures), Unsatisfiable("source", f"the channels have no nvcc that goes with {build}"))
+    raise next(iter(failures), Unsatisfiable("source", f"the channels have no nvcc that goes with {builds[0]}"))
 
 
 @dataclass
 class _Negotiation:
     """conda goes first, and uv is asked to keep conda's versions. Where it cannot, conda moves."""
 
-    build: Build
+    builds: tuple[Build, ...]
     python: Release
     request: Request
     targets: Sequence[Target]
@@ -93,6 +99,10 @@ class _Negotiation:
         for _ in range(_ROUNDS):
             problem = self._wheel_problem(conda)
             wheels = self.context.solve_wheels(problem) if problem.requirements else {}
+            # Left to the solvers, a framework that only arrives as a dependency would be a CPU build or worse.
+            arrived = {pypi_name(name) for name in (*wheels, *python_packages(conda))}
+            for name in sorted(arrived & set(FRAMEWORKS) - set(self.request.frameworks())):
+                raise AddonNeeded(name, None)
             if unread := (set(wheels) & set(self.plan.implied)) - self.implied:
                 self.implied |= unread
                 continue
@@ -107,7 +117,7 @@ class _Negotiation:
                 except Unsatisfiable:
                     self.fixed |= set(disputed)
             if not _disputes(conda, wheels):
-                return Stack(self.build, conda, wheels, problem, self._chosen(conda, wheels), self.plan)
+                return Stack(self.builds, conda, wheels, problem, self._chosen(conda, wheels), self.plan)
         raise Unsatisfiable("pip", f"conda and PyPI do not agree on a version of {', '.join(_disputes(conda, wheels))}")
 
     def _conda_problem(self, *moves: str) -> CondaProblem:
@@ -129,8 +139,8 @@ class _Negotiation:
         return CondaProblem(
             tuple(specs),
             tuple(constraints),
-            self.build.platform,
-            virtual_packages(self.targets, self.build.cuda),
+            self.builds[0].platform,
+            virtual_packages(self.targets, self.builds[0].cuda),
         )
 
     def _wheel_problem(self, conda: list[Package]) -> WheelProblem:
@@ -142,14 +152,14 @@ class _Negotiation:
         wanted += [self.plan.implied[name] for name in sorted(self.implied)]
         return WheelProblem(
             requirements=(*wanted, *self.plan.pip),
-            constraints=tuple(self.plan.pip_constraints),
+            constraints=(*self.plan.pip_constraints, *self.toolchain.wheel_constraints),
             excluded=tuple(source.name for source in self.plan.source_builds),
             wheels_only=tuple(self.plan.wheels_only),
             python=self.python,
-            platform=self.build.platform,
+            platform=self.builds[0].platform,
             glibc=min(target.glibc for target in self.targets),
             preferred=tuple(sorted((name, version) for name, version in versions.items() if name not in provided)),
-            provided=tuple(sorted((name, versions[name]) for name in provided)),
+            provided=tuple(sorted(({name: versions[name] for name in provided} | self.plan.stand_ins).items())),
         )
 
     def _chosen(self, conda: list[Package], wheels: dict[str, Resolved]) -> set[str]:

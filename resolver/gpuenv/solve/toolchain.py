@@ -27,6 +27,7 @@ _OLD_NVCC_PARTS = ("cuda-cudart", "cuda-cudart-dev", "cuda-cccl", "cuda-thrust")
 class Toolchain:
     specs: tuple[str, ...]
     constraints: tuple[str, ...]
+    wheel_constraints: tuple[str, ...]
 
 
 def has_nvcc(build: Build, context: Context) -> bool:
@@ -40,14 +41,14 @@ def toolchains(
     compiler, constraints = _host_compiler(build, plan.gcc_limit, context), _constraints(build, targets)
     # Without it, torch compiles one file at a time.
     ninja = ["ninja"] if context.releases("ninja", build.platform) else []
-    if build.is_wheel:
+    if not build.cuda_from_conda:
         choices = [_nvcc_for_wheel(build, targets, context)]
     else:
         # With no targets to suit, the first choice is the build's own CUDA.
-        choices = list(_runtimes(build, () if plan.exact_nvcc else targets, policy, context))
-    for specs in choices[:1] if plan.exact_nvcc else choices:
+        choices = list(_runtimes(build, () if plan.exact_cuda else targets, policy, context))
+    for specs in choices[:1] if plan.exact_cuda else choices:
         if not plan.needs_nvcc or any(spec.startswith("cuda-nvcc") for spec in specs):
-            yield Toolchain((*specs, *compiler, *ninja), constraints)
+            yield Toolchain((*specs, *compiler, *ninja), constraints, _wheel_constraints(build, targets))
 
 
 def _host_compiler(build: Build, limit: int | None, context: Context) -> list[str]:
@@ -62,13 +63,21 @@ def _constraints(build: Build, targets: Sequence[Target]) -> tuple[str, ...]:
     constraints = [f"sysroot_{build.platform} <={min(target.glibc for target in targets)}"]
     if build.platform == "linux-aarch64":
         constraints.append("arm-variant * sbsa")
-    gpus = {target.capability for target in targets}
-    if not build.is_wheel and (
-        span := cudnn.usable(build.cuda.major, gpus, build.cudnn, or_later=build.cudnn_is_floor)
-    ):
-        versions = f">={span.start},<{span.end}" if span.end else f">={span.start}"
+    if build.cuda_from_conda and (versions := _cudnn_versions(build, targets)):
         constraints += [f"cudnn {versions}", f"libcudnn {versions}"]
     return tuple(constraints)
+
+
+def _wheel_constraints(build: Build, targets: Sequence[Target]) -> tuple[str, ...]:
+    versions = _cudnn_versions(build, targets) if build.cudnn_is_floor else None
+    return (f"nvidia-cudnn-cu{build.cuda.major}{versions}",) if versions else ()
+
+
+def _cudnn_versions(build: Build, targets: Sequence[Target]) -> str | None:
+    """Left alone, a solver takes the newest, which may have dropped the GPU's generation."""
+    gpus = {target.capability for target in targets}
+    span = cudnn.usable(build.cuda.major, gpus, build.cudnn, or_later=build.cudnn_is_floor)
+    return None if span is None else f">={span.start},<{span.end}" if span.end else f">={span.start}"
 
 
 def _nvcc(cuda: Release, platform: str, context: Context) -> list[str]:

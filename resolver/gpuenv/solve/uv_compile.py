@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import tempfile
@@ -23,8 +24,10 @@ from gpuenv.sources.urls import redact
 from gpuenv.sources.uv import run_uv
 
 _UV_MANYLINUX = (17, 28, *range(31, 41))
-# No hashes are given for build tools, so this stops a build before any of its code runs.
-_NO_BUILDS = ["--require-build-hashes", "--preview-features=build-dependency-hashes"]
+# uv has no way to pick source distributions without building them. Under this variable a build's Python cannot
+# start, so none of the package's code runs; uv's own look at the interpreter ignores it. --require-build-hashes would
+# stop builds too, but uv 0.13 hangs with it when two are due at once.
+_NO_BUILDS = {"PYTHONHOME": os.devnull}
 _BUILD_FAILED = re.compile(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`\s]+))?")
 # uv words these as a failure to resolve, though it never saw the packages.
 _UNSEEN = re.compile(
@@ -76,7 +79,11 @@ def compile_wheels(problem: WheelProblem, builds: Builds, http: Http) -> dict[st
             ),
             *("--constraints", write("constraints.in", (*problem.constraints, *stubs))),
             *_machine(problem),
-            *(["--python", str(builds.python)] if builds.python else ["--python", sys.executable, *_NO_BUILDS]),
+            *(
+                ["--python", str(builds.python)]
+                if builds.python
+                else ["--python", sys.executable, "--no-build-isolation"]
+            ),
             *(f"--only-binary={name}" for name in sorted({*builds.refused, *problem.wheels_only})),
             *(["--excludes", write("excludes.in", problem.excluded)] if problem.excluded else []),
         ]
@@ -114,7 +121,8 @@ def _machine(problem: WheelProblem) -> list[str]:
 
 
 def _run(arguments: Sequence[str], http: Http) -> str:
-    result = run_uv(arguments, http)
+    blocked = _NO_BUILDS if "--no-build-isolation" in arguments else {}
+    result = run_uv(arguments, http, environment=os.environ | blocked)
     if result.returncode == 0:
         return result.stdout
     text = redact(result.stderr[max(result.stderr.find("error:"), 0) :].strip())

@@ -82,7 +82,7 @@ def run_probe(
                 process.wait(5)
         output = (folder / "log").read_text(encoding="utf-8", errors="replace")
     progress.detail(output.strip())
-    unfinished = [name for name in planned or ["torch"] if name not in done]
+    unfinished = [name for name in planned or [settings["framework"]] if name not in done]
     if not unfinished:
         return list(done.values())
     return [

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import re
+import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from gpuenv.compat.build import FRAMEWORKS
 from gpuenv.compat.capability import Capability
 from gpuenv.compat.gpus import display_name
 from gpuenv.compat.tables import settings as settings_of
@@ -48,9 +50,24 @@ def verify(
         "compile_only": compile_only,
         # A container can read the kernel's files without having been given the GPUs that they list.
         "gpu_expected": host.status.is_fault or (host.status == Status.OK and host.source != "kernel"),
-        "why_no_gpu": f"torch finds no GPU under driver {host.driver}:" if host.status == Status.OK else host.detail,
+        "gpu_count": len(host.gpus),
     }
-    return Report(tuple(run_probe(environment, variables, settings, timeout, progress)), compile_only)
+    frameworks = [build.framework for build in lock.builds] if lock else _installed_frameworks(environment, variables)
+    checks = []
+    # Each has a process of its own: they do not always share one peacefully.
+    for framework in frameworks:
+        why = f"{framework} finds no GPU under driver {host.driver}:" if host.status == Status.OK else host.detail
+        own = {"framework": framework, "with_kernel": framework == frameworks[0], "why_no_gpu": why}
+        checks += run_probe(environment, variables, settings | own, timeout, progress)
+    return Report(tuple(checks), compile_only)
+
+
+def _installed_frameworks(environment: Environment, variables: dict[str, str]) -> list[str]:
+    """With none, torch is checked for, so that the report says what is missing."""
+    with environment.script("installed") as (command, folder), suppress(subprocess.TimeoutExpired):
+        result = subprocess.run([*command, *FRAMEWORKS], cwd=folder, env=variables, capture_output=True, timeout=60)
+        return [name for name in FRAMEWORKS if name.encode() in result.stdout.split()] or ["torch"]
+    return ["torch"]
 
 
 def _local(host: Host) -> Sequence[Target]:

@@ -8,7 +8,15 @@ from packaging.version import Version
 from gpuenv.compat.capability import Arch, Capability
 from gpuenv.compat.release import Release
 from gpuenv.compat.tables import settings
+from gpuenv.compat.target import Target
 from gpuenv.compat.toolkit import toolkit
+from gpuenv.lock.lock import Lock
+
+
+def arch_list_for(lock: Lock, targets: Iterable[Target]) -> str:
+    """Empty for a lock without torch."""
+    torch = lock.build_of("torch")
+    return arch_list((t.capability for t in targets), torch.version, lock.nvcc or torch.cuda) if torch else ""
 
 
 def arch_list(gpus: Iterable[Capability], torch: Version, nvcc: Release) -> str:

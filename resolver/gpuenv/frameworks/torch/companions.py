@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from gpuenv.compat.build import Build
 from gpuenv.compat.tables import rows, settings
 from gpuenv.request.request import Request
 
 COMPANIONS = ("torchvision", "torchaudio")
-
-
-@dataclass(frozen=True)
-class Bound:
-    requirement: Requirement
-    reason: str
 
 
 def is_compiled_dependent(name: str, request: Request) -> bool:
@@ -49,28 +39,3 @@ def pairing(name: str, torch: Version, request: Request) -> SpecifierSet:
     if torch > Version(rows("torch-companions")[-1]["torch"]):
         return SpecifierSet(f">={paired}")
     return SpecifierSet(f"=={paired.major}.{paired.minor}.*")
-
-
-def _applies(when: str, build: Build, request: Request) -> bool:
-    condition = Requirement(when)
-    name = condition.name
-    version = build.version if name == "torch" else exact_pin(name, request) or paired_release(name, build.version)
-    return version is not None and condition.specifier.contains(version, prereleases=True)
-
-
-def bounds(build: Build, request: Request) -> list[Bound]:
-    return [
-        Bound(Requirement(rule["require"]), rule["reason"])
-        for rule in settings("torch")["bounds"]
-        if _applies(rule["when"], build, request) and build.source.endswith(rule.get("source", ""))
-    ]
-
-
-def gcc_limit(build: Build, request: Request) -> int | None:
-    rules = (
-        rule
-        for rule in settings("torch")["gcc"]
-        if rule.get("cuda", build.cuda.major) == build.cuda.major
-        and rule.get("wheels", build.is_wheel) == build.is_wheel
-    )
-    return min((rule["newest"] for rule in rules if _applies(rule["when"], build, request)), default=None)

@@ -6,34 +6,14 @@ from gpuenv.compat.build import TORCH_INDEX, Build
 from gpuenv.compat.release import Release
 from gpuenv.compat.tables import settings
 from gpuenv.frameworks.plan import Plan
-from gpuenv.frameworks.torch.companions import (
-    COMPANIONS,
-    bounds,
-    gcc_limit,
-    is_compiled_dependent,
-    paired_release,
-    pairing,
-)
+from gpuenv.frameworks.torch.companions import COMPANIONS, is_compiled_dependent, paired_release, pairing
 from gpuenv.request.names import conda_name, conda_versions
 from gpuenv.request.request import Request
 from gpuenv.sources.http import Http
 from gpuenv.sources.index import linux_wheels
 
 
-def plan_for(build: Build, python: Release, request: Request, http: Http) -> Plan:
-    plan = Plan(gcc_limit=gcc_limit(build, request))
-    plan.implied = {name: f"{name}[{extra}]" for name, extra in settings("torch")["implied_extras"].items()}
-    for bound in bounds(build, request):
-        plan.pip_constraints.append(str(bound.requirement))
-        plan.conda_constraints.append(f"{conda_name(bound.requirement.name)} {bound.requirement.specifier}")
-    if build.is_wheel:
-        _from_wheels(plan, build, python, request, http)
-    else:
-        _from_conda(plan, build, request)
-    return plan
-
-
-def _from_wheels(plan: Plan, build: Build, python: Release, request: Request, http: Http) -> None:
+def from_wheels(plan: Plan, build: Build, python: Release, request: Request, http: Http) -> None:
     # Without NumPy, importing torch warns.
     plan.pip.append("numpy")
     plan.conda_constraints += ["pytorch <0a0", "libtorch <0a0"]
@@ -68,7 +48,7 @@ def _on_index(name: str, build: Build, python: Release, request: Request, http: 
     return f"{name} @ {http.with_login(best.url)}"
 
 
-def _from_conda(plan: Plan, build: Build, request: Request) -> None:
+def from_conda(plan: Plan, build: Build, request: Request) -> None:
     # conda-forge writes cuda118 at the start of a build string, the pytorch channel cuda11.8 in the middle.
     forge = "." not in build.variant
     variant = f"{build.variant}*" if forge else f"*{build.variant}*"

@@ -1,0 +1,53 @@
+"""torch, as the solver sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from gpuenv.compat.build import Build
+from gpuenv.compat.release import Release
+from gpuenv.compat.tables import settings
+from gpuenv.frameworks.framework import Framework
+from gpuenv.frameworks.plan import Plan
+from gpuenv.frameworks.torch import builds
+from gpuenv.frameworks.torch.companions import COMPANIONS, exact_pin, paired_release, pairing
+from gpuenv.frameworks.torch.plan import from_conda, from_wheels
+from gpuenv.request.request import Request
+from gpuenv.sources.http import Http
+
+
+class Torch(Framework):
+    name = "torch"
+    conda_package = "pytorch"
+    companions = COMPANIONS
+
+    def on_pypi(self, platform: str, http: Http) -> Iterator[Build]:
+        return builds.on_pypi(platform, http)
+
+    def admits(self, build: Build, request: Request) -> bool:
+        """A pinned companion stands for its torch."""
+        pins = {name: pin for name in COMPANIONS if (pin := exact_pin(name, request))}
+        paired = all(pin in pairing(name, build.version, request) for name, pin in pins.items())
+        return paired and super().admits(build, request)
+
+    def version_of(self, name: str, build: Build, request: Request) -> Version | None:
+        return build.version if name == "torch" else exact_pin(name, request) or paired_release(name, build.version)
+
+    def extend(self, plan: Plan, build: Build, python: Release, request: Request, http: Http) -> None:
+        limits = [
+            rule["newest"]
+            for rule in settings("torch")["gcc"]
+            if self.applies(rule["when"], build, request)
+            and rule.get("cuda", build.cuda.major) == build.cuda.major
+            and rule.get("wheels", build.is_wheel) == build.is_wheel
+        ]
+        plan.gcc_limit = min(limits, default=None)
+        # Beside another framework, these may be meant for that one.
+        if request.frameworks() == ["torch"]:
+            plan.implied = {name: f"{name}[{extra}]" for name, extra in settings("torch")["implied_extras"].items()}
+        if build.is_wheel:
+            from_wheels(plan, build, python, request, http)
+        else:
+            from_conda(plan, build, request)

@@ -1,0 +1,20 @@
+"""A stand-in GPU for TensorFlow and JAX, copied as `sitecustomize.py`: their CPU device is offered as one.
+
+STANDIN_FAULT is matmul or convolution for wrong numbers, or fallback for a GPU that is listed and cannot be used.
+"""
+
+import os
+import sys
+
+if os.path.exists("settings.json"):
+    sys.path.insert(0, ".")
+    from gpuenv_inside.xla_frameworks import Jax, TensorFlow
+
+    FAULT = os.environ.get("STANDIN_FAULT")
+
+    def spoil(compute):
+        return lambda self, device, operation, a, b: compute(self, device, operation, a, b * (1 + (operation == FAULT)))
+
+    TensorFlow.devices = lambda self: ["/GPU:7" if FAULT == "fallback" else "/CPU:0"]
+    Jax.devices = lambda self: self.module.devices("cpu")
+    TensorFlow.compute, Jax.compute = spoil(TensorFlow.compute), spoil(Jax.compute)
