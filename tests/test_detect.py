@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -147,3 +150,10 @@ def test_a_bad_profile_names_its_fault(tmp_path, content, words):
     (tmp_path / "host.json").write_text(content)
     with pytest.raises(InputError, match=f"host.json.*{words}"):
         read_profile(tmp_path / "host.json")
+
+
+def test_a_name_that_the_locale_cannot_print(machine):
+    machine.nvml(gpus="Caf\u00e9:8.6")
+    variables = os.environ | {"PYTHONIOENCODING": "ascii"}
+    result = subprocess.run([sys.executable, "-m", "gpuenv", "detect"], env=variables, capture_output=True)
+    assert (result.returncode, b"Caf\\xe9, sm_86" in result.stdout) == (0, True)

@@ -81,6 +81,14 @@ def test_frameworks_share_one_set_of_libraries_also_when_they_arrive_as_dependen
     assert (version_in(lock, "jax-cuda12-plugin"), lock.find("nvidia-cudnn-cu13")) == ("0.12.1", None)
 
 
+def test_an_add_on_that_arrives_as_a_dependency_brings_torch(solved):
+    lock = solved("jax", "only-scatter", "--gpu", "H100")
+    assert ([build.framework for build in lock.builds], lock.source_builds[0].name) == (
+        ["torch", "jax"],
+        "torch-scatter",
+    )
+
+
 def test_the_sonames_of_a_release_with_one_version_for_most_libraries():
     config = '#define TF_CUDA_VERSION "10.1"\n#define TF_CUDA_LIB_VERSION "10"\n#define TF_CUDNN_VERSION "7"\n'
     names = tensorflow_sonames(config)

@@ -25,6 +25,8 @@ CASES = [
     ("torch==2.0.1 --cuda 12 --gpu T4", "It is there for CUDA 11.7", ["torch==2.0.1 --gpu"]),
     ("torch==2.14.1 --gpu T4", "no CUDA build of torch==2.14.1", ["torch==2.16.0"]),
     ("torch==2.6.0 torchvision==0.15.2 --gpu T4", "goes with torchvision 0.21.0", ["torch==2.6.0 torchvision --gpu"]),
+    ("torch==2.3.1 --gpu T4", "would run, but it needs libmagma >=2.7, which the channels lack", ["torch=="]),
+    ("torch==2.0.1 numpy==2.2.0 --gpu T4", "needs numpy<2, not 2.2.0: it was compiled", ["torch==2.5.1"]),
     ("--gpu sm_130", "stop at sm_120", ["--allow-ptx-jit"]),
     ("six high low==1.0 trainer --gpu T4", "clash with each other: high and low==1.0.", ["six high low trainer"]),
     ("six absent --gpu T4", "PyPI has no package named absent.", ["torch six --gpu"]),

@@ -111,6 +111,15 @@ def test_it_says_when_extensions_cannot_be_built_or_nvcc_differs(gpuenv):
     assert "nvcc is 12.4 and torch's CUDA is 12.6" in gpuenv("solve", "--gpu", "T4", "torch==2.7.1").err
 
 
+def test_a_driver_beyond_the_tables_is_said_to_be(gpuenv):
+    assert "Driver 700 is newer than gpuenv's tables" in gpuenv("solve", "--gpu", "H100", "--driver", "700").err
+
+
+def test_the_locks_glibc_is_the_highest_of_all_that_a_package_states(solved):
+    assert solved("--gpu", "T4", "torch==2.0.1").glibc < (2, 25)
+    assert solved("--gpu", "T4", "torch==2.0.1", "conda:ffmpeg").glibc == (2, 25)
+
+
 class TestOneOwner:
     def test_conda_keeps_torch_and_numpy(self, solved):
         lock = solved(*RTX_3080, "--source", "conda", "trainer")

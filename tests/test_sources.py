@@ -70,6 +70,16 @@ def test_offline_works_from_the_cache_and_names_what_is_missing(gpuenv, solved, 
     assert world.requests == []
 
 
+def test_install_takes_a_private_channels_login_from_netrc(gpuenv, world, tmp_path):
+    named = ["--channel", f"{world.url}/conda/nvidia", "conda:cuda-cccl", "--torch-index", f"{world.url}/whl"]
+    assert gpuenv("solve", *RTX_3080, "--python", PYTHON, *named).code == 0
+    world.login = f"me:{SECRET}"
+    assert gpuenv("install").code == 4
+    (tmp_path / "home" / ".netrc").write_text(f"machine 127.0.0.1 login me password {SECRET}\n")
+    result = gpuenv("install")
+    assert result.code == 0, result.err
+
+
 def test_a_broken_condarc_is_named_without_quoting_it(gpuenv, world, tmp_path):
     (tmp_path / "home" / ".condarc").write_text(f"channel_alias: [{SECRET}\n")
     result = gpuenv("solve", *RTX_3080)

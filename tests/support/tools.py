@@ -13,4 +13,4 @@ def tool(name, *specs):
 
 
 if __name__ == "__main__":
-    print(tool("gcc", "gcc 14.*", "sysroot_linux-64 2.17.*"))
+    print(tool("gcc", "gcc 14.*"))

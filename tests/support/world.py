@@ -88,7 +88,7 @@ def conda_forge(channel):
         channel.add(name, "1.0")
     channel.add("cmake", "3.31")
     channel.add("ninja", "1.13.0", files={"bin/ninja": "#!/bin/sh\n"})
-    channel.add("ffmpeg", "7.0")
+    channel.add("ffmpeg", "7.0", depends=["__glibc >=2.17,<3.0.a0", "__glibc >=2.25"])
     channel.add("needs-pytorch", "1.0", depends=["pytorch"])
     for name, versions in {"setuptools": "59.5.0 69.5.1 81.0.0 84.0.0", "numpy": "1.26.4 2.2.0"}.items():
         for version in versions.split():
@@ -124,6 +124,7 @@ def conda_forge(channel):
     pytorch("2.10.0", "12.9", {"3.13", PYTHON}, "cuda-version >=12.9,<13", "libcudnn >=9.10.2.21,<10")
     channel.add("jaxlib", "0.4.25", "cuda120py310_200", ["python 3.10.*", "cuda-version >=12.0,<13", "numpy"])
     channel.add("jax", "0.4.25", depends=["python", "jaxlib"])
+    pytorch("2.3.1", "12.0", ["3.10"], "libmagma >=2.7")
     apex = ["python 3.13.*", "pytorch >=2.9,<2.10"]
     channel.add("nvidia-apex", "25.04", "cuda129_py313_0", apex)
     channel.add("nvidia-apex", "24.04.01", "cuda118_py310_0", ["python 3.10.*", "pytorch >=2.5,<2.6"])
@@ -182,6 +183,7 @@ def pypi(index):
     index.add_sdist("oldie", "1.0", {"pyproject.toml": IN_TREE, "backend.py": SDIST_BACKEND})
     index.add("apex", "0.9.10")
     index.add("megatron", "1.0", ["apex", "torch"])
+    index.add("only-scatter", "1.0", ["torch-scatter"])
     index.add("graphs", "1.0", ["torch-scatter<2.1", "torch"])
     for version, torch in {"0.0.34": "==2.10.0", "0.0.35": ">=2.10", "0.0.36": ">=2.10"}.items():
         index.add("xformers", version, [f"torch{torch}"])

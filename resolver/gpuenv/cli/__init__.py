@@ -1,5 +1,6 @@
 """The command line. Each command parses, calls the library and prints; heavy imports wait until it runs."""
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -68,4 +69,7 @@ def execute(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A path or a GPU's name may hold characters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(execute(sys.argv[1:]))

@@ -53,7 +53,7 @@ def solution_json(solution: Solution) -> dict[str, object]:
 
 def _requested(lock: Lock) -> str:
     from gpuenv.request.names import conda_name
-    from gpuenv.solve.stack import spec_name
+    from gpuenv.solve.problems import spec_name
 
     names = [name for name in (*lock.request.names(), *map(spec_name, lock.request.conda)) if not lock.build_of(name)]
     found = [f"{name} {version}" for name in names if (version := _version(lock, name, conda_name(name)))]

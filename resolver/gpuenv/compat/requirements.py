@@ -13,7 +13,7 @@ _BUILD_CUDA = re.compile(r"cu(?:da_?)?(\d+)\.?(\d)(?!\d)")
 _BUILD_CUDNN = re.compile(r"cudnn(\d+(?:\.\d+)+)")
 _CONDA_CUDA = re.compile(r"(?:cuda-version|cudatoolkit) +(?:>=)?(\d+\.\d+)")
 _CONDA_CUDNN = re.compile(r"(?:lib)?cudnn +(?:>=)?(\d+(?:\.\d+)*)")
-_CONDA_GLIBC = re.compile(r"__glibc +>=(\d+\.\d+)")
+_FLOOR = re.compile(r">=(\d+\.\d+)")
 _CONDA_PYTHON = re.compile(r"python(?:_abi)? +(?:>=)?(\d+\.\d+)")
 
 
@@ -54,7 +54,8 @@ def conda_cudnn(build: str, depends: Iterable[str]) -> str | None:
 
 
 def conda_glibc(depends: Iterable[str]) -> Release | None:
-    return max((Release.parse(match[1]) for match in map(_CONDA_GLIBC.match, depends) if match), default=None)
+    floors = (floor for line in depends if line.startswith("__glibc ") for floor in _FLOOR.findall(line))
+    return max(map(Release.parse, floors), default=None)
 
 
 def conda_python(depends: Iterable[str]) -> Release | None:

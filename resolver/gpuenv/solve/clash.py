@@ -12,10 +12,15 @@ from packaging.utils import canonicalize_name
 from gpuenv.frameworks.registry import BY_NAME
 from gpuenv.frameworks.torch.companions import is_compiled_dependent
 from gpuenv.request.request import Request, name_of
+from gpuenv.solve.problems import spec_name
 from gpuenv.solve.reasons import listing, wanted, why_none_runs
 from gpuenv.solve.search import Search, pythons_for
-from gpuenv.solve.stack import spec_name
 from gpuenv.sources.urls import redact
+
+# How rattler and libmamba name a dependency that no channel has.
+_ABSENT = re.compile(
+    r"─ ([\w.-]+[^,\n]*), (?:for which no candidates|which does not exist)|No candidates were found for (.+)\."
+)
 
 
 @dataclass(frozen=True)
@@ -54,8 +59,9 @@ def find_clash(search: Search) -> Clash:
         return Clash(_among_themselves(specs, texts, search), specs)
     specs = _reduce(others, search, fail_with_framework)
     if not specs:
-        detail = " ".join(str(search.failures[best]).split())[:200]
-        return Clash(f"{best} would run, but what it depends on cannot be installed:\n{detail}", [])
+        absent = _ABSENT.search(str(search.failures[best]))
+        what = f"{absent[1] or absent[2]}, which the channels lack" if absent else "packages that cannot be installed"
+        return Clash(f"{best} would run, but it needs {what} (-v shows more).", [])
     if search.failures[best].half == "source":
         return Clash(f"{search.failures[best]}.", specs)
     names = listing([redact(spec) for spec in specs])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gpuenv.compat.build import Build, Evidence
+from gpuenv.compat.driver import branches
 from gpuenv.compat.eligibility import Obstacle, is_eligible, knows_gpu, obstacles, runs_by_jit
 from gpuenv.compat.ranking import suits_gpus
 from gpuenv.compat.toolkit import first_toolkit
@@ -73,6 +74,9 @@ def why_not_newer(lock: Lock, search: Search) -> str | None:
 def warnings(lock: Lock) -> Iterator[str]:
     for build in lock.builds:
         yield from _about_code(build, lock)
+    last = branches()[-1]
+    for driver in {target.driver for target in lock.targets if target.driver and target.driver.branch > last.branch}:
+        yield f"Driver {driver} is newer than gpuenv's tables. It is taken to support all that driver {last} does."
     if torch := lock.build_of("torch"):
         yield from _about_extensions(torch, lock)
 

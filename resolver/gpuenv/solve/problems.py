@@ -83,9 +83,21 @@ def virtual_packages(targets: Iterable[Target], cuda: Release) -> tuple[tuple[st
 
 
 def dependency_map(depends: Iterable[str]) -> dict[str, str]:
-    """conda's dependency lines as a lock holds them. Of two lines for one name, the more specific stays."""
-    found: dict[str, str] = {}
-    for line in sorted(depends, key=lambda line: (line.count(" "), len(line), line)):
-        name, rest = re.fullmatch(r"([\w.-]+)\s*(.*)", line).groups()  # type: ignore[union-attr]
-        found[name] = rest or "*"
-    return dict(sorted(found.items()))
+    """conda's dependency lines as a lock holds them, one for each name.
+
+    Plain ranges for one name are joined. Otherwise the most specific line stays.
+    """
+    lines: dict[str, list[str]] = {}
+    for line in sorted(set(depends)):
+        name = spec_name(line)
+        lines.setdefault(name, []).append(line.removeprefix(name).strip())
+    return {
+        name: max(ranges, key=lambda text: (text.count(" "), len(text)))
+        if re.search(r"[ |\[]", "".join(ranges))
+        else ",".join(filter(None, ranges)) or "*"
+        for name, ranges in sorted(lines.items())
+    }
+
+
+def spec_name(spec: str) -> str:
+    return re.split(r"[^\w.-]", spec, maxsplit=1)[0]

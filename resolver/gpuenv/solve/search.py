@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, product
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpuenv.compat.build import FRAMEWORKS, Build
+from gpuenv.compat.build import FRAMEWORKS, PYPI, Build
 from gpuenv.compat.eligibility import is_eligible
 from gpuenv.compat.ranking import ranked
 from gpuenv.compat.release import Release
@@ -18,7 +19,7 @@ from gpuenv.compat.tables import settings
 from gpuenv.compat.target import Target
 from gpuenv.frameworks.addons.recipes import is_addon, recipe_for
 from gpuenv.frameworks.registry import BY_NAME
-from gpuenv.frameworks.torch.companions import is_compiled_dependent
+from gpuenv.frameworks.torch.companions import exact_pin, is_compiled_dependent
 from gpuenv.lock.lock import Lock
 from gpuenv.request.request import Request, name_of
 from gpuenv.solve.addons import Addons, Misfit
@@ -65,8 +66,8 @@ class Search:
         self.eligible = [build for build in self.runnable if possible and not self.misfit(build)]
         """Those of them that can have the add-ons and the other frameworks."""
         self.failures: dict[Build, Unsatisfiable] = {}
-        # For each framework, Python and route, ranges (above, up to] that the other requirements rule out.
-        self._ruled_out: dict[tuple[str, Release, bool], list[tuple[Version | None, Version, Unsatisfiable]]] = {}
+        # For each framework, Python and source, ranges (above, up to] that the other requirements rule out.
+        self._ruled_out: dict[tuple[str, Release, str], list[tuple[Version | None, Version, Unsatisfiable]]] = {}
 
     def _requested(self, builds: list[Build]) -> list[Build]:
         return [build for build in builds if is_requested(build, self.request) and pythons_for(build, self.request)]
@@ -113,13 +114,20 @@ class Search:
                         self.failures.setdefault(build, failure)
                 self.failures.setdefault(build, Unsatisfiable("source", f"the partners of {build} share no CUDA"))
         except AddonNeeded as need:
-            self._start(replace(self.request, requirements=(*self.request.requirements, Requirement(need.requirement))))
+            added = [Requirement(need.requirement)]
+            if is_addon(added[0].name) and "torch" not in self.request.frameworks():
+                added.append(Requirement("torch"))
+            self._start(replace(self.request, requirements=(*self.request.requirements, *added)))
             return self.run(builds)
         return None
 
     def _attempt(self, builds: list[Build], python: Release) -> Lock:
         for build in builds:
-            for above, up_to, failure in self._ruled_out.get((build.framework, python, build.is_wheel), ()):
+            for bound in BY_NAME[build.framework].bounds(build, self.request):
+                pin = exact_pin(name_of(bound.requirement), self.request)
+                if pin and not bound.requirement.specifier.contains(pin, prereleases=True):
+                    raise Unsatisfiable("source", f"{build} needs {bound.requirement}, not {pin}: {bound.reason}")
+            for above, up_to, failure in self._ruled_out.get((build.framework, python, build.source), ()):
                 if (above is None or above < build.version) and build.version <= up_to:
                     raise failure
         self.context.progress.step(f"Solving {' and '.join(map(str, builds))} with Python {python}")
@@ -139,21 +147,25 @@ class Search:
                 # On the conda route, what PyPI has of the compiled dependents does not count.
                 names = [name for name in request.names() if is_compiled_dependent(name, request) or is_addon(name)]
                 request = request.without(str(r) for r in request.requirements if name_of(r) in names)
-            accepted = self.newest_accepted(request, python, build.framework)
+            ask = partial(self.newest_accepted, request, python, build.framework, on_pypi=build.source == PYPI)
+            accepted = ask()
             if accepted and accepted > build.version:
-                accepted = self.newest_accepted(request, python, build.framework, build.version)
+                accepted = ask(build.version)
         elif failure.half == "conda" and request.conda and not self.conda_solves(request, python):
             accepted = None
         else:
             return
-        self._ruled_out.setdefault((build.framework, python, build.is_wheel), []).append(
+        self._ruled_out.setdefault((build.framework, python, build.source), []).append(
             (accepted, build.version, failure)
         )
 
     def newest_accepted(
-        self, request: Request, python: Release, name: str, up_to: Version | None = None
+        self, request: Request, python: Release, name: str, up_to: Version | None = None, *, on_pypi: bool = False
     ) -> Version | None:
-        """The newest release that the other wheels accept, whatever it needs itself and whatever it runs on."""
+        """The newest release that the other wheels accept, whatever it runs on.
+
+        What it needs itself counts only with `on_pypi`, since the builds of other sources need other things.
+        """
         versions = sorted({build.version for build in self.context.published(name, request, self.targets[0].platform)})
         prebuilt = tuple(n for n in request.names() if recipe_for(n).wheels and n not in request.from_source)
         passed_over = {*settings("addons"), *request.from_source, *request.folders, *FRAMEWORKS, "jaxlib"}
@@ -165,7 +177,7 @@ class Search:
             python=python,
             platform=self.targets[0].platform,
             glibc=min(target.glibc for target in self.targets),
-            offered=tuple((name, str(version)) for version in versions),
+            offered=() if on_pypi else tuple((name, str(version)) for version in versions),
             excluded=tuple(sorted(passed_over - {name, *prebuilt})),
             wheels_only=prebuilt,
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -19,7 +18,7 @@ from gpuenv.request.names import conda_versions, pypi_name
 from gpuenv.request.request import Request, name_of
 from gpuenv.solve.addons import Addons
 from gpuenv.solve.context import Context
-from gpuenv.solve.problems import AddonNeeded, CondaProblem, Unsatisfiable, WheelProblem, virtual_packages
+from gpuenv.solve.problems import AddonNeeded, CondaProblem, Unsatisfiable, WheelProblem, spec_name, virtual_packages
 from gpuenv.solve.toolchain import Toolchain, toolchains
 from gpuenv.solve.uv_compile import Resolved
 
@@ -35,10 +34,6 @@ class Stack:
     problem: WheelProblem
     chosen: set[str]
     plan: Plan
-
-
-def spec_name(spec: str) -> str:
-    return re.split(r"[^\w.-]", spec, maxsplit=1)[0]
 
 
 def python_spec(python: Release, request: Request) -> str:
