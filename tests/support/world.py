@@ -165,6 +165,7 @@ def pypi(index):
     index.add("uses-pinned", "1.0", ["pinned"])
     index.add("transformers", "4.0", ["torch>=1; extra == 'torch'"])
     index.add("transformers", "5.0", ["torch>=2.6; extra == 'torch'"])
+    index.add("transformers", "5.19", ["torch>=2.5; extra == 'torch'"])
     index.add("legacy", "1.0", ["torch==2.0.1"])
     index.add("picky", "1.0", ["torch"])
     index.add("picky", "2.0", ["torch>=2.11"])
