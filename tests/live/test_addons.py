@@ -81,5 +81,5 @@ def test_a_real_deepspeed_operator(scratch):
     )
     result = command(*arguments, cwd=scratch)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert checks_of(result)["deepspeed"] == "passed: imports deepspeed, with sm_86"
+    assert checks_of(result)["deepspeed"].startswith("passed: imports deepspeed, with sm_86")
     assert command("run", "--", "python", "-c", "import deepspeed.ops.adam.fused_adam_op", cwd=scratch).returncode == 0

@@ -61,6 +61,7 @@ def install():
     torch.cuda.device = device
     torch.cuda.is_available = lambda: True
     torch.cuda.device_count = lambda: 2
+    torch.cuda.is_current_stream_capturing = lambda: False
     torch.cuda.synchronize = lambda: None
     torch.cuda.get_device_name = lambda index: "stand-in"
     torch.cuda.get_device_capability = lambda index: (7, 5)
