@@ -17,7 +17,12 @@ from pathlib import Path
 
 from gpuenv.install.environment import Environment
 
-BUILD = "import os, torch; from gpuenv_inside import extension; os.mkdir('out'); extension.build(torch, 'out', '8.6')"
+# The probe has imported torch already, so that import is not part of the build. setup.py's own is.
+BUILD = """import importlib.util, os, types
+from gpuenv_inside import extension
+os.mkdir("out")
+extension.build(types.SimpleNamespace(__file__=importlib.util.find_spec("torch").origin), "out", "8.6")
+"""
 PYBIND = """#include <torch/extension.h>
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) { module.def("count", [](at::Tensor x) { return x.numel(); }); }
 """

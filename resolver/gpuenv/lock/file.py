@@ -58,7 +58,7 @@ def render_lock(lock: Lock, folder: Path) -> str:
             for package in lock.packages
         ],
     }
-    return "# Install with `gpuenv install`. micromamba and conda-lock can install the packages too.\n" + dump_yaml(
+    return "# Install with `gpuenv install`. micromamba can install the packages too.\n" + dump_yaml(
         document
     )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import base64
 import os
+import sys
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -120,6 +121,10 @@ class Channels:
             )
         except InstallerError as error:
             raise ExternalError(redact(f"Installing the conda packages failed: {error}")) from error
+        finally:
+            if bars:
+                # rattler leaves the cursor at the end of its last bar.
+                print(file=sys.stderr)
 
     def channel_of(self, url: str) -> Channel:
         """The channel that serves a package's URL."""
