@@ -58,9 +58,7 @@ def render_lock(lock: Lock, folder: Path) -> str:
             for package in lock.packages
         ],
     }
-    return "# Install with `gpuenv install`. micromamba can install the packages too.\n" + dump_yaml(
-        document
-    )
+    return "# Install with `gpuenv install`. micromamba can install the packages too.\n" + dump_yaml(document)
 
 
 def _package(entry: dict[str, Any]) -> Package:
