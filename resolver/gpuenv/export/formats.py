@@ -61,15 +61,15 @@ def _shareable(lock: Lock) -> Lock:
     )
 
 
-def check_format(kind: str) -> None:
-    if kind not in FORMATS:
-        raise InputError(f"There is no format {kind!r}. Choose from {', '.join(FORMATS)}.")
+def check_format(format: str) -> None:
+    if format not in FORMATS:
+        raise InputError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
 
 
-def render_export(lock: Lock, kind: str, folder: Path | str = ".") -> Export:
+def render_export(lock: Lock, format: str, folder: Path | str = ".") -> Export:
     """The lock in one of FORMATS, as a file in that folder."""
-    check_format(kind)
-    export = FORMATS[kind](_shareable(lock), Path(folder))
+    check_format(format)
+    export = FORMATS[format](_shareable(lock), Path(folder))
     return replace(export, text=stamped(export.text))
 
 
@@ -82,20 +82,20 @@ def _check_path(path: Path) -> None:
         raise InputError(f"{path} cannot be made: {blocker} is a file.")
 
 
-def write_export(lock: Lock, kind: str, path: Path | str, *, force: bool = False) -> Written:
+def write_export(lock: Lock, format: str, path: Path | str, *, force: bool = False) -> Written:
     """Write the file, and beside a container file the setup.sh that it runs. Both change, or neither.
 
     `force` is for the file that is named. It never replaces a setup.sh that is somebody's work.
     """
     path = Path(path)
-    exports = {path: render_export(lock, kind, path.parent)}
-    if kind == "pylock" and not is_valid_pylock_path(path):
+    exports = {path: render_export(lock, format, path.parent)}
+    if format == "pylock" and not is_valid_pylock_path(path):
         raise InputError(f"pip and uv read this format only as pylock.toml or pylock.NAME.toml, not {path.name}.")
     _check_path(path)
     problems = []
     if not force and (reason := why_irreplaceable(path)):
         problems.append(f"{reason} Choose another place with -o, or replace it with --force.")
-    if kind in NEED_SCRIPT:
+    if format in NEED_SCRIPT:
         script = path.with_name(SCRIPT_NAME)
         if path == script:
             raise InputError(f"{path} is the script that the container file runs. Choose another file with -o.")

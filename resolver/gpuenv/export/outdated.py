@@ -14,12 +14,12 @@ from gpuenv.lock.lock import Lock
 from gpuenv.sources.urls import redact
 
 
-def why_outdated(lock: Lock, lock_file: Path | str) -> tuple[str, ...] | None:
+def why_outdated(lock: Lock, path: Path | str) -> tuple[str, ...] | None:
     """Sentences on how the project's files, and the environment.yml beside the lock, have come to differ from it.
 
     None if environment.yml agrees with the lock and there are no project files to compare.
     """
-    return with_environment_changes(staleness(lock), lock, lock_file)
+    return with_environment_changes(staleness(lock), lock, path)
 
 
 def with_environment_changes(

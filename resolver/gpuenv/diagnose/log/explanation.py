@@ -43,10 +43,10 @@ class _Suspect(NamedTuple):
     reason: str = ""
 
 
-def explain(log: BinaryIO, *, gpus: Sequence[str] = (), driver: DriverNames = None) -> Explanation:
+def explain(binary_file: BinaryIO, *, gpus: Sequence[str] = (), driver: DriverNames = None) -> Explanation:
     """Read a log to its end. `gpus` and `driver` stand in where it names none, and after them this machine."""
     flags = Flags.parse(gpus, driver)
-    seen = Sightings(log)
+    seen = Sightings(binary_file)
     fired = [(signature, found) for signature in signatures() if (found := seen.of_signature(signature))]
     if any(entry.cause and entry.weight != Weight.GUESS and entry.card != "confirms" for entry, _ in fired):
         fired = [(entry, found) for entry, found in fired if entry.weight != Weight.GUESS]
