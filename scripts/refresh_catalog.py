@@ -1,4 +1,4 @@
-"""Measure the builds on PyPI and conda-forge that data/FRAMEWORK-measured.csv does not hold yet.
+"""Measure the builds on PyPI and conda-forge that data/tables/FRAMEWORK-measured.csv does not hold yet.
 
 The table is saved after every build, so a run can be stopped and started again. Delete a row to measure it anew.
 """
@@ -16,20 +16,20 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 from rattler import RepoDataRecord
 
+from gpuenv.backends.conda.channels import Channels
+from gpuenv.backends.conda.config import CondaConfig
+from gpuenv.backends.index.files import IndexWheel, linux_wheels, wheel_urls
+from gpuenv.backends.index.http import Http
+from gpuenv.backends.index.pip_config import PipConfig
 from gpuenv.binaries.package import inspect_package
-from gpuenv.compat.build import CONDA_FORGE, PYPI
-from gpuenv.compat.release import Release
-from gpuenv.compat.requirements import conda_cuda, conda_glibc, conda_python
-from gpuenv.compat.target import PLATFORMS
 from gpuenv.errors import GpuenvError
 from gpuenv.files import write_atomically
-from gpuenv.sources.channels import Channels
-from gpuenv.sources.conda_config import CondaConfig
-from gpuenv.sources.http import Http
-from gpuenv.sources.index import IndexWheel, linux_wheels, wheel_urls
-from gpuenv.sources.pip_config import PipConfig
+from gpuenv.model.build import CONDA_FORGE, PYPI
+from gpuenv.model.machine.target import PLATFORMS
+from gpuenv.model.release import Release
+from gpuenv.rules.declared import conda_cuda, conda_glibc, conda_python
 
-DATA = Path(__file__).parent.parent / "data"
+DATA = Path(__file__).parent.parent / "data" / "tables"
 COLUMNS = ["source", "platform", "version", "cuda", "code", "cudnn", "pythons", "glibc", "file", "opens"]
 Row = dict[str, str]
 

@@ -1,4 +1,4 @@
-"""Write data/gpus-pci.csv from the PCI ID Project's list, which names the chip of every NVIDIA card.
+"""Write data/tables/gpus-pci.csv from the PCI ID Project's list, which names the chip of every NVIDIA card.
 
 Most Linux systems have the list: Debian's package is pci.ids, and Fedora's is hwdata. Use the newest that you can get.
 """
@@ -11,8 +11,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpuenv.compat.capability import Capability
 from gpuenv.files import write_atomically
+from gpuenv.model.machine.capability import Capability
 
 CHIPS = {
     "GF1[01]0": "2.0",
@@ -76,7 +76,7 @@ def cards(text: str) -> Iterator[tuple[Capability, str, str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("list", type=Path, nargs="?", default=Path("/usr/share/misc/pci.ids"))
-    parser.add_argument("--table", type=Path, default=Path(__file__).parents[1] / "data" / "gpus-pci.csv")
+    parser.add_argument("--table", type=Path, default=Path(__file__).parents[1] / "data/tables/gpus-pci.csv")
     options = parser.parse_args()
     text = options.list.read_text(encoding="utf-8")
     chips = {(capability, name): chip for capability, name, chip in cards(text)}

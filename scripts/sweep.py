@@ -9,14 +9,14 @@ import itertools
 import sys
 from collections import Counter
 
-from gpuenv.compat.build import Build
-from gpuenv.compat.tables import rows, settings
 from gpuenv.host.fleet import select_fleet
+from gpuenv.model.build import Build
 from gpuenv.progress import SILENT
-from gpuenv.request.specs import parse_request
-from gpuenv.solve.context import Context
-from gpuenv.solve.refusal import Refusal
-from gpuenv.solve.solver import solve_in
+from gpuenv.project.specs.parsing import parse_request
+from gpuenv.resolve.context import Context
+from gpuenv.resolve.refusals.refusal import Refusal
+from gpuenv.resolve.solver import solve_in
+from gpuenv.tables import rows, settings
 
 
 def numbers(text: object) -> tuple[int, ...]:

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import settings
 
 from gpuenv.cli import execute
-from gpuenv.host import detect, witnesses
-from gpuenv.inside import toolkits
+from gpuenv.host import detect, queries
 from gpuenv.lock.file import read_lock
+from gpuenv.runtime import toolkits
 from tests.support.binaries import library
 from tests.support.growing_world import GrowingWorld
 from tests.support.server import Server
@@ -81,7 +81,7 @@ class Machine:
         monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.setattr(toolkits, "STANDARD_PLACES", (str(folder / "usr/local/cuda*"),))
-        monkeypatch.setattr(detect, "ask_kernel", lambda _, **options: witnesses.ask_kernel(folder, **options))
+        monkeypatch.setattr(detect, "ask_kernel", lambda _, **options: queries.ask_kernel(folder, **options))
         self.nvml(init=NVML_DRIVER_NOT_LOADED)
         self.smi('echo "NVIDIA-SMI has failed because it couldn\'t communicate with the NVIDIA driver."; exit 9')
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from gpuenv.compat.recipes import recipe_for
 from gpuenv.errors import InputError
-from gpuenv.inside.build import build_variables, gencode_flags, job_count
-from gpuenv.inside.extension import first_error
 from gpuenv.lock.file import read_lock
 from gpuenv.lock.untrusted import check_recipe
+from gpuenv.rules.recipes import recipe_for
+from gpuenv.runtime.probe.frameworks.extension import first_error
+from gpuenv.runtime.setup.sources.build import build_variables, gencode_flags, job_count
 from tests.conftest import RTX_3080, pick, version_in
 from tests.support.binaries import library
 from tests.support.packages import tarball

@@ -3,9 +3,9 @@
 import pytest
 from packaging.version import Version
 
-from gpuenv.compat.capability import Capability
-from gpuenv.compat.release import Release
-from gpuenv.frameworks.torch.architectures import arch_list
+from gpuenv.model.machine.capability import Capability
+from gpuenv.model.release import Release
+from gpuenv.packages.torch.architectures import arch_list
 from tests.support.clinic import doctor, outline, patient  # noqa: F401
 
 # ruff: noqa: F811

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuenv.inside.guarded_pip import pip_command
 from gpuenv.lock.file import read_lock
+from gpuenv.runtime.setup.script.guarded_pip import pip_command
 from tests.conftest import RTX_3080
 from tests.support.faults import SOLVE, imports
 from tests.support.packages import Index

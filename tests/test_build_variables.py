@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuenv.inside.build_variables import variables_for_builds
+from gpuenv.runtime.setup.sources.build_variables import variables_for_builds
 
 FOR_BUILDS = {
     "PATH": "/opt/node@20/bin:/usr/bin",

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from gpuenv.inside.carry import CannotCarry, Carrier
-from gpuenv.inside.contents import Contents
-from gpuenv.inside.location import record_location
+from gpuenv.runtime.location import record_location
+from gpuenv.runtime.setup.carry import CannotCarry, Carrier
+from gpuenv.runtime.setup.contents import Contents
 from tests.support.binaries import library
 
 EXTENSION = "void PyInit_fast(void) {}"

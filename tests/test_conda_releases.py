@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gpuenv.inside import libmamba
+from gpuenv.runtime import libmamba
 
 
 @pytest.mark.parametrize(

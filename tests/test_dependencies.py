@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import gpuenv
-from gpuenv.compat.tables import tomllib
+from gpuenv.tables import tomllib
 
 
 def privately_imported():

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuenv.compat import tables
+from gpuenv import tables
 from gpuenv.diagnose.log import passages
 from gpuenv.diagnose.log.explanation import explain
 from gpuenv.diagnose.log.signatures import patterns, signatures

@@ -13,11 +13,11 @@ from dockerfile_parse import DockerfileParser
 from packaging.pylock import Pylock
 from uv import find_uv_bin
 
-from gpuenv.compat.release import Release
-from gpuenv.compat.tables import tomllib
 from gpuenv.errors import InputError
-from gpuenv.export.formats import FORMATS, render_export, write_export
-from gpuenv.lock.lock import SourceBuild
+from gpuenv.export.exporter import FORMATS, render_export, write_export
+from gpuenv.model.package import SourceBuild
+from gpuenv.model.release import Release
+from gpuenv.tables import tomllib
 from tests.conftest import RTX_3080
 from tests.support.exports import HOSTILE, apptainer_sections, from_git, run, served, with_functions
 from tests.support.world import PYTHON, SITE

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 from dockerfile_parse import DockerfileParser
 
-from gpuenv.compat.release import Release
 from gpuenv.errors import InputError
-from gpuenv.export.container import PREFIX
-from gpuenv.export.formats import render_export
+from gpuenv.export.exporter import render_export
+from gpuenv.export.formats.container import PREFIX
+from gpuenv.model.release import Release
 from tests.conftest import RTX_3080
 from tests.support.exports import apptainer_sections, run
 from tests.support.world import PYTHON

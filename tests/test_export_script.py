@@ -8,19 +8,19 @@ from pathlib import Path
 
 import pytest
 
-from gpuenv.compat.capability import Capability
-from gpuenv.compat.driver import Driver, branches
-from gpuenv.compat.eligibility import Policy
-from gpuenv.compat.gpus import find_card
-from gpuenv.compat.release import Release
-from gpuenv.compat.tables import rows, settings
-from gpuenv.compat.target import Target
-from gpuenv.export.formats import write_export
-from gpuenv.export.gpu_rules import known_capabilities
-from gpuenv.export.plan import plan_for
-from gpuenv.frameworks.torch.architectures import arch_list_for
-from gpuenv.inside.setup import joint_arch_list
+from gpuenv.export.exporter import write_export
+from gpuenv.export.setup_script.gpu_rules import known_capabilities
+from gpuenv.export.setup_script.plan import plan_for
 from gpuenv.install.environment import Environment
+from gpuenv.model.machine.capability import Capability
+from gpuenv.model.machine.driver import Driver, branches
+from gpuenv.model.machine.target import Target
+from gpuenv.model.release import Release
+from gpuenv.model.request import Policy
+from gpuenv.packages.torch.architectures import arch_list_for
+from gpuenv.rules.gpus import find_card
+from gpuenv.runtime.setup.script.main import joint_arch_list
+from gpuenv.tables import rows, settings
 from tests.conftest import RTX_3080
 from tests.support.exports import HOSTILE, bare_path, run, smi, with_functions
 from tests.support.packages import tarball

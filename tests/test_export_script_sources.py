@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuenv.export.formats import write_export
+from gpuenv.export.exporter import write_export
 from gpuenv.lock.file import read_lock
 from tests.support.exports import with_functions
 from tests.support.faults import PREFIX, SOLVE, imports

@@ -4,10 +4,10 @@ import os
 
 import pytest
 
+from gpuenv.backends.conda.config import CondaConfig
 from gpuenv.errors import InputError
 from gpuenv.lock.file import read_lock
-from gpuenv.sources.conda_config import CondaConfig
-from tests.support.faults import SOLVE, patience
+from tests.support.faults import SOLVE, set_timeouts
 from tests.support.server import Server, self_signed
 
 CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -19,7 +19,7 @@ def configure(gpuenv, tmp_path, monkeypatch):
     for name in ("CONDA_CHANNEL_ALIAS", "PIP_INDEX_URL", *CERTIFICATE_VARIABLES):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
-    patience(monkeypatch, retries=0)
+    set_timeouts(monkeypatch, retries=0)
 
     def write(url, conda="", pip=""):
         (tmp_path / "home/.condarc").write_text(f"channel_alias: {url}/conda\n{conda}\n")

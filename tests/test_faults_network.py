@@ -9,17 +9,17 @@ import time
 import pytest
 from rattler.index import index_fs
 
+from gpuenv.backends.conda.channels import Channels
+from gpuenv.backends.conda.config import CondaConfig
+from gpuenv.backends.conda.rattler_solver import RattlerSolver
+from gpuenv.backends.index.downloads import fetch_archive
+from gpuenv.backends.index.history import Histories
+from gpuenv.backends.index.http import Http
+from gpuenv.backends.index.pip_config import PipConfig
+from gpuenv.backends.problems import CondaProblem
 from gpuenv.errors import ExternalError
-from gpuenv.solve.problems import CondaProblem
-from gpuenv.solve.rattler_solver import RattlerSolver
-from gpuenv.sources.channels import Channels
-from gpuenv.sources.conda_config import CondaConfig
-from gpuenv.sources.downloads import fetch_archive
-from gpuenv.sources.history import Histories
-from gpuenv.sources.http import Http
-from gpuenv.sources.pip_config import PipConfig
 from tests.support.binaries import library
-from tests.support.faults import CONDA_PACKAGE, PREFIX, SOLVE, WHEEL, imports, patience
+from tests.support.faults import CONDA_PACKAGE, PREFIX, SOLVE, WHEEL, imports, set_timeouts
 from tests.support.packages import Channel, wheel
 from tests.support.server import DROP, MUTE, PORTAL, SLOW, STALL, Server
 
@@ -54,7 +54,7 @@ def test_a_lasting_fault_exits_4_with_the_address_and_a_passing_one_is_retried(g
     for fault, cause in CAUSES.items():
         if fault == MUTE and part not in ("index page", "conda package"):
             continue
-        patience(monkeypatch, retries=0, timeout=1 if fault in (STALL, MUTE) else 20)
+        set_timeouts(monkeypatch, retries=0, timeout=1 if fault in (STALL, MUTE) else 20)
         world.faults = {pattern: fault}
         result = gpuenv(*command)
         assert (result.code, result.out, PREFIX.exists()) == (4, "", False), (fault, result)
@@ -62,7 +62,7 @@ def test_a_lasting_fault_exits_4_with_the_address_and_a_passing_one_is_retried(g
         assert world.url in result.err or (part == "uv's wheel metadata" and "six" in result.err), (fault, result)
         assert re.search(cause, result.err), (fault, result)
         world.mend()
-    patience(monkeypatch, retries=2)
+    set_timeouts(monkeypatch, retries=2)
     passing = [429, DROP]
     world.faults = {pattern: passing}
     result = gpuenv(*command)
@@ -75,7 +75,7 @@ def test_a_stall_is_retried_and_a_slow_link_is_no_stall(gpuenv, world, monkeypat
     pattern, specs, command = PARTS[part]
     if specs is not None:
         gpuenv(*SOLVE, *specs)
-    patience(monkeypatch, retries=1, timeout=2)
+    set_timeouts(monkeypatch, retries=1, timeout=2)
     world.faults = {pattern: (passing := [STALL, SLOW])}
     result = gpuenv(*(word.format(url=world.url) for word in command))
     assert (result.code, passing) == (0, []), result.err
@@ -93,7 +93,7 @@ def test_the_page_with_a_projects_dates_is_fetched_like_any_other(world):
 def test_retries_are_bounded_whatever_pause_the_server_asks_for(gpuenv, world, monkeypatch):
     pauses = []
     monkeypatch.setattr(time, "sleep", pauses.append)
-    patience(monkeypatch, retries=3, timeout=7)
+    set_timeouts(monkeypatch, retries=3, timeout=7)
     world.faults, world.headers = {"bz2$": 429}, {"Retry-After": "86400"}
     assert gpuenv("inspect", f"{world.url}/{CONDA_PACKAGE}").code == 4
     assert (len(world.requests), pauses) == (4, [7, 7, 7])
@@ -113,7 +113,7 @@ def test_a_mirror_without_the_platform_is_not_an_empty_channel(gpuenv, world, so
 
 
 def test_finished_downloads_are_not_fetched_again(gpuenv, world, monkeypatch):
-    patience(monkeypatch, retries=0, timeout=3)
+    set_timeouts(monkeypatch, retries=0, timeout=3)
     gpuenv(*SOLVE, "six", "conda:ffmpeg")
     world.served.clear()
     world.faults = {"/ffmpeg-": STALL, "/six-": STALL}
@@ -167,7 +167,7 @@ def test_sharded_repodata_is_used_where_it_is_offered(world, tmp_path, monkeypat
     for name in ("python", "ninja", "make"):
         channel.add(name, "1.0")
     asyncio.run(index_fs(channel.folder, write_shards=True))
-    patience(monkeypatch, retries=1)
+    set_timeouts(monkeypatch, retries=1)
     with Server(tmp_path / "sharded") as server:
         config = CondaConfig(alias=server.url)
         server.faults = {"/shards/": [DROP]}
@@ -182,7 +182,7 @@ def test_a_shard_that_breaks_off_within_a_solve_is_fetched_again(world, tmp_path
     channel = Channel(tmp_path / "sharded" / "conda-forge")
     channel.add("ninja", "1.0")
     asyncio.run(index_fs(channel.folder, write_shards=True))
-    patience(monkeypatch, retries=1)
+    set_timeouts(monkeypatch, retries=1)
     with Server(tmp_path / "sharded") as server:
         config = CondaConfig(alias=server.url)
         server.faults = {"/shards/": [DROP]}

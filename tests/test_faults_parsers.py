@@ -12,13 +12,13 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from gpuenv.binaries.library import read_library
-from gpuenv.compat.capability import GpuCode
-from gpuenv.compat.driver import Driver
-from gpuenv.compat.gpus import find_card
-from gpuenv.compat.tables import rows
 from gpuenv.errors import InputError
-from gpuenv.inside import fatbin as reader
 from gpuenv.lock.file import content_hash, dump_yaml, read_lock, render_lock
+from gpuenv.model.machine.capability import GpuCode
+from gpuenv.model.machine.driver import Driver
+from gpuenv.rules.gpus import find_card
+from gpuenv.runtime import fatbin as reader
+from gpuenv.tables import rows
 from tests.support.binaries import fatbin, library
 from tests.support.faults import SOLVE
 

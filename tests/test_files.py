@@ -8,10 +8,10 @@ import pytest
 import requests
 import yaml
 
+from gpuenv.backends.conda.config import default_alias
+from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.errors import InputError
 from gpuenv.lock.file import read_lock, render_lock
-from gpuenv.sources.conda_config import default_alias
-from gpuenv.sources.pip_config import is_pypi_file
 from tests.conftest import RTX_3080
 
 pytestmark = pytest.mark.usefixtures("world")

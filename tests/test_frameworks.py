@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuenv.inside.layout import tensorflow_sonames
 from gpuenv.install.environment import Environment
+from gpuenv.runtime.layout import tensorflow_sonames
 from tests.conftest import RTX_3080, pick, version_in
 from tests.support.world import PYTHON, SITE
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpuenv.lock.file import read_lock
-from tests.support.faults import SOLVE, imports, patience
+from tests.support.faults import SOLVE, imports, set_timeouts
 from tests.support.repositories import publish_repository
 from tests.support.world import IN_TREE, SDIST_BACKEND
 from tests.test_sources import SECRET, files_with_secret
@@ -44,7 +44,7 @@ def test_a_branch_that_has_moved_is_read_again(gpuenv, growing):
 @pytest.mark.parametrize("name", ["oldie @ ", ""])
 @pytest.mark.parametrize(("fault", "cause"), [(503, "503"), ("drop", "git")])
 def test_a_git_server_that_fails_drops_nothing(gpuenv, growing, monkeypatch, name, fault, cause):
-    patience(monkeypatch, retries=0)
+    set_timeouts(monkeypatch, retries=0)
     url, _ = publish_repository(growing, "oldie", DYNAMIC)
     Path("requirements.txt").write_text(f"torch\n{name}{url}@work\n")
     growing.faults = {"^/git/": fault}

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuenv.compat.gpus import find_card, listed_cards
-from gpuenv.export.formats import write_export
+from gpuenv.export.exporter import write_export
+from gpuenv.rules.gpus import find_card, listed_cards
 from tests.conftest import RTX_3080
 from tests.support.exports import with_functions
 

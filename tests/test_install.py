@@ -58,7 +58,7 @@ def test_activation_overrides_a_stale_toolkit_and_deactivation_restores_it(gpuen
 
 @pytest.mark.parametrize(("release", "used"), [("12.6", True), ("11.2", False)])
 def test_without_an_nvcc_only_a_matching_toolkit_of_the_machine_is_used(tmp_path, monkeypatch, release, used):
-    from gpuenv.inside import activation
+    from gpuenv.runtime.setup import activation
 
     (tmp_path / "cuda/bin").mkdir(parents=True)
     (tmp_path / "cuda/bin/nvcc").write_text(nvcc_script(release))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuenv.inside import removal
+from gpuenv.runtime.setup import removal
 from tests.support.binaries import library
 from tests.support.faults import GPUENV, PREFIX, imports, slots
 from tests.support.installing import (  # noqa: F401

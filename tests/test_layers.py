@@ -1,27 +1,17 @@
-"""Imports run one way: host and request, candidates, lock, files, environment, report."""
+"""The source is laid out as docs/development.md says: imports run one way, and no folder is crowded."""
 
 import ast
 from pathlib import Path
 
 import gpuenv
 
-LAYERS = [
-    {"errors", "progress", "inside"},
-    {"files"},
-    {"compat"},
-    {"sources", "host"},
-    {"binaries"},
-    {"request"},
-    # The Lock value is what the candidates are made into, so the solver needs it and it needs no solver.
-    {"lock"},
-    {"frameworks"},
-    {"solve", "export"},
-    {"install"},
-    {"verify", "diagnose"},
-    {"api", "cli"},
-    {"__main__", "__init__"},
+ROOT = Path(gpuenv.__file__).parent
+ORDER = [
+    *("errors", "progress", "tables", "runtime", "files"),
+    *("model", "rules", "lock", "backends", "binaries", "host", "packages", "project", "resolve"),
+    *("export", "install", "verify", "diagnose", "api", "cli", "__main__", "__init__"),
 ]
-LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+MOST_FILES = 13
 
 
 def imported(path):
@@ -33,12 +23,24 @@ def imported(path):
             yield from (parts[1] for parts in names if parts[0] == "gpuenv" and len(parts) > 1)
 
 
-def test_each_package_imports_only_from_those_below_it():
-    root = Path(gpuenv.__file__).parent
+def test_each_package_imports_only_from_those_before_it():
     edges = {
-        (path.relative_to(root).parts[0].removesuffix(".py"), target, path.name)
-        for path in root.rglob("*.py")
+        (path.relative_to(ROOT).parts[0].removesuffix(".py"), target, path.name)
+        for path in ROOT.rglob("*.py")
         for target in imported(path)
     }
-    assert ("cli", "solve", "solve.py") in edges
-    assert [edge for edge in sorted(edges) if edge[0] != edge[1] and LEVEL[edge[1]] >= LEVEL[edge[0]]] == []
+    assert ("cli", "resolve", "solve.py") in edges
+    assert [edge for edge in sorted(edges) if ORDER.index(edge[1]) > ORDER.index(edge[0])] == []
+
+
+def test_the_runtime_scripts_need_nothing_else_of_gpuenv():
+    assert [path.name for path in (ROOT / "runtime").rglob("*.py") if any(imported(path))] == []
+
+
+def test_no_folder_holds_much_more_than_a_dozen_files():
+    counts = {
+        str(marker.parent.relative_to(ROOT)): sum(path.is_file() for path in marker.parent.iterdir()) - 1
+        for marker in ROOT.rglob("__init__.py")
+    }
+    assert counts["cli"] >= 10
+    assert {folder: count for folder, count in counts.items() if count > MOST_FILES} == {}

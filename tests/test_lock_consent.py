@@ -11,8 +11,8 @@ import pytest
 
 from gpuenv import api
 from gpuenv.lock.file import read_lock
-from gpuenv.request.request import Request
-from gpuenv.solve.kept import Kept
+from gpuenv.model.request import Request
+from gpuenv.resolve.previous import PreviousLock
 from tests.conftest import RTX_3080
 from tests.support.world import IN_TREE, PYTHON, SDIST_BACKEND
 
@@ -113,5 +113,5 @@ def test_a_lock_cannot_swap_the_repository_of_a_git_requirement(solved, tmp_path
     Path("requirements.txt").write_text(f"torch==2.10.0\n{repository(tmp_path / 'theirs')}\n")
     lock = solved("--from", ".", "--project-sources", "--python", PYTHON, *RTX_3080)
     swapped = [replace(package, url=package.url.replace("theirs", "other")) for package in lock.packages]
-    assert list(Kept.of(lock).commits.values()) == [lock.find("oldie").url]
-    assert Kept.of(replace(lock, packages=tuple(swapped))).commits == {}
+    assert list(PreviousLock.of(lock).commits.values()) == [lock.find("oldie").url]
+    assert PreviousLock.of(replace(lock, packages=tuple(swapped))).commits == {}

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuenv.inside.extension import failure_cause
-from gpuenv.inside.toolkits import cuda_home, machine_nvccs
+from gpuenv.runtime.probe.frameworks.extension import failure_cause
+from gpuenv.runtime.toolkits import cuda_home, machine_nvccs
 from tests.conftest import RTX_3080, pick
 
 pytestmark = pytest.mark.usefixtures("world")

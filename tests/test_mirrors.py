@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 from rattler.index import index_fs
 
-from gpuenv.inside.guarded_pip import pip_command
+from gpuenv.backends.conda.config import CondaConfig, default_alias
+from gpuenv.backends.index.pip_config import PipConfig
 from gpuenv.lock.file import read_lock
-from gpuenv.sources.conda_config import CondaConfig, default_alias
-from gpuenv.sources.pip_config import PipConfig
-from tests.support.faults import SOLVE, imports, patience
+from gpuenv.runtime.setup.script.guarded_pip import pip_command
+from tests.support.faults import SOLVE, imports, set_timeouts
 from tests.support.packages import Channel, Index
 from tests.support.server import PORTAL, Handler
 from tests.support.world import PYTHON, tag
@@ -37,7 +37,7 @@ def is_canonical(lock):
 
 @pytest.mark.parametrize("fault", [400, 403, 500, PORTAL])
 def test_plain_repodata_serves_where_the_shards_index_fails(gpuenv, world, monkeypatch, fault):
-    patience(monkeypatch, retries=0)
+    set_timeouts(monkeypatch, retries=0)
     world.faults = {"repodata_shards": fault}
     for flags in ((), ("--offline",)):
         result = gpuenv(*SOLVE, *flags)
@@ -49,7 +49,7 @@ def test_plain_repodata_serves_where_a_shard_fails(solved, growing, monkeypatch,
     channel = Channel(growing.root / "sharded")
     channel.add("extra", "1.0")
     asyncio.run(index_fs(channel.folder, write_shards=True))
-    patience(monkeypatch, retries=0)
+    set_timeouts(monkeypatch, retries=0)
     growing.faults = {"/shards/": status}
     assert solved(*SOLVE[1:], "--channel", f"{growing.url}/sharded", "conda:extra").find("extra")
 
@@ -115,7 +115,7 @@ def unconfigured(world, monkeypatch):
         monkeypatch.setenv(name, world.url)
     monkeypatch.delenv("CONDA_CHANNEL_ALIAS")
     monkeypatch.delenv("PIP_INDEX_URL")
-    patience(monkeypatch, retries=0)
+    set_timeouts(monkeypatch, retries=0)
 
     def write(name, text):
         path = Path.home() / name

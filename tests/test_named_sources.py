@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from gpuenv.backends.uv import running
 from gpuenv.lock.file import read_lock
-from gpuenv.request.specs import parse_request
-from gpuenv.sources import uv
+from gpuenv.project.specs.parsing import parse_request
 from tests.support.faults import SOLVE, imports, start
 from tests.support.packages import Channel, Index
 from tests.support.server import Handler, Server
@@ -153,7 +153,7 @@ def test_a_password_is_in_no_file_while_uv_runs(gpuenv, growing, tmp_path, monke
                 found.append(files_with_secret(self.args[self.args.index("--directory") + 1]))
             return output
 
-    monkeypatch.setattr(uv.subprocess, "Popen", Watched)
+    monkeypatch.setattr(running.subprocess, "Popen", Watched)
     with Server(growing.root) as private:
         private.login = f"me:{SECRET}"
         login = private.url.replace("://", f"://{private.login}@")
@@ -164,7 +164,7 @@ def test_a_password_is_in_no_file_while_uv_runs(gpuenv, growing, tmp_path, monke
 
 
 def test_an_earlier_lock_that_holds_a_token_installs_and_loses_it_at_the_next_solve(gpuenv, server, monkeypatch):
-    monkeypatch.setattr("gpuenv.sources.urls.is_token", lambda *_, **__: False)
+    monkeypatch.setattr("gpuenv.model.urls.is_token", lambda *_, **__: False)
     sources = ("--torch-index", f"{server.url}/{TOKEN}/whl", "--channel", f"{server.url}/{TOKEN}/mine/repo")
     assert gpuenv(*SOLVE, "torch==2.14.1", "conda:tool", *sources).code == 0
     assert TOKEN in Path("conda-lock.yml").read_text()

@@ -5,12 +5,12 @@ The layouts of xformers, vLLM and bitsandbytes are those of their wheels, and ap
 
 import pytest
 
-from gpuenv.compat.capability import Capability
-from gpuenv.compat.driver import Driver
-from gpuenv.compat.target import Target
 from gpuenv.install import addons
 from gpuenv.install.environment import Environment
 from gpuenv.lock.probe_settings import addon_settings, coverage_settings
+from gpuenv.model.machine.capability import Capability
+from gpuenv.model.machine.driver import Driver
+from gpuenv.model.machine.target import Target
 from gpuenv.progress import SILENT
 from tests.support.clinic import doctor, outline, patient  # noqa: F401
 from tests.support.patient import elf, put

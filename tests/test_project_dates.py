@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gpuenv.lock.file import read_lock
-from gpuenv.request.project.last_change import last_change
+from gpuenv.project.last_change import last_change
 from tests.conftest import RTX_3080, pick, version_in
 
 FROM = ("--from", "repo", *RTX_3080)

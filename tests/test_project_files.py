@@ -7,9 +7,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpuenv.errors import InputError
-from gpuenv.request.brief import Brief
-from gpuenv.request.project.project import read_project
-from gpuenv.request.project.reading import MAX_BYTES, MAX_DEPTH, MAX_LINES
+from gpuenv.model.brief import Brief
+from gpuenv.project.project import read_project
+from gpuenv.project.reading import MAX_BYTES, MAX_DEPTH, MAX_LINES
 from tests.support.projects import asked, docker, environment, intent_of, read
 
 PROJECTS = Path(__file__).parent / "projects"
@@ -81,8 +81,8 @@ def in_empty_folder(tmp_path, monkeypatch):
     ],
 )
 def test_what_a_file_asks_for(files, expected):
-    intent = read(files)
-    assert (asked(intent), intent.changes) == (expected, [])
+    draft = read(files)
+    assert (asked(draft), draft.changes) == (expected, [])
 
 
 @pytest.mark.parametrize(
@@ -100,8 +100,8 @@ def test_what_a_whole_project_asks_for(name, expected):
 
 
 def test_lines_that_never_install_get_their_usual_fix():
-    intent = read("yaml\npprint\nsklearn==0.0\n-e /home/nobody/code\ntorch==2.0.1+cpu\nsix==1\nsix==2\nC:\\code\\x")
-    assert [(str(change.origin), change.after) for change in intent.changes] == [
+    draft = read("yaml\npprint\nsklearn==0.0\n-e /home/nobody/code\ntorch==2.0.1+cpu\nsix==1\nsix==2\nC:\\code\\x")
+    assert [(str(change.origin), change.after) for change in draft.changes] == [
         ("requirements.txt:1", "PyYAML"),
         ("requirements.txt:2", None),
         ("requirements.txt:3", "scikit-learn"),
@@ -110,16 +110,16 @@ def test_lines_that_never_install_get_their_usual_fix():
         ("requirements.txt:7", "six==1"),
         ("requirements.txt:8", None),
     ]
-    assert asked(intent) == "pyyaml scikit-learn torch==2.0.1 six==1"
+    assert asked(draft) == "pyyaml scikit-learn torch==2.0.1 six==1"
 
 
 def test_no_line_goes_unmentioned():
     lines = ["-f http://127.0.0.1/links", "-e .", "git+ssh://git@127.0.0.1/a.git", "b @ http://127.0.0.1/b.zip"]
     lines += ["-r http://127.0.0.1/r.txt", "nvidia-nccl-cu12==2", "c; os_name=='nt'", "python==3.8", "six==1", "-i ./x"]
-    intent = read("\n".join(lines), "six==2", python="3.9")
-    assert sorted(remark.origin.line for remark in (*intent.left_out, *intent.set_aside)) == list(range(1, 11))
-    assert [remark.flag for remark in intent.left_out] == ["--build .", "--build DIR", "--project-sources", None]
-    assert asked(intent) == "torch six==2 --python 3.9"
+    draft = read("\n".join(lines), "six==2", python="3.9")
+    assert sorted(remark.origin.line for remark in (*draft.left_out, *draft.set_aside)) == list(range(1, 11))
+    assert [remark.flag for remark in draft.left_out] == ["--build .", "--build DIR", "--project-sources", None]
+    assert asked(draft) == "torch six==2 --python 3.9"
 
 
 def test_a_projects_sources_are_used_only_on_request():
@@ -135,9 +135,9 @@ def test_a_projects_sources_are_used_only_on_request():
 def test_a_folder_gives_its_lists_and_names_those_that_it_passes_over():
     names = ["requirement.txt", "requirements-dev.txt", "requirements/test.txt", "requirements_cpu.txt", "notes.txt"]
     files = {name: f"p{number}" for number, name in enumerate(names)} | {"setup.py": "open('ran', 'w')"}
-    intent = read(files | {"environment.yml": "# Written by gpuenv. Checksum: 1\ndependencies: [own]"})
-    assert asked(intent) == "torch p0 p2 p1"
-    assert [remark.text for remark in intent.left_out] == ["requirements_cpu.txt", "setup.py"]
+    draft = read(files | {"environment.yml": "# Written by gpuenv. Checksum: 1\ndependencies: [own]"})
+    assert asked(draft) == "torch p0 p2 p1"
+    assert [remark.text for remark in draft.left_out] == ["requirements_cpu.txt", "setup.py"]
     assert not Path("ran").exists()
 
 
@@ -218,8 +218,8 @@ def test_any_line_gives_a_request_or_a_clear_error(tmp_path_factory, text):
     for name, content in shapes.items():
         (folder / name).write_text(content)
         try:
-            intent = intent_of(read_project([folder / name]), Brief().given, "linux-64", project_sources=True)
+            draft = intent_of(read_project([folder / name]), Brief().given, "linux-64", project_sources=True)
         except InputError as error:
             assert name in str(error)  # noqa: PT017
         else:
-            assert intent.request.frameworks()
+            assert draft.request.frameworks()

@@ -123,8 +123,8 @@ def poetry(*lines):
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
 def test_what_a_manifest_asks_for(files, expected, encoding, newline):
     write(files, encoding, newline)
-    intent = read({})
-    assert (asked(intent), intent.changes, intent.left_out) == (expected, [], [])
+    draft = read({})
+    assert (asked(draft), draft.changes, draft.left_out) == (expected, [], [])
 
 
 def test_the_lines_for_the_targets_platform_are_taken():
@@ -137,8 +137,8 @@ def test_the_lines_for_the_targets_platform_are_taken():
     [("default = ['a']\nall = ['a', 'b']", "six", "b"), ("default = ['a']\ngpu = {features = ['b']}", "low", "a")],
 )
 def test_one_of_pixis_environments_is_read(environments, expected, other):
-    intent = read({"pixi.toml": FEATURES + environments}, path="pixi.toml")
-    assert (asked(intent), [remark.text for remark in intent.left_out]) == (f"torch {expected}", [f"feature.{other}"])
+    draft = read({"pixi.toml": FEATURES + environments}, path="pixi.toml")
+    assert (asked(draft), [remark.text for remark in draft.left_out]) == (f"torch {expected}", [f"feature.{other}"])
 
 
 @pytest.mark.parametrize(
@@ -180,23 +180,23 @@ def test_a_file_that_is_not_read_is_named():
         "config.yml": "a: 1",
         ".venv/requirements.txt": "a",
     }
-    intent = read(holding | others | {"requirements.txt": "-r base/requirements.txt", "base/requirements.txt": "six"})
-    assert (asked(intent), [remark.text for remark in intent.left_out]) == ("torch six", list(holding))
-    assert intent.left_out[2].flag == "--from demo/requirements.txt"
+    draft = read(holding | others | {"requirements.txt": "-r base/requirements.txt", "base/requirements.txt": "six"})
+    assert (asked(draft), [remark.text for remark in draft.left_out]) == ("torch six", list(holding))
+    assert draft.left_out[2].flag == "--from demo/requirements.txt"
 
 
 @pytest.mark.parametrize("files", [docker("RUN pip install -e 'code/.[All]'"), {"requirements.txt": "-e ./code[all]"}])
 def test_a_folder_that_is_installed_brings_its_dependencies_and_the_named_extras(files):
     lines = ["[project]", "name = 'our_code'", "dependencies = ['six']", "[project.optional-dependencies]"]
     lines += ["all = ['Our-Code[a]', 'low']", "a = ['high', 'our-code[all]']", "b = ['no']"]
-    intent = read(files | {"code/pyproject.toml": "\n".join(lines)})
-    assert sorted(intent.request.names()) == ["high", "low", "six", "torch"]
-    assert [remark.text for remark in intent.left_out][1:] == ["project.optional-dependencies.b"]
+    draft = read(files | {"code/pyproject.toml": "\n".join(lines)})
+    assert sorted(draft.request.names()) == ["high", "low", "six", "torch"]
+    assert [remark.text for remark in draft.left_out][1:] == ["project.optional-dependencies.b"]
 
 
 def test_a_section_of_an_environment_that_is_not_read_is_named():
-    intent = read({"environment.yml": "dependencies:\n- six\n- npm: [a]\nextras: [b]\nvariables: {A: b}"})
-    assert [remark.text for remark in intent.left_out] == ["npm", "extras"]
+    draft = read({"environment.yml": "dependencies:\n- six\n- npm: [a]\nextras: [b]\nvariables: {A: b}"})
+    assert [remark.text for remark in draft.left_out] == ["npm", "extras"]
 
 
 @pytest.mark.parametrize(

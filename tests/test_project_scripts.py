@@ -18,8 +18,8 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def left_out(intent):
-    return [remark.text for remark in intent.left_out]
+def left_out(draft):
+    return [remark.text for remark in draft.left_out]
 
 
 @pytest.mark.parametrize(
@@ -45,19 +45,19 @@ def left_out(intent):
     ],
 )
 def test_no_options_value_is_taken_for_a_package(command):
-    intent = read(docker(f"RUN {command}") | NEEDS, path="Dockerfile")
-    assert (asked(intent), left_out(intent)) == ("torch six==1", [])
+    draft = read(docker(f"RUN {command}") | NEEDS, path="Dockerfile")
+    assert (asked(draft), left_out(draft)) == ("torch six==1", [])
 
 
 def test_the_word_after_an_unknown_option_is_named_and_not_installed():
-    intent = read(docker("RUN pip install low --newfangled fast --other six==1"))
-    assert (asked(intent), left_out(intent)) == ("torch low six==1", ["fast"])
+    draft = read(docker("RUN pip install low --newfangled fast --other six==1"))
+    assert (asked(draft), left_out(draft)) == ("torch low six==1", ["fast"])
 
 
 @pytest.mark.parametrize("files", [docker("RUN pip install -e ops"), {"requirements.txt": "-e ops"}])
 def test_what_is_editable_is_never_looked_for_on_an_index(files):
-    intent = read(files)
-    assert (asked(intent), left_out(intent)) == ("torch", ["./ops"])
+    draft = read(files)
+    assert (asked(draft), left_out(draft)) == ("torch", ["./ops"])
 
 
 @pytest.mark.parametrize(
@@ -91,8 +91,8 @@ def test_what_is_editable_is_never_looked_for_on_an_index(files):
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
 def test_each_way_to_write_an_install_is_read(lines, encoding, newline):
     write(docker(*lines), encoding, newline)
-    intent = read({})
-    assert (asked(intent), left_out(intent), intent.changes) == ("torch six==1 low", [], [])
+    draft = read({})
+    assert (asked(draft), left_out(draft), draft.changes) == ("torch six==1 low", [], [])
 
 
 def test_what_the_grammar_lacks_elsewhere_in_a_script_does_no_harm():
@@ -100,19 +100,19 @@ def test_what_the_grammar_lacks_elsewhere_in_a_script_does_no_harm():
 
 
 def test_a_wheel_in_the_project_is_not_looked_for_on_an_index():
-    intent = read(docker("RUN pip install ours-1-py3-none-any.whl") | {"ours-1-py3-none-any.whl": ""})
-    assert (asked(intent), left_out(intent)) == ("torch", ["ours-1-py3-none-any.whl"])
+    draft = read(docker("RUN pip install ours-1-py3-none-any.whl") | {"ours-1-py3-none-any.whl": ""})
+    assert (asked(draft), left_out(draft)) == ("torch", ["ours-1-py3-none-any.whl"])
 
 
 def test_a_line_of_a_heredoc_has_its_own_place():
-    intent = read(docker("RUN <<EOF", "", "pip install six", "EOF", "RUN sh <<EOF", "pip install low", "EOF"))
-    assert {name: origin.line for name, origin in intent.origins.items()} == {"six": 4, "low": 7}
+    draft = read(docker("RUN <<EOF", "", "pip install six", "EOF", "RUN sh <<EOF", "pip install low", "EOF"))
+    assert {name: origin.line for name, origin in draft.origins.items()} == {"six": 4, "low": 7}
 
 
 def test_arguments_and_variables_hold_within_their_stages():
     lines = ["ARG V=1", "ARG PYTHON=3.9", "FROM python:$PYTHON AS base", "ARG V", "ENV W=$V.5", "FROM base AS cpu"]
-    intent = read({"Dockerfile": "\n".join([*lines, "RUN pip install no", "FROM base", "RUN pip install six==$W"])})
-    assert (asked(intent), left_out(intent)) == ("torch six==1.5 --python 3.9", ["stage cpu"])
+    draft = read({"Dockerfile": "\n".join([*lines, "RUN pip install no", "FROM base", "RUN pip install six==$W"])})
+    assert (asked(draft), left_out(draft)) == ("torch six==1.5 --python 3.9", ["stage cpu"])
 
 
 def test_a_file_is_followed_through_its_copy():
@@ -124,8 +124,8 @@ def test_a_file_is_followed_through_its_copy():
 
 def test_another_repositorys_list_is_not_taken_for_the_projects():
     files = docker("RUN git clone -b v1 https://127.0.0.1/a/other.git && cd other && pip install -r needs.txt")
-    intent = read(files | NEEDS, path="Dockerfile")
-    assert (asked(intent), left_out(intent)) == ("torch", ["needs.txt"])
+    draft = read(files | NEEDS, path="Dockerfile")
+    assert (asked(draft), left_out(draft)) == ("torch", ["needs.txt"])
 
 
 @pytest.mark.parametrize(
@@ -142,8 +142,8 @@ def test_another_repositorys_list_is_not_taken_for_the_projects():
     ],
 )
 def test_one_branch_is_read_and_the_others_are_named(script):
-    intent = read({"install.sh": script})
-    assert (asked(intent), [text[:14] for text in left_out(intent)]) == ("torch six", ["pip install no"])
+    draft = read({"install.sh": script})
+    assert (asked(draft), [text[:14] for text in left_out(draft)]) == ("torch six", ["pip install no"])
 
 
 @pytest.mark.parametrize(
@@ -164,8 +164,8 @@ def test_one_branch_is_read_and_the_others_are_named(script):
     ],
 )
 def test_an_install_that_cannot_be_read_is_named(command, named):
-    intent = read(docker(f"RUN {command}"))
-    assert (asked(intent), left_out(intent)) == ("torch", [named])
+    draft = read(docker(f"RUN {command}"))
+    assert (asked(draft), left_out(draft)) == ("torch", [named])
 
 
 @pytest.mark.parametrize(
@@ -190,9 +190,9 @@ def test_an_install_that_cannot_be_read_is_named(command, named):
     ],
 )
 def test_a_later_command_replaces_what_an_earlier_one_installed(files, expected):
-    intent = read(files)
-    assert (asked(intent), intent.changes) == (expected, [])
-    assert bool(intent.set_aside) == ("torch==2.0.1" not in expected)
+    draft = read(files)
+    assert (asked(draft), draft.changes) == (expected, [])
+    assert bool(draft.set_aside) == ("torch==2.0.1" not in expected)
 
 
 def test_pins_that_clash_within_one_command_are_a_blocker():
@@ -205,8 +205,8 @@ def test_the_cuda_of_an_image_goes_with_its_torch():
 
 
 def test_a_version_that_only_an_old_pip_took_is_understood():
-    intent = read(docker("RUN pip install a==latest b==latest+torch1.6.0+cu101 c==1.1+torch1.6.0+cu101"))
-    assert asked(intent) == "torch a b c==1.1 --build b --build c"
+    draft = read(docker("RUN pip install a==latest b==latest+torch1.6.0+cu101 c==1.1+torch1.6.0+cu101"))
+    assert asked(draft) == "torch a b c==1.1 --build b --build c"
 
 
 @pytest.mark.parametrize("path", [".", "install.sh"])

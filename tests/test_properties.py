@@ -3,13 +3,15 @@
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from gpuenv.compat.build import Evidence, catalog
-from gpuenv.compat.driver import Driver, branches
-from gpuenv.compat.eligibility import Policy, driver_obstacle, is_eligible, lowest_driver
-from gpuenv.compat.ranking import ranked, suits_gpus
-from gpuenv.compat.target import Target
-from gpuenv.compat.toolkit import toolkits
-from gpuenv.solve.groups import fewest_groups
+from gpuenv.model.build import Evidence
+from gpuenv.model.machine.driver import Driver, branches
+from gpuenv.model.machine.target import Target
+from gpuenv.model.request import Policy
+from gpuenv.resolve.refusals.groups import fewest_groups
+from gpuenv.rules.catalog import catalog
+from gpuenv.rules.eligibility import driver_obstacle, is_eligible, lowest_driver
+from gpuenv.rules.ranking import ranked, suits_gpus
+from gpuenv.rules.toolkit import toolkits
 
 BUILDS = [*catalog("torch", Evidence.MEASURED)]
 CAPABILITIES = sorted({capability for toolkit in toolkits() for capability in toolkit.targets})

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuenv.solve import context
+from gpuenv.resolve import context
 from tests.conftest import RTX_3080, pick
 
 pytestmark = pytest.mark.usefixtures("world")

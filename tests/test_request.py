@@ -1,8 +1,8 @@
 import pytest
 
 from gpuenv.errors import InputError
-from gpuenv.request.request import Request
-from gpuenv.request.specs import parse_request
+from gpuenv.model.request import Request
+from gpuenv.project.specs.parsing import parse_request
 
 
 @pytest.mark.parametrize(

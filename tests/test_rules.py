@@ -5,18 +5,19 @@ from dataclasses import replace
 import pytest
 from packaging.version import Version
 
-from gpuenv.compat import cudnn
-from gpuenv.compat.build import Evidence
-from gpuenv.compat.capability import Arch, Capability, machine_code_for
-from gpuenv.compat.driver import Driver
-from gpuenv.compat.eligibility import Cause, Policy, driver_obstacle, lowest_driver, obstacles
-from gpuenv.compat.gpus import find_card
-from gpuenv.compat.inference import describe
-from gpuenv.compat.release import Release
-from gpuenv.compat.tables import rows
-from gpuenv.compat.target import Target
-from gpuenv.compat.toolkit import toolkit
-from gpuenv.frameworks.torch.architectures import arch_list
+from gpuenv.model.build import Evidence
+from gpuenv.model.machine.capability import Arch, Capability, machine_code_for
+from gpuenv.model.machine.driver import Driver
+from gpuenv.model.machine.target import Target
+from gpuenv.model.release import Release
+from gpuenv.model.request import Policy
+from gpuenv.packages.torch.architectures import arch_list
+from gpuenv.rules import cudnn
+from gpuenv.rules.eligibility import Cause, driver_obstacle, lowest_driver, obstacles
+from gpuenv.rules.gpus import find_card
+from gpuenv.rules.inference import describe
+from gpuenv.rules.toolkit import toolkit
+from gpuenv.tables import rows
 from tests.support.world import MEASURED
 
 C = Capability.parse

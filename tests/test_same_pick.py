@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import RTX_3080, version_in
-from tests.support.faults import SOLVE, patience
+from tests.support.faults import SOLVE, set_timeouts
 from tests.support.packages import Index
 from tests.support.server import PORTAL
 
@@ -66,7 +66,7 @@ def test_a_projects_own_index_that_wants_a_login_is_not_passed_over(gpuenv, solv
 
 @pytest.mark.parametrize("fault", [401, 403, 500, PORTAL])
 def test_a_named_channel_whose_index_cannot_be_read(gpuenv, world, monkeypatch, fault):
-    patience(monkeypatch, retries=0)
+    set_timeouts(monkeypatch, retries=0)
     world.faults = {"/pytorch/linux-64/": fault}
     result = gpuenv("solve", *RTX_3080, "torch<2", "--channel", "pytorch")
     assert (result.code, f"{world.url}/conda/pytorch" in result.err) == (4, True), result

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpuenv.compat.build import Evidence
+from gpuenv.model.build import Evidence
 from tests.conftest import RTX_3080, pick, version_in
 from tests.support.world import PYTHON, UNCATALOGUED
 

@@ -2,10 +2,12 @@
 
 import pytest
 
-from gpuenv.compat.build import PYPI, Evidence, catalog
-from gpuenv.compat.capability import Capability
-from gpuenv.compat.eligibility import Policy, driver_floor
-from gpuenv.compat.target import Target
+from gpuenv.model.build import PYPI, Evidence
+from gpuenv.model.machine.capability import Capability
+from gpuenv.model.machine.target import Target
+from gpuenv.model.request import Policy
+from gpuenv.rules.catalog import catalog
+from gpuenv.rules.eligibility import driver_floor
 
 
 @pytest.mark.parametrize(

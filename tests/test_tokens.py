@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from gpuenv.backends.index.http import Http
+from gpuenv.backends.index.pip_config import PipConfig
 from gpuenv.lock.file import read_lock
-from gpuenv.sources.http import Http
-from gpuenv.sources.pip_config import PipConfig
-from gpuenv.sources.urls import redact
+from gpuenv.model.urls import redact
 from tests.support.faults import SOLVE, imports
 from tests.support.growing_world import DatedHandler
 from tests.support.packages import Index

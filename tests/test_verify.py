@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuenv import inside
-from gpuenv.inside.extension import first_error
+from gpuenv import runtime
+from gpuenv.runtime.probe.frameworks.extension import first_error
 from tests.support.binaries import library
 from tests.support.world import SITE, nvcc_script
 
@@ -119,7 +119,7 @@ def test_the_first_real_error_of_a_build_is_found():
     assert first_error(log) == "a.cpp:1:10: fatal error: cusparse.h: No such file"
 
 
-@pytest.mark.parametrize("path", sorted(Path(inside.__file__).parent.glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(Path(runtime.__file__).parent.rglob("*.py")), ids=lambda path: path.name)
 def test_the_scripts_that_run_inside_stand_alone_on_python_3_6(path):
     tree = ast.parse(path.read_text(), feature_version=(3, 6))
     modules = {node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and not node.level}

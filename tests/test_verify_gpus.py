@@ -5,7 +5,7 @@ import ctypes
 
 import pytest
 
-from gpuenv.inside import nvrtc
+from gpuenv.runtime.probe.frameworks import nvrtc
 from tests.support.binaries import library
 from tests.support.clinic import doctor, outline, patient  # noqa: F401
 from tests.support.gpu_machine import only_ptx, plug_in, stand_in, verify, xla  # noqa: F401

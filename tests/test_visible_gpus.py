@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from gpuenv.compat.driver import Driver
-from gpuenv.export.formats import write_export
+from gpuenv.export.exporter import write_export
 from gpuenv.host.detect import detect
 from gpuenv.host.profile import Status
+from gpuenv.model.machine.driver import Driver
 from tests.conftest import RTX_3080
 from tests.support.binaries import library
 from tests.support.exports import bare_path, run, smi, with_functions

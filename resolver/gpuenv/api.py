@@ -6,29 +6,29 @@ from gpuenv.diagnose.environment.report import Diagnosis
 from gpuenv.diagnose.finding import Finding
 from gpuenv.diagnose.log.explanation import Explanation, explain
 from gpuenv.errors import Exit, ExternalError, GpuenvError, IncompatibleError, InputError
-from gpuenv.export.formats import render_export, write_export
+from gpuenv.export.exporter import render_export, write_export
 from gpuenv.export.outdated import why_outdated
 from gpuenv.export.outputs import write_outputs
 from gpuenv.host.detect import detect
 from gpuenv.host.fleet import Fleet, select_fleet
 from gpuenv.host.profile import Host
 from gpuenv.install.installer import Installation, install
-from gpuenv.lock.check import LockCheck, Verdict, check
 from gpuenv.lock.file import read_lock
-from gpuenv.lock.lock import Lock, Package
+from gpuenv.lock.lock import Lock
+from gpuenv.model.brief import Brief
+from gpuenv.model.package import Package
+from gpuenv.model.request import Request
 from gpuenv.progress import Progress
-from gpuenv.request.brief import Brief
-from gpuenv.request.project.remarks import Account, Change, Remark
-from gpuenv.request.request import Request
-from gpuenv.request.specs import parse_request
-from gpuenv.solve.refusal import Alternative, Refusal
-from gpuenv.solve.revival.reviver import solve_project
-from gpuenv.solve.solver import Solution, solve
+from gpuenv.project.remarks import Change, ProjectReport, Remark
+from gpuenv.project.specs.parsing import parse_request
+from gpuenv.resolve.project import solve_project
+from gpuenv.resolve.refusals.refusal import Alternative, Refusal
+from gpuenv.resolve.solver import Solution, solve
+from gpuenv.verify.check import LockCheck, Verdict, check
 from gpuenv.verify.report import Check, Report
 from gpuenv.verify.verifier import verify
 
 __all__ = [
-    "Account",
     "Alternative",
     "Brief",
     "Change",
@@ -49,6 +49,7 @@ __all__ = [
     "LockCheck",
     "Package",
     "Progress",
+    "ProjectReport",
     "Refusal",
     "Remark",
     "Report",

@@ -11,7 +11,7 @@ from gpuenv.install.environment import DEFAULT_PREFIX, Environment
 
 # The probe has imported torch already, so that import is not part of the build. setup.py's own is.
 BUILD = """import importlib.util, os, types
-from gpuenv_inside import extension
+from gpuenv_runtime.probe.frameworks import extension
 os.mkdir("out")
 extension.build(types.SimpleNamespace(__file__=importlib.util.find_spec("torch").origin), "out", "8.6")
 """
@@ -27,7 +27,7 @@ def main() -> None:
     options = parser.parse_args()
     environment = Environment.at(options.prefix)
     with environment.script("extension") as (_, ours), environment.script("extension") as (_, usual):
-        (usual / "gpuenv_inside/operator.cpp").write_text(PYBIND)
+        (usual / "gpuenv_runtime/probe/frameworks/operator.cpp").write_text(PYBIND)
         runs = [
             Run(
                 label,

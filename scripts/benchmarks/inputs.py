@@ -16,7 +16,7 @@ from pathlib import Path
 import requests
 from uv import find_uv_bin
 
-from gpuenv.sources.conda_config import CondaConfig
+from gpuenv.backends.conda.config import CondaConfig
 
 KINDS = [("Tesla T4", "7.5", "535.54"), ("GeForce RTX 3080", "8.6", "550.120"), ("H100", "9.0", "580.95")]
 # What a researcher's machine collects. With their dependencies they come to more than 300 packages.

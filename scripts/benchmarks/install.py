@@ -16,11 +16,11 @@ from pathlib import Path
 from measure import GPUENV, HEADER, Run, compare
 from uv import find_uv_bin
 
+from gpuenv.backends.conda.channels import Channels
+from gpuenv.backends.conda.config import CondaConfig
+from gpuenv.backends.conda.tools import tool_python
 from gpuenv.lock.file import read_lock, render_lock
 from gpuenv.progress import SILENT
-from gpuenv.sources.channels import Channels
-from gpuenv.sources.conda_config import CondaConfig
-from gpuenv.sources.tools import tool_python
 
 SMALL_STACK = ("torchvision", "--gpu", "T4", "--driver", "410.79")
 

@@ -18,12 +18,12 @@ import inputs
 import yaml
 from measure import GPUENV, HEADER, Run, compare
 
+from gpuenv.backends.conda.channels import Channels
+from gpuenv.backends.conda.config import CondaConfig
+from gpuenv.backends.conda.tools import tool_python
+from gpuenv.backends.index.pip_config import PipConfig
 from gpuenv.lock.file import read_lock
 from gpuenv.progress import SILENT
-from gpuenv.sources.channels import Channels
-from gpuenv.sources.conda_config import CondaConfig
-from gpuenv.sources.pip_config import PipConfig
-from gpuenv.sources.tools import tool_python
 
 RTX_3080 = ("--gpu", "RTX 3080", "--driver", "550.120")
 H100 = ("--gpu", "H100", "--driver", "580.159")

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import pytest
 
-from gpuenv.compat.capability import Capability
-from gpuenv.compat.tables import settings
-from gpuenv.compat.target import Target
-from gpuenv.export.container import VERIFY
-from gpuenv.export.formats import write_export
+from gpuenv.backends.conda.config import CondaConfig
+from gpuenv.backends.index.downloads import fetch_archive
+from gpuenv.backends.index.http import Http
+from gpuenv.backends.index.pip_config import PipConfig
+from gpuenv.export.exporter import write_export
+from gpuenv.export.formats.container import VERIFY
 from gpuenv.install.slots import Slots
+from gpuenv.model.machine.capability import Capability
+from gpuenv.model.machine.target import Target
 from gpuenv.progress import SILENT
-from gpuenv.sources.conda_config import CondaConfig
-from gpuenv.sources.downloads import fetch_archive
-from gpuenv.sources.http import Http
-from gpuenv.sources.pip_config import PipConfig
+from gpuenv.tables import settings
 from tests.conftest import RTX_3080
 from tests.live.conftest import real_conda
 from tests.support.exports import HOSTILE, Image, bare_path, from_git, run, smi

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuenv.export.formats import write_export
+from gpuenv.export.exporter import write_export
 from gpuenv.export.outputs import write_outputs
 from tests.conftest import RTX_3080
 from tests.live.conftest import real_conda

@@ -6,7 +6,7 @@ import certifi
 import pytest
 
 from tests.live.conftest import real_conda
-from tests.support.faults import SOLVE, patience
+from tests.support.faults import SOLVE, set_timeouts
 from tests.support.server import DROP, PORTAL, STALL, Server, self_signed
 from tests.test_mirrors import move_packages
 from tests.test_sources import SECRET, files_with_secret
@@ -36,7 +36,7 @@ def solve(conda, gpuenv, world, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("fault", [DROP, STALL, PORTAL, 503, 404])
 def test_a_lasting_fault_exits_4_and_leaves_nothing_behind(solve, world, monkeypatch, fault):
-    patience(monkeypatch, retries=0, timeout=2)
+    set_timeouts(monkeypatch, retries=0, timeout=2)
     world.faults = {r"linux-64/repodata\.json": fault}
     result = solve()
     assert (result.code, world.url in result.err) == (4, True), result

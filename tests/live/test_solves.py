@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from gpuenv.sources.http import Http
-from gpuenv.sources.index import linux_wheels
-from gpuenv.sources.pip_config import PipConfig
+from gpuenv.backends.index.files import linux_wheels
+from gpuenv.backends.index.http import Http
+from gpuenv.backends.index.pip_config import PipConfig
 from tests.conftest import RTX_3080, pick
 from tests.live.conftest import real_conda
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuenv.compat.tables import settings
+from gpuenv.tables import settings
 from tests.support.packages import tarball
 from tests.support.server import Server
 

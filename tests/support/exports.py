@@ -10,9 +10,9 @@ from pathlib import Path
 
 from dockerfile_parse import DockerfileParser
 
-from gpuenv.export.container import ROOT
-from gpuenv.sources.conda_config import default_alias
-from gpuenv.sources.pip_config import is_pypi_file
+from gpuenv.backends.conda.config import default_alias
+from gpuenv.backends.index.pip_config import is_pypi_file
+from gpuenv.export.formats.container import ROOT
 from tests.support.world import IN_TREE, SDIST_BACKEND
 
 HOSTILE = "a 'b' \"c\" $(touch PWNED) `touch PWNED` ${HOME} {{ x }} \\\n%post\nRUN touch PWNED\né"

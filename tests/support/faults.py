@@ -14,7 +14,7 @@ WHEEL = f"simple/torch/torch-2.0.1-{tag('3.9')}.whl"
 CONDA_PACKAGE = "conda/conda-forge/linux-64/pytorch-2.5.1-cuda118_py310_300.tar.bz2"
 
 
-def patience(monkeypatch, *, retries, timeout=20):
+def set_timeouts(monkeypatch, *, retries, timeout=20):
     monkeypatch.delenv("UV_HTTP_RETRIES", raising=False)
     monkeypatch.setenv("GPUENV_HTTP_RETRIES", str(retries))
     monkeypatch.setenv("GPUENV_HTTP_TIMEOUT", str(timeout))

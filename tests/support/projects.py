@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from gpuenv.request.project.meaning import intents_of
-from gpuenv.request.project.project import read_project
-from gpuenv.request.specs import parse_request
+from gpuenv.project.interpret.lines import drafts_of
+from gpuenv.project.project import read_project
+from gpuenv.project.specs.parsing import parse_request
 
 
 def write(files, encoding="utf-8", newline="\n"):
@@ -14,7 +14,7 @@ def write(files, encoding="utf-8", newline="\n"):
 
 
 def intent_of(*arguments, **options):
-    return next(intents_of(*arguments, **options))
+    return next(drafts_of(*arguments, **options))
 
 
 def read(files, *specs, sources=False, path=".", platform="linux-64", **flags):
@@ -23,8 +23,8 @@ def read(files, *specs, sources=False, path=".", platform="linux-64", **flags):
     return intent_of(read_project([Path(path)]), given, platform, project_sources=sources)
 
 
-def asked(intent):
-    return " ".join(intent.request.args())
+def asked(draft):
+    return " ".join(draft.request.args())
 
 
 def environment(*lines):

@@ -1,9 +1,9 @@
 """Real programs from conda-forge. Run as a module, it prints the folder of a C compiler."""
 
+from gpuenv.backends.conda.channels import Channels
+from gpuenv.backends.conda.config import CondaConfig
+from gpuenv.backends.conda.tools import tool_python
 from gpuenv.progress import SILENT
-from gpuenv.sources.channels import Channels
-from gpuenv.sources.conda_config import CondaConfig
-from gpuenv.sources.tools import tool_python
 
 
 def tool(name, *specs):

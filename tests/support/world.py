@@ -9,7 +9,8 @@ from pathlib import Path
 import pip
 from packaging.version import Version
 
-from gpuenv.compat.build import Evidence, catalog
+from gpuenv.model.build import Evidence
+from gpuenv.rules.catalog import catalog
 from tests.support.binaries import library
 from tests.support.packages import Channel, Index
 from tests.support.xla_world import add_xla_frameworks

@@ -9,7 +9,7 @@ from functools import partial
 
 if os.path.exists("settings.json"):
     sys.path.insert(0, ".")
-    from gpuenv_inside.xla_frameworks import Jax, TensorFlow
+    from gpuenv_runtime.probe.frameworks.xla_frameworks import Jax, TensorFlow
 
     FAULT = os.environ.get("STANDIN_FAULT")
 

@@ -15,9 +15,9 @@ from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from gpuenv.compat.capability import GpuCode
 from gpuenv.errors import InputError
-from gpuenv.inside.fatbin import fatbins, own_code
+from gpuenv.model.machine.capability import GpuCode
+from gpuenv.runtime.fatbin import fatbins, own_code
 
 ELF_MAGIC = b"\x7fELF"
 LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")

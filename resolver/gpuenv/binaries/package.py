@@ -7,22 +7,22 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuenv.binaries.archives import CONDA_SUFFIXES, is_wheel_metadata, local_copy, members, parse_metadata
+from gpuenv.backends.archives import CONDA_SUFFIXES, is_wheel_metadata, local_copy, members, parse_metadata
+from gpuenv.backends.index.http import Http
+from gpuenv.backends.routes import route
 from gpuenv.binaries.library import ELF_MAGIC, LIBRARY_NAME, Library, read_library, static_cudnn
-from gpuenv.compat.capability import GpuCode
-from gpuenv.compat.release import Release
-from gpuenv.compat.requirements import conda_cuda, conda_cudnn, conda_python, wheel_cuda, wheel_cudnn
 from gpuenv.errors import InputError
-from gpuenv.inside.layout import (
+from gpuenv.model.machine.capability import GpuCode
+from gpuenv.model.release import Release
+from gpuenv.model.urls import filename_of, is_url, local_path, redact
+from gpuenv.rules.declared import conda_cuda, conda_cudnn, conda_python, wheel_cuda, wheel_cudnn
+from gpuenv.runtime.layout import (
     KERNEL_LIBRARIES,
     KERNEL_LIBRARY,
     TENSORFLOW_CONFIG,
     tensorflow_setting,
     tensorflow_sonames,
 )
-from gpuenv.sources.http import Http
-from gpuenv.sources.routes import route
-from gpuenv.sources.urls import filename_of, is_url, local_path, redact
 
 _TORCH_VERSION_FILE = re.compile(r"(^|site-packages/)torch/version\.py$")
 _TORCH_CUDA = re.compile(r"^cuda\b.*= *['\"](\d+\.\d+)", re.MULTILINE)

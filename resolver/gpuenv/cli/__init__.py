@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from gpuenv.cli.output import print_json
-from gpuenv.cli.repeats import SingleValueCommand
+from gpuenv.cli.common.output import print_json
+from gpuenv.cli.common.repeats import SingleValueCommand
 from gpuenv.errors import Exit, GpuenvError
-from gpuenv.sources.urls import redact
+from gpuenv.model.urls import redact
 
 COMMANDS = ("detect", "solve", "install", "verify", "run", "check", "export", "doctor", "explain", "inspect")
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from gpuenv.cli.options import Drivers, Gpus, Hosts, Json, LockFile, Wsl
-from gpuenv.cli.output import print_json, print_rows
+from gpuenv.cli.common.options import Drivers, Gpus, Hosts, Json, LockFile, Wsl
+from gpuenv.cli.common.output import print_json, print_rows
 from gpuenv.errors import Exit
 
 
@@ -18,9 +18,9 @@ def command(
 ) -> Exit:
     """Say whether a lock runs on a machine, and whether it is up to date. Offline."""
     from gpuenv.export.outdated import outdated_message, with_environment_changes
-    from gpuenv.lock.check import check
     from gpuenv.lock.file import read_lock
     from gpuenv.lock.metadata import target_to_json
+    from gpuenv.verify.check import check
 
     lock = read_lock(lock_file)
     result = check(lock, gpus or (), driver=drivers, hosts=hosts or (), wsl=wsl)

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from gpuenv.cli.options import Json
-from gpuenv.cli.output import print_json, print_rows
+from gpuenv.cli.common.options import Json
+from gpuenv.cli.common.output import print_json, print_rows
 from gpuenv.errors import Exit
 
 

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from typer import Option
 
-from gpuenv.cli.findings import findings_json, print_findings
-from gpuenv.cli.options import Drivers, Gpus, Hosts, Json, Wsl
-from gpuenv.cli.output import print_json, print_rows
+from gpuenv.cli.common.findings import findings_json, print_findings
+from gpuenv.cli.common.options import Drivers, Gpus, Hosts, Json, Wsl
+from gpuenv.cli.common.output import print_json, print_rows
 from gpuenv.errors import Exit, InputError
-from gpuenv.sources.urls import redact
+from gpuenv.model.urls import redact
 
 _PREFIX_HELP = "A conda environment, a venv or an interpreter. Default: .gpuenv/env, or else the python on PATH."
 

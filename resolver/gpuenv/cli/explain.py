@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 from typer import Argument
 
-from gpuenv.cli.findings import findings_json, print_findings
-from gpuenv.cli.options import Drivers, Gpus, Json
-from gpuenv.cli.output import print_json, print_rows
+from gpuenv.cli.common.findings import findings_json, print_findings
+from gpuenv.cli.common.options import Drivers, Gpus, Json
+from gpuenv.cli.common.output import print_json, print_rows
 from gpuenv.errors import Exit, InputError
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from gpuenv.cli.options import LockFile
+from gpuenv.cli.common.options import LockFile
 from gpuenv.errors import InputError
 
 _FORMATS = "script, dockerfile, apptainer, explicit, requirements, pylock, pixi or environment."
@@ -23,7 +23,7 @@ def command(
     ] = False,
 ) -> None:
     """Turn a lock into a setup script, a container file or another tool's file."""
-    from gpuenv.export.formats import NEED_SCRIPT, check_format, render_export, write_export
+    from gpuenv.export.exporter import NEED_SCRIPT, check_format, render_export, write_export
     from gpuenv.export.text import one_line
     from gpuenv.lock.file import lock_path, read_lock
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from gpuenv.cli.options import Json
-from gpuenv.cli.output import passing_steps, print_json, print_rows
+from gpuenv.cli.common.options import Json
+from gpuenv.cli.common.output import passing_steps, print_json, print_rows
 
 if TYPE_CHECKING:
     from gpuenv.binaries.package import Contents
-    from gpuenv.compat.cards import Support
+    from gpuenv.rules.cards import Support
 
 _LIBRARIES_SHOWN = 8
 
@@ -22,8 +22,8 @@ def command(
 ) -> None:
     """Show the GPU code in a package or library, and which cards can run it."""
     from gpuenv.binaries.package import inspect_package
-    from gpuenv.compat.cards import card_support
-    from gpuenv.compat.toolkit import toolkit
+    from gpuenv.rules.cards import card_support
+    from gpuenv.rules.toolkit import toolkit
 
     with passing_steps(False) as progress:
         progress.step("Reading the libraries")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from gpuenv.cli.options import BuildFrom, Drivers, Gpus, Hosts, LockFile, Offline, Verbose, Wsl
-from gpuenv.cli.output import lines
+from gpuenv.cli.common.options import BuildFrom, Drivers, Gpus, Hosts, LockFile, Offline, Verbose, Wsl
+from gpuenv.cli.common.output import lines
 from gpuenv.errors import GpuenvError, InputError
 from gpuenv.install.environment import DEFAULT_PREFIX, prefix_flag
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from gpuenv.cli.options import Prefix
+from gpuenv.cli.common.options import Prefix
 from gpuenv.errors import InputError
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
 from gpuenv.install.programs import find_program

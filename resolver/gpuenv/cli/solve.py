@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Annotated, cast
 from typer import Argument, Context, Option
 
 from gpuenv.cli import install as install_command
-from gpuenv.cli import summary
 from gpuenv.cli import verify as verify_command
-from gpuenv.cli.account import print_differences
-from gpuenv.cli.options import BuildFrom, CompileOnly, Drivers, Gpus, Hosts, Json, Offline, Verbose, Wsl
-from gpuenv.cli.output import lines, passing_steps, print_json, warn
-from gpuenv.compat.tables import settings
+from gpuenv.cli.common.options import BuildFrom, CompileOnly, Drivers, Gpus, Hosts, Json, Offline, Verbose, Wsl
+from gpuenv.cli.common.output import lines, passing_steps, print_json, warn
+from gpuenv.cli.solving import summary
+from gpuenv.cli.solving.project_report import print_differences
 from gpuenv.errors import Exit, InputError
 from gpuenv.install.environment import DEFAULT_PREFIX
+from gpuenv.tables import settings
 
 if TYPE_CHECKING:
-    from gpuenv.solve.context import SolverName
+    from gpuenv.resolve.context import SolverName
 
 _EVERYTHING = "*"
 
@@ -105,12 +105,12 @@ def command(
 
     Beside a lock, a flag changes what it names and the rest stays. SPECs or --from state a new request.
     """
-    from gpuenv.cli.solve_inputs import CommandLine, gather
-    from gpuenv.cli.upgrade import Upgrade, read_upgrade
+    from gpuenv.cli.solving.inputs import CommandLine, gather
+    from gpuenv.cli.solving.upgrade import Upgrade, read_upgrade
     from gpuenv.export.outputs import write_outputs
     from gpuenv.lock.file import LOCK_NAME
-    from gpuenv.request.brief import Brief
-    from gpuenv.request.specs import parse_request, with_framework
+    from gpuenv.model.brief import Brief
+    from gpuenv.project.specs.parsing import parse_request, with_framework
 
     if compile_only and not then_verify:
         raise InputError("--compile-only goes with --verify.")
@@ -159,12 +159,12 @@ def command(
         warn(text)
 
     from gpuenv.lock.difference import differences
-    from gpuenv.solve.refusal import Refusal
-    from gpuenv.solve.solver import solve
+    from gpuenv.resolve.refusals.refusal import Refusal
+    from gpuenv.resolve.solver import solve
 
     solving = partial(solve, with_framework(brief.given))
     if brief.paths or brief.relax:
-        from gpuenv.solve.revival.reviver import solve_project
+        from gpuenv.resolve.project import solve_project
 
         solving = partial(solve_project, brief)
     try:

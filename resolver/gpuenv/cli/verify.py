@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from gpuenv.cli.options import CompileOnly, Gpus, Json, Prefix, Verbose
-from gpuenv.cli.output import passing_steps, print_json
+from gpuenv.cli.common.options import CompileOnly, Gpus, Json, Prefix, Verbose
+from gpuenv.cli.common.output import passing_steps, print_json
 from gpuenv.errors import Exit
 from gpuenv.install.environment import DEFAULT_PREFIX
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from gpuenv.export.text import plain_url
-from gpuenv.lock.lock import Lock, Package
+from gpuenv.lock.lock import Lock
+from gpuenv.model.package import Package
 
 
 def from_git(lock: Lock) -> list[Package]:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import yaml
 
 from gpuenv.errors import InputError
-from gpuenv.export.environment import render_environment
+from gpuenv.export.formats.environment import render_environment
 from gpuenv.files import MARK, merge_sides, read_text
 from gpuenv.lock.lock import Lock
-from gpuenv.request.specs import parse_request
+from gpuenv.project.specs.parsing import parse_request
 
 _COMMENT = re.compile(r"(?<!\S)#.*\S")
 _PIN = re.compile(r"([\w.-]+)==?([\w.!+]+)(=\S+)?")

@@ -8,10 +8,10 @@ from gpuenv.errors import GpuenvError
 from gpuenv.export.hand_edits import hand_edits, pins_not_locked
 from gpuenv.export.outputs import is_untouched
 from gpuenv.files import has_conflict, is_generated, read_text
-from gpuenv.lock.check import staleness
 from gpuenv.lock.file import ENVIRONMENT_NAME, LOCK_NAME, lock_path, solve_command
 from gpuenv.lock.lock import Lock
-from gpuenv.sources.urls import redact
+from gpuenv.model.urls import redact
+from gpuenv.project.staleness import staleness
 
 
 def why_outdated(lock: Lock, path: Path | str) -> tuple[str, ...] | None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gpuenv.inside.url_tokens import MASK, is_masked
+from gpuenv.host.machine_nvcc import nvcc_need
 from gpuenv.lock.lock import Lock
-from gpuenv.lock.machine_nvcc import nvcc_need
+from gpuenv.runtime.url_tokens import MASK, is_masked
 
 FINISH = "gpuenv install --builds-only -p PREFIX"
 

@@ -8,11 +8,11 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from gpuenv.compat.release import Release
 from gpuenv.errors import InputError
 from gpuenv.host.profile import Host, Status
+from gpuenv.host.queries import Reading, ask_kernel, ask_nvml, ask_smi
 from gpuenv.host.visibility import visible_gpus
-from gpuenv.host.witnesses import Reading, ask_kernel, ask_nvml, ask_smi
+from gpuenv.model.release import Release
 
 TIMEOUT_SECONDS = 20.0
 """Without persistence mode, a healthy driver can take ten seconds to wake eight cards."""

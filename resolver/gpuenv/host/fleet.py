@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from gpuenv.compat.driver import Driver
-from gpuenv.compat.eligibility import driver_obstacle
-from gpuenv.compat.gpus import display_name, find_card
-from gpuenv.compat.release import Release
-from gpuenv.compat.target import PLATFORMS, PORTABLE_GLIBC, Target
 from gpuenv.errors import InputError, as_input
 from gpuenv.host.detect import detect
 from gpuenv.host.profile import Host, Status, read_profile
+from gpuenv.model.machine.driver import Driver
+from gpuenv.model.machine.target import PLATFORMS, PORTABLE_GLIBC, Target
+from gpuenv.model.release import Release
+from gpuenv.rules.eligibility import driver_obstacle
+from gpuenv.rules.gpus import display_name, find_card
 
 DriverNames = str | Sequence[str] | None
 """The values of `--driver`: one for all machines, or one for each GPU."""

@@ -8,11 +8,11 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from gpuenv.compat.capability import Capability
-from gpuenv.compat.driver import Driver
-from gpuenv.compat.release import Release
 from gpuenv.errors import InputError
 from gpuenv.files import read_input
+from gpuenv.model.machine.capability import Capability
+from gpuenv.model.machine.driver import Driver
+from gpuenv.model.release import Release
 
 PROFILE_VERSION = 1
 

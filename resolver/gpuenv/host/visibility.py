@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 
 from gpuenv.host.profile import Gpu
-from gpuenv.host.witnesses import Reading, ask_cuda
+from gpuenv.host.queries import Reading, ask_cuda
 
 
 def visible_gpus(reading: Reading, timeout: float) -> tuple[tuple[Gpu, ...], str]:

@@ -11,20 +11,21 @@ from typing import Any
 
 from filelock import FileLock
 
-from gpuenv.compat.target import Target
+from gpuenv.backends.index.downloads import fetch_archive, intact_archive, is_whole_archive
+from gpuenv.backends.index.files import on_mirror
+from gpuenv.backends.index.http import Http
 from gpuenv.errors import ExternalError, InputError
 from gpuenv.files import cache_dir, short_digest, write_atomically
-from gpuenv.inside.build import source_digest
 from gpuenv.install.environment import Environment
 from gpuenv.lock.build_settings import build_settings
-from gpuenv.lock.lock import Lock, SourceBuild
+from gpuenv.lock.lock import Lock
 from gpuenv.lock.probe_settings import addon_settings, coverage_settings
 from gpuenv.lock.untrusted import check_archive, check_recipe
+from gpuenv.model.machine.target import Target
+from gpuenv.model.package import SourceBuild
+from gpuenv.model.urls import is_url
 from gpuenv.progress import Progress
-from gpuenv.sources.downloads import fetch_archive, intact_archive, is_whole_archive
-from gpuenv.sources.http import Http
-from gpuenv.sources.index import on_mirror
-from gpuenv.sources.urls import is_url
+from gpuenv.runtime.setup.sources.build import source_digest
 
 BUILT = Path("share/gpuenv/built.json")
 """From the name of each add-on that was built to the name of its wheel."""
@@ -109,7 +110,7 @@ def build_addons(
             progress.step(
                 f"Installing {recipe.name}, built earlier" if cached else f"Building {recipe.name} (log: {log})"
             )
-            if not (fault := _run(environment, "build", settings, progress, recipe.name)):
+            if not (fault := _run(environment, "setup.sources.build", settings, progress, recipe.name)):
                 wheel = next(wheels.glob("*.whl"))
                 built[recipe.name] = wheel.name.partition("-")[0]
                 if fault := _fault(environment, {recipe.name: built[recipe.name]}, lock, targets, progress):
@@ -128,7 +129,7 @@ def _fault(
     environment: Environment, built: Mapping[str, str], lock: Lock, targets: Sequence[Target], progress: Progress
 ) -> str:
     addons = [addon_settings(name, distribution) for name, distribution in built.items()]
-    return _run(environment, "addons", coverage_settings(targets, lock) | {"addons": addons}, progress, "")
+    return _run(environment, "probe.addons", coverage_settings(targets, lock) | {"addons": addons}, progress, "")
 
 
 def addons_load(environment: Environment, lock: Lock, targets: Sequence[Target], progress: Progress) -> bool:

@@ -6,11 +6,12 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpuenv.backends.unpacked import conda_size, not_cached, wheel_sizes
 from gpuenv.errors import ExternalError
 from gpuenv.files import cache_dir
-from gpuenv.lock.lock import Lock, Package
-from gpuenv.sources.unpacked import conda_size, not_cached, wheel_sizes
-from gpuenv.sources.urls import is_url
+from gpuenv.lock.lock import Lock
+from gpuenv.model.package import Package
+from gpuenv.model.urls import is_url
 
 _UNPACKED = 1.5
 """The least by which a stack grows when it is unpacked. It errs low, so that an install that would fit is tried."""

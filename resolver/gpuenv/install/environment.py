@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuenv import inside
+from gpuenv import runtime
 from gpuenv.errors import ExternalError, InputError
-from gpuenv.inside.location import INSTALLED_LOCK, is_relocated, relocation_message, shown_path
+from gpuenv.runtime.location import INSTALLED_LOCK, is_relocated, relocation_message, shown_path
 
 __all__ = ["DEFAULT_PREFIX", "INSTALLED_LOCK", "Environment", "prefix_flag"]
 
@@ -91,12 +91,12 @@ class Environment:
 
     @contextmanager
     def script(self, name: str) -> Iterator[tuple[list[str], Path]]:
-        """The command for one of the scripts in gpuenv.inside, and a temporary folder to run it in.
+        """The command for one of the scripts in gpuenv.runtime, and a temporary folder to run it in.
 
         They are copied there so that nothing else of gpuenv's installation lands on the environment's path.
         """
         with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
-            source = Path(inside.__file__).parent
-            shutil.copytree(source, Path(folder, "gpuenv_inside"), ignore=shutil.ignore_patterns("__pycache__"))
-            start = f"import sys; sys.path.insert(0, '.'); from gpuenv_inside.{name} import main; main()"
+            source = Path(runtime.__file__).parent
+            shutil.copytree(source, Path(folder, "gpuenv_runtime"), ignore=shutil.ignore_patterns("__pycache__"))
+            start = f"import sys; sys.path.insert(0, '.'); from gpuenv_runtime.{name} import main; main()"
             yield [str(self.python), "-c", start], Path(folder)

@@ -6,26 +6,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuenv.compat.target import Target
+from gpuenv.backends.index.http import Http
+from gpuenv.backends.index.pip_config import PipConfig
+from gpuenv.backends.unpacked import require_locks
 from gpuenv.errors import IncompatibleError, InputError
 from gpuenv.files import short_digest
 from gpuenv.host.detect import detect, this_glibc, this_platform
 from gpuenv.host.fleet import Fleet, host_targets
+from gpuenv.host.machine_nvcc import missing_nvcc
 from gpuenv.host.profile import Status
-from gpuenv.inside.carry import CannotCarry
-from gpuenv.inside.removal import discard_unfinished
-from gpuenv.inside.switch import prepare_slot, switch_to
 from gpuenv.install.addons import plan_jobs
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
 from gpuenv.install.slots import Slots
 from gpuenv.install.steps import Steps
 from gpuenv.lock.file import content_hash
 from gpuenv.lock.lock import Lock
-from gpuenv.lock.machine_nvcc import missing_nvcc
+from gpuenv.model.machine.target import Target
 from gpuenv.progress import SILENT, Progress
-from gpuenv.sources.http import Http
-from gpuenv.sources.pip_config import PipConfig
-from gpuenv.sources.unpacked import require_locks
+from gpuenv.runtime.setup.carry import CannotCarry
+from gpuenv.runtime.setup.removal import discard_unfinished
+from gpuenv.runtime.setup.switch import prepare_slot, switch_to
 
 
 @dataclass(frozen=True)

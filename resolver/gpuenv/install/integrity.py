@@ -5,8 +5,9 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from gpuenv.compat.build import FRAMEWORKS
-from gpuenv.lock.lock import Lock, Package
+from gpuenv.lock.lock import Lock
+from gpuenv.model.build import FRAMEWORKS
+from gpuenv.model.package import Package
 
 
 def site_packages(prefix: Path, lock: Lock) -> Path:

@@ -14,21 +14,22 @@ from rattler import PackageRecord, RepoDataRecord
 from rattler.exceptions import InvalidPackageNameError, InvalidUrlError, InvalidVersionError
 from rattler.package import BuildString
 
+from gpuenv.backends.conda.channels import Channels
+from gpuenv.backends.conda.config import CondaConfig
+from gpuenv.backends.index.files import signed_links, unhashed_on_mirror
+from gpuenv.backends.index.http import Http
+from gpuenv.backends.index.pip_config import PipConfig, is_pypi_file
+from gpuenv.backends.unpacked import wheel_sizes
+from gpuenv.backends.uv.running import Result, run_uv, started_uv
 from gpuenv.errors import ExternalError, InputError
-from gpuenv.inside.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
 from gpuenv.install.downloads import check_downloads
 from gpuenv.install.environment import Environment
-from gpuenv.lock.lock import Lock, Package
+from gpuenv.lock.lock import Lock
+from gpuenv.model.package import Package
+from gpuenv.model.request import Request
+from gpuenv.model.urls import redact
 from gpuenv.progress import Progress
-from gpuenv.request.request import Request
-from gpuenv.sources.channels import Channels
-from gpuenv.sources.conda_config import CondaConfig
-from gpuenv.sources.http import Http
-from gpuenv.sources.index import signed_links, unhashed_on_mirror
-from gpuenv.sources.pip_config import PipConfig, is_pypi_file
-from gpuenv.sources.unpacked import wheel_sizes
-from gpuenv.sources.urls import redact
-from gpuenv.sources.uv import Result, run_uv, started_uv
+from gpuenv.runtime.setup.sources.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
 
 _INSTALL = ("pip", "install", "--no-deps", "--requirements=-")
 

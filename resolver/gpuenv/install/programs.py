@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpuenv.errors import InputError
-from gpuenv.inside.location import shown_path
 from gpuenv.install.environment import Environment
+from gpuenv.runtime.location import shown_path
 
 _PYTHON_TOOL = re.compile(r"(python|pip|ipython|jupyter|pytest|torchrun)[\d.]*(-.*)?")
 # pip and uv start a script through sh when its interpreter's path is long. `env python` is the environment's own.

@@ -1,4 +1,4 @@
-"""The folder of a PREFIX's slots, which inside/location.py describes.
+"""The folder of a PREFIX's slots, which runtime/location.py describes.
 
 PREFIX is switched only once a slot is complete, so an install that fails leaves the last good environment in place.
 """
@@ -15,7 +15,10 @@ import platformdirs
 
 from gpuenv.errors import InputError
 from gpuenv.files import write_atomically
-from gpuenv.inside.location import (
+from gpuenv.install.environment import DEFAULT_PREFIX
+from gpuenv.install.turns import taking_turns
+from gpuenv.progress import Progress
+from gpuenv.runtime.location import (
     INSTALLED_LOCK,
     built_in,
     distant_folder_name,
@@ -24,10 +27,7 @@ from gpuenv.inside.location import (
     slot_behind,
     unfinished_mark,
 )
-from gpuenv.inside.removal import discard_unfinished
-from gpuenv.install.environment import DEFAULT_PREFIX
-from gpuenv.install.turns import taking_turns
-from gpuenv.progress import Progress
+from gpuenv.runtime.setup.removal import discard_unfinished
 
 _PLAIN_PATH = re.compile(r"[\w/.+@-]+", re.ASCII)
 

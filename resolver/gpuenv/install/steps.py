@@ -8,23 +8,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpuenv.backends.index.http import Http
 from gpuenv.binaries.library import read_library
-from gpuenv.compat.build import Build
-from gpuenv.compat.target import Target
 from gpuenv.errors import ExternalError, IncompatibleError, InputError
 from gpuenv.files import write_atomically
-from gpuenv.frameworks.torch.architectures import arch_list_for
-from gpuenv.inside.layout import kernel_libraries
-from gpuenv.inside.location import INSTALLED_LOCK
-from gpuenv.inside.stack_flag import clear_executable_stacks
 from gpuenv.install.addons import Job, addons_load, build_addons
 from gpuenv.install.environment import Environment
 from gpuenv.install.integrity import has_framework, has_locked_packages, site_packages
 from gpuenv.install.packages import install_conda, install_wheels
 from gpuenv.lock.file import render_lock
 from gpuenv.lock.lock import Lock
+from gpuenv.model.build import Build
+from gpuenv.model.machine.target import Target
+from gpuenv.packages.torch.architectures import arch_list_for
 from gpuenv.progress import Progress
-from gpuenv.sources.http import Http
+from gpuenv.runtime.layout import kernel_libraries
+from gpuenv.runtime.location import INSTALLED_LOCK
+from gpuenv.runtime.setup.stack_flag import clear_executable_stacks
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Steps:
         for build in self.lock.builds:
             self._check_binary(prefix, build)
         environment = Environment.at(prefix)
-        with environment.script("activation") as (command, folder):
+        with environment.script("setup.activation") as (command, folder):
             arguments = [str(self.lock.toolkit_release), self.archs, *(build.framework for build in self.lock.builds)]
             result = subprocess.run([*command, *arguments], cwd=folder, capture_output=True, errors="replace")
         if result.returncode:

@@ -1,11 +1,11 @@
-"""A lock's source build in the terms of inside/build.py."""
+"""A lock's source build in the terms of runtime/setup/sources/build.py."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from gpuenv.compat.recipes import is_addon, recipe_for
-from gpuenv.lock.lock import SourceBuild
+from gpuenv.model.package import SourceBuild
+from gpuenv.rules.recipes import is_addon, recipe_for
 
 
 def build_settings(source: SourceBuild) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gpuenv.lock.lock import Lock
-from gpuenv.request.names import pypi_name
+from gpuenv.model.names import pypi_name
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,12 @@ from typing import Any
 
 import yaml
 
-from gpuenv.compat.target import PLATFORMS
 from gpuenv.errors import InputError
 from gpuenv.files import digest, has_conflict, read_text
-from gpuenv.lock.lock import Lock, Package
+from gpuenv.lock.lock import Lock
 from gpuenv.lock.metadata import FORMAT, from_metadata, to_metadata
+from gpuenv.model.machine.target import PLATFORMS
+from gpuenv.model.package import Package
 
 LOCK_NAME = "conda-lock.yml"
 ENVIRONMENT_NAME = "environment.yml"

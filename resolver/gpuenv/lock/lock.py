@@ -2,68 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, replace
 
-from gpuenv.compat.build import Build
-from gpuenv.compat.driver import Driver
-from gpuenv.compat.eligibility import addon_obstacle, driver_obstacle, lowest_driver, obstacles
-from gpuenv.compat.recipes import recipe_for
-from gpuenv.compat.release import Release
-from gpuenv.compat.target import Target
-from gpuenv.request.brief import Brief
-from gpuenv.request.request import Request
-from gpuenv.sources.urls import filename_of
-
-Manager = Literal["conda", "pip"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Package:
-    name: str
-    version: str
-    manager: Manager
-    url: str
-    sha256: str
-    md5: str | None = None
-    dependencies: dict[str, str] = field(default_factory=dict, hash=False)
-    size: int | None = field(default=None, compare=False)
-    """Known after a solve. The lock file has no place for it."""
-
-    @property
-    def is_git(self) -> bool:
-        """If so, `sha256` holds the commit, as in conda-lock's own locks, and the URL names it too."""
-        return self.url.startswith("git+")
-
-    @property
-    def filename(self) -> str:
-        return filename_of(self.url)
-
-    @property
-    def build(self) -> str:
-        """A conda package's build string."""
-        return self.filename.removesuffix(".conda").removesuffix(".tar.bz2").rpartition("-")[2]
-
-
-@dataclass(frozen=True, kw_only=True)
-class SourceBuild:
-    """An add-on that is compiled in the environment, after its packages."""
-
-    name: str
-    version: str
-    """A release, a tag or a commit. 0 for a source of the user's own."""
-    location: str
-    """The URL of an archive, or the absolute path of a folder."""
-    sha256: str | None = None
-    """None for a folder, and for an archive whose URL names a commit."""
-    arguments: tuple[str, ...] = ()
-    variables: dict[str, str] = field(default_factory=dict, hash=False)
-    gigabytes_per_job: int
-    known: bool
-    """Whether it is known to build with the lock's torch."""
-
-    def __str__(self) -> str:
-        return self.name if self.version == "0" else f"{self.name} {self.version[:12]}"
+from gpuenv.model.brief import Brief
+from gpuenv.model.build import Build
+from gpuenv.model.machine.driver import Driver
+from gpuenv.model.machine.target import Target
+from gpuenv.model.package import Manager, Package, SourceBuild
+from gpuenv.model.release import Release
+from gpuenv.model.request import Request
+from gpuenv.rules.eligibility import addon_obstacle, driver_obstacle, lowest_driver, obstacles
+from gpuenv.rules.recipes import recipe_for
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,16 +11,17 @@ from typing import Any
 
 from packaging.version import Version
 
-from gpuenv.compat.build import Build, Evidence
-from gpuenv.compat.capability import Capability, GpuCode
-from gpuenv.compat.driver import Driver
-from gpuenv.compat.release import Release
-from gpuenv.compat.target import Target
-from gpuenv.lock.lock import Lock, Package, SourceBuild
+from gpuenv.lock.lock import Lock
 from gpuenv.lock.shapes import FACTS, check_shape
-from gpuenv.request.brief import Brief
-from gpuenv.request.request import Request
-from gpuenv.sources.urls import is_url
+from gpuenv.model.brief import Brief
+from gpuenv.model.build import Build, Evidence
+from gpuenv.model.machine.capability import Capability, GpuCode
+from gpuenv.model.machine.driver import Driver
+from gpuenv.model.machine.target import Target
+from gpuenv.model.package import Package, SourceBuild
+from gpuenv.model.release import Release
+from gpuenv.model.request import Request
+from gpuenv.model.urls import is_url
 
 FORMAT = 1
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gpuenv.compat.capability import Arch, Capability, machine_code_for
-from gpuenv.compat.eligibility import has_full_driver
-from gpuenv.compat.recipes import recipe_for
-from gpuenv.compat.tables import settings
-from gpuenv.compat.target import Target
-from gpuenv.compat.toolkit import toolkits
 from gpuenv.lock.lock import Lock
+from gpuenv.model.machine.capability import Arch, Capability, machine_code_for
+from gpuenv.model.machine.target import Target
+from gpuenv.rules.eligibility import has_full_driver
+from gpuenv.rules.recipes import recipe_for
+from gpuenv.rules.toolkit import toolkits
+from gpuenv.tables import settings
 
 
 def target_settings(target: Target) -> dict[str, Any]:

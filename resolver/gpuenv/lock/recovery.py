@@ -12,16 +12,16 @@ from typing import Any
 
 import yaml
 
-from gpuenv.compat.target import Target
 from gpuenv.errors import InputError
 from gpuenv.files import merge_sides, read_text
 from gpuenv.lock.file import MALFORMED, parse_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.metadata import target_from_json
 from gpuenv.lock.shapes import FACTS, check_shape
-from gpuenv.request.brief import Brief
-from gpuenv.request.request import Request
-from gpuenv.sources.urls import is_url
+from gpuenv.model.brief import Brief
+from gpuenv.model.machine.target import Target
+from gpuenv.model.request import Request
+from gpuenv.model.urls import is_url
 
 
 @dataclass(frozen=True)

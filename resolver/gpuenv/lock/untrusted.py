@@ -4,10 +4,10 @@ import re
 import tarfile
 from pathlib import Path, PurePosixPath
 
-from gpuenv.compat.recipes import recipe_for
 from gpuenv.errors import InputError
-from gpuenv.lock.lock import SourceBuild
-from gpuenv.sources.urls import is_url
+from gpuenv.model.package import SourceBuild
+from gpuenv.model.urls import is_url
+from gpuenv.rules.recipes import recipe_for
 
 _WORD = re.compile(r"[\w{},;+=-]*")
 """A flag, a number or a field such as {prefix}, but no path and no command line."""

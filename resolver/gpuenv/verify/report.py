@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpuenv.errors import Exit
-from gpuenv.inside import report
+from gpuenv.runtime.probe import report
 
 
 @dataclass(frozen=True)

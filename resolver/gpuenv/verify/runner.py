@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpuenv.inside.runner import watch_probe
 from gpuenv.install.environment import Environment
 from gpuenv.progress import Progress
+from gpuenv.runtime.probe.runner import watch_probe
 from gpuenv.verify.report import Check
 
 
@@ -18,7 +18,7 @@ def run_probe(
     progress: Progress,
 ) -> list[Check]:
     """`timeout` is for each check."""
-    with environment.script("probe") as (command, folder):
+    with environment.script("probe.main") as (command, folder):
         outcomes, output = watch_probe(command, folder, variables, settings, timeout, progress.step)
     progress.detail(output.strip())
     return [Check(*outcome) for outcome in outcomes]

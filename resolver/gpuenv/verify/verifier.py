@@ -9,18 +9,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gpuenv.compat.build import FRAMEWORKS
-from gpuenv.compat.capability import Capability
-from gpuenv.compat.gpus import display_name
-from gpuenv.compat.target import Target
 from gpuenv.host.detect import detect
 from gpuenv.host.fleet import Fleet
 from gpuenv.host.profile import Host, Status
-from gpuenv.inside.runner import TIMEOUT_SECONDS, framework_settings
 from gpuenv.install.addons import built_addons
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
 from gpuenv.lock.probe_settings import probe_settings
+from gpuenv.model.build import FRAMEWORKS
+from gpuenv.model.machine.capability import Capability
+from gpuenv.model.machine.target import Target
 from gpuenv.progress import SILENT, Progress
+from gpuenv.rules.gpus import display_name
+from gpuenv.runtime.probe.runner import TIMEOUT_SECONDS, framework_settings
 from gpuenv.verify.report import Report
 from gpuenv.verify.runner import run_probe
 
@@ -57,7 +57,7 @@ def verify(
 
 def _installed_frameworks(environment: Environment, variables: dict[str, str]) -> list[str]:
     """With none, torch is checked for, so that the report says what is missing."""
-    with environment.script("installed") as (command, folder), suppress(subprocess.TimeoutExpired):
+    with environment.script("probe.installed") as (command, folder), suppress(subprocess.TimeoutExpired):
         result = subprocess.run([*command, *FRAMEWORKS], cwd=folder, env=variables, capture_output=True, timeout=60)
         return [name for name in FRAMEWORKS if name.encode() in result.stdout.split()] or ["torch"]
     return ["torch"]

@@ -8,15 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gpuenv.compat.build import FRAMEWORKS
-from gpuenv.compat.eligibility import Policy
-from gpuenv.compat.tables import settings
-from gpuenv.compat.target import PORTABLE_GLIBC, Target
-from gpuenv.diagnose.environment import code, machine, neighbours, toolchain
 from gpuenv.diagnose.environment.builds import installed_framework
-from gpuenv.diagnose.environment.drift import Locked, differences, find_lock
-from gpuenv.diagnose.environment.extensions import find_extensions
-from gpuenv.diagnose.environment.framework import Examination, Files, examine
+from gpuenv.diagnose.environment.checks import code, machine, neighbours, toolchain
+from gpuenv.diagnose.environment.checks.drift import Locked, differences, find_lock
+from gpuenv.diagnose.environment.checks.extensions import find_extensions
+from gpuenv.diagnose.environment.checks.framework import Examination, Files, examine
 from gpuenv.diagnose.environment.packages import Packages
 from gpuenv.diagnose.environment.probes import Probe
 from gpuenv.diagnose.environment.remedies import Remedies
@@ -28,6 +24,10 @@ from gpuenv.errors import InputError
 from gpuenv.host.fleet import DriverNames, fleet_of, host_targets, is_auto, one_driver, pair_drivers, select_fleet
 from gpuenv.host.profile import Host, Status
 from gpuenv.install.environment import Environment
+from gpuenv.model.build import FRAMEWORKS
+from gpuenv.model.machine.target import PORTABLE_GLIBC, Target
+from gpuenv.model.request import Policy
+from gpuenv.tables import settings
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ def assess(
     variables: Mapping[str, str],
     survey: Mapping[str, Any],
     imports: Mapping[str, Probe],
-    surroundings: Probe,
+    build_tools: Probe,
     host: Future[Host],
 ) -> Diagnosis:
     prefix, path = Path(survey["prefix"]).resolve(), tuple(map(Path, dict.fromkeys(survey["path"])))
@@ -164,7 +164,7 @@ def assess(
     files = [Files.of(framework, packages, extensions) for framework in frameworks]
     for read in files:
         imports[read.framework.name].send(read.plan())
-    here = machine.Machine(host.result(), surroundings.answer().facts, question.root)
+    here = machine.Machine(host.result(), build_tools.answer().facts, question.root)
     targets, flags = _targets(question, here, locked)
     subject = Subject(
         prefix=prefix,

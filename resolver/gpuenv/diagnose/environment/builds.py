@@ -10,22 +10,22 @@ from pathlib import Path
 from packaging.version import Version
 
 from gpuenv.binaries.library import read_own_code
-from gpuenv.compat.build import PYPI, Build, Evidence
-from gpuenv.compat.capability import GpuCode
-from gpuenv.compat.inference import lookup
-from gpuenv.compat.release import Release
-from gpuenv.compat.requirements import conda_cuda, conda_cudnn, wheel_cuda, wheel_cudnn
-from gpuenv.compat.tables import settings
 from gpuenv.diagnose.environment.packages import Installed, Packages, version_of
 from gpuenv.errors import InputError
 from gpuenv.host.detect import this_platform
-from gpuenv.inside.layout import (
+from gpuenv.model.build import PYPI, Build, Evidence
+from gpuenv.model.machine.capability import GpuCode
+from gpuenv.model.release import Release
+from gpuenv.rules.declared import conda_cuda, conda_cudnn, wheel_cuda, wheel_cudnn
+from gpuenv.rules.inference import lookup
+from gpuenv.runtime.layout import (
     TENSORFLOW_CONFIG,
     installed_code,
     kernel_libraries,
     tensorflow_setting,
     tensorflow_sonames,
 )
+from gpuenv.tables import settings
 
 _TENSORFLOW = ("tensorflow", "tensorflow-gpu", "tensorflow-cpu", "tensorflow-base", "tf-nightly")
 

@@ -67,7 +67,7 @@ def doctor(
             for name in modules[:3]
             if name in survey.facts["modules"]
         }
-        surroundings = stack.enter_context(started(environment, variables, "surroundings"))
+        build_tools = stack.enter_context(started(environment, variables, "build_tools"))
 
         host = stack.enter_context(ThreadPoolExecutor()).submit(detect, root=root)
 
@@ -75,4 +75,4 @@ def doctor(
         from gpuenv.diagnose.environment.assessment import Question, assess
 
         question = Question(given, tuple(gpus), driver, wsl, tuple(hosts), lock, for_build, timeout, root)
-        return assess(question, environment, variables, survey.facts, imports, surroundings, host)
+        return assess(question, environment, variables, survey.facts, imports, build_tools, host)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from importlib.metadata import version
 
 from gpuenv.diagnose.environment.report import Diagnosis
-from gpuenv.sources.urls import redact
+from gpuenv.model.urls import redact
 
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
 _SECRET_SETTING = re.compile(

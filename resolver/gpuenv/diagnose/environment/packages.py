@@ -16,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from gpuenv.request.names import pypi_name
+from gpuenv.model.names import pypi_name
 
 
 def version_of(text: str | None) -> Version | None:

@@ -63,7 +63,7 @@ class Probe:
 
 @contextmanager
 def started(environment: Environment, variables: Mapping[str, str], script: str, *arguments: str) -> Iterator[Probe]:
-    with environment.script(script) as (command, folder), (folder / "log").open("wb") as log:
+    with environment.script(f"probe.doctor.{script}") as (command, folder), (folder / "log").open("wb") as log:
         process = subprocess.Popen(
             [*command, *arguments],
             cwd=folder,

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from gpuenv.compat.tables import settings
 from gpuenv.diagnose.environment.builds import InstalledFramework
-from gpuenv.diagnose.environment.drift import Locked
+from gpuenv.diagnose.environment.checks.drift import Locked
 from gpuenv.diagnose.environment.packages import Packages
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
 from gpuenv.lock.file import LOCK_NAME
-from gpuenv.request.names import conda_name
-from gpuenv.request.request import Request
+from gpuenv.model.names import conda_name
+from gpuenv.model.request import Request
+from gpuenv.tables import settings
 
 
 def _command(*words: str | Path) -> str:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpuenv.diagnose.environment.framework import Examination
-from gpuenv.diagnose.environment.machine import Machine
+from gpuenv.diagnose.environment.checks.framework import Examination
+from gpuenv.diagnose.environment.checks.machine import Machine
 from gpuenv.diagnose.environment.subject import Subject
 
 _VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "CUDA_VISIBLE_DEVICES", "TORCH_CUDA_ARCH_LIST")

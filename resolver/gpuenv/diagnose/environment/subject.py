@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuenv.compat.driver import Driver
-from gpuenv.compat.eligibility import Policy
-from gpuenv.compat.target import Target
 from gpuenv.diagnose.environment.builds import InstalledFramework
 from gpuenv.diagnose.environment.packages import Packages
 from gpuenv.diagnose.environment.remedies import Remedies
 from gpuenv.diagnose.finding import Finding
+from gpuenv.model.machine.driver import Driver
+from gpuenv.model.machine.target import Target
+from gpuenv.model.request import Policy
 
 
 @dataclass(frozen=True, kw_only=True)

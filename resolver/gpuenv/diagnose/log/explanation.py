@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import BinaryIO, NamedTuple
 
-from gpuenv.compat.tables import settings
 from gpuenv.diagnose.finding import Finding
 from gpuenv.diagnose.log.facts import FRAMEWORKS, Fact, Facts, Flags
 from gpuenv.diagnose.log.patterns import Sighting
 from gpuenv.diagnose.log.signatures import Sightings, Signature, Weight, signatures
 from gpuenv.diagnose.log.wording import finding
 from gpuenv.host.fleet import DriverNames
+from gpuenv.tables import settings
 
 UNDECIDED = "no-kernel-image"
 

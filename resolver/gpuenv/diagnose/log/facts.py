@@ -7,14 +7,14 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpuenv.compat.capability import Capability, GpuCode
-from gpuenv.compat.driver import Driver, branches
-from gpuenv.compat.gpus import Card, display_name, find_card
-from gpuenv.compat.release import Release
-from gpuenv.compat.tables import settings
-from gpuenv.compat.toolkit import first_toolkit, toolkits
 from gpuenv.errors import as_input
 from gpuenv.host.fleet import DriverNames, is_auto, pair_drivers
+from gpuenv.model.machine.capability import Capability, GpuCode
+from gpuenv.model.machine.driver import Driver, branches
+from gpuenv.model.release import Release
+from gpuenv.rules.gpus import Card, display_name, find_card
+from gpuenv.rules.toolkit import first_toolkit, toolkits
+from gpuenv.tables import settings
 
 if TYPE_CHECKING:
     from gpuenv.diagnose.log.signatures import Sightings

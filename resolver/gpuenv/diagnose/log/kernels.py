@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from gpuenv.compat.build import PYPI, Build, Evidence, catalog
-from gpuenv.compat.eligibility import Cause, Policy, knows_gpu, obstacles
-from gpuenv.compat.inference import describe
-from gpuenv.compat.target import PLATFORMS, Target
-from gpuenv.compat.toolkit import toolkit, toolkits
 from gpuenv.diagnose.log.facts import Facts, label, of_old_series
+from gpuenv.model.build import PYPI, Build, Evidence
+from gpuenv.model.machine.target import PLATFORMS, Target
+from gpuenv.model.request import Policy
+from gpuenv.rules.catalog import catalog
+from gpuenv.rules.eligibility import Cause, knows_gpu, obstacles
+from gpuenv.rules.inference import describe
+from gpuenv.rules.toolkit import toolkit, toolkits
 
 
 class Verdict(NamedTuple):

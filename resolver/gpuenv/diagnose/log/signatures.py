@@ -7,9 +7,9 @@ from enum import IntEnum
 from functools import cache
 from typing import Any, BinaryIO, NamedTuple
 
-from gpuenv.compat.tables import settings
 from gpuenv.diagnose.log.passages import passages
 from gpuenv.diagnose.log.patterns import Letters, Pattern, Sighting
+from gpuenv.tables import settings
 
 
 class Weight(IntEnum):
@@ -50,7 +50,7 @@ def _signature(entry: dict[str, Any]) -> Signature:
 
 @cache
 def signatures() -> tuple[Signature, ...]:
-    tables = (settings(f"signatures-{part}") for part in settings("signatures")["parts"])
+    tables = (settings(f"signatures/{part}") for part in settings("signatures")["parts"])
     return tuple(_signature(entry) for table in tables for entry in table["signature"])
 
 

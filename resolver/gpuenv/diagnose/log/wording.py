@@ -7,16 +7,16 @@ import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from gpuenv.compat.capability import Capability
-from gpuenv.compat.driver import Driver
-from gpuenv.compat.gpus import Card, find_card
-from gpuenv.compat.release import Release
-from gpuenv.compat.tables import settings
-from gpuenv.compat.toolkit import first_toolkit, toolkit, toolkits
 from gpuenv.diagnose.finding import Finding
 from gpuenv.diagnose.log.facts import FRAMEWORKS, MACHINE, Facts, label
 from gpuenv.diagnose.log.patterns import Sighting
 from gpuenv.diagnose.log.signatures import Weight
+from gpuenv.model.machine.capability import Capability
+from gpuenv.model.machine.driver import Driver
+from gpuenv.model.release import Release
+from gpuenv.rules.gpus import Card, find_card
+from gpuenv.rules.toolkit import first_toolkit, toolkit, toolkits
+from gpuenv.tables import settings
 
 _MOST_EVIDENCE = 3
 _DOUBTS = {

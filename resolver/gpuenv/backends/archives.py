@@ -1,0 +1,125 @@
+"""Reading chosen files out of a wheel or conda package, local or remote, without unpacking the rest."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from email.message import Message
+from email.parser import BytesHeaderParser
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from gpuenv.backends.index.downloads import is_whole_archive
+from gpuenv.errors import ExternalError, InputError
+from gpuenv.files import cache_dir, short_digest, write_atomically
+from gpuenv.model.urls import filename_of, is_url, local_path, redact
+
+if TYPE_CHECKING:
+    from gpuenv.backends.index.http import Http
+
+CONDA_SUFFIXES = (".conda", ".tar.bz2")
+Wanted = Callable[[str], bool]
+Streams = Generator[tuple[str, IO[bytes]], None, None]
+
+
+def members(location: str, wanted: Wanted, http: Http) -> Iterator[tuple[str, Path]]:
+    """Yield the name and a temporary copy of each wanted file. A copy lasts until the next is asked for."""
+    read = _conda_members if filename_of(location).endswith(CONDA_SUFFIXES) else _wheel_members
+    done: set[str] = set()
+    files = read(location, wanted, http)
+
+    def copy_next() -> str | None:
+        nonlocal files
+        try:
+            for name, stream in files:
+                with copy.open("wb") as file:
+                    shutil.copyfileobj(stream, file, 1 << 20)
+                return name
+        except Exception:
+            # Another attempt goes on with the files that are left.
+            files.close()
+            files = read(location, lambda name: name not in done and wanted(name), http)
+            raise
+        return None
+
+    with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder, _reporting_damage(location):
+        copy = Path(folder, "member")
+        while name := http.transfer(location, copy_next):
+            done.add(name)
+            yield name, copy
+
+
+@contextmanager
+def _reporting_damage(location: str) -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, LookupError, OSError) as error:
+        # bz2 reports bad data as a bare OSError. Its subclasses are about the disk or the network.
+        if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
+            raise
+        kind = ExternalError if is_url(location) else InputError
+        raise kind(f"{redact(location)} is damaged or not a package: {error}.") from error
+
+
+def is_wheel_metadata(name: str) -> bool:
+    return name.endswith(".dist-info/METADATA") and name.count("/") == 1
+
+
+def parse_metadata(path: Path) -> Message:
+    return BytesHeaderParser().parsebytes(path.read_bytes())
+
+
+def published_requirements(wheel_url: str, http: Http) -> list[str]:
+    """A wheel's Requires-Dist lines. Files on an index never change, so each is read once."""
+    cached = cache_dir("metadata") / f"{short_digest(redact(wheel_url))}.json"
+    with suppress(OSError, ValueError, TypeError):
+        return list(json.loads(cached.read_bytes()))
+    requirements = [
+        line
+        for _, path in members(wheel_url, is_wheel_metadata, http)
+        for line in parse_metadata(path).get_all("Requires-Dist", [])
+    ]
+    write_atomically(cached, json.dumps(requirements))
+    return requirements
+
+
+@contextmanager
+def local_copy(location: str, http: Http) -> Iterator[Path]:
+    if not is_url(location):
+        yield local_path(location)
+        return
+    with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
+        path = http.download(location, Path(folder, "download"))
+        if filename_of(location).endswith((".whl", ".zip", ".tar.gz")) and not is_whole_archive(path):
+            raise ExternalError(f"{redact(location)} is not a whole tar or zip archive.")
+        yield path
+
+
+def _wheel_members(location: str, wanted: Wanted, http: Http) -> Streams:
+    with ExitStack() as stack:
+        archive = http.remote_zip(location) if is_url(location) else None
+        if archive is None:
+            archive = zipfile.ZipFile(stack.enter_context(local_copy(location, http)))
+        stack.enter_context(archive)
+        for name in filter(wanted, archive.namelist()):
+            with archive.open(name) as stream:
+                yield name, stream
+
+
+def _conda_members(location: str, wanted: Wanted, http: Http) -> Streams:
+    from conda_package_streaming.package_streaming import stream_conda_component
+
+    filename = filename_of(location)
+    with local_copy(location, http) as path:
+        # A .tar.bz2 is one stream that holds both components.
+        for component in ("info", "pkg") if filename.endswith(".conda") else ("pkg",):
+            with path.open("rb") as file:
+                for tar, member in stream_conda_component(filename, file, component):
+                    if member.isfile() and wanted(member.name) and (stream := tar.extractfile(member)):
+                        yield member.name, stream

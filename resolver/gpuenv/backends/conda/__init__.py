@@ -1,0 +1,1 @@
+"""conda channels, and the two solvers for them."""

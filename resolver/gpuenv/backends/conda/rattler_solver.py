@@ -1,0 +1,68 @@
+"""The embedded conda solver."""
+
+from rattler import (
+    ChannelPriority,
+    GenericVirtualPackage,
+    MatchSpec,
+    PackageName,
+    RepoDataRecord,
+    Subdir,
+    Version,
+    solve,
+)
+from rattler.exceptions import SolverError
+from rattler.package import BuildString
+
+from gpuenv.backends.conda.channels import Channels
+from gpuenv.backends.problems import CondaProblem, Unsatisfiable, dependency_map
+from gpuenv.model.package import Package
+
+
+class RattlerSolver:
+    def __init__(self, channels: Channels) -> None:
+        self._channels = channels
+
+    def solve(self, problem: CondaProblem) -> list[Package]:
+        kept = self._records(problem)
+        try:
+            records = self._channels.ask(
+                lambda gateway: solve(
+                    self._channels.index_urls,
+                    # Strings would be parsed strictly, which forbids the dots in the pytorch channel's build strings.
+                    [MatchSpec(spec) for spec in problem.specs],
+                    gateway,
+                    platforms=[Subdir(problem.platform), Subdir("noarch")],
+                    virtual_packages=[
+                        GenericVirtualPackage(PackageName(name), Version(version), BuildString(build))
+                        for name, version, build in problem.virtual
+                    ],
+                    constraints=[MatchSpec(spec) for spec in problem.constraints],
+                    locked_packages=kept,
+                    channel_priority=ChannelPriority.Flexible,
+                    channel_relations="disabled",
+                )
+            )
+        except SolverError as error:
+            raise Unsatisfiable("conda", str(error)) from None
+        return [
+            Package(
+                name=record.name.normalized,
+                version=str(record.version),
+                manager="conda",
+                url=self._channels.locked_url(record.url, self._channels.channel_of(record), record.subdir),
+                sha256=record.sha256.hex() if record.sha256 else "",
+                md5=record.md5.hex() if record.md5 else None,
+                dependencies=dependency_map(record.depends),
+                size=record.size,
+            )
+            for record in records
+        ]
+
+    def _records(self, problem: CondaProblem) -> list[RepoDataRecord]:
+        """Those of the kept packages that the channels still have."""
+        return [
+            record
+            for package in problem.kept
+            for record in self._channels.records(package.name, problem.platform)
+            if record.url == package.url
+        ]

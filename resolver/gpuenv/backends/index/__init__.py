@@ -1,0 +1,1 @@
+"""Reading package indexes, and downloading from them."""

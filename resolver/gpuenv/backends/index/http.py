@@ -1,0 +1,199 @@
+"""One HTTP session, set up as pip's is, for index pages, range reads and source archives."""
+
+from __future__ import annotations
+
+import time
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import quote, urlsplit
+
+from gpuenv.backends.index.pip_config import PipConfig, mirror_advice
+from gpuenv.backends.timeouts import TransientError, retrying, silence, timeout
+from gpuenv.errors import ExternalError
+from gpuenv.model.urls import login_of, redact, unmasked, without_userinfo
+from gpuenv.runtime.url_tokens import listed_urls
+
+if TYPE_CHECKING:
+    import requests
+
+T = TypeVar("T")
+
+
+class Http:
+    def __init__(
+        self, config: PipConfig, *, offline: bool = False, refresh: bool = False, logins: Sequence[str] = ()
+    ) -> None:
+        """`logins` are URLs whose credentials are also sent for other files on their hosts."""
+        self.config = config
+        self.offline = offline
+        self.refresh = refresh
+        """Whether pages that an earlier run has cached are fetched again."""
+        self._started = time.time()
+        self._logins: dict[str, tuple[str, str]] = {}
+        self._with_tokens: dict[str, str] = {}
+        """From a URL without its token to the URL with it."""
+        self.urls_with_logins: dict[str, None] = {}
+        self.signed_pages: dict[str, Any] = {}
+        """Index pages whose links have tokens of their own, and so cannot be kept on disk."""
+        for url in (*listed_urls(), config.index_url, *logins):
+            self.remember_login(url)
+
+    def remember_login(self, url: str) -> None:
+        """Send the URL's credentials, if it has any, for other files on its host too."""
+        if login := login_of(url):
+            self._logins[_server(url)] = login
+            self.urls_with_logins[url] = None
+        url = without_userinfo(url).partition("#")[0]
+        if redact(url) != url:
+            self._with_tokens[redact(url)] = url
+
+    @cached_property
+    def session(self) -> requests.Session:
+        import requests
+        from urllib3.exceptions import InsecureRequestWarning
+
+        from gpuenv.backends.index.folders import FolderAdapter
+
+        with_token = self.with_token
+
+        class Session(requests.Session):
+            def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+                request.url = unmasked(with_token(request.url))
+                return super().prepare_request(request)
+
+        if self.config.trusted_hosts:
+            warnings.simplefilter("ignore", InsecureRequestWarning)
+        session = Session()
+        session.mount("file://", FolderAdapter())
+        return session
+
+    def is_fresh(self, cached: Path, seconds: float) -> bool:
+        written = cached.stat().st_mtime
+        return self.offline or written > (self._started if self.refresh else time.time() - seconds)
+
+    def options(self, url: str) -> dict[str, Any]:
+        """The keyword arguments of a request for the URL."""
+        if self.offline and not url.startswith("file:"):
+            raise ExternalError(f"{redact(url)} is not in the cache, and --offline forbids fetching it.")
+        parts, proxy = urlsplit(url), self.config.proxy
+        trusted = {parts.hostname, f"{parts.hostname}:{parts.port}"} & set(self.config.trusted_hosts)
+        return {
+            "timeout": timeout(),
+            "auth": login_of(url) or self._logins.get(_server(url)),
+            "verify": False if trusted else self.config.cert or True,
+            "proxies": {"http": proxy, "https": proxy} if proxy else None,
+        }
+
+    def with_token(self, url: str) -> str:
+        """Put back the token that `redact` took from one of the user's URLs, or from a URL below it."""
+        for bare, full in self._with_tokens.items():
+            below = url.startswith((f"{bare}#", *[bare.rstrip("/") + "/"] * ("?" not in full)))
+            if url == bare or (below and not url.startswith(full)):
+                return full + url.removeprefix(bare)
+        return url
+
+    def with_login(self, url: str) -> str:
+        """The URL with its token and its host's credentials in it, for a tool that takes them no other way."""
+        url = self.with_token(url) if self.offline else unmasked(self.with_token(url))
+        login = self._logins.get(_server(url))
+        if not login or login_of(url):
+            return url
+        return url.replace("://", f"://{quote(login[0], safe='')}:{quote(login[1], safe='')}@", 1)
+
+    @contextmanager
+    def reporting(self, url: str) -> Iterator[None]:
+        """Turn a failed transfer into an error that names the URL."""
+        from remotezip import RemoteZipError
+        from requests import RequestException
+        from urllib3.exceptions import HTTPError
+
+        try:
+            yield
+        except (RequestException, HTTPError, RemoteZipError) as error:
+            raise _failure(redact(f"Cannot fetch {url}"), error, mirror_advice(url)) from error
+
+    def transfer(self, url: str, attempt: Callable[[], T]) -> T:
+        """Retry the whole of a transfer: urllib3's own retries end once the headers have arrived."""
+        return retrying(self.reporting(url)(attempt))
+
+    def remote_zip(self, url: str) -> zipfile.ZipFile | None:
+        """Open a zip file by range reads, or return None if its server has none."""
+        from remotezip import RangeNotSupported, RemoteZip, RemoteZipError
+
+        try:
+            archive: zipfile.ZipFile = RemoteZip(
+                url,
+                session=self.session,
+                support_suffix_range=False,
+                allow_redirects=True,
+                **self.options(url),
+            )
+        except RemoteZipError as error:
+            response = _response(error)
+            # A URL that is signed for GET, for one, refuses the HEAD request that asks for the size.
+            refused = response is not None and response.status_code in (400, 403, 405, 416, 501)
+            if refused or type(error) in (RangeNotSupported, RemoteZipError):
+                return None
+            raise
+        return archive
+
+    def download(self, url: str, path: Path) -> Path:
+        def attempt() -> Path:
+            with self.session.get(url, stream=True, **self.options(url)) as response:
+                response.raise_for_status()
+                with path.open("wb") as file:
+                    file.writelines(response.iter_content(1 << 20))
+            return path
+
+        return self.transfer(url, attempt)
+
+
+def _server(url: str) -> str:
+    """Return the host and any unusual port: as for pip, a login holds for these alone."""
+    return urlsplit(without_userinfo(url)).netloc.lower().removesuffix(":443").removesuffix(":80")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _response(error: BaseException) -> requests.Response | None:
+    from requests import HTTPError
+
+    return next((cause.response for cause in _causes(error) if isinstance(cause, HTTPError)), None)
+
+
+def _failure(lead: str, error: Exception, advice: str) -> ExternalError:
+    """The libraries wrap a failure up to five times, and only the innermost says what happened.
+
+    The advice is for a server that was not reached at all.
+    """
+    from http.client import IncompleteRead
+    from ssl import SSLCertVerificationError
+
+    from requests.exceptions import ProxyError
+
+    if (response := _response(error)) is not None:
+        status, wait = response.status_code, response.headers.get("Retry-After", "")
+        message = f"{lead}: HTTP {status} {response.reason}."
+        if status in (408, 429) or status >= 500:
+            return TransientError(message, wait=int(wait) if wait.isdecimal() else 0)
+        return ExternalError(message)
+    causes = list(_causes(error))
+    root = causes[-1]
+    if any(isinstance(cause, ProxyError) for cause in causes):
+        lead += " through the proxy"
+    if isinstance(root, SSLCertVerificationError):
+        return ExternalError(f"{lead}: its certificate is not trusted ({root.verify_message}).")
+    if isinstance(root, TimeoutError):
+        return TransientError(f"{lead}: {silence()}.{advice}")
+    if isinstance(root, IncompleteRead):
+        return TransientError(f"{lead}: the connection closed before the end of the file.")
+    return TransientError(redact(f"{lead}: {getattr(root, 'strerror', None) or root}.{advice}"))

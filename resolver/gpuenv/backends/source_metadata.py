@@ -1,0 +1,81 @@
+"""What a source package says of itself without being run: its setup.py would import torch."""
+
+from __future__ import annotations
+
+import re
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.metadata import PathDistribution
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from gpuenv.errors import InputError
+from gpuenv.files import read_input
+from gpuenv.tables import tomllib
+
+_METADATA = re.compile(r"[^/]+/(PKG-INFO|(?:src/)?[^/]+\.egg-info/requires\.txt|pyproject\.toml)")
+# The environment has these from conda, in the versions that its torch can use.
+_PROVIDED = ("pip", "setuptools", "wheel", "ninja")
+
+
+@dataclass(frozen=True)
+class Metadata:
+    name: str
+    requires: tuple[Requirement, ...]
+    """For running and for building, since it is built in the environment that it runs in."""
+    requires_python: str
+
+
+def of_archive(path: Path) -> Metadata:
+    with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
+        try:
+            for name, content in archive_files(path, _METADATA.fullmatch):
+                Path(folder, Path(name).name).write_bytes(content)
+        except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+            raise InputError(f"{path.name} is not a source archive: {error}.") from error
+        return _read(Path(folder), Path(folder), path.name)
+
+
+def of_folder(folder: Path) -> Metadata:
+    info = next(
+        (path.parent for path in (folder / "PKG-INFO", *folder.glob("*.egg-info/PKG-INFO")) if path.exists()), folder
+    )
+    return _read(folder, info, folder.name)
+
+
+def archive_files(path: Path, wanted: Callable[[str], object]) -> Iterator[tuple[str, bytes]]:
+    """Yield the name and content of each wanted file of a source archive."""
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            yield from ((name, archive.read(name)) for name in filter(wanted, archive.namelist()))
+        return
+    with tarfile.open(path) as tar:
+        for member in tar:
+            if wanted(member.name) and member.isfile() and (file := tar.extractfile(member)):
+                yield member.name, file.read()
+
+
+def _read(folder: Path, info: Path, fallback_name: str) -> Metadata:
+    path, name, python, lines = folder / "pyproject.toml", fallback_name, "", []
+    if (info / "PKG-INFO").exists():
+        distribution = PathDistribution(info)
+        name, lines = distribution.metadata["Name"], list(distribution.requires or ())
+        python = (distribution.metadata.get_all("Requires-Python") or [""])[0]
+    try:
+        document = tomllib.loads(read_input(path, "project file").decode("utf-8-sig")) if path.exists() else {}
+        project = document.get("project", {})
+        requires = list(map(Requirement, project.get("dependencies", lines)))
+        building = map(Requirement, document.get("build-system", {}).get("requires", ()))
+        # A build requirement on torch is for an isolated build, and says nothing of the torch to run with.
+        requires += (r for r in building if canonicalize_name(r.name) not in (*_PROVIDED, "torch"))
+        name = re.sub(r"[^A-Za-z0-9]+", "-", project.get("name", name)).strip("-").lower()
+    except (ValueError, InvalidRequirement, TypeError, AttributeError) as error:
+        raise InputError(
+            f"The metadata of {fallback_name} (pyproject.toml or PKG-INFO) cannot be read: {error}"
+        ) from error
+    return Metadata(name or "extension", tuple(requires), project.get("requires-python", python))

@@ -1,0 +1,1 @@
+"""Resolving wheels with uv."""

@@ -1,0 +1,209 @@
+"""What source distributions and git repositories require, where uv cannot tell without running their code.
+
+uv never builds during a solve. It is given the metadata from here: that which is written in the archive, or else the
+answer of one run of the build code, which the user is told of first and which sees none of their secrets.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from gpuenv.backends.index.downloads import fetch_archive
+from gpuenv.backends.index.git import check_out
+from gpuenv.backends.index.http import Http
+from gpuenv.backends.problems import BuildFailed, Unsatisfiable, WheelProblem
+from gpuenv.backends.sdist_metadata import ReleaseMetadata, is_portable, read_metadata, written_metadata
+from gpuenv.backends.uv.resolving import BuildNeeded, Source, index_options, output_of
+from gpuenv.backends.uv.running import run_uv
+from gpuenv.errors import ExternalError
+from gpuenv.files import cache_dir, short_digest, write_atomically
+from gpuenv.model.release import Release
+from gpuenv.model.urls import is_url, redact
+from gpuenv.progress import Progress
+from gpuenv.runtime.setup.sources import describe_source
+from gpuenv.runtime.setup.sources.build_variables import variables_for_builds
+from gpuenv.runtime.setup.sources.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
+from gpuenv.tables import tomllib
+
+# PEP 517's defaults, for a tree that has only a setup.py.
+_SETUPTOOLS = {"requires": ["setuptools>=40.8.0"], "build-backend": "setuptools.build_meta:__legacy__"}
+_NOT_THE_PACKAGES_FAULT = re.compile(
+    r"<urlopen error|HTTP Error (5\d\d|429)|\b5\d\d Server Error|Connection(Reset|Refused)?Error|Max retries exceeded"
+    r"|timed out|Could not resolve host|failure in name resolution|No space left|quota exceeded"
+)
+_STANDARD_MODULES = sys.stdlib_module_names | {"distutils", "imp", "pipes", "cgi", "lib2to3", "asyncore", "tomllib"}
+"""With those that builds import and only some Pythons have."""
+
+
+class SourceReader:
+    def __init__(self, http: Http, python_for: Callable[[Release], Path], progress: Progress) -> None:
+        """`python_for` supplies the interpreter under which build code runs."""
+        self._http, self._python_for, self._progress = http, python_for, progress
+        self._failures: dict[tuple[str, Release | None], BuildFailed] = {}
+        """By source and Python. That is None for a failure that no other Python would avoid."""
+
+    def metadata(
+        self, source: Source, python: Release, indexes: Sequence[str], links: Sequence[str]
+    ) -> ReleaseMetadata:
+        """Raises BuildFailed if the package is at fault. `indexes` and `links` may hold build requirements."""
+        identity = short_digest(f"{source.commit or source.sha256 or source.location} {source.subdirectory}")
+        for_any, for_this = (cache_dir("source-metadata") / f"{identity}{end}.json" for end in ("", f"-{python}"))
+        for path in (for_any, for_this):
+            with suppress(OSError, ValueError, TypeError):
+                return ReleaseMetadata(**json.loads(path.read_bytes()))
+        if failure := self._failures.get((identity, python)) or self._failures.get((identity, None)):
+            raise failure
+        with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
+            tree, portable = Path(folder, "source"), True
+            tree.mkdir()
+            if not (found := self._written_or_unpacked(source, tree)):
+                root = (tree if source.commit else _top_folder(tree)) / source.subdirectory
+                setup = root / "setup.py"
+                portable = not setup.is_file() or is_portable(setup.read_bytes())
+                try:
+                    found = self._run_backend(source, root, Path(folder), python, index_options(indexes, links))
+                except BuildFailed as failure:
+                    self._failures[identity, None if _lacks_a_package(str(failure)) else python] = failure
+                    raise
+        write_atomically(for_any if portable else for_this, json.dumps(asdict(found)))
+        return found
+
+    def known_releases(self, problem: WheelProblem) -> list[ReleaseMetadata]:
+        """Return the releases of the problem's indexes that were read before. Each saves starting uv over."""
+        releases = []
+        for path in sorted(self._releases_folder(problem).glob("*.json")):
+            with suppress(OSError, ValueError, TypeError):
+                releases.append(ReleaseMetadata(**json.loads(path.read_bytes())))
+        return releases
+
+    def remember_release(self, release: ReleaseMetadata, problem: WheelProblem) -> None:
+        path = self._releases_folder(problem) / f"{release.name}-{release.version}.json"
+        write_atomically(path, json.dumps(asdict(release)))
+
+    def _releases_folder(self, problem: WheelProblem) -> Path:
+        indexes = redact(" ".join([self._http.config.index_url, *problem.indexes, *problem.links]))
+        return cache_dir("source-metadata", f"{short_digest(indexes)}-{problem.python}")
+
+    def _written_or_unpacked(self, source: Source, tree: Path) -> ReleaseMetadata | None:
+        """Return the metadata that the source has written down, or else put its files into the folder."""
+        if source.commit:
+            check_out(source.location, source.commit, tree, self._http)
+            return None
+        remote = is_url(source.location)
+        archive = fetch_archive(source.location, source.sha256, self._http) if remote else Path(source.location)
+        try:
+            if not source.subdirectory and (found := written_metadata(archive)):
+                return found
+            if archive.suffix == ".zip":
+                shutil.unpack_archive(archive, tree)
+            else:
+                with tarfile.open(archive) as tar:
+                    # The earliest patch releases of Python 3.10 and 3.11 have no filters. uv has checked the names too.
+                    tar.extraction_filter = getattr(tarfile, "tar_filter", None)
+                    tar.extractall(tree)
+        except (tarfile.TarError, zipfile.BadZipFile) as error:
+            raise BuildFailed(source.name, f"{source} cannot be unpacked: {error}") from error
+        return None
+
+    def _run_backend(
+        self, source: Source, root: Path, scratch: Path, python: Release, sources: Sequence[str]
+    ) -> ReleaseMetadata:
+        system, out, venv = _build_system(source, root), scratch / "out", scratch / "venv"
+        out.mkdir()
+        self._progress.notice(f"Running the build code of {source} to learn what it requires.")
+        interpreter = self._python_for(python)
+        output_of(run_uv(["venv", "--no-project", f"--python={interpreter}", str(venv)], self._http))
+        # setuptools before 70.1, which is all that an old Python has, would ask for wheel if it were asked.
+        needs_wheel = system["build-backend"].startswith("setuptools.")
+        self._install(source, venv, [*system["requires"], *["wheel"] * needs_wheel], sources)
+        variables = variables_for_builds(os.environ) | {"VIRTUAL_ENV": str(venv)}
+        variables["PATH"] = os.pathsep.join([str(venv / "bin"), *os.get_exec_path()])
+        for name in ("PYTHONPATH", "PYTHONHOME"):
+            variables.pop(name, None)
+
+        def run(*, ask_requirements: bool, may_retry: bool = True) -> None:
+            job = {"backend": system["build-backend"], "backend_path": system.get("backend-path", [])}
+            job |= {"ask_requirements": ask_requirements, "out": str(out)}
+            result = subprocess.run(
+                [venv / "bin" / "python", "-I", describe_source.__file__, json.dumps(job)],
+                cwd=root,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+            )
+            if result.returncode and may_retry and lacks_pkg_resources(result.stdout):
+                self._install(source, venv, [WITH_PKG_RESOURCES], sources)
+                run(ask_requirements=ask_requirements, may_retry=False)
+            elif result.returncode:
+                raise _build_failure(source, result)
+
+        run(ask_requirements=_may_require_more(root, system["build-backend"]))
+        if (out / "requires.json").exists():
+            self._install(source, venv, json.loads((out / "requires.json").read_bytes()), sources)
+            run(ask_requirements=False)
+        try:
+            return read_metadata(out)
+        except ValueError as error:
+            raise BuildFailed(source.name, f"The build code of {source} gave malformed metadata: {error}") from error
+
+    def _install(self, source: Source, venv: Path, requirements: Sequence[str], sources: Sequence[str]) -> None:
+        if not requirements:
+            return
+        # Copies, so that build code cannot change the cache through a link.
+        arguments = ["pip", "install", "--requirements=-", f"--python={venv}", "--link-mode=copy"]
+        arguments += ["--index-strategy=unsafe-best-match"] * bool(sources)
+        try:
+            output_of(run_uv(arguments, self._http, stdin="\n".join([*sources, *requirements])))
+        except (Unsatisfiable, BuildNeeded) as error:
+            raise BuildFailed(source.name, f"What {source} needs to be built cannot be installed:\n{error}") from error
+
+
+def _lacks_a_package(failure: str) -> bool:
+    """Whether build code imports a package that it did not ask for, such as torch."""
+    missing = re.findall(r"No module named '(\w+)", failure)
+    return bool(missing) and missing[-1] not in _STANDARD_MODULES
+
+
+def _top_folder(tree: Path) -> Path:
+    entries = list(tree.iterdir())
+    return entries[0] if len(entries) == 1 and entries[0].is_dir() else tree
+
+
+def _build_system(source: Source, root: Path) -> dict[str, Any]:
+    path = root / "pyproject.toml"
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.is_file() else {}
+        return _SETUPTOOLS | dict(document.get("build-system", {}))
+    except (ValueError, TypeError) as error:
+        raise BuildFailed(source.name, f"The pyproject.toml of {source} cannot be read: {error}") from error
+
+
+def _may_require_more(root: Path, backend: str) -> bool:
+    """setuptools would run setup.py one more time to say, and has nothing to add without `setup_requires`."""
+    scripts = [path for name in ("setup.py", "setup.cfg") if (path := root / name).is_file()]
+    return not backend.startswith("setuptools.") or any(b"setup_requires" in path.read_bytes() for path in scripts)
+
+
+def _build_failure(source: Source, result: subprocess.CompletedProcess[str]) -> Exception:
+    lines = result.stdout.strip().splitlines()
+    # A setup.py may catch a failed import, and raise an error in its own words.
+    causes = [line for line in lines[:-20] if line.startswith("ModuleNotFoundError: No module named")]
+    said = "\n".join([*causes, *lines[-20:]])
+    if result.returncode in (-9, -15) or _NOT_THE_PACKAGES_FAULT.search("\n".join(said.splitlines()[-3:])):
+        return ExternalError(f"The build code of {source} was stopped by the network or the machine. It said:\n{said}")
+    return BuildFailed(source.name, f"Failed to build {source}. Its build code said:\n{said}")

@@ -1,0 +1,78 @@
+"""Results go to standard output, and progress to standard error."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from gpuenv.model.urls import redact
+from gpuenv.progress import Progress
+
+if TYPE_CHECKING:
+    from rich.status import Status
+
+JSON_VERSION = 1
+
+
+def print_json(fields: Mapping[str, object]) -> None:
+    print(json.dumps({"version": JSON_VERSION, **fields}, indent=2))
+
+
+def print_rows(rows: Iterable[tuple[str, object]], indent: str = "") -> None:
+    rows = list(rows)
+    width = max(len(label) for label, _ in rows)
+    for label, value in rows:
+        print(f"{indent}{label:<{width}}  {value}".rstrip())
+
+
+def warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr)
+
+
+class _Notices(Progress):
+    def notice(self, text: str) -> None:
+        print(text, file=sys.stderr)
+
+
+class _Lines(_Notices):
+    def __init__(self, verbose: bool) -> None:
+        self._verbose = verbose
+        self.bars = sys.stderr.isatty()
+
+    def step(self, text: str) -> None:
+        print(text, file=sys.stderr)
+
+    def detail(self, text: str) -> None:
+        if self._verbose and text:
+            print(redact(text), file=sys.stderr)
+
+
+class _Spinner(_Notices):
+    def __init__(self, status: Status) -> None:
+        self._status = status
+
+    def step(self, text: str) -> None:
+        from rich.text import Text
+
+        self._status.update(Text(text))
+
+
+def lines(verbose: bool) -> Progress:
+    """A line for each step, between which installers may draw their bars."""
+    sys.stdout.flush()
+    return _Lines(verbose)
+
+
+@contextmanager
+def passing_steps(verbose: bool) -> Iterator[Progress]:
+    """For steps that are of no interest once they are over: a spinner on a terminal, and only notices in a log."""
+    if verbose or not sys.stderr.isatty():
+        yield lines(verbose) if verbose else _Notices()
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status("Working") as status:
+        yield _Spinner(status)

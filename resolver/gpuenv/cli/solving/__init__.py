@@ -1,0 +1,1 @@
+"""The inputs and the summary of `gpuenv solve`."""

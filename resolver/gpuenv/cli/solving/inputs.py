@@ -1,0 +1,212 @@
+"""What `gpuenv solve` is asked: the command line, and for the rest, the files in the output folder."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gpuenv.errors import InputError
+from gpuenv.export.outputs import check_folder, is_untouched, why_irreplaceable
+from gpuenv.files import has_conflict, is_generated, read_text
+from gpuenv.host.fleet import Fleet, fleet_of, like_earlier, select_fleet
+from gpuenv.lock.file import ENVIRONMENT_NAME, LOCK_NAME, NewerLockError, read_lock
+from gpuenv.lock.lock import Lock
+from gpuenv.lock.recovery import Recovered, recover
+from gpuenv.model.brief import Brief
+from gpuenv.model.urls import redact
+from gpuenv.project.specs import consent
+from gpuenv.project.specs.combining import changed_by, dropped, joined
+from gpuenv.project.specs.parsing import parse_request, with_framework
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandLine:
+    """The arguments that say what to solve, and where."""
+
+    brief: Brief
+    new_request: bool
+    """Whether there are specs or `--from`, which state the whole request. Other flags change the lock's."""
+    any_source: bool
+    """Whether `--source auto` was given, which in `brief` looks the same as no flag."""
+    gpus: Sequence[str]
+    drivers: Sequence[str]
+    hosts: Sequence[Path]
+    platform: str | None
+    glibc: str | None
+    wsl: bool
+    folder: Path
+    force: bool
+    drop_edits: bool
+    words: Sequence[str]
+    """All that follows `solve`, as it was typed."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    brief: Brief
+    fleet: Fleet
+    previous: Lock | None
+    overwrite: bool
+    """Whether the files may be replaced though they are not as gpuenv wrote them."""
+    notes: tuple[str, ...]
+    has_edits: bool
+    """Whether the request holds lines that somebody put into environment.yml."""
+
+
+def gather(asked: CommandLine) -> Inputs:
+    """Raises if solving would lose something in the folder, or use a source that only its files name."""
+    _refuse_projects_own_files(asked.brief, asked.folder)
+    check_folder(asked.folder, force=True)
+    earlier, lock_problem = _earlier_lock(asked)
+    for locked in earlier.briefs if earlier and not asked.new_request else ():
+        _refuse_projects_own_files(locked, asked.folder)
+    added, environment_problem = _added_by_hand(asked, earlier)
+    if not asked.force and (problems := [text for text in (lock_problem, environment_problem) if text]):
+        raise InputError("\n".join(problems))
+    brief = _brief(asked, earlier, added)
+    fleet = _fleet(asked, earlier)
+    _check_sources(asked, brief)
+    notes = [f"The edits of {asked.folder / ENVIRONMENT_NAME} join the request: {redact(shlex.join(added))}."] * bool(
+        added
+    )
+    if earlier and asked.new_request:
+        whole = replace(brief, given=with_framework(brief.given))
+        if lost := max((dropped(old, whole) for old in earlier.briefs), key=len, default=None):
+            notes.append(f"In the earlier lock, and no longer asked for: {shlex.join(lost)}.")
+    elif earlier and len(earlier.briefs) > 1:
+        notes.append(f"The sides of the merge together ask for: {shlex.join(brief.args())}.")
+    changed = any(path.is_file() and not is_untouched(path) for path in _outputs(asked.folder))
+    return Inputs(brief, fleet, earlier.lock if earlier else None, asked.force or changed, tuple(notes), bool(added))
+
+
+def _outputs(folder: Path) -> tuple[Path, Path]:
+    return folder / ENVIRONMENT_NAME, folder / LOCK_NAME
+
+
+def _refuse_projects_own_files(brief: Brief, folder: Path) -> None:
+    paths = brief.paths
+    sources = {source.resolve() for source in paths}
+    at_home = folder.resolve() in sources | {source.parent.resolve() for source in paths if source.is_file()}
+    for theirs in _outputs(folder):
+        if theirs.is_file() and not is_generated(theirs) and (at_home or theirs.resolve() in sources):
+            raise InputError(
+                f"{theirs} is the project's own, and gpuenv never changes that. "
+                "Choose another output folder, as in: -o gpuenv-lock"
+            )
+
+
+def _foreign(path: Path) -> str:
+    return f"{why_irreplaceable(path)} Choose another folder with -o, or replace it with --force."
+
+
+def _earlier_lock(asked: CommandLine) -> tuple[Recovered | None, str | None]:
+    """What the folder's lock says if it is gpuenv's, and why only --force may replace it."""
+    environment, path = _outputs(asked.folder)
+    if not path.is_file():
+        if asked.new_request or not (environment.is_file() and is_generated(environment)):
+            return None, None
+        return None, (
+            f"{environment} is from an earlier solve, but {path}, which held the request, is gone. "
+            "Restore the lock, or name the packages, as in: gpuenv solve torch"
+        )
+    untouched = is_untouched(path)
+    try:
+        lock = read_lock(path)
+        if untouched:
+            return Recovered.of(lock), None
+    except NewerLockError as error:
+        return recover(path), str(error)
+    except InputError:
+        # What is wrong with the rest of the file does not matter to the request in it.
+        pass
+    found = recover(path)
+    if not (found.briefs or is_generated(path) or (environment.is_file() and is_generated(environment))):
+        return None, _foreign(path)
+    if untouched or (found.briefs and has_conflict(read_text(path, "lock"))):
+        return found, None
+    cure = "makes it anew from the request that it holds" if found.briefs else "replaces it"
+    return found, f"{path} has been edited or damaged since gpuenv wrote it. --force {cure}."
+
+
+def _added_by_hand(asked: CommandLine, earlier: Recovered | None) -> tuple[list[str], str | None]:
+    """The packages that somebody put into environment.yml, and what else only --force may drop from it."""
+    path = asked.folder / ENVIRONMENT_NAME
+    if not path.is_file() or is_untouched(path):
+        return [], None
+    if not is_generated(path):
+        return [], _foreign(path)
+    if asked.drop_edits:
+        return [], None
+    from gpuenv.export.hand_edits import hand_edits
+
+    edits = hand_edits(path, earlier.locks if earlier else ())
+    specs = [entry.spec for entry in edits.added if entry.spec]
+    if edits.fault:
+        return specs, f"{path} {edits.fault}. Mend it, or replace it with --force."
+    lost = [f"  the comment {comment}" for comment in edits.comments]
+    lost += [f"  the removal of {entry}" for entry in edits.removed]
+    for entry in edits.added:
+        if entry.section == "channels":
+            lost += [f"  {entry}, unless you pass --channel {entry.text}"] * (
+                entry.text not in asked.brief.given.channels
+            )
+        elif not entry.spec:
+            lost.append(f"  {entry}")
+    head = f"{path} has been edited since gpuenv wrote it. Solving would lose:"
+    tail = "Undo that, or drop it with --force." + f" Either way, the request gains {shlex.join(specs)}." * bool(specs)
+    return specs, "\n".join([head, *lost, tail]) if lost else None
+
+
+def _brief(asked: CommandLine, earlier: Recovered | None, added: Sequence[str]) -> Brief:
+    changes = asked.brief
+    base = Brief()
+    if earlier and not asked.new_request:
+        if not earlier.briefs:
+            raise InputError(
+                f"The request in {asked.folder / LOCK_NAME} cannot be read. "
+                "Name the packages, or the project with --from, or restore the file."
+            )
+        base = joined(earlier.briefs, changes)
+    elif changes.project_sources and not (changes.paths or added):
+        raise InputError("--project-sources goes with --from, or with a lock that names sources.")
+    edited = changed_by(base, Brief(given=parse_request(added, partial=True)), unpin=True)
+    brief = changed_by(edited, changes)
+    given = replace(brief.given, source="auto") if asked.any_source and changes.given.source == "auto" else brief.given
+    return replace(brief, given=given, project_sources=brief.project_sources and bool(brief.paths))
+
+
+def _fleet(asked: CommandLine, earlier: Recovered | None) -> Fleet:
+    platform, glibc = asked.platform, asked.glibc
+    if earlier and not (asked.gpus or asked.hosts):
+        if not earlier.targets:
+            raise InputError(
+                f"The machines in {asked.folder / LOCK_NAME} cannot be read. Name them with --gpu or --host."
+            )
+        if len({target.platform for target in earlier.targets}) > 1 and not platform:
+            raise InputError("The sides of the merge are for different platforms. Name the machines to keep.")
+        return fleet_of(earlier.targets, driver=asked.drivers, platform=platform, glibc=glibc, wsl=asked.wsl)
+    fleet = select_fleet(
+        asked.gpus, driver=asked.drivers, hosts=asked.hosts, platform=platform, glibc=glibc, wsl=asked.wsl
+    )
+    return like_earlier(fleet, earlier.targets) if earlier and earlier.targets and not asked.new_request else fleet
+
+
+def _check_sources(asked: CommandLine, brief: Brief) -> None:
+    """Raise for a source that only the folder's files name, and note those that the user has named."""
+    sources = consent.other_sources(brief)
+    named = sources if asked.brief.project_sources else consent.other_sources(asked.brief)
+    unasked = {
+        source: flag
+        for source, flag in sources.items()
+        if source not in named and not consent.is_allowed(source, asked.folder)
+    }
+    if unasked:
+        flags = [word for flag in dict.fromkeys(unasked.values()) for word in flag]
+        raise InputError(
+            "The files here name sources that you have not allowed, and solving may run code from them:\n"
+            + "".join(f"  {source}\n" for source in unasked)
+            + f"If you trust them, run this once: gpuenv solve {shlex.join([*asked.words, *flags])}"
+        )
+    consent.allow(named, asked.folder)

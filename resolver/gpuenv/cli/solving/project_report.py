@@ -1,0 +1,99 @@
+"""What `gpuenv solve` says of a project's files, and of how the lock has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from gpuenv.cli.common.output import print_rows
+from gpuenv.model.urls import redact
+
+if TYPE_CHECKING:
+    from gpuenv.lock.difference import Difference
+    from gpuenv.project.remarks import Change, ProjectReport, Remark
+
+_NAMES_SHOWN = 4
+_DIFFERENCES_SHOWN = 20
+
+
+def account_json(account: ProjectReport) -> dict[str, object]:
+    from gpuenv.project.reading import shown
+
+    def entry(item: Change | Remark) -> dict[str, object]:
+        fields = {key: value and redact(value) for key, value in asdict(item).items() if key != "origin"}
+        return fields | {"file": item.origin and shown(item.origin.path), "line": item.origin and item.origin.line}
+
+    return {
+        "files_read": list(map(shown, account.files)),
+        "changes": list(map(entry, account.changes)),
+        "left_out": list(map(entry, account.left_out)),
+        "set_aside": list(map(entry, account.set_aside)),
+    }
+
+
+def print_files(account: ProjectReport) -> None:
+    from gpuenv.project.reading import shown
+
+    if account.files:
+        print(f"Read {', '.join(map(shown, account.files))}.\n")
+
+
+def print_changes(changes: Sequence[Change]) -> None:
+    if not changes:
+        return
+    rows = [("Asked for", "Now", "Why")]
+    for change in changes:
+        where = f" ({change.origin})" if change.origin else ""
+        rows.append((redact(change.before), change.after or "removed", redact(change.reason) + where))
+    width = max(len(now) for _, now, _ in rows)
+    print("\nChanged so that it runs:")
+    print_rows(((was, f"{now:<{width}}  {why}") for was, now, why in rows), "  ")
+
+
+def print_remarks(account: ProjectReport, *, verbose: bool, left_out_only: bool = False) -> None:
+    if account.left_out:
+        print("\nLeft out:")
+    for remark in account.left_out:
+        where = "" if str(remark.origin).endswith(remark.text) else f" ({remark.origin})"
+        print(redact(f"  {remark.text}{where}: {remark.reason}{_flag(remark)}"))
+    if left_out_only or not account.set_aside:
+        return
+    groups: dict[str, list[Remark]] = {}
+    for remark in account.set_aside:
+        groups.setdefault(remark.reason + _flag(remark), []).append(remark)
+    print("\nNot binding:")
+    for reason, group in groups.items():
+        full = verbose or len(group) == 1
+        named = list(dict.fromkeys(f"{r.text} ({r.origin})" if full else r.text.partition(" @ ")[0] for r in group))
+        if not verbose and len(named) > _NAMES_SHOWN + 1:
+            named[_NAMES_SHOWN:] = [f"and {len(named) - _NAMES_SHOWN} more (-v lists them)"]
+        print(redact(f"  {', '.join(named)}: {reason}"))
+
+
+def _flag(remark: Remark) -> str:
+    return f"; {remark.flag} includes it" if remark.flag else ""
+
+
+def print_differences(differences: Sequence[Difference], *, verbose: bool) -> None:
+    if not differences:
+        print("\nThe lock's packages are unchanged.")
+        return
+    shown = differences if verbose else differences[:_DIFFERENCES_SHOWN]
+    print("\nChanged in the lock:")
+    print_rows(
+        (
+            (
+                d.name,
+                f"{d.before} -> {d.after}"
+                if d.before and d.after
+                else f"added {d.after}"
+                if d.after
+                else f"removed {d.before}",
+            )
+            for d in shown
+        ),
+        "  ",
+    )
+    if len(differences) > len(shown):
+        print(f"  and {len(differences) - len(shown)} more (-v lists them)")

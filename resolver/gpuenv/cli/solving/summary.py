@@ -1,0 +1,173 @@
+"""What `gpuenv solve` prints, for a yes and for a no."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpuenv.cli.common.output import print_json, print_rows
+from gpuenv.cli.solving.project_report import account_json, print_changes, print_files, print_remarks
+
+if TYPE_CHECKING:
+    from gpuenv.lock.lock import Lock
+    from gpuenv.model.package import SourceBuild
+    from gpuenv.resolve.refusals.refusal import Alternative, Refusal
+    from gpuenv.resolve.solver import Solution
+
+_TARGETS_SHOWN = 4
+_REQUESTED_SHOWN = 8
+_REFUSAL_LINES = 12
+_LONGEST_COMMAND = 400
+
+
+def _version(lock: Lock, *names: str) -> str | None:
+    package = lock.find(*names)
+    return package.version if package else None
+
+
+def _stack(lock: Lock) -> dict[str, str | None]:
+    return {
+        "python": _version(lock, "python"),
+        "cuda": str(lock.cuda),
+        "cudnn": str(lock.builds[0].cudnn or "") or None,
+        "nccl": _version(lock, f"nvidia-nccl-cu{lock.cuda.major}", "nvidia-nccl", "nccl"),
+        "nvcc": _version(lock, "cuda-nvcc"),
+        "gxx": _version(lock, f"gxx_{lock.platform}"),
+    }
+
+
+def solution_json(solution: Solution) -> dict[str, object]:
+    from gpuenv.lock.metadata import facts
+
+    lock = solution.lock
+    return {
+        "solved": True,
+        **{key: value for key, value in facts(lock, Path()).items() if key != "environment"},
+        "stack": _stack(lock),
+        "packages": [{"name": p.name, "version": p.version, "manager": p.manager} for p in lock.packages],
+        "download_size": lock.download_size,
+        "why_not_newer": solution.why_not_newer,
+        "warnings": solution.warnings,
+        "exclude_newer": solution.cutoff and str(solution.cutoff),
+        **(account_json(solution.account) if solution.account else {}),
+    }
+
+
+def _requested(lock: Lock) -> str:
+    from gpuenv.model.names import conda_name, spec_name
+
+    names = [name for name in (*lock.request.names(), *map(spec_name, lock.request.conda)) if not lock.build_of(name)]
+    found = [f"{name} {version}" for name in names if (version := _version(lock, name, conda_name(name)))]
+    more = len(found) - _REQUESTED_SHOWN
+    return ", ".join(found[:_REQUESTED_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _source(source: SourceBuild) -> str:
+    from gpuenv.backends.index.pip_config import is_pypi_file
+
+    origin = "" if is_pypi_file(source.location) else f" ({source.location})"
+    return f"{source}{origin}"
+
+
+def _compilers(lock: Lock) -> str:
+    from gpuenv.host.machine_nvcc import nvcc_of_machine
+
+    stack, of_machine = _stack(lock), nvcc_of_machine(lock)
+    versions = {"nvcc": stack["nvcc"] or (of_machine and f"{of_machine} from the machine"), "g++": stack["gxx"]}
+    return ", ".join(f"{name} {version}" if version else f"no {name}" for name, version in versions.items())
+
+
+def _driver(lock: Lock) -> str:
+    from gpuenv.rules.eligibility import has_full_driver
+
+    if all(has_full_driver(lock.cuda, target) for target in lock.targets):
+        return f"{lock.driver} or newer"
+    return f"{lock.driver} or newer (CUDA {lock.cuda} runs there by minor-version compatibility)"
+
+
+def print_solution(solution: Solution, *, verbose: bool = False) -> None:
+    if solution.account:
+        print_files(solution.account)
+    _print_stack(solution)
+    if solution.account:
+        print_changes(solution.account.changes)
+        print_remarks(solution.account, verbose=verbose)
+
+
+def _print_stack(solution: Solution) -> None:
+    lock = solution.lock
+    stack = _stack(lock)
+    targets = [str(target) for target in lock.targets]
+    more = len(targets) - _TARGETS_SHOWN
+    print(f"Solved for the {'; '.join(targets[:_TARGETS_SHOWN])}" + (f"; and {more} more" if more > 0 else "") + "\n")
+    size = f"{lock.download_size / 1e9:.1f} GB" if lock.download_size >= 1e9 else f"{lock.download_size / 1e6:.0f} MB"
+    unknown = any(package.size is None for package in lock.packages)
+    counts = f"{len(lock.managed_by('conda'))} conda packages and {len(lock.managed_by('pip'))} wheels"
+    day = solution.cutoff
+    toolkit = f", the CUDA {lock.machine_nvcc} toolkit" if lock.machine_nvcc else ""
+    rows = [
+        *(
+            row
+            for build in lock.builds
+            for row in (
+                (build.framework, f"{build.version} for CUDA {build.cuda}, from {build.source_name}"),
+                ("GPU code", f"{build.code} ({build.evidence.value})"),
+            )
+        ),
+        ("Python", stack["python"]),
+        (
+            "Libraries",
+            f"CUDA {lock.cuda}, cuDNN {stack['cudnn'] or 'built in'}, NCCL {stack['nccl'] or 'built in'}",
+        ),
+        ("Compilers", _compilers(lock)),
+        ("Also", _requested(lock)),
+        ("From source", ", ".join(map(_source, lock.source_builds))),
+        ("Not pinned", day and day < date.today() and f"releases up to {day} are preferred"),
+        ("Needs driver", _driver(lock)),
+        ("Needs system", f"{lock.platform}, glibc {lock.glibc} or newer{toolkit}"),
+        ("Why not newer", solution.why_not_newer),
+        ("Download", f"{'over ' * unknown}{size} in {counts}"),
+    ]
+    print_rows(((label, value) for label, value in rows if value), "  ")
+
+
+@dataclass(frozen=True)
+class Extras:
+    """The arguments that do not change what is solved, and so carry over to an alternative."""
+
+    folder: Path
+    always: list[str]
+    on_this_machine: list[str]
+
+    def complete(self, alternative: Alternative, refusal: Refusal) -> list[str]:
+        folder = self.folder
+        if len(refusal.groups) > 1 and alternative in refusal.groups:
+            folder /= f"group-{refusal.groups.index(alternative) + 1}"
+        here = [] if alternative.for_other_machine else self.on_this_machine
+        return [*alternative.args, *(["-o", str(folder)] if folder != Path() else []), *here, *self.always]
+
+
+def show_refusal(refusal: Refusal, extras: Extras, as_json: bool) -> None:
+    offers = [(alternative, extras.complete(alternative, refusal)) for alternative in refusal.alternatives]
+    if as_json:
+        entries = [{"description": a.description, "args": args, "solved": a.solved} for a, args in offers]
+        project = account_json(refusal.account) if refusal.account else {}
+        print_json({"solved": False, "reason": refusal.reason, "alternatives": entries} | project)
+        return
+    if refusal.account:
+        print_files(refusal.account)
+    text = refusal.reason.splitlines() + [""] * bool(offers)
+    room = max((_REFUSAL_LINES - 1 - len(text)) // 2, 2 if refusal.account else 0)
+    for alternative, args in offers[:room]:
+        command = shlex.join(args)
+        if len(command) > _LONGEST_COMMAND:
+            command = f"... ({len(args)} arguments, which --json lists)"
+        text += [alternative.description, f"  gpuenv solve {command}"]
+    if len(offers) > room:
+        text.append(f"--json lists {len(offers) - room} more.")
+    print("\n".join(text))
+    if refusal.account:
+        print_remarks(refusal.account, verbose=False, left_out_only=True)

@@ -1,0 +1,59 @@
+"""An environment's lock, where it has one, and how far it has moved from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_version
+
+from gpuenv.diagnose.environment.packages import Packages
+from gpuenv.install.environment import DEFAULT_PREFIX, INSTALLED_LOCK
+from gpuenv.install.integrity import has_locked_packages
+from gpuenv.lock.file import LOCK_NAME, lock_path, read_lock
+from gpuenv.lock.lock import Lock
+from gpuenv.model.names import pypi_name
+
+
+@dataclass(frozen=True)
+class Locked:
+    lock: Lock
+    path: Path
+    link: Path | None
+    """The PREFIX that `gpuenv install` was given, if it made the environment."""
+
+    @property
+    def project(self) -> Path | None:
+        """The folder that was solved in. None if all that is known is the environment's own copy of the lock."""
+        return None if self.path.match(str(INSTALLED_LOCK)) else self.path.parent
+
+
+def _link(given: Path, prefix: Path) -> Path | None:
+    """An active environment goes by its real folder, `.NAME.gpuenv/KEY` beside the link NAME."""
+    beside = prefix.parent.parent / prefix.parent.stem.removeprefix(".")
+    return next((path for path in (given, beside) if path.is_symlink() and path.resolve() == prefix), None)
+
+
+def find_lock(given: Path, prefix: Path, named: Path | None) -> Locked | None:
+    """The named lock, or the one beside the default PREFIX, or the copy in the environment."""
+    link = _link(given, prefix) if (prefix / INSTALLED_LOCK).exists() else None
+    paths = [link.parent.parent / LOCK_NAME] if link and link.match(str(DEFAULT_PREFIX)) else []
+    path = lock_path(named) if named else next(filter(Path.exists, [*paths, prefix / INSTALLED_LOCK]), None)
+    return Locked(read_lock(path), path, link) if path else None
+
+
+def differences(lock: Lock, prefix: Path, packages: Packages) -> list[str]:
+    """Empty for an environment that `gpuenv install` would leave as it is."""
+    return [] if has_locked_packages(prefix, lock) else list(_differences(lock, packages)) or ["A package was replaced"]
+
+
+def _differences(lock: Lock, packages: Packages) -> Iterator[str]:
+    for locked in lock.packages:
+        here = packages.python if locked.manager == "pip" else packages.conda
+        versions = [package.version for package in here if package.name == locked.name]
+        if canonicalize_version(locked.version) not in map(canonicalize_version, versions):
+            found = f"{versions[0]} is installed" if versions else "it is not installed"
+            yield f"The lock has {locked.name} {locked.version}, and {found}"
+        elif locked.manager == "conda" and (now := packages.get(pypi_name(locked.name))) and not now.is_conda:
+            yield f"The lock has {locked.name} {locked.version} from conda, and {now.installer} put {now} over it"

@@ -1,0 +1,170 @@
+"""The compiled extensions of a framework: whether they load beside it, and whether the GPU runs their code."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gpuenv.binaries.library import dynamic_strings, open_elf
+from gpuenv.binaries.loading import Fault, LoaderError, loader_error
+from gpuenv.diagnose.environment.checks.failures import loader_finding
+from gpuenv.diagnose.environment.checks.libraries import Libraries, cuda_families, interface
+from gpuenv.diagnose.environment.packages import Packages
+from gpuenv.diagnose.environment.subject import Subject
+from gpuenv.diagnose.finding import Finding
+from gpuenv.errors import InputError
+from gpuenv.lock.probe_settings import optional_libraries, target_settings
+from gpuenv.model.build import Build
+from gpuenv.model.machine.capability import GpuCode
+from gpuenv.model.machine.target import Target
+from gpuenv.model.request import Policy
+from gpuenv.rules.eligibility import Cause, has_full_driver, obstacles, runs_by_jit
+from gpuenv.rules.recipes import recipe_for
+from gpuenv.runtime.fatbin import fatbins
+from gpuenv.runtime.probe.package_code import (
+    Code,
+    libraries_in_use,
+    library_code,
+    names_a_release,
+    needed_libraries,
+    serves,
+)
+
+_PASSED_OVER = re.compile(
+    r"torch|functorch|caffe2|nvfuser|tensorflow(_core)?|jaxlib|jax_plugins|nvidia|numpy|scipy|pandas|sklearn"
+)
+_FOR_PYTHON = re.compile(r"\.cpython-(\d+)")
+
+
+@dataclass(frozen=True)
+class Extension:
+    """All the libraries of one package that are compiled against one framework."""
+
+    package: str
+    framework: str
+    files: tuple[Path, ...]
+    code: Mapping[str, Code]
+    """The GPU code of each library, by its path below the folder that Python finds the package in."""
+
+
+def _libraries(folder: str, *, only_packages: bool, top: bool = True) -> Iterator[Path]:
+    """Outside site-packages, a folder without __init__.py may be a project's data, which is no place to walk."""
+    with suppress(OSError):
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.name.endswith(".so"):
+                yield Path(entry.path)
+            elif entry.name.isidentifier() and entry.name not in ("__pycache__", "include", "tests") and entry.is_dir():
+                if top and _PASSED_OVER.fullmatch(entry.name):
+                    continue
+                if (top or not entry.is_symlink()) and (not only_packages or Path(entry, "__init__.py").exists()):
+                    yield from _libraries(entry.path, only_packages=only_packages, top=False)
+
+
+def _projects(packages: Packages) -> Iterator[tuple[Path, str]]:
+    """The folders of editable installs, which need not be on Python's path, each with its package."""
+    for package in packages.python:
+        if package.is_editable and package.project:
+            yield from ((folder, package.name) for folder in (package.project, package.project / "src"))
+
+
+def _code(file: Path) -> Code:
+    with suppress(OSError, InputError), open_elf(file, file.name) as elf:
+        if section := elf.get_section_by_name(".nv_fatbin"):
+            return library_code(fatbins(str(file), section["sh_offset"], section["sh_size"]))
+    return frozenset()
+
+
+def find_extensions(
+    path: Iterable[Path], packages: Packages, frameworks: Iterable[str], python: str
+) -> list[Extension]:
+    marks = {name: family.user_pattern() for name in frameworks if (family := interface(name))}
+    folders = {folder: "" for folder in path if folder.name != "lib-dynload"} | dict(_projects(packages))
+    tag = "".join(python.split(".")[:2])
+    found: dict[tuple[str, str], dict[Path, str]] = {}
+    for folder, owner in folders.items() if marks else ():
+        for file in _libraries(str(folder), only_packages=not folder.name.endswith("-packages")):
+            if set(_FOR_PYTHON.findall(file.name)) <= {tag}:
+                strings = dynamic_strings(file)
+                for framework in (name for name, mark in marks.items() if mark.search(strings)):
+                    files = found.setdefault((owner or packages.owner(folder, file), framework), {})
+                    files[file] = str(file.relative_to(folder))
+    return [
+        Extension(*key, tuple(files), {name: _code(file) for file, name in files.items()})
+        for key, files in found.items()
+    ]
+
+
+def _errors(libraries: Libraries, extension: Extension) -> list[LoaderError]:
+    loads = libraries.answer.facts.get("extensions", {})
+    errors = {file: loader_error("\n".join(loads.get(str(file)) or ())) for file in extension.files}
+    # A package that holds a library for each torch or CUDA needs only one of them to load.
+    chooses = any(loads.get(str(file)) == [] for file in extension.files)
+    shared = len(os.path.commonpath(extension.files))
+    return [e for file, e in errors.items() if e and not (chooses and names_a_release(str(file)[shared:]))]
+
+
+def load_finding(libraries: Libraries, extension: Extension) -> Finding | None:
+    """Libraries that only its optional parts need, such as FFmpeg, are the package's own affair."""
+    subject, framework, own = libraries.subject, libraries.framework, interface(extension.framework)
+    who = subject.packages.get(extension.package) or extension.package
+    assert own
+    for error in _errors(libraries, extension):
+        if error.fault == Fault.NOT_FOUND and libraries.own_copy(error.name):
+            # The package may load that one by its path first, as torch does.
+            continue
+        if own.is_blamed(error) or (error.fault == Fault.NOT_FOUND and own.has(error.name)):
+            return Finding(
+                id="extension-abi-mismatch",
+                summary=f"{who} was compiled for another {framework.name}: it needs what {framework} does not have.",
+                evidence=(f"The loader says: {error.line}",),
+                fix=subject.remedies.fresh(f"with one that is built for its {framework.name}", extension.package),
+            )
+        causes = (libraries.mismatch(family, error) for family in cuda_families() if family.is_blamed(error))
+        if cause := loader_finding(libraries, who, error, extension.package) or next(causes, None):
+            return replace(cause, evidence=(*cause.evidence, f"That keeps {who} from loading"))
+    return None
+
+
+def _in_use(build: Build, extension: Extension) -> dict[str, Code]:
+    return libraries_in_use(extension.code, str(build.cuda), str(build.version) if build.framework == "torch" else "")
+
+
+def _code_fault(built: Build, target: Target) -> tuple[str, str] | None:
+    """The id and the words for why a library's code does not run. PTX is enough if the driver can compile it."""
+    found = obstacles(replace(built, platform=target.platform), target, Policy(allow_ptx_jit=True))
+    if found and found[0].cause in (Cause.GPU_TOO_NEW, Cause.GPU_TOO_OLD):
+        return found[0].cause.value, found[0].text
+    if runs_by_jit(built, target) and not has_full_driver(built.cuda, target):
+        text = f"has only PTX for the {target.gpu}, and driver {target.driver} cannot compile CUDA {built.cuda}'s"
+        return "ptx-newer-than-driver", text
+    return None
+
+
+def code_finding(subject: Subject, build: Build, extension: Extension) -> Finding | None:
+    """The first library that the package needs and that one of the GPUs cannot run."""
+    libraries, who = _in_use(build, extension), subject.packages.get(extension.package) or extension.package
+    for target in subject.targets:
+        imported = recipe_for(extension.package).imports
+        for name in needed_libraries(libraries, target_settings(target), optional_libraries(), imported):
+            code = GpuCode.of(libraries[name])
+            if fault := _code_fault(replace(build, code=code), target):
+                return Finding(
+                    id=fault[0],
+                    summary=f"{who} {fault[1]}.",
+                    evidence=(f"Its library {name} holds {code}", f"The GPU is the {target}"),
+                    fix=subject.remedies.for_gpu(extension.package),
+                )
+    return None
+
+
+def code_notes(subject: Subject, build: Build, extension: Extension) -> Iterator[str]:
+    """A note for each GPU on which a package that works has to do without some of its libraries."""
+    libraries, who = _in_use(build, extension), subject.packages.get(extension.package) or extension.package
+    for target in () if code_finding(subject, build, extension) else subject.targets:
+        gpu = target_settings(target)
+        if unused := [name for name, code in libraries.items() if not serves(code, gpu)]:
+            yield f"On the {target.gpu}, {who} does without {', '.join(unused)}: that code is for other cards."

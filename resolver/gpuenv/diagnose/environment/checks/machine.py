@@ -1,0 +1,151 @@
+"""The machine around an environment: its driver, how a container or WSL passes that on, and its shared memory."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpuenv.diagnose.environment.subject import Subject
+from gpuenv.diagnose.finding import Finding
+from gpuenv.host.profile import Host, Status
+from gpuenv.host.queries import WSL_DRIVER_FOLDER
+from gpuenv.model.machine.driver import Driver
+from gpuenv.tables import settings
+
+_WITH_GPUS = (
+    "Start the container with its GPUs: `docker run --gpus all`, `apptainer run --nv`, or a GPU limit for the pod."
+)
+_DRIVER_PACKAGE = re.compile(r"(libnvidia-compute-\d+[\w-]*|libcuda1[\w-]*|nvidia-driver-\d+[\w-]*)(:\w+)?\.list")
+
+
+@dataclass(frozen=True)
+class Machine:
+    host: Host
+    facts: Mapping[str, Any]
+    """From runtime/probe/doctor/build_tools.py."""
+    root: Path
+
+    @property
+    def libcuda(self) -> Path | None:
+        """The user-space half of the driver, as the environment's Python finds it."""
+        return Path(self.facts["libcuda"]) if self.facts.get("libcuda") else None
+
+    @property
+    def libcuda_version(self) -> Driver | None:
+        match = self.libcuda and re.search(r"\.so\.([1-9]\d\d+(\.\d+){1,2})$", self.libcuda.resolve().name)
+        return Driver(match[1]) if match else None
+
+    @property
+    def driver(self) -> Driver | None:
+        """A forward-compatibility libcuda that starts is the driver, as far as CUDA can tell."""
+        return (self.libcuda_version if self.facts.get("cuda_status") == 0 else None) or self.host.driver
+
+    @property
+    def display_cards(self) -> Mapping[str, str]:
+        """The names of the small cards beside a larger one, by capability. They are not examined."""
+        return dict(self.facts.get("display_cards", {}))
+
+    def _driver_packages(self) -> list[str]:
+        """A container's runtime, and WSL, mount the driver's files. Those that dpkg knows were installed within."""
+        lists = sorted(self.root.glob("var/lib/dpkg/info/[ln]*.list"))
+        return [match[1] for path in lists if (match := _DRIVER_PACKAGE.fullmatch(path.name))]
+
+    def _wrong_libcuda(self) -> tuple[str, str] | None:
+        """The cause id, and words that follow the library's name."""
+        status, version, module = self.facts.get("cuda_status"), self.libcuda_version, self.host.driver
+        if not self.libcuda or status == 0 or self.host.status == Status.HIDDEN:
+            return None
+        if self.host.wsl and version and not self.libcuda.resolve().is_relative_to(self.root / "usr/lib/wsl"):
+            return "driver-library-mismatch", "is a Linux driver's, which cannot reach the GPU under WSL"
+        if module and version and version != module and not self.host.wsl and status != 804:
+            return "driver-library-mismatch", f"is of driver {version}, and the kernel module of {module}"
+        known = settings("doctor")["cuda_errors"].get(str(status))
+        return (known["id"], known["text"]) if known and (module or self.host.status.is_fault) else None
+
+    def driver_fault(self, subject: Subject) -> Finding | None:
+        host, wrong = self.host, self._wrong_libcuda()
+        status = self.facts.get("cuda_status")
+        evidence = [host.detail] * (host.status != Status.OK)
+        evidence += [f"The kernel module is {host.driver}"] * bool(host.driver and not host.wsl)
+        evidence += [f"The loader takes {self.libcuda}"] if self.libcuda else ["The loader finds no libcuda.so.1"]
+        evidence += [f"cuInit returns error {status}"] * bool(status)
+        evidence += filter(None, [self.facts.get("libcuda_error")])
+        if wrong or host.status == Status.MISMATCH:
+            cause, text = wrong or ("driver-library-mismatch", "")
+            summary = f"The libcuda in use {text}." if wrong else "The driver's libraries and kernel module differ."
+            fix = "Reboot, so that the kernel loads the module of the installed driver."
+            if host.container or host.wsl:
+                where, packages = "WSL" if host.wsl else "the container", self._driver_packages()
+                evidence += [f"A driver is installed inside {where}: {', '.join(packages)}"] * bool(packages)
+                purge = f" (`apt-get purge {' '.join(packages)}`)" * bool(packages)
+                fix = f"Remove the driver from {where}{purge}: it must use only the host's."
+            own = wrong and self.libcuda and subject.way_round(self.libcuda)
+            return Finding(id=cause, summary=summary, evidence=tuple(evidence), fix=own or fix)
+        if host.status == Status.HIDDEN:
+            summary, fix = "Every GPU is hidden from programs.", "Unset CUDA_VISIBLE_DEVICES, or name a GPU in it."
+        elif host.lost:
+            summary, fix = "The driver has lost a GPU.", "Look for NVRM lines in `dmesg`; a reboot often helps."
+            evidence.insert(0, f"{host.lost} of the cards that NVML counts cannot be reached")
+        elif host.status.is_fault:
+            summary, fix = "The NVIDIA driver does not work.", "Look for NVRM lines in `dmesg`; a reboot often helps."
+        elif host.status == Status.OK and "libcuda" in self.facts and not self.libcuda and host.container:
+            summary, fix = "The host has an NVIDIA driver, but this container was not given it.", _WITH_GPUS
+        elif host.status == Status.OK and "libcuda" in self.facts and (not self.libcuda or status != 0):
+            summary = "The machine has a GPU, but CUDA cannot reach it from this environment."
+            fix = "Check that /dev/nvidia-uvm exists and is readable; `nvidia-modprobe -u -c 0` makes it."
+            if not self.libcuda or "libcuda_error" in self.facts:
+                fix = f"Put {WSL_DRIVER_FOLDER} on LD_LIBRARY_PATH." if host.wsl else "Install the driver's libraries."
+                fix = (self.libcuda and subject.way_round(self.libcuda)) or fix
+        else:
+            return None
+        return Finding(id="driver-not-visible", summary=summary, evidence=tuple(evidence), fix=fix)
+
+    def notes(self) -> Iterator[str]:
+        """For a machine on which the driver has no fault yet."""
+        for card in self.display_cards.values():
+            yield f"{card} is a small card beside a larger one, and was left out. Name it with --gpu to include it."
+        if (self.host.container or self.host.wsl) and (packages := self._driver_packages()):
+            yield (
+                f"A driver is installed inside {'WSL' if self.host.wsl else 'this container'} ({', '.join(packages)}). "
+                "It stops CUDA wherever it is loaded and the host's differs, so remove it."
+            )
+
+    def absent_gpu(self) -> Finding | None:
+        """No fault in itself: a login node or a CI runner has none."""
+        host = self.host
+        if host.status not in (Status.NO_DRIVER, Status.NO_GPU):
+            return None
+        fix = "If this machine has an NVIDIA GPU, install its driver" + (" in Windows." if host.wsl else ".")
+        fix = _WITH_GPUS if host.container else fix
+        return Finding(
+            id="driver-not-visible",
+            summary="No GPU can be reached from here.",
+            evidence=(host.detail,),
+            fix=f"{fix} To examine the environment for another machine, pass --gpu and --driver.",
+        )
+
+    def unlinked_libcuda(self, cudnn: Path | None) -> Iterator[Finding]:
+        """cuDNN 8 opens the driver by its bare name, which WSL leaves out of the loader's cache."""
+        if self.host.wsl and self.libcuda and not self.facts["libcuda_link"] and cudnn and ".so.8" in cudnn.name:
+            yield Finding(
+                id="wsl-libcuda-not-found",
+                summary="cuDNN 8 would abort at the first convolution, because it cannot open libcuda.so.",
+                evidence=(f"The loader finds {self.libcuda}, but no libcuda.so", f"The cuDNN in use is {cudnn}"),
+                fix=f"Put {WSL_DRIVER_FOLDER} on LD_LIBRARY_PATH.",
+            )
+
+    def shared_memory(self) -> Iterator[Finding]:
+        folder = self.root / "dev/shm"
+        size = os.statvfs(folder) if folder.is_dir() else None
+        if size and 0 < (megabytes := size.f_blocks * size.f_frsize >> 20) < settings("doctor")["shm_megabytes"]:
+            in_container = "Start the container with `--shm-size 8g`, or mount a memory emptyDir there in a pod."
+            yield Finding(
+                id="shm-too-small",
+                summary="Shared memory is so small that DataLoader workers and NCCL die of bus errors.",
+                evidence=(f"/dev/shm holds {megabytes} MiB",),
+                fix=in_container if self.host.container else "Enlarge it: `mount -o remount,size=8g /dev/shm`.",
+            )

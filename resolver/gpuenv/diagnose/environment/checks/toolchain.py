@@ -1,0 +1,169 @@
+"""The nvcc and g++ that a build against torch would use, and the ptxas and libdevice that XLA would."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from gpuenv.diagnose.environment.builds import InstalledFramework
+from gpuenv.diagnose.environment.subject import Subject, folded
+from gpuenv.diagnose.finding import Finding
+from gpuenv.model.build import Build
+from gpuenv.model.machine.capability import Arch, Capability
+from gpuenv.model.release import Release
+from gpuenv.packages.torch.architectures import accepts_name, arch_list
+from gpuenv.rules.toolkit import toolkit
+from gpuenv.runtime.compilers import nvcc_release
+from gpuenv.tables import settings
+
+ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
+_ARCH_ENTRY = re.compile(r"([1-9]\d?\.\d[af]?)(\+PTX)?|[A-Z][a-z]+(\+\w+)*")
+
+
+def is_meant_to_build(subject: Subject, facts: Mapping[str, Any]) -> bool:
+    """A toolkit that merely came with the machine is no fault of an environment that never compiles."""
+    nvcc = facts.get("nvcc")
+    chosen = nvcc and (
+        nvcc["variable"] or subject.holds(nvcc["path"]) or not nvcc["path"].startswith(("/usr/", "/bin/"))
+    )
+    late = (name for name, recipe in settings("addons").items() if recipe.get("runtime_nvcc"))
+    return bool(chosen) or any(map(subject.packages.get, late))
+
+
+def _with_compilers(subject: Subject, build: Build, *variables: str) -> str:
+    locked, names = subject.remedies.locked, " and ".join(variables)
+    if locked and not locked.lock.nvcc:
+        cuda = locked.lock.machine_nvcc or build.cuda
+        return f"Install the CUDA {cuda} toolkit and set CUDA_HOME to it. Or {subject.remedies.other_build()}"
+    if locked and locked.link and not subject.holds(subject.variables.get(variables[0]) or "/"):
+        return f"Activate the environment again, or use `gpuenv run`: either sets {names} to its own."
+    return f"Point {names} at one that fits. Or {subject.remedies.fresh('with an nvcc and g++ that fit')}"
+
+
+def _architectures(subject: Subject, build: Build, nvcc: Release, *, has_gpu: bool, asked: bool) -> Iterator[Finding]:
+    value = subject.variables.get(ARCH_LIST, "")
+    gpus = [target.capability for target in subject.targets]
+    good = arch_list(gpus, build.version, nvcc)
+    fix = f"Set {ARCH_LIST} to " + (f"'{good}'." if good else "your GPU's compute capability, such as 8.6.")
+    if not value and not has_gpu and asked:
+        summary = "A build cannot tell which GPU to compile for, and torch would stop with an IndexError."
+        evidence = (f"{ARCH_LIST} is not set, and no GPU is visible",)
+        yield Finding(id="no-cuda-arch-list", summary=summary, evidence=evidence, fix=fix)
+    unknown = []
+    for entry in value.replace(";", " ").split() if value not in ("native", "All", "Common") else ():
+        match = _ARCH_ENTRY.fullmatch(entry)
+        name = match and match[1]
+        known = not name or (accepts_name(build.version, name) and Capability.parse(name) in toolkit(nvcc).targets)
+        if not match or not known:
+            unknown.append(entry)
+    if unknown:
+        summary = (
+            f"A build is asked for {', '.join(unknown)}, which torch {build.version} with nvcc {nvcc} cannot name."
+        )
+        yield Finding(id="unknown-cuda-arch", summary=summary, evidence=(f"{ARCH_LIST} is {value!r}",), fix=fix)
+    elif (
+        not value and has_gpu and (new := [t.gpu for t in subject.targets if t.capability not in toolkit(nvcc).targets])
+    ):
+        summary = f"nvcc {nvcc} does not know the {new[0]}, which a build would compile for."
+        yield Finding(id="unknown-cuda-arch", summary=summary, evidence=(f"{ARCH_LIST} is not set",), fix=fix)
+
+
+def _host_compiler(subject: Subject, build: Build, nvcc: Release, facts: Mapping[str, Any]) -> Iterator[Finding]:
+    cc, limit = facts["cc"], toolkit(nvcc).max_gcc
+    if not cc or not facts["cxx"]:
+        variable, default = ("CXX", "c++") if cc else ("CC", "gcc")
+        value = subject.variables.get(variable)
+        yield Finding(
+            id="host-compiler-missing",
+            summary="A build would find no host compiler.",
+            evidence=(f"{variable} is {value!r}, which does not run" if value else f"There is no {default} on PATH",),
+            fix=_with_compilers(subject, build, variable),
+        )
+    elif cc["is_gcc"] and (major := re.match(r"\d+", cc["version"])) and int(major[0]) > limit:
+        yield Finding(
+            id="gcc-too-new",
+            summary=f"gcc {cc['version']} is too new for nvcc {nvcc}, which accepts up to gcc {limit}.",
+            evidence=(f"A build would hand {cc['path']} to nvcc",),
+            fix=_with_compilers(subject, build, "CC", "CXX"),
+        )
+
+
+def build_faults(
+    subject: Subject, build: Build, facts: Mapping[str, Any], *, has_gpu: bool, asked: bool
+) -> list[Finding]:
+    """What would stop a build against torch. `asked` is whether the user says that one is to be made here."""
+    nvcc = facts["nvcc"]
+    why = f"{nvcc['variable']} leads to {nvcc['path']}" if nvcc and nvcc["variable"] else None
+    if not nvcc or not nvcc["release"]:
+        nowhere = "CUDA_HOME is not set, and there is no nvcc on PATH or in /usr/local/cuda"
+        return [
+            Finding(
+                id="nvcc-missing",
+                summary="A build would find no nvcc.",
+                evidence=(f"{why or 'PATH leads to ' + nvcc['path']}, which does not run" if nvcc else nowhere,),
+                fix=_with_compilers(subject, build, "CUDA_HOME"),
+            )
+        ]
+    release = Release.parse(nvcc["release"])
+    others = [
+        *_host_compiler(subject, build, release, facts),
+        *_architectures(subject, build, release, has_gpu=has_gpu, asked=asked),
+    ]
+    if release.major == build.cuda.major:
+        return others
+    mismatch = Finding(
+        id="nvcc-torch-mismatch",
+        summary=f"A build would use nvcc {release}, and torch {build.version} was compiled with CUDA {build.cuda}.",
+        evidence=(why or f"CUDA_HOME is not set, so torch takes {nvcc['path']}",),
+        fix=_with_compilers(subject, build, "CUDA_HOME"),
+    )
+    of_this_nvcc = [finding for finding in others if finding.id in ("gcc-too-new", "unknown-cuda-arch")]
+    return [folded(mismatch, *of_this_nvcc), *(finding for finding in others if finding not in of_this_nvcc)]
+
+
+def _toolkits(subject: Subject, framework: InstalledFramework, root: Path) -> list[Path]:
+    """The folders in which XLA looks for bin/ptxas and nvvm/libdevice."""
+    variables = subject.variables
+    named = re.findall(r"xla_gpu_cuda_data_dir=['\"]?([^\s'\"]+)", variables.get("XLA_FLAGS", ""))
+    named += filter(None, map(variables.get, ("CUDA_ROOT", "CUDA_DIR", "CUDA_HOME")))
+    ptxas = shutil.which("ptxas", path=variables.get("PATH"))
+    return [
+        *map(Path, named),
+        *sorted(framework.site.glob("nvidia/*")),
+        *[subject.prefix] * framework.is_conda,
+        *([Path(ptxas).resolve().parent.parent] if ptxas else []),
+        root / "usr/local/cuda",
+        root / f"usr/local/cuda-{framework.cuda}",
+    ]
+
+
+def xla_faults(subject: Subject, framework: InstalledFramework, build: Build, root: Path) -> Iterator[Finding]:
+    """Releases that use XLA only on request are left alone."""
+    if not SpecifierSet(settings("doctor")["needs_libdevice"][framework.name]).contains(build.version):
+        return
+    folders = _toolkits(subject, framework, root)
+    if not any(any(folder.glob("nvvm/libdevice/libdevice*.bc")) for folder in folders):
+        yield Finding(
+            id="libdevice-missing",
+            summary=f"{framework} cannot compile for the GPU: XLA would find no libdevice.",
+            evidence=(
+                "There is no nvvm/libdevice under XLA_FLAGS, NVIDIA's wheels, ptxas's toolkit or /usr/local/cuda",
+            ),
+            fix=subject.remedies.fresh("in which XLA finds it"),
+        )
+    ptxas = shutil.which("ptxas", path=":".join(str(folder / "bin") for folder in folders))
+    if ptxas and (release := nvcc_release(ptxas)):
+        # XLA compiles for the newest architecture that it knows and the GPU runs.
+        known = [Arch(capability) for capability in toolkit(Release.parse(release)).targets]
+        for target in (t for t in subject.targets if not any(arch.runs_on(t.capability) for arch in known)):
+            yield Finding(
+                id="unknown-cuda-arch",
+                summary=f"{framework} compiles with ptxas {release}, which does not know the {target.gpu}.",
+                evidence=(f"XLA would take {ptxas}",),
+                fix=subject.remedies.other_build(),
+            )

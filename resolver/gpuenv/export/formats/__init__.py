@@ -1,0 +1,1 @@
+"""One renderer for each of the formats that other tools read."""

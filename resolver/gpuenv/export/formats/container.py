@@ -1,0 +1,162 @@
+"""A Dockerfile and an Apptainer definition. Both run setup.sh on a plain base image."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from gpuenv.errors import InputError
+from gpuenv.export.git import from_git
+from gpuenv.export.rendering import Export, headline, local_packages
+from gpuenv.export.setup_script.gpu_rules import lowest_of_all
+from gpuenv.export.setup_script.script import SCRIPT_NAME, lock_mark, relative_location
+from gpuenv.export.text import comments, octal
+from gpuenv.host.machine_nvcc import nvcc_need
+from gpuenv.lock.lock import Lock
+from gpuenv.model.release import Release
+from gpuenv.model.urls import is_url
+from gpuenv.packages.torch.architectures import arch_list_for
+from gpuenv.tables import settings
+
+ROOT = "/opt/gpuenv"
+PREFIX = f"{ROOT}/env"
+VERIFY = f"{ROOT}/{SCRIPT_NAME} -p {PREFIX} --verify"
+# Some Kubernetes services mount the driver under /usr/local/nvidia, and leave it to the image to look there.
+_DOCKER_FOLDERS = {
+    "PATH": "/usr/local/nvidia/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "LD_LIBRARY_PATH": "/usr/local/nvidia/lib:/usr/local/nvidia/lib64",
+}
+_LIST_SEPARATORS = {"PATH": ":", "LD_LIBRARY_PATH": ":", "XLA_FLAGS": " "}
+
+
+def _system_packages(lock: Lock) -> list[str]:
+    names = "bzip2 ca-certificates curl" + " git" * bool(from_git(lock))
+    return ["apt-get update", f"apt-get install --yes --no-install-recommends {names}", "rm -rf /var/lib/apt/lists"]
+
+
+def _image(lock: Lock) -> str:
+    if need := nvcc_need(lock):
+        raise InputError(f"{need} The image would have none.\nSolve again with --channel nvidia, which locks an nvcc.")
+    for image in settings("export")["images"]:
+        if Release.parse(image["glibc"]) >= lock.glibc:
+            return str(image["name"])
+    raise InputError(f"gpuenv knows no base image with glibc {lock.glibc}. Solve again with a lower --glibc.")
+
+
+def _folders(lock: Lock, folder: Path) -> dict[str, str]:
+    """The source builds that are not downloaded, with their paths from the container file."""
+    if local := local_packages(lock):
+        raise InputError(f"An image cannot take {local[0]} from a folder of this machine. Serve it over HTTP.")
+    sources = (source for source in lock.source_builds if not is_url(source.location))
+    return {source.name: relative_location(source, folder) for source in sources}
+
+
+def _variables(lock: Lock) -> dict[str, str]:
+    """Enough to run without the entry point, which a Kubernetes `command` and `apptainer exec` both skip."""
+    driver = lowest_of_all(lock)
+    variables = {
+        "NVIDIA_VISIBLE_DEVICES": "all",
+        "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+        # A comma is AND. The CUDA is that of the lowest driver, since the lock's own would refuse drivers that run it.
+        "NVIDIA_REQUIRE_CUDA": f"cuda>={driver.cuda or lock.cuda},driver>={driver}",
+        "PATH": f"{PREFIX}/bin",
+        # Apptainer shares the home folder with the host, whose ~/.local may have another torch.
+        "PYTHONNOUSERSITE": "1",
+    }
+    if archs := arch_list_for(lock, lock.targets):
+        variables["TORCH_CUDA_ARCH_LIST"] = archs
+    if lock.find("cuda-nvcc"):
+        variables |= {"CUDA_HOME": PREFIX, "CUDA_PATH": PREFIX, "CUDACXX": f"{PREFIX}/bin/nvcc"}
+    if lock.find(f"gxx_{lock.platform}"):
+        variables |= {"CC": f"{PREFIX}/bin/cc", "CXX": f"{PREFIX}/bin/c++"}
+    if any(build.framework != "torch" for build in lock.builds):
+        variables["LD_LIBRARY_PATH"] = f"{PREFIX}/share/gpuenv/lib"
+        variables["XLA_FLAGS"] = f"--xla_gpu_cuda_data_dir={PREFIX}/share/gpuenv/xla"
+    return variables
+
+
+def _docker_variables(lock: Lock) -> dict[str, str]:
+    variables = _variables(lock)
+    for name, folders in _DOCKER_FOLDERS.items():
+        variables[name] = ":".join(filter(None, [variables.get(name), folders]))
+    return variables
+
+
+def _apptainer_exports(lock: Lock) -> list[str]:
+    """A list keeps what the host and `--nv` have put in it, after the environment's own entry."""
+    rest = {name: f"${{{name}:+{separator}${name}}}" for name, separator in _LIST_SEPARATORS.items()}
+    return [f'export {name}="{value}{rest.get(name, "")}"' for name, value in _variables(lock).items()]
+
+
+def _install(lock: Lock, folder: Path, mirrors: str, script: str, arguments: str = "") -> list[str]:
+    """`mirrors` is a file that is there only during the build, so that no credentials stay in the image."""
+    stale = f"{SCRIPT_NAME} is from another lock. Export this file again."
+    return [
+        f"if ! grep -q '{lock_mark(lock, folder)}' {script}; then echo '{stale}' >&2; exit 2; fi",
+        f"if [ -f {mirrors} ]; then set -a; . {mirrors}; set +a; fi",
+        f"GPUENV_CACHE_DIR={ROOT}/cache PIP_NO_CACHE_DIR=1 bash {script} -p {PREFIX} --ignore-gpu --frozen{arguments}",
+        f"chmod a+rx {ROOT}/{SCRIPT_NAME}",
+        f"rm -rf {ROOT}/cache",
+    ]
+
+
+def _head(lock: Lock, build: str, verify: str, notes: list[str]) -> str:
+    origin = "The image has no driver: the host lends its own."
+    return comments([f"{headline(lock)} {origin}", *notes, f"Build:  {build}", f"Verify: {verify}"])
+
+
+def _notes(folders: dict[str, str]) -> list[str]:
+    beside = f"This file installs the lock through {SCRIPT_NAME}, which must be beside it."
+    return [beside, *(f"The source of {name} is taken from {path}." for name, path in folders.items())]
+
+
+def _run(commands: list[str], *flags: str) -> str:
+    return "RUN " + "".join(f"{flag} \\\n    " for flag in flags) + " \\\n    && ".join(commands)
+
+
+def render_dockerfile(lock: Lock, folder: Path) -> Export:
+    folders = _folders(lock, folder)
+    if outside := [name for name, path in folders.items() if Path(path).parts[:1] == ("..",)]:
+        raise InputError(f"Docker cannot reach the source of {outside[0]}. Put the Dockerfile in a folder above it.")
+    # With the context mounted, the script finds the folders itself, and no path has to survive Docker's quoting.
+    flags = ["--mount=type=secret,id=mirrors", *["--mount=type=bind,target=/mnt/context"] * bool(folders)]
+    script = f"{'/mnt/context' if folders else ROOT}/{SCRIPT_NAME}"
+    entry = ["bash", "-c", f'source {PREFIX}/activate.sh && exec "$@"', "--"]
+    instructions = [
+        f"FROM --platform=linux/{'amd64' if lock.platform == 'linux-64' else 'arm64'} {_image(lock)}",
+        _run(_system_packages(lock)),
+        f"COPY {SCRIPT_NAME} {ROOT}/{SCRIPT_NAME}",
+        _run(_install(lock, folder, "/run/secrets/mirrors", script), *flags),
+        "ENV " + " \\\n    ".join(f'{name}="{value}"' for name, value in _docker_variables(lock).items()),
+        f'ENTRYPOINT {json.dumps(entry)}\nCMD ["python"]',
+    ]
+    notes = _notes(folders)
+    head = _head(lock, "docker build -t IMAGE .", f"docker run --rm --gpus all IMAGE {VERIFY}", notes)
+    return Export(head + "\n\n".join(instructions) + "\n", tuple(notes))
+
+
+def render_apptainer(lock: Lock, folder: Path) -> Export:
+    folders, sources = _folders(lock, folder), f"{ROOT}/sources"
+    # printf makes each path, so that none can start a section or a {{ variable }}. The dot keeps a last newline.
+    copies = [
+        f'cp -R "$(printf \'./{octal(path)}/.\')" "$APPTAINER_ROOTFS{sources}/{name}"' for name, path in folders.items()
+    ]
+    arguments = "".join(f" --build-from {name}={sources}/{name}" for name in folders)
+    sections = {
+        "setup": copies and [f'mkdir -p "$APPTAINER_ROOTFS{sources}"', *copies],
+        "files": [f"{SCRIPT_NAME} {ROOT}/{SCRIPT_NAME}"],
+        "post": [
+            "set -e",
+            *_system_packages(lock),
+            *_install(lock, folder, "/mnt/mirrors", f"{ROOT}/{SCRIPT_NAME}", arguments),
+            *[f"rm -rf {sources}"] * bool(folders),
+        ],
+        "environment": _apptainer_exports(lock),
+        "runscript": [f'exec bash -c \'source {PREFIX}/activate.sh && exec "${{@:-python}}"\' -- "$@"'],
+    }
+    notes = _notes(folders)
+    head = _head(lock, "apptainer build IMAGE.sif FILE", f"apptainer run --nv IMAGE.sif {VERIFY}", notes)
+    body = "".join(
+        f"\n%{name}\n" + "".join(f"    {line}\n" for line in lines) for name, lines in sections.items() if lines
+    )
+    return Export(f"{head}Bootstrap: docker\nFrom: {_image(lock)}\n{body}", tuple(notes))

@@ -1,0 +1,47 @@
+"""pylock.toml (PEP 751)."""
+
+from typing import Any
+
+import tomli_w
+from packaging.pylock import Pylock
+
+from gpuenv.backends.index.pip_config import is_pypi_file
+from gpuenv.export.git import from_git, git_table
+from gpuenv.export.rendering import Export, headline, local_files, without_conda, without_steps
+from gpuenv.export.text import comments, plain_url
+from gpuenv.lock.lock import Lock
+from gpuenv.model.package import Package
+
+
+def _entry(package: Package) -> dict[str, Any]:
+    if package.is_git:
+        return {"name": package.name, "vcs": {"type": "git", **git_table(package, "url", "commit-id")}}
+    file = {"url": plain_url(package.url), "hashes": {"sha256": package.sha256}}
+    entry = {"name": package.name, "version": package.version}
+    if package.filename.endswith(".whl"):
+        return entry | {"wheels": [{"name": package.filename, **file}]}
+    # An archive from elsewhere need not be named as a source distribution is.
+    return entry | {"sdist" if is_pypi_file(package.url) else "archive": file}
+
+
+def render_pylock(lock: Lock) -> Export:
+    notes = (*without_conda(lock), *without_steps(lock), *local_files(lock))
+    machine = "x86_64" if lock.platform == "linux-64" else "aarch64"
+    document = {
+        "lock-version": "1.0",
+        "environments": [f"sys_platform == 'linux' and platform_machine == '{machine}'"],
+        "requires-python": f"=={lock.python}.*",
+        "created-by": "gpuenv",
+        "packages": [_entry(package) for package in lock.managed_by("pip")],
+        "tool": {
+            "gpuenv": {
+                "gpus": list(dict.fromkeys(target.capability.sm for target in lock.targets)),
+                "needs": {"driver": str(lock.driver), "cuda": str(lock.cuda), "glibc": str(lock.glibc)},
+            }
+        },
+    }
+    with_pip = " (pip refuses git beside hashes)" if from_git(lock) else ", or pip install --no-deps -r FILE"
+    usage = f"Install with: uv pip install -r FILE{with_pip}"
+    return Export(
+        comments([headline(lock), usage, *notes]) + tomli_w.dumps(Pylock.from_dict(document).to_dict()), notes
+    )

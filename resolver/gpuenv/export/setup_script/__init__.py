@@ -1,0 +1,1 @@
+"""setup.sh, which installs a lock on a machine that has neither gpuenv nor Python."""

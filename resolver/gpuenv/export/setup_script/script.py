@@ -1,0 +1,140 @@
+"""setup.sh: the lock's facts, the shell code beside this file, and the scripts of gpuenv.runtime."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable
+from importlib.resources import files
+from pathlib import Path
+
+from gpuenv import runtime
+from gpuenv.backends.conda.config import default_alias
+from gpuenv.backends.index.pip_config import is_pypi_file
+from gpuenv.export.formats.explicit import explicit_lines
+from gpuenv.export.git import from_git
+from gpuenv.export.rendering import Export, has_masked_tokens, headline, local_files
+from gpuenv.export.setup_script.gpu_rules import capability_function, gpu_rule_function
+from gpuenv.export.setup_script.plan import plan_for
+from gpuenv.export.text import bash_word, comments, plain_url
+from gpuenv.files import short_digest
+from gpuenv.host.machine_nvcc import nvcc_advice, nvcc_need
+from gpuenv.lock.file import LOCK_NAME, content_hash, render_lock
+from gpuenv.lock.lock import Lock
+from gpuenv.lock.untrusted import check_recipe
+from gpuenv.model.package import SourceBuild
+from gpuenv.model.urls import is_url
+from gpuenv.runtime.url_tokens import VARIABLE
+from gpuenv.tables import settings
+
+SCRIPT_NAME = "setup.sh"
+_PARTS = ("main.sh", "machine.sh", "toolkit.sh", "mirrors.sh", "fetch.sh", "slots.sh")
+_NOT_EMBEDDED = ("libmamba.py", "describe_source.py", "doctor", "__pycache__")
+"""The parts of gpuenv.runtime that only a solve or a diagnosis uses."""
+
+
+def _read(package: str, name: str) -> str:
+    return files(package).joinpath(name).read_text(encoding="utf-8")
+
+
+def runtime_files() -> dict[Path, str]:
+    """Return the files of gpuenv.runtime that setup.sh needs, by their paths within that package."""
+    root = Path(runtime.__file__).parent
+    paths = (path.relative_to(root) for path in sorted(root.rglob("*")) if path.is_file())
+    return {
+        path: (root / path).read_text(encoding="utf-8") for path in paths if set(path.parts).isdisjoint(_NOT_EMBEDDED)
+    }
+
+
+def _unpack_function(lock: Lock, folder: Path) -> str:
+    plan = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in plan_for(lock).items())
+    contents = {LOCK_NAME: render_lock(lock, folder), "plan.json": f"{{{plan}}}\n"}
+    contents |= {f"gpuenv_runtime/{name}": text for name, text in runtime_files().items()}
+    folders = sorted({os.path.dirname(name) for name in contents} - {""})
+    lines = ["unpack() {\n", *(f'    mkdir "$1/{name}"\n' for name in folders)]
+    for name, text in contents.items():
+        # No text can hold its own digest, so none can end its here-document early.
+        end = f"END_{short_digest(text)}"
+        lines.append(f"    cat >\"$1/{name}\" <<'{end}'\n{text}{end}\n")
+    return "".join(lines) + "}\n"
+
+
+def _array(name: str, words: Iterable[str]) -> str:
+    lines = "".join(f"\n    {bash_word(word)}" for word in words)
+    return f"{name}=({lines}\n)\n" if lines else f"{name}=()\n"
+
+
+def relative_location(source: SourceBuild, folder: Path) -> str:
+    return plain_url(source.location) if is_url(source.location) else os.path.relpath(source.location, folder.resolve())
+
+
+def _slot_key(lock: Lock) -> str:
+    """Without source builds it is that of `gpuenv install`, which then finds the environment made."""
+    return short_digest(" ".join([content_hash(lock), *(source.name for source in lock.source_builds)]))
+
+
+def lock_mark(lock: Lock, folder: Path) -> str:
+    """A line of the script, by which a container file knows that both are from one lock."""
+    return f"Lock: {short_digest(render_lock(lock, folder))}"
+
+
+def _facts(lock: Lock, folder: Path) -> str:
+    pin = settings("export")["micromamba"]
+    archive = f"micromamba-{pin['version']}-{pin['build']}.tar.bz2"
+    values = {
+        "key": _slot_key(lock),
+        "packages_digest": content_hash(lock),
+        "platform": lock.platform,
+        "glibc": str(lock.glibc),
+        "machine_nvcc": str(lock.machine_nvcc or ""),
+        "nvcc_need": nvcc_need(lock) or "",
+        "nvcc_advice": nvcc_advice(lock) if lock.machine_nvcc else "",
+        "targets": " and the ".join(dict.fromkeys(map(str, lock.targets))),
+        "default_alias": default_alias(),
+        "micromamba_url": f"{default_alias()}/conda-forge/{lock.platform}/{archive}",
+        "micromamba_sha256": pin["sha256"][lock.platform],
+    }
+    sources = lock.source_builds
+    return "".join(
+        [
+            *(f"{name}={bash_word(value)}\n" for name, value in values.items()),
+            _array("programs", ["curl", *["git"] * bool(from_git(lock))]),
+            _array("conda_packages", explicit_lines(lock)),
+            _array("source_names", (source.name for source in sources)),
+            _array("source_locations", (relative_location(source, folder) for source in sources)),
+            _array("source_hashes", (source.sha256 or "" for source in sources)),
+            _array("source_projects", (source.name * is_pypi_file(source.location) for source in sources)),
+        ]
+    )
+
+
+def render_script(lock: Lock, folder: Path) -> Export:
+    """The script as a file in that folder, from which it finds the folders of source builds."""
+    for source in lock.source_builds:
+        check_recipe(source)
+    notes = local_files(lock) + [
+        f"This file cannot hold the source of {source.name}. It looks in {relative_location(source, folder)}, "
+        f"from its own folder, or where --build-from {source.name}=PATH says."
+        for source in lock.source_builds
+        if not is_url(source.location)
+    ]
+    notes += [f"This file cannot hold a source's token. Give the source's URL in {VARIABLE}."] * has_masked_tokens(lock)
+    head = [
+        f"Installs {' and '.join(map(str, lock.builds))} without root, and verifies it. See --help.",
+        headline(lock),
+        f"It needs bash, coreutils, curl, {'git, ' * bool(from_git(lock))}tar and bzip2.",
+        *notes,
+        lock_mark(lock, folder),
+    ]
+    sections = [
+        "#!/usr/bin/env bash\n" + comments(head) + '[ -n "$BASH_VERSION" ] || exec bash "$0" "$@"\n',
+        _facts(lock, folder),
+        # The first line of each part is for checking it alone.
+        *(_read("gpuenv.export.setup_script", name).partition("\n")[2] for name in _PARTS),
+        gpu_rule_function(lock),
+        capability_function(),
+        _unpack_function(lock, folder),
+        # Nothing runs before this line, so a download that was cut short does nothing.
+        'main "$@"\n',
+    ]
+    return Export("\n".join(sections), tuple(notes))

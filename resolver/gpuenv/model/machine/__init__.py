@@ -1,0 +1,1 @@
+"""What an environment has to run on: a GPU, its driver and the platform."""

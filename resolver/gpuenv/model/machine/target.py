@@ -1,0 +1,36 @@
+"""A GPU under a driver: what an environment has to run on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpuenv.model.machine.capability import Capability
+from gpuenv.model.machine.driver import Driver, newest_driver
+from gpuenv.model.release import Release
+
+PLATFORMS = ("linux-64", "linux-aarch64")
+PORTABLE_GLIBC = Release(2, 28)
+"""Locks are solved for this glibc even on newer machines, so that they travel."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    capability: Capability
+    name: str | None = None
+    driver: Driver | None = None
+    wsl: bool = False
+    platform: str = PLATFORMS[0]
+    glibc: Release = PORTABLE_GLIBC
+
+    @property
+    def effective_driver(self) -> Driver:
+        """With no driver known, the newest that supports the card."""
+        return self.driver or newest_driver(self.capability)
+
+    @property
+    def gpu(self) -> str:
+        return f"{self.name} ({self.capability.sm})" if self.name else f"{self.capability.sm} GPU"
+
+    def __str__(self) -> str:
+        driver = f"driver {self.driver}" if self.driver else f"driver {self.effective_driver} (assumed)"
+        return f"{self.gpu} on {driver}{' under WSL' if self.wsl else ''}"

@@ -1,0 +1,45 @@
+"""The same package under its conda name and its PyPI name."""
+
+import re
+from functools import cache
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from gpuenv.tables import settings
+
+
+def conda_name(pypi: str) -> str:
+    return str(settings("names")["conda"].get(pypi, pypi))
+
+
+@cache
+def _pypi_names() -> dict[str, str]:
+    names = settings("names")
+    return {**{conda: pypi for pypi, conda in names["conda"].items()}, **names["pypi"]}
+
+
+def pypi_name(conda: str) -> str:
+    return _pypi_names().get(conda) or canonicalize_name(conda)
+
+
+def pip_versions(conda: str) -> str:
+    """A conda version range in pip's spelling. Of alternatives, the last."""
+    parts = re.findall(r"([<>=!~]*)([^,()]+)", conda.rpartition("|")[2])
+    ranges = (
+        (operator or "==") + (version if operator in ("", "==", "!=") else version.removesuffix(".*"))
+        for operator, version in parts
+        if version != "*"
+    )
+    # A whole version is that release. Its wildcard only lets in conda's builds.
+    return ",".join(re.sub(r"^(==\d+(\.\d+){2,})\.\*$", r"\1", text) for text in ranges)
+
+
+def conda_versions(specifier: SpecifierSet) -> str:
+    """A pip version range in conda's spelling."""
+    parts = (str(part).replace("===", "==") for part in specifier)
+    return ",".join(sorted(part.removeprefix("==") if part.endswith("*") else part for part in parts)) or "*"
+
+
+def spec_name(spec: str) -> str:
+    return re.split(r"[^\w.-]", spec, maxsplit=1)[0]

@@ -1,0 +1,234 @@
+"""What the user asked for, as one value."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from gpuenv.model.build import FRAMEWORKS
+from gpuenv.model.machine.tags import marker_environment
+from gpuenv.model.release import Release
+from gpuenv.model.urls import mask_tokens_of, redact
+
+Source = Literal["auto", "conda", "pip"]
+
+
+_canonical = cache(canonicalize_name)
+
+
+@cache
+def _admits_any_patch(specifier: SpecifierSet, python: Release) -> bool:
+    return any(f"{python}.{patch}" in specifier for patch in range(50))
+
+
+def name_of(requirement: Requirement) -> str:
+    return _canonical(requirement.name)
+
+
+@dataclass(frozen=True)
+class Policy:
+    allow_ptx_jit: bool = False
+    strict_driver: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    requirements: tuple[Requirement, ...]
+    """Python packages by their PyPI names. Those of the framework are among them."""
+    conda: tuple[str, ...] = ()
+    """Match specs of the packages that must come from conda."""
+    from_source: tuple[str, ...] = ()
+    """The names of the requirements that are to be compiled against torch, whether or not they come prebuilt."""
+    folders: dict[str, Path] = field(default_factory=dict, hash=False)
+    """The user's own extensions, by name."""
+    python: str | None = None
+    """A version such as `3.11`, or a range."""
+    cuda: str | None = None
+    """`12` or `12.4`."""
+    nvcc: Release | None = None
+    """The CUDA toolkit of the machine that installs. By default, those of the machine that solves count."""
+    source: Source = "auto"
+    channels: tuple[str, ...] = ()
+    torch_index: str | None = None
+    policy: Policy = field(default_factory=Policy)
+    constraints: tuple[Requirement, ...] = ()
+    """Ranges that hold should something need the package."""
+    overrides: tuple[Requirement, ...] = ()
+    """Ranges that hold in place of whatever other packages ask of the package."""
+    indexes: tuple[str, ...] = ()
+    links: tuple[str, ...] = ()
+    """These two are a project's own extra indexes and pages of links."""
+    exclude_newer: date | None = None
+    """What is not pinned is of this day or earlier, where that solves."""
+    revived: bool = False
+    """True with `--from` or `--relax`."""
+    last_change: date | None = None
+    """The day on which the project last changed. It stands in for `exclude_newer`."""
+    upgraded: frozenset[str] = frozenset()
+    """The packages that `last_change` does not hold back."""
+    cuda_hint: Release | None = None
+    """Builds for this CUDA, or near it, come first."""
+
+    def __post_init__(self) -> None:
+        """From here on, no message, lock or cache gets a token that is in the path of one of the sources."""
+        for source in filter(None, (self.torch_index, *self.channels, *self.indexes, *self.links)):
+            mask_tokens_of(source)
+        for requirement in (*self.requirements, *self.constraints, *self.overrides):
+            if requirement.url:
+                mask_tokens_of(requirement.url, is_file=True)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Requirement]]:
+        found: dict[str, list[Requirement]] = {}
+        for requirement in self.requirements:
+            found.setdefault(name_of(requirement), []).append(requirement)
+        return found
+
+    def specifier(self, name: str) -> SpecifierSet:
+        """All that is asked of one package's version."""
+        return SpecifierSet(",".join(str(r.specifier) for r in self._by_name.get(name, ())))
+
+    def extras(self, name: str) -> set[str]:
+        return {extra for r in self._by_name.get(name, ()) for extra in r.extras}
+
+    def url(self, name: str) -> str | None:
+        return next((r.url for r in self._by_name.get(name, ()) if r.url), None)
+
+    def urls(self) -> list[str]:
+        """The wheel sources that the user named, with any credentials."""
+        return [
+            url for url in (self.torch_index, *self.indexes, *self.links, *(r.url for r in self.requirements)) if url
+        ]
+
+    def frameworks(self) -> list[str]:
+        """There is at least one. The first has the first say in which CUDA they share."""
+        return [name for name in FRAMEWORKS if name in self._by_name]
+
+    def names(self) -> list[str]:
+        return list(self._by_name)
+
+    @property
+    def python_specifier(self) -> SpecifierSet:
+        return SpecifierSet(f"=={self.python}.*" if self.python and self.python[0].isdigit() else self.python or "")
+
+    def allows_python(self, python: Release) -> bool:
+        """Whether any patch release of that Python will do."""
+        return not self.python or _admits_any_patch(self.python_specifier, python)
+
+    def last_day(self, name: str | None = None) -> date | None:
+        """The day up to which releases are preferred, for one package or for packages in general."""
+        return self.exclude_newer or (None if name in self.upgraded else self.last_change)
+
+    def allows_cuda(self, cuda: Release) -> bool:
+        return self.cuda in (None, str(cuda), str(cuda.major))
+
+    def with_specifier(self, name: str, specifier: str) -> Request:
+        """Ask for another version of a package, if it is asked for at all."""
+        return self.with_specifiers({name: specifier})
+
+    def with_specifiers(self, specifiers: Mapping[str, str]) -> Request:
+        def changed(requirement: Requirement) -> Requirement:
+            if name_of(requirement) in specifiers and not requirement.url:
+                requirement = Requirement(str(requirement))
+                requirement.specifier = SpecifierSet(specifiers[name_of(requirement)])
+            return requirement
+
+        return replace(
+            self,
+            requirements=tuple(dict.fromkeys(map(changed, self.requirements))),
+            constraints=tuple(map(changed, self.constraints)),
+            overrides=tuple(map(changed, self.overrides)),
+        )
+
+    def on(self, python: Release, platform: str) -> Request:
+        """Less the requirements whose markers rule out that machine."""
+        machine = marker_environment(python, platform)
+
+        def applying(requirements: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
+            return tuple(r for r in requirements if not r.marker or r.marker.evaluate(machine))
+
+        return replace(self, requirements=applying(self.requirements), constraints=applying(self.constraints))
+
+    def without_name(self, name: str) -> Request:
+        return self.without(map(str, self._by_name.get(name, ())))
+
+    def without(self, specs: Iterable[str]) -> Request:
+        dropped = set(specs)
+        kept = tuple(r for r in self.requirements if str(r) not in dropped)
+        return replace(
+            self,
+            requirements=kept,
+            from_source=tuple(name for name in self.from_source if name in map(name_of, kept)),
+            conda=tuple(spec for spec in self.conda if f"conda:{spec}" not in dropped),
+        )
+
+    @property
+    def specs(self) -> list[str]:
+        return [*map(str, self.requirements), *(f"conda:{spec}" for spec in self.conda)]
+
+    def args(self) -> list[str]:
+        """The command-line arguments that give this request, without credentials."""
+        options = [
+            *(("--build", name) for name in self.from_source),
+            *(("--build", os.path.join(".", os.path.relpath(folder))) for folder in self.folders.values()),
+            ("--python", self.python),
+            ("--cuda", self.cuda),
+            ("--nvcc", self.nvcc and str(self.nvcc)),
+            ("--source", self.source if self.source != "auto" else None),
+            *(("--channel", channel) for channel in self.channels),
+            ("--torch-index", self.torch_index),
+            ("--exclude-newer", self.exclude_newer and str(self.exclude_newer)),
+        ]
+        words = [*self.specs, *(word for flag, value in options if value for word in (flag, value))]
+        words += ["--allow-ptx-jit"] * self.policy.allow_ptx_jit + ["--strict-driver"] * self.policy.strict_driver
+        return [redact(word) for word in words]
+
+    def to_json(self) -> dict[str, Any]:
+        rare = {
+            "nvcc": self.nvcc and str(self.nvcc),
+            "constraints": [redact(str(constraint)) for constraint in self.constraints],
+            "overrides": [redact(str(override)) for override in self.overrides],
+            "indexes": list(map(redact, self.indexes)),
+            "links": list(map(redact, self.links)),
+            "exclude_newer": self.exclude_newer and str(self.exclude_newer),
+        }
+        return {
+            "specs": [redact(spec) for spec in self.specs],
+            "build": list(self.from_source),
+            "python": self.python,
+            "cuda": self.cuda,
+            "source": self.source,
+            "channels": [redact(channel) for channel in self.channels],
+            "torch_index": self.torch_index and redact(self.torch_index),
+            "allow_ptx_jit": self.policy.allow_ptx_jit,
+            "strict_driver": self.policy.strict_driver,
+        } | {key: value for key, value in rare.items() if value}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Request:
+        return cls(
+            requirements=tuple(Requirement(spec) for spec in data["specs"] if not spec.startswith("conda:")),
+            conda=tuple(spec.removeprefix("conda:") for spec in data["specs"] if spec.startswith("conda:")),
+            from_source=tuple(data["build"]),
+            python=data["python"],
+            cuda=data["cuda"],
+            nvcc=Release.parse(data["nvcc"]) if data.get("nvcc") else None,
+            source=data["source"],
+            channels=tuple(data["channels"]),
+            torch_index=data["torch_index"],
+            policy=Policy(data["allow_ptx_jit"], data["strict_driver"]),
+            constraints=tuple(map(Requirement, data.get("constraints", ()))),
+            overrides=tuple(map(Requirement, data.get("overrides", ()))),
+            indexes=tuple(data.get("indexes", ())),
+            links=tuple(data.get("links", ())),
+            exclude_newer=date.fromisoformat(data["exclude_newer"]) if "exclude_newer" in data else None,
+        )

@@ -1,0 +1,1 @@
+"""What is particular to one package, where the tables in gpuenv.data cannot say it."""

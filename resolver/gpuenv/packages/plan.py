@@ -1,0 +1,31 @@
+"""What a framework asks of the two solvers."""
+
+from dataclasses import dataclass, field
+
+from gpuenv.model.package import SourceBuild
+from gpuenv.model.release import Release
+
+
+@dataclass
+class Plan:
+    conda: list[str] = field(default_factory=list)
+    conda_constraints: list[str] = field(default_factory=list)
+    pip: list[str] = field(default_factory=list)
+    pip_constraints: list[str] = field(default_factory=list)
+    conda_only: dict[str, str] = field(default_factory=dict)
+    """Python packages that no wheel may provide, with the conda spec to use should anything need them."""
+    implied: dict[str, str] = field(default_factory=dict)
+    """Requirements to add should a package turn up among the wheels."""
+    wheels_only: list[str] = field(default_factory=list)
+    source_builds: list[SourceBuild] = field(default_factory=list)
+    brought: dict[str, SourceBuild] = field(default_factory=dict)
+    """Those of `pip` that a source build needs. uv takes them for the user's own."""
+    needs_nvcc: bool = False
+    machine_nvcc: Release | None = None
+    """The machine's own toolkit, if it has to serve because no channel has a fitting nvcc."""
+    machine_lacks_headers: bool = False
+    exact_cuda: bool = False
+    """The runtime and nvcc must have the major and minor version of the framework's CUDA."""
+    stand_ins: dict[str, str] = field(default_factory=dict)
+    """Names and versions that count as installed, because another project supplies their files."""
+    gcc_limit: int | None = None

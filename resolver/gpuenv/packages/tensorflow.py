@@ -1,0 +1,90 @@
+"""TensorFlow. Its wheels open their CUDA libraries at run time, and before 2.14 do not say which."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from gpuenv.backends.archives import published_requirements
+from gpuenv.backends.index.files import IndexWheel
+from gpuenv.backends.index.http import Http
+from gpuenv.model.build import PYPI, Build, Evidence
+from gpuenv.model.release import Release
+from gpuenv.model.request import Request
+from gpuenv.packages.framework import Framework
+from gpuenv.packages.plan import Plan
+from gpuenv.packages.published import nvidia_requirements, releases, with_cudnn, with_later_minors, with_wheels
+from gpuenv.rules.catalog import catalog
+from gpuenv.rules.declared import wheel_cuda, wheel_cudnn
+from gpuenv.rules.inference import describe
+from gpuenv.tables import settings
+
+
+def _within(key: str, version: Version) -> bool:
+    return SpecifierSet(settings("tensorflow")[key]).contains(version, prereleases=True)
+
+
+def project_of(version: Version) -> str:
+    return "tensorflow-gpu" if _within("separate_gpu_project", version) else "tensorflow"
+
+
+class TensorFlow(Framework):
+    name = "tensorflow"
+    conda_package = "tensorflow-base"
+
+    def on_pypi(self, platform: str, http: Http) -> Iterator[Build]:
+        # Its wheels for Arm are CPU builds, though they have the CUDA extra.
+        for project in ("tensorflow", "tensorflow-gpu") if platform == "linux-64" else ():
+            for version, wheels in releases(http.config.index_url, project, platform, http).items():
+                if project_of(version) != project or version.is_prerelease or not _within("supported", version):
+                    continue
+                if build := self._describe(version, wheels, http):
+                    yield from (
+                        with_later_minors(build) if build.cudnn_is_floor and not build.conda_libraries else [build]
+                    )
+
+    def _describe(self, version: Version, wheels: list[IndexWheel], http: Http) -> Build | None:
+        known = [b for b in catalog(self.name, Evidence.MEASURED) if b.source == PYPI]
+        series = [b for b in known if b.version.release[:2] == version.release[:2]]
+        if series:
+            nearest = min(series, key=lambda b: (b.version != version, abs(b.version.micro - version.micro)))
+            build = (
+                nearest if nearest.version == version else replace(nearest, version=version, evidence=Evidence.INFERRED)
+            )
+        else:
+            requires = published_requirements(wheels[-1].url, http)
+            if not (cuda := wheel_cuda(requires)):
+                return None
+            build = with_cudnn(describe(self.name, version, cuda, PYPI, wheels[-1].platform), wheel_cudnn(requires))
+        if _within("libraries_from_conda", version):
+            floor = settings("tensorflow")["cudnn"][str(build.cuda)]
+            build = replace(with_cudnn(build, f">={floor}"), conda_libraries=True)
+        return with_wheels(build, wheels)
+
+    def extend(self, plan: Plan, build: Build, python: Release, request: Request, http: Http) -> None:
+        if not build.is_wheel:
+            plan.conda_only["tensorflow"] = f"tensorflow =={build.version} {build.variant}*"
+            plan.conda_constraints.append(f"tensorflow-base =={build.version} {build.variant}*")
+            plan.stand_ins["tensorflow-gpu"] = str(build.version)
+            return
+        project = project_of(build.version)
+        plan.pip.append(f"{project}==={build.version}")
+        plan.conda_constraints.append("tensorflow-base <0a0")
+        # The two projects write the same files, and a dependent may ask for either.
+        plan.stand_ins["tensorflow" if project == "tensorflow-gpu" else "tensorflow-gpu"] = str(build.version)
+        if build.conda_libraries:
+            assert build.cudnn
+            plan.conda.append(f"cudnn >={build.cudnn},<{build.cudnn.major + 1}")
+            # CUDA 11.1 changed the soname of cuSOLVER.
+            plan.exact_cuda |= build.cuda == (11, 0)
+            if build.cuda.major == 11:
+                # XLA's ptxas, which cudatoolkit lacks.
+                plan.pip.append("nvidia-cuda-nvcc-cu11")
+        else:
+            wheel = releases(http.config.index_url, project, build.platform, http)[build.version][-1]
+            requirements, constraints = nvidia_requirements(published_requirements(wheel.url, http), build.cuda)
+            plan.pip += requirements
+            plan.pip_constraints += constraints

@@ -1,0 +1,96 @@
+"""The CUDA builds of torch that the sources publish, each with what is known of it."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from packaging.version import Version
+
+from gpuenv.backends.archives import members, published_requirements
+from gpuenv.backends.index.files import IndexWheel, has_files, linux_wheels
+from gpuenv.backends.index.http import Http
+from gpuenv.errors import ExternalError
+from gpuenv.files import cache_dir, short_digest, write_atomically
+from gpuenv.model.build import PYPI, TORCH_INDEX, Build, Evidence
+from gpuenv.model.release import Release
+from gpuenv.model.urls import redact
+from gpuenv.packages.published import releases, with_cudnn, with_wheels
+from gpuenv.rules.catalog import catalog
+from gpuenv.rules.declared import (
+    wheel_cuda,
+    wheel_cudnn,
+)
+from gpuenv.rules.inference import describe
+from gpuenv.tables import rows
+
+
+def on_pypi(platform: str, http: Http) -> Iterator[Build]:
+    if not any(has_files(http.config.index_url, project, http) for project in ("torch", "numpy")):
+        raise ExternalError(
+            f"The index at {redact(http.config.index_url)} has neither torch nor numpy, so it is no mirror of PyPI."
+            " Check its address, or pass --source conda."
+        )
+    measured = {
+        Version(row["version"]): row["cuda"]
+        for row in rows("torch-measured")
+        if (row["source"], row["platform"]) == (PYPI, platform)
+    }
+    for version, wheels in releases(http.config.index_url, "torch", platform, http).items():
+        if version.local or measured.get(version) == "":
+            continue
+        if version in measured:
+            yield with_wheels(describe("torch", version, Release.parse(measured[version]), PYPI, platform), wheels)
+            continue
+        requires = published_requirements(wheels[-1].url, http)
+        if cuda := wheel_cuda(requires):
+            build = describe("torch", version, cuda, PYPI, platform)
+            yield with_wheels(with_cudnn(build, wheel_cudnn(requires)), wheels)
+
+
+def cuda_on_index(version: Version, url: str) -> Release | None:
+    """Return the CUDA of a wheel on PyTorch's index. Many for Arm have no `+cu128`, and only their folder tells."""
+    for word in [version.local] if version.local else reversed(urlsplit(url).path.split("/")):
+        if variant := re.fullmatch(r"cu(\d{2,})", word):
+            return Release.from_cuda_tag(variant[1])
+    return None
+
+
+def on_torch_index(index_url: str, platform: str, http: Http) -> Iterator[Build]:
+    if not has_files(index_url, "torch", http):
+        raise ExternalError(f"The index at {redact(index_url)} has no torch. Check the address given to --torch-index.")
+    variants: dict[tuple[Version, Release], list[IndexWheel]] = defaultdict(list)
+    for wheel in linux_wheels(index_url, "torch", http):
+        # A wheel for x86 without the suffix is a copy of PyPI's.
+        is_own = wheel.version.local or platform != "linux-64"
+        if wheel.platform == platform and is_own and (cuda := cuda_on_index(wheel.version, wheel.url)):
+            variants[wheel.version, cuda].append(wheel)
+    for (version, cuda), wheels in variants.items():
+        if version.local or _is_cuda_build(wheels[-1].url, http):
+            build = describe("torch", Version(version.public), cuda, TORCH_INDEX, platform)
+            # From 2.1 the wheels name their cuDNN, and a build that the tables lack may have any.
+            if build.evidence == Evidence.INFERRED and version >= Version("2.1"):
+                build = with_cudnn(build, wheel_cudnn(published_requirements(wheels[-1].url, http)))
+            yield with_wheels(build, wheels)
+
+
+def _is_cuda_build(url: str, http: Http) -> bool:
+    """Ask the wheel itself: each CUDA's page lists CPU wheels too, and a mirror may put them in its folder."""
+    cached = cache_dir("metadata") / f"{short_digest(redact(url))}.torch-version"
+    if not cached.exists():
+        files = members(url, lambda name: name == "torch/version.py", http)
+        write_atomically(cached, "".join(path.read_text(errors="replace") for _, path in files))
+    return not re.search(r"^cuda\b.*= None", cached.read_text(encoding="utf-8"), re.MULTILINE)
+
+
+def expected_on_torch_index(published: Iterable[Build]) -> Iterator[Build]:
+    """What PyTorch's index should have beside PyPI's builds, going by the tables alone."""
+    declared = [entry for entry in catalog("torch", Evidence.DECLARED) if entry.source == TORCH_INDEX]
+    for sibling in (build for build in published if build.source == PYPI):
+        for entry in declared:
+            if (entry.version.release[:2], entry.platform) == (sibling.version.release[:2], sibling.platform):
+                build = describe("torch", sibling.version, entry.cuda, TORCH_INDEX, entry.platform)
+                yield replace(build, pythons=sibling.pythons, glibc=sibling.glibc)

@@ -1,0 +1,1 @@
+"""From specs and a repository's files to a Request."""

@@ -1,0 +1,152 @@
+"""pyproject.toml, with the standard tables and those of uv; and the other TOML manifests, pixi.toml and Pipfile."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+from packaging.markers import Marker
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gpuenv.model.machine.tags import marker_environment
+from gpuenv.model.release import Release
+from gpuenv.project.formats.entries import add_pip
+from gpuenv.project.formats.pixi import read_pixi
+from gpuenv.project.formats.poetry import read_poetry
+from gpuenv.project.formats.requirements_txt import read_requirements
+from gpuenv.project.formats.toml_document import OPTIONAL, Document, Keys
+from gpuenv.project.formats.toml_entries import add_entry, add_from_source
+from gpuenv.project.interpret.or_ranges import span_of
+from gpuenv.project.reading import MAX_DEPTH, Kind, Origin, Reading, beside
+from gpuenv.tables import settings, tomllib
+
+_LISTS: tuple[Keys, ...] = (("project", "dependencies"), ("tool", "flit", "metadata", "requires"))
+_EXTRAS: Keys = ("project", "optional-dependencies")
+_FILES = (
+    ("tool", "setuptools", "dynamic", "dependencies", "file"),
+    ("tool", "hatch", "metadata", "hooks", "requirements_txt", "files"),
+)
+
+
+def read_toml(reading: Reading, path: Path, by: Origin | None = None) -> None:
+    with reading.file(path, by) as text:
+        if text is None:
+            return
+        try:
+            _read(Document(reading, path, text, tomllib.loads(text)))
+        except tomllib.TOMLDecodeError as error:
+            line = re.search(r"at line (\d+)", str(error))
+            where = Origin(path, int(line[1]) if line else len(text.splitlines()))
+            raise where.error(f"this is not valid TOML: {str(error).partition(' (at ')[0]}.") from None
+        except RecursionError:
+            raise Origin(path).error(f"it is nested far more than {MAX_DEPTH} deep, which is gpuenv's limit.") from None
+        except (TypeError, AttributeError, KeyError, IndexError, ValueError):
+            raise Origin(path).error("a table that lists dependencies has a value of the wrong type.") from None
+
+
+def _read(document: Document) -> None:
+    name = document.path.name.lower()
+    if name == "pipfile":
+        _read_pipfile(document)
+    elif name == "pixi.toml" or any(document.get(table, "channels") for table in ("workspace", "project")):
+        read_pixi(document, ())
+    elif name == "pyproject.toml" or document.get("project") or document.get("tool"):
+        _read_pyproject(document)
+    else:
+        raise Origin(document.path).error("this is neither a pyproject.toml nor pixi's manifest.")
+    for keys in list(document.unread()):
+        is_optional = re.search("dev|optional|extra|test|envs", ".".join(keys))
+        document.leave_out(keys, OPTIONAL if is_optional else "gpuenv does not read this table")
+
+
+def _read_pyproject(document: Document) -> None:
+    reading = document.reading
+    if python := document.get("project", "requires-python"):
+        # The standard asks for an operator, and people leave it out or use Poetry's.
+        versions = f"=={python}" if python.strip()[:1].isdigit() else span_of(python)[0] if "^" in python else python
+        add_pip(reading, f"python{versions}", document.origin("requires-python"))
+    for keys in _LISTS:
+        _add_list(document, keys)
+    for keys in _FILES:
+        files = document.take(*keys)
+        for name in [files] if isinstance(files, str) else files:
+            read_requirements(reading, beside(document.origin(name), name), document.origin(name))
+    _read_uv(document)
+    read_poetry(document)
+    # To pixi, an extra or a group is a feature.
+    features = set(map(canonicalize_name, read_pixi(document, ("tool", "pixi"))))
+    extras = _with_included(document, {*features, *reading.extras.get(document.path.resolve(), ())})
+    for keys, wanted in ((_EXTRAS, extras), (("dependency-groups",), features)):
+        for group in document.get(*keys):
+            if canonicalize_name(group) in wanted:
+                _add_list(document, (*keys, group))
+            else:
+                document.leave_out((*keys, group), OPTIONAL)
+
+
+def _name_in(text: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", text.strip())[0])
+
+
+def _is_itself(document: Document, text: str) -> bool:
+    return _name_in(text) == canonicalize_name(document.get("project", "name") or "")
+
+
+def _with_included(document: Document, extras: set[str]) -> set[str]:
+    """One extra includes another by requiring the project itself with that."""
+    table = {str(canonicalize_name(name)): texts for name, texts in document.get(*_EXTRAS).items()}
+    while True:
+        own = [text for extra in extras for text in table.get(extra, ()) if _is_itself(document, text)]
+        included = {str(canonicalize_name(extra)) for text in own for extra in Requirement(text).extras}
+        if included <= extras:
+            return extras
+        extras = extras | included
+
+
+def _add_list(document: Document, keys: Keys) -> None:
+    sources = {_name_in(name): source for name, source in document.get("tool", "uv", "sources").items()}
+    for text in document.take_list(*keys):
+        if keys[0] == "dependency-groups" and not isinstance(text, str):
+            document.leave_out(keys, "gpuenv does not follow one group into another")
+        elif not _is_itself(document, text):
+            source = _source_for_linux(sources.get(_name_in(text), {}))
+            add_from_source(document.reading, text, source, document.origin(text, *keys))
+
+
+def _source_for_linux(source: Any) -> dict[str, Any]:
+    """uv takes several sources for a package, each under a marker or for an extra."""
+    machine = marker_environment(Release.parse(settings("python")["ceiling"]), "linux-64")
+    choices = source if isinstance(source, list) else [source]
+    plain = (choice for choice in choices if not choice.keys() & {"extra", "group"})
+    return next(
+        (choice for choice in plain if "marker" not in choice or Marker(choice["marker"]).evaluate(machine)), {}
+    )
+
+
+def _read_uv(document: Document) -> None:
+    for key, kind in (("constraint-dependencies", Kind.CONSTRAINT), ("override-dependencies", Kind.OVERRIDE)):
+        for text in document.take_list("tool", "uv", key):
+            if isinstance(text, str):
+                add_pip(document.reading, text, document.origin(text, "tool", "uv"), kind)
+            else:
+                document.leave_out(("tool", "uv", key), "one of its entries holds for a single package's needs")
+    settings = document.get("tool", "uv")
+    urls = [*(index.get("url") for index in settings.get("index", ())), settings.get("index-url")]
+    for url in filter(None, (*urls, *settings.get("extra-index-url", ()))):
+        document.reading.add(Kind.INDEX, url, document.origin(url))
+    for url in settings.get("find-links", ()):
+        document.reading.add(Kind.LINKS, url, document.origin(url))
+
+
+def _read_pipfile(document: Document) -> None:
+    for key, version in document.take("requires").items():
+        if key in ("python_version", "python_full_version"):
+            add_pip(document.reading, f"python=={version}", document.origin(key))
+    for name, value in document.take("packages").items():
+        table = {"version": value} if isinstance(value, str) else value
+        add_entry(document.reading, name, table.get("version", "*"), table, document.origin(name, "packages"))
+    for index in document.get("source"):
+        if index.get("name") != "pypi":
+            document.reading.add(Kind.INDEX, index["url"], document.origin(index["url"]))

@@ -1,0 +1,73 @@
+"""A TOML file that knows which of its tables have been read, and where its entries are."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from gpuenv.project.reading import Kind, Origin, Reading
+
+OPTIONAL = "optional; name what you need of it on the command line"
+_HOLDS_REQUIREMENTS = re.compile(
+    r"(.*[-_])?(dependencies|requires|requirements|deps|packages|overrides|constraints)([-_]\w+)?"
+)
+# These list the project's own modules, or set up a checker.
+_HOLD_NONE = re.compile(
+    r"build-system|project\.urls|.*(requires-(python|pixi|poetry|plugins)|system-requirements)"
+    r"|tool\.(?!pixi|pdm\.dev|uv\.).*packages(?![\w-]*\.(dependencies|requires))"
+    r"|tool\.(mypy|ruff|pyright|ty|pylint|isort|deptry|cibuildwheel|coverage)\b"
+)
+
+Keys = tuple[str, ...]
+
+
+class Document:
+    def __init__(self, reading: Reading, path: Path, text: str, tables: dict[str, Any]) -> None:
+        self.reading, self.path, self._lines, self._tables = reading, path, text.splitlines(), tables
+        self._taken: set[Keys] = set()
+
+    def get(self, *keys: str) -> Any:
+        """An empty table if there is no such entry."""
+        value: Any = self._tables
+        for key in keys:
+            value = value.get(key, {})
+        return value
+
+    def take(self, *keys: str) -> Any:
+        """The same, for an entry that the caller accounts for."""
+        self._taken.add(keys)
+        return self.get(*keys)
+
+    def take_list(self, *keys: str) -> list[Any]:
+        if not isinstance(value := self.take(*keys) or [], list):
+            raise self.origin(keys[-1], *keys[:-1]).error(f"`{keys[-1]}` must be a list.")
+        return value
+
+    def origin(self, text: str, *table: str) -> Origin:
+        """TOML parsers keep no positions, so the text is looked for, from the heading of its table on."""
+        headings = [f"[{'.'.join(table[:length])}" for length in range(len(table), 0, -1)]
+        starts = (n for heading in headings for n, line in enumerate(self._lines) if heading in line.replace('"', ""))
+        pattern = re.compile(rf"""[^#]*?(?:^|["'\s.\[]){re.escape(text)}["'\s=.\]]""")
+        found = (n + 1 for n in range(next(starts, 0), len(self._lines)) if pattern.match(self._lines[n]))
+        return Origin(self.path, next(found, None))
+
+    def leave_out(self, keys: Keys, why: str) -> None:
+        self.take(*keys)
+        self.reading.add(Kind.UNUSED, ".".join(keys), self.origin(keys[-1], *keys[:-1]), why)
+
+    def unread(self, keys: Keys = ()) -> Iterator[Keys]:
+        """The entries that by their names hold requirements, and that nobody has taken."""
+        for key, value in self.get(*keys).items():
+            here = (*keys, key)
+            if here in self._taken or not value or _HOLD_NONE.match(".".join(here)):
+                continue
+            is_entered = any(taken[: len(here)] == here for taken in self._taken if self._has(taken))
+            if _HOLDS_REQUIREMENTS.fullmatch(key) and isinstance(value, (list, dict)) and not is_entered:
+                yield here
+            elif isinstance(value, dict):
+                yield from self.unread(here)
+
+    def _has(self, keys: Keys) -> bool:
+        return bool(self.get(*keys))

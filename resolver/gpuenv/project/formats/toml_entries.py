@@ -1,0 +1,47 @@
+"""One requirement as a TOML table gives it. uv, Poetry, pixi and Pipenv use the same keys."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from gpuenv.project.formats.entries import add_pip
+from gpuenv.project.reading import Kind, Origin, Reading
+
+_PARTS = re.compile(r"\s*([\w.-]*\s*(?:\[[^\]]*\])?)[^;]*(;.*)?", re.DOTALL)
+
+
+def add_from_source(reading: Reading, text: str, source: Mapping[str, Any], origin: Origin) -> None:
+    """`text` is the requirement. `source` may name a repository, a file or a folder in place of its versions."""
+    parts = _PARTS.fullmatch(text)
+    assert parts
+    name, marker = parts[1].strip(), f" {parts[2]}" if parts[2] else ""
+    if "git" in source:
+        revision = next((f"@{source[key]}" for key in ("rev", "tag", "branch", "ref") if key in source), "")
+        folder = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
+        text = f"{name} @ git+{source['git'].removeprefix('git+')}{revision}{folder}{marker}"
+    elif url := source.get("url") or source.get("file"):
+        text = f"{name} @ {url}{marker}"
+    elif "path" in source:
+        text = (source["path"] if source["path"].startswith((".", "/")) else f"./{source['path']}") + marker
+    elif source.get("workspace"):
+        reading.add(Kind.UNUSED, name, origin, "a member of the project's own workspace")
+        return
+    add_pip(reading, text, origin)
+
+
+def add_entry(
+    reading: Reading, name: str, versions: str, table: Mapping[str, Any], origin: Origin, marker: str = ""
+) -> None:
+    """`versions` is in pip's spelling, or a bare version, or `*`. `marker` is one besides those of the table."""
+    markers = [marker, table.get("markers", ""), table.get("env-markers", "")]
+    markers += [f"sys_platform == '{table['platform']}'"] if "platform" in table else []
+    markers += [
+        f"{key} {table[key]}" for key in ("sys_platform", "platform_system", "platform_machine") if key in table
+    ]
+    markers = list(filter(None, markers))
+    condition = " and ".join(f"({marker})" if " or " in marker and markers[1:] else marker for marker in markers)
+    extras = f"[{','.join(table['extras'])}]" if "extras" in table else ""
+    versions = "" if versions.strip() == "*" else f"=={versions}" if versions[:1].isdigit() else versions
+    add_from_source(reading, f"{name}{extras}{versions}" + (condition and f" ; {condition}"), table, origin)

@@ -1,0 +1,1 @@
+"""From the lines that the readers found to a Request."""

@@ -1,0 +1,115 @@
+"""The repositories, archives and folders that a project names."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import Requirement
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import InvalidVersion
+
+from gpuenv.backends.source_metadata import of_folder
+from gpuenv.files import read_input
+from gpuenv.model.request import name_of
+from gpuenv.model.urls import filename_of
+from gpuenv.project.interpret.draft import Draft
+from gpuenv.project.interpret.sources import FLAG
+from gpuenv.project.reading import Line, Origin, beside, shown
+from gpuenv.project.remarks import Remark
+from gpuenv.project.specs.parsing import is_framework_part
+from gpuenv.tables import settings
+
+
+def read_location(
+    location: str, requirement: Requirement | None, line: Line, draft: Draft, *, fetch: bool
+) -> Requirement | None:
+    """Returns the requirement to read in its place, if it stands for one."""
+    pin, remote = _wheel_pin(location), _is_remote(location)
+    name = name_of(Requirement(pin)) if pin else name_of(requirement) if requirement else None
+    path, url = _local_path(location), _fetchable(location)
+    if pin and name and not (remote or is_framework_part(name)) and os.path.isfile(beside(line.origin, path)):
+        # PyPI's package of that name may be anybody's.
+        draft.left_out.append(Remark(line.text, "a wheel on one machine cannot be locked", line.origin))
+        return None
+    if pin and name and (is_framework_part(name) or not remote):
+        draft.put_aside(line, "a wheel's address only says which release was meant")
+        return Requirement(pin)
+    if (name or _repository_name(location)) == "apex" or re.search("/apex/?$", path):
+        draft.put_aside(line, "gpuenv picks the revision of NVIDIA's apex that builds with this torch")
+        return Requirement("apex")
+    if name and (is_framework_part(name) or re.search(settings("projects")["build_folders"], path)):
+        draft.put_aside(line, "it only says where the package was built")
+        return Requirement(name)
+    if remote and url and fetch:
+        if name:
+            extras = f"[{','.join(sorted(requirement.extras))}]" if requirement and requirement.extras else ""
+            draft.add(Requirement(f"{name}{extras} @ {url}"), line)
+        else:
+            draft.unnamed.append(replace(line, text=url))
+    elif remote:
+        reason = "it comes from outside PyPI" if url else "it cannot be fetched without a login; clone it"
+        draft.left_out.append(Remark(line.text, reason, line.origin, FLAG if url else "--build DIR"))
+    elif _is_absolute(path) and not os.path.exists(os.path.expanduser(path)):
+        draft.change(line, name or path, None, "that is a path on another machine")
+    else:
+        _read_folder(beside(line.origin, os.path.expanduser(path)), line, draft)
+    return None
+
+
+def _read_folder(folder: Path, line: Line, draft: Draft) -> None:
+    request = draft.request
+    if _is_extension(folder):
+        folders = {of_folder(folder.resolve()).name: folder.resolve()} | request.folders
+        draft.request = request = replace(request, folders=folders)
+    if folder.resolve() not in request.folders.values():
+        draft.left_out.append(_about_folder(line.text, folder, line.origin))
+
+
+def _wheel_pin(location: str) -> str | None:
+    """`name==version`, if the location is that of a wheel."""
+    try:
+        name, version, _, _ = parse_wheel_filename(filename_of(location.replace("\\", "/")).replace("%2B", "+"))
+    except (InvalidWheelFilename, InvalidVersion, ValueError):
+        return None
+    return f"{name}=={version}"
+
+
+def _repository_name(url: str) -> str:
+    path = re.sub(r"^.*?://[^/]*", "", url).partition("#")[0].partition("@")[0]
+    return path.rstrip("/").rpartition("/")[2].removesuffix(".git").lower()
+
+
+def _is_remote(location: str) -> bool:
+    return "://" in location and not location.startswith("file:")
+
+
+def _fetchable(url: str) -> str | None:
+    """The URL in a form that anybody can fetch and that can be locked, if it has one."""
+    # Hosts have closed the unencrypted git:// port.
+    url = re.sub(r"^(git\+)?git://", "git+https://", url)
+    return url if re.match(r"(git\+)?https?://|git\+file://", url) and "${" not in url else None
+
+
+def _local_path(location: str) -> str:
+    path = unquote(urlsplit(location).path) if location.startswith("file:") else location
+    return path.partition("[")[0].partition("#")[0]
+
+
+def _is_absolute(path: str) -> bool:
+    return bool(re.match(r"[/~]|[A-Za-z]:[\\/]", path))
+
+
+def _is_extension(folder: Path) -> bool:
+    """Whether its setup.py compiles CUDA code against torch."""
+    return os.path.isfile(folder / "setup.py") and b"CUDAExtension" in read_input(folder / "setup.py", "build script")
+
+
+def _about_folder(text: str, folder: Path, origin: Origin) -> Remark:
+    flag = f"--build {shlex.quote(os.path.join('.', shown(folder)).removesuffix('/.'))}"
+    absent = "" if os.path.exists(folder) else ", missing from this checkout"
+    return Remark(text, f"the project's own code{absent}", origin, flag)

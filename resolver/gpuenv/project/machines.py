@@ -1,0 +1,49 @@
+"""The words by which a project says which machine a file, a table or a line is for."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from gpuenv.model.machine.tags import MACHINES
+from gpuenv.tables import settings
+
+EVERY_PLATFORM = frozenset(MACHINES)
+
+
+def _has_any(words: list[str], text: str) -> bool:
+    return bool(re.search(rf"(?<![a-z])({'|'.join(words)})(?![a-z])", text.lower()))
+
+
+def is_for_another_machine(text: str) -> bool:
+    """Whether a name, or a branch of a script, speaks of a machine that is not Linux with an NVIDIA card."""
+    return _has_any(settings("projects")["other_machines"], text)
+
+
+def platforms_in_name(name: str) -> frozenset[str]:
+    """Those whose processor a file's name has in it, or else all."""
+    named = {platform for platform, words in settings("projects")["processors"].items() if _has_any(words, name)}
+    return frozenset(named) or EVERY_PLATFORM
+
+
+def platforms_selected(selector: str) -> frozenset[str] | None:
+    """Those for which a selector such as `linux-64`, `unix` or `not win` holds. None if it is no such selector."""
+    table = settings("projects")["selectors"]
+
+    def holds(node: ast.expr) -> frozenset[str]:
+        match node:
+            case ast.Name(name):
+                return frozenset(table[name])
+            case ast.UnaryOp(ast.Not(), operand):
+                return EVERY_PLATFORM - holds(operand)
+            case ast.BoolOp(operator, operands):
+                combine = frozenset.union if isinstance(operator, ast.Or) else frozenset.intersection
+                return combine(*map(holds, operands))
+        raise KeyError(node)
+
+    if re.fullmatch(r"\w+-\w+", selector):
+        return EVERY_PLATFORM & {selector}
+    try:
+        return holds(ast.parse(selector.strip()[:200], mode="eval").body)
+    except (SyntaxError, ValueError, KeyError):
+        return None

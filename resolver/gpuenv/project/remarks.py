@@ -1,0 +1,44 @@
+"""What the user is told about the lines that did not go into the environment as they stand."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuenv.project.reading import Origin
+
+
+@dataclass(frozen=True)
+class Change:
+    """A blocker, and what `--relax` does about it."""
+
+    name: str
+    before: str
+    after: str | None
+    """None if the requirement is dropped."""
+    reason: str
+    """A clause that stands on its own."""
+    origin: Origin | None = None
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A line that is left out or does not bind. It blocks nothing."""
+
+    text: str
+    reason: str
+    origin: Origin
+    flag: str | None = None
+    """The arguments that would include it."""
+
+
+@dataclass(frozen=True)
+class ProjectReport:
+    """What became of a project's files."""
+
+    files: tuple[Path, ...]
+    changes: tuple[Change, ...]
+    left_out: tuple[Remark, ...]
+    """What the project needs and the environment lacks."""
+    set_aside: tuple[Remark, ...]
+    """What described another machine."""

@@ -1,0 +1,1 @@
+"""What a shell script or a Dockerfile's commands would install. Nothing is run."""

@@ -1,0 +1,1 @@
+"""The requirements and flags of a command line."""

@@ -1,0 +1,215 @@
+"""Reading specs as people write them, in pip's style or conda's, into a Request."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import cast, get_args
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gpuenv.backends.source_metadata import of_folder
+from gpuenv.errors import InputError, as_input
+from gpuenv.model.build import FRAMEWORKS
+from gpuenv.model.names import pypi_name
+from gpuenv.model.release import Release
+from gpuenv.model.request import Policy, Request, Source, name_of
+from gpuenv.model.urls import is_url, redact
+from gpuenv.project.specs.values import (
+    CONDA_STYLE,
+    LOCAL,
+    parse_addon,
+    parse_cuda,
+    parse_date,
+    parse_match_spec,
+    parse_python,
+    parse_requirement,
+)
+from gpuenv.rules.declared import conda_cuda
+from gpuenv.rules.recipes import is_addon
+from gpuenv.tables import settings
+
+_CONDA_NAME = re.compile(r"[\w.-]+")
+
+
+def parse_request(
+    specs: Sequence[str] = (),
+    *,
+    build: Sequence[str] = (),
+    python: str | None = None,
+    cuda: str | None = None,
+    nvcc: str | None = None,
+    source: str = "auto",
+    channels: Sequence[str] = (),
+    torch_index: str | None = None,
+    allow_ptx_jit: bool = False,
+    strict_driver: bool = False,
+    exclude_newer: str | None = None,
+    partial: bool = False,
+) -> Request:
+    """Read the arguments of `gpuenv solve`. With `partial`, a project's files have the rest, and nothing is added."""
+    if source not in get_args(Source):
+        raise InputError(f"--source must be auto, conda or pip, not {source!r}.")
+    if torch_index is not None and not is_url(torch_index):
+        raise InputError(f"--torch-index takes an http or https URL, not {redact(torch_index)!r}.")
+    for channel in channels:
+        if not re.fullmatch(r"\w[\w./-]*|(https?|file)://\S+|\.{0,2}/.*", channel):
+            raise InputError(f"--channel takes a name, a URL or a folder, not {redact(channel)!r}.")
+    with as_input("--nvcc"):
+        toolkit = None if nvcc is None else Release.parse(nvcc)
+    reader = _Reader()
+    if python is not None:
+        reader.choose("python", parse_python(python), f"--python {python}")
+    if cuda is not None:
+        reader.choose("cuda", parse_cuda(cuda), f"--cuda {cuda}")
+    if source != "auto":
+        reader.choose("source", source, f"--source {source}")
+    for spec in specs:
+        reader.read(spec.strip())
+    for what in build:
+        reader.read_build(what)
+    request = Request(
+        requirements=tuple(dict.fromkeys(reader.requirements)),
+        conda=tuple(dict.fromkeys(reader.conda)),
+        from_source=tuple(dict.fromkeys(reader.from_source)),
+        folders=reader.folders,
+        python=reader.chosen("python"),
+        cuda=reader.chosen("cuda"),
+        nvcc=toolkit,
+        source=cast(Source, reader.chosen("source") or "auto"),
+        channels=tuple(name for name in dict.fromkeys(channels) if name != "conda-forge"),
+        torch_index=torch_index and torch_index.rstrip("/"),
+        policy=Policy(allow_ptx_jit, strict_driver),
+        exclude_newer=None if exclude_newer is None else parse_date(exclude_newer),
+    )
+    return request if partial else with_framework(request)
+
+
+def with_framework(request: Request) -> Request:
+    """torch is added if the request names no framework, or a package of its."""
+    names, requirements = set(request.names()), request.requirements
+    # What has a marker counts once the marker is known to hold.
+    certain = {name_of(requirement) for requirement in requirements if not requirement.marker}
+    if "jaxlib" in certain and "jax" not in names:
+        requirements += (Requirement("jax"),)
+        names.add("jax")
+    of_torch = (
+        request.folders
+        or any(map(is_addon, certain))
+        or certain & {*request.from_source, *settings("torch")["compiled_dependents"]}
+    )
+    if "torch" not in names and (of_torch or not names & set(FRAMEWORKS)):
+        requirements = (Requirement("torch"), *requirements)
+    return replace(request, requirements=requirements)
+
+
+def is_framework_part(name: str) -> bool:
+    """Whether gpuenv, and not a resolver, picks the build of this package."""
+    return name in (*FRAMEWORKS, "jaxlib", *settings("torch")["compiled_dependents"])
+
+
+def cuda_of_variant(variant: str) -> str | None:
+    """From a local version or a conda build string."""
+    if major := re.match(r"cuda(1\d)\.cudnn", variant):
+        return major[1]
+    return str(cuda) if (cuda := conda_cuda(variant)) else None
+
+
+@dataclass
+class _Reader:
+    requirements: list[Requirement] = field(default_factory=list)
+    conda: list[str] = field(default_factory=list)
+    from_source: list[str] = field(default_factory=list)
+    folders: dict[str, Path] = field(default_factory=dict)
+    choices: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+    def choose(self, what: str, value: str, origin: str) -> None:
+        """Record a choice that both a flag and a spec can make. `12.4` narrows `12`."""
+        earlier, said = self.choices.get(what, (value, origin))
+        if f"{value}.".startswith(f"{earlier}."):
+            self.choices[what] = (value, origin)
+        elif not earlier.startswith(f"{value}."):
+            raise InputError(f"{said} and {origin} contradict each other.")
+
+    def chosen(self, what: str) -> str | None:
+        return self.choices[what][0] if what in self.choices else None
+
+    def read_build(self, what: str) -> None:
+        folder = Path(what).expanduser()
+        if (folder / "setup.py").is_file() or (folder / "pyproject.toml").is_file():
+            name = of_folder(folder.resolve()).name
+            if self.folders.setdefault(name, folder.resolve()) != folder.resolve():
+                raise InputError(f"--build {what} and {self.folders[name]} are both named {name}.")
+        elif "://" not in what and ("/" in what or what.startswith(".") or folder.is_dir()):
+            raise InputError(f"--build {what}: there is no setup.py or pyproject.toml in such a folder.")
+        else:
+            requirement = parse_addon(what, what)
+            if name_of(requirement) in FRAMEWORKS:
+                raise InputError("--build is for packages that are compiled against torch, not for a framework.")
+            self.requirements.append(requirement)
+            self.from_source.append(name_of(requirement))
+
+    def read(self, spec: str) -> None:
+        text = spec.removeprefix("conda:").strip()
+        from_conda = text != spec
+        if "::" in text and "://" not in text:
+            channel, _, rest = text.partition("::")
+            raise InputError(f"{spec!r}: name the channel on its own, as in: conda:{rest} --channel {channel}")
+        word = _CONDA_NAME.match(text)
+        name = word[0].lower() if word else ""
+        name = (
+            pypi_name(name)
+            if from_conda or name.startswith(("pytorch", "nvidia-apex", "tensorflow-gpu", "tensorflow_gpu"))
+            else name
+        )
+        special = settings("names")
+        if name in special["refused"]:
+            raise InputError(f"{spec!r}: {special['refused'][name]}")
+        rest = text[word.end() :].strip() if word else text
+        if name == "python":
+            if rest:
+                self.choose("python", parse_python(rest), spec)
+        elif name in special["cuda"]:
+            if rest:
+                self.choose("cuda", parse_cuda(rest.lstrip("= ").partition("=")[0]), spec)
+        elif is_framework_part(name):
+            if from_conda:
+                self.choose("source", "conda", spec)
+            self._read_framework_part(name + rest, spec)
+        elif is_addon(canonicalize_name(name)):
+            if from_conda:
+                self.choose("source", "conda", spec)
+            self.requirements.append(parse_addon(name + rest, spec))
+        elif from_conda:
+            self.conda.append(parse_match_spec(text))
+        else:
+            self.requirements.append(parse_requirement(text, spec))
+
+    def _read_framework_part(self, text: str, spec: str) -> None:
+        """`+cu118` and a build string say which CUDA is meant. The solver finds the build."""
+        if ";" in text:
+            # It says nothing of CUDA until the Python and the platform are known.
+            self.requirements.append(parse_requirement(text, spec))
+            return
+        conda_style, local = CONDA_STYLE.fullmatch(text), LOCAL.search(text)
+        if "@" in text:
+            raise InputError(
+                f"{redact(spec)!r}: gpuenv picks this build itself. For PyTorch's own, pass --torch-index."
+            )
+        variant = (conda_style and conda_style["build"]) or (local and local[1]) or ""
+        if re.search("cpu|rocm|xpu", variant):
+            raise InputError(
+                f"{spec!r} is not a CUDA build, and gpuenv makes only environments that use an NVIDIA GPU."
+            )
+        requirement = parse_requirement(LOCAL.sub("", text), spec)
+        # Which CUDA packages go with a build is for the solver to say.
+        for extra in {extra for extra in requirement.extras if re.search("cuda|gpu|cpu", extra)}:
+            requirement.extras.remove(extra)
+            if major := re.match(r"cuda(\d\d)", extra):
+                self.choose("cuda", major[1], spec)
+        self.requirements.append(requirement)
+        if cuda := cuda_of_variant(variant):
+            self.choose("cuda", cuda, spec)

@@ -1,0 +1,21 @@
+"""Whether a project's files still ask for what they did when its lock was solved."""
+
+from gpuenv.errors import InputError
+from gpuenv.lock.lock import Lock
+
+
+def staleness(lock: Lock) -> tuple[str, ...] | None:
+    if not lock.brief or not any(path.exists() for path in lock.brief.digests):
+        return None
+    from gpuenv.project.project import read_project
+    from gpuenv.project.reading import shown
+
+    try:
+        then, now = lock.brief.digests, read_project(lock.brief.paths).digests()
+    except InputError as error:
+        return (str(error),)
+    return tuple(
+        f"{shown(path)} {'is new' if path not in then else 'has changed' if path.exists() else 'is gone'}."
+        for path in sorted(then.keys() | now.keys())
+        if then.get(path) != now.get(path)
+    )

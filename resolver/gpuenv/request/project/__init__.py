@@ -1,1 +1,0 @@
-"""The files that a project keeps, read into one Request."""

@@ -1,0 +1,1 @@
+"""From a request and targets to a lock or a refusal: choose, then solve."""

@@ -1,0 +1,118 @@
+"""Which releases can be installed on which Python, going by the index alone. It spares the solvers hopeless work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+
+from packaging.requirements import Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.tags import parse_tag
+from packaging.version import InvalidVersion, Version
+
+from gpuenv.backends.index.history import Histories, Published
+from gpuenv.model.machine.tags import tag_ranks
+from gpuenv.model.machine.target import Target
+from gpuenv.model.release import Release
+from gpuenv.model.request import Request, name_of
+from gpuenv.project.specs.parsing import is_framework_part
+from gpuenv.rules.recipes import is_addon
+
+
+def pin_of(specifier: SpecifierSet) -> str | None:
+    return next((s.version for s in specifier if s.operator in ("==", "===") and "*" not in s.version), None)
+
+
+def versions_named(specifier: SpecifierSet) -> set[Version]:
+    versions = set()
+    for part in specifier:
+        try:
+            versions.add(Version(part.version.removesuffix(".*")))
+        except InvalidVersion:
+            continue
+    return versions
+
+
+class Availability:
+    def __init__(self, request: Request, targets: Sequence[Target], histories: Histories) -> None:
+        self._request, self._histories = request, histories
+        self._platform, self._glibc = targets[0].platform, min(target.glibc for target in targets)
+        self._lacking: dict[tuple[Release, bool], list[Requirement]] = {}
+
+    @cached_property
+    def ordinary(self) -> list[Requirement]:
+        """The requirements that are left to uv and to PyPI."""
+        request = self._request
+        return [
+            requirement
+            for requirement in request.requirements
+            if not (is_framework_part(name := name_of(requirement)) or is_addon(name))
+            and not (name in request.from_source or request.url(name))
+        ]
+
+    def matching(self, requirement: Requirement) -> Iterator[Published]:
+        """Newest first."""
+        pin = pin_of(requirement.specifier)
+        history = self._histories.of(name_of(requirement), pin)
+        if pin:
+            yield from filter(None, [history.get(pin)])
+        else:
+            versions = requirement.specifier.filter(v for v, release in history.releases.items() if not release.yanked)
+            yield from (history.releases[version] for version in reversed(list(versions)))
+
+    def fits(self, release: Published, python: Release) -> bool:
+        """A source distribution counts only for a release with no wheels at all."""
+        if not _accepts(release.requires_python, python):
+            return False
+        return any(_runs(tag, python, self._platform, self._glibc) for tag in release.tags) or (
+            release.has_source and not release.tags
+        )
+
+    def lacking(self, python: Release, *, pinned_only: bool = False) -> list[Requirement]:
+        """The requirements of which some release exists, and none can be installed on that Python."""
+        if (python, pinned_only) not in self._lacking:
+            applying = set(self._request.on(python, self._platform).requirements)
+            wanted = [r for r in self.ordinary if r in applying and (not pinned_only or pin_of(r.specifier))]
+            self._histories.fetch({name_of(r): pin_of(r.specifier) for r in wanted})
+            self._lacking[python, pinned_only] = [
+                r
+                for r in wanted
+                if any(self.matching(r)) and not any(self.fits(release, python) for release in self.matching(r))
+            ]
+        return self._lacking[python, pinned_only]
+
+    def rules_out(self, python: Release) -> bool:
+        """Whether some package has no release at all for that Python."""
+        releases = (self._histories.of(name_of(r)).releases.values() for r in self.lacking(python))
+        return not all(any(self.fits(release, python) for release in each) for each in releases)
+
+    def nearest(self, name: str, wanted: SpecifierSet, python: Release, within: SpecifierSet) -> Version | None:
+        """The release that is the fewest steps from what was wanted, and can be installed. The later wins a tie."""
+        releases = self._histories.of(name).releases
+        anchors = set(wanted.filter(releases)) or versions_named(wanted)
+        final = [version for version, release in releases.items() if not (version.is_prerelease or release.yanked)]
+        places = {version: place for place, version in enumerate(sorted({*(final or releases), *anchors}))}
+        fitting = [v for v in final or releases if within.contains(v, True) and self.fits(releases[v], python)]
+        # An old release with no wheels is no way out for a package whose other releases are compiled.
+        fitting = [version for version in fitting if releases[version].tags] or fitting
+
+        def distance(version: Version) -> tuple[int, int]:
+            return min((abs(places[version] - places[anchor]) for anchor in anchors), default=0), -places[version]
+
+        return min(fitting, key=distance, default=None)
+
+
+@cache
+def _accepts(requires_python: str, python: Release) -> bool:
+    try:
+        return f"{python}.99" in SpecifierSet(requires_python)
+    except InvalidSpecifier:
+        return True
+
+
+@cache
+def _runs(tag: str, python: Release, platform: str, glibc: Release) -> bool:
+    try:
+        return not parse_tag(tag).isdisjoint(tag_ranks(python, platform, glibc))
+    except ValueError:
+        return False

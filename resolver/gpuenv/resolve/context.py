@@ -1,0 +1,136 @@
+"""The sources and solvers of one run. Each question is put to them once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args
+
+from gpuenv.backends.conda.channels import Channels
+from gpuenv.backends.conda.config import CondaConfig
+from gpuenv.backends.conda.rattler_solver import RattlerSolver
+from gpuenv.backends.conda.tools import tool_python
+from gpuenv.backends.index.history import Histories
+from gpuenv.backends.index.http import Http
+from gpuenv.backends.index.pip_config import PipConfig
+from gpuenv.backends.problems import CondaProblem, CondaSolver, Unsatisfiable, WheelProblem
+from gpuenv.backends.uv.resolving import Resolved
+from gpuenv.backends.uv.sdists import SourceReader
+from gpuenv.backends.uv.wheel_solver import WheelSolver
+from gpuenv.errors import InputError
+from gpuenv.model.build import CONDA_FORGE, Build
+from gpuenv.model.package import Package
+from gpuenv.model.release import Release
+from gpuenv.model.request import Request
+from gpuenv.packages.published import on_channels
+from gpuenv.packages.registry import BY_NAME
+from gpuenv.packages.torch.builds import on_torch_index
+from gpuenv.progress import Progress
+from gpuenv.resolve.previous import NOTHING, PreviousLock
+from gpuenv.resolve.threads import in_background
+
+SolverName = Literal["rattler", "libmamba"]
+T = TypeVar("T")
+
+
+class Context:
+    def __init__(
+        self, request: Request, solver: SolverName, offline: bool, progress: Progress, previous: PreviousLock = NOTHING
+    ) -> None:
+        """Only the sources that the request names matter here, so other requests on them can share a context."""
+        if solver not in get_args(SolverName):
+            raise InputError(f"--solver must be rattler or libmamba, not {solver!r}.")
+        config = CondaConfig.load()
+        self.channels = Channels(
+            [config.channel(name) for name in (CONDA_FORGE, *request.channels)],
+            config,
+            offline=offline,
+            refresh=previous.upgrading,
+        )
+        self._offline, self._logins = offline, request.urls()
+        self.previous = previous
+        self.progress = progress
+        self._solver_name = solver
+        self._answers: dict[Hashable, Any] = {}
+
+    @cached_property
+    def http(self) -> Http:
+        return Http(PipConfig.load(), offline=self._offline, refresh=self.previous.upgrading, logins=self._logins)
+
+    @cached_property
+    def histories(self) -> Histories:
+        return Histories(self.http)
+
+    @cached_property
+    def wheels(self) -> WheelSolver:
+        return WheelSolver(self.http, self.histories, SourceReader(self.http, self._python, self.progress))
+
+    @cached_property
+    def _conda(self) -> CondaSolver:
+        if self._solver_name == "libmamba":
+            from gpuenv.backends.conda.libmamba_solver import LibmambaSolver
+
+            return LibmambaSolver(self.channels, self.progress)
+        return RattlerSolver(self.channels)
+
+    def _python(self, python: Release) -> Path:
+        return tool_python(f"python-{python}", [f"python {python}.*"], self.channels, self.progress)
+
+    def _once(self, key: Hashable, ask: Callable[[], T]) -> T:
+        if key not in self._answers:
+            try:
+                self._answers[key] = ask()
+            except Unsatisfiable as refusal:
+                self.progress.detail(str(refusal))
+                self._answers[key] = refusal
+        answer: T = self._answers[key]
+        if isinstance(answer, Unsatisfiable):
+            raise answer
+        return answer
+
+    def solve_conda(self, problem: CondaProblem) -> list[Package]:
+        if problem.kept and self._solver_name == "libmamba":
+            # libmamba cannot be given preferences, so it is held to what rattler is able to keep.
+            same = set(self._once(problem, lambda: RattlerSolver(self.channels).solve(problem))) & set(problem.kept)
+            pins = sorted(f"{package.name} =={package.version} {package.build}" for package in same)
+            problem = replace(problem, constraints=(*problem.constraints, *pins), kept=())
+        return self._once(problem, lambda: self._conda.solve(problem))
+
+    def solve_wheels(self, problem: WheelProblem) -> dict[str, Resolved]:
+        return self._once(problem, lambda: self.wheels.solve(problem))
+
+    def published(self, name: str, request: Request, platform: str) -> list[Build]:
+        """Every CUDA build of a framework on the sources that the request allows, whatever its version."""
+        key = (name, platform, request.source, request.torch_index)
+        return self._once(key, lambda: self._read_published(name, request, platform))
+
+    def _read_published(self, name: str, request: Request, platform: str) -> list[Build]:
+        def wheels() -> list[Build]:
+            if request.source == "conda":
+                return []
+            index = request.torch_index if name == "torch" else None
+            return [
+                *BY_NAME[name].on_pypi(platform, self.http),
+                *(on_torch_index(index, platform, self.http) if index else ()),
+            ]
+
+        # rattler lets go of the interpreter while it loads the channels, which even the pip route needs for nvcc.
+        on_indexes = in_background(wheels)
+        self.releases("cuda-nvcc", platform)
+        on_conda = (
+            []
+            if request.source == "pip"
+            else list(on_channels(name, BY_NAME[name].conda_package, self.channels, platform))
+        )
+        return [*on_indexes(), *on_conda]
+
+    def releases(self, name: str, platform: str) -> set[Release]:
+        """The minor releases of a conda package that the channels have."""
+
+        def read() -> set[Release]:
+            pairs = (record.version.as_major_minor() for record in self.channels.records(name, platform))
+            return {Release(*pair) for pair in pairs if pair}
+
+        return self._once(("releases", name, platform), read)

@@ -1,0 +1,116 @@
+"""From a solved stack to a Lock."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from gpuenv.backends.archives import published_requirements
+from gpuenv.errors import ExternalError
+from gpuenv.lock.lock import Lock
+from gpuenv.model.build import Build
+from gpuenv.model.machine.tags import glibc_floor
+from gpuenv.model.package import Package
+from gpuenv.model.release import Release
+from gpuenv.model.request import name_of
+from gpuenv.resolve.context import Context
+from gpuenv.resolve.solve.stack import Stack, python_packages
+from gpuenv.rules.declared import conda_glibc
+from gpuenv.rules.sharing import joint
+from gpuenv.tables import settings
+
+
+def make_lock(stack: Stack, context: Context) -> Lock:
+    conda = {package.name: package for package in stack.conda}
+    if unhashed := [package.filename for package in stack.conda if not package.sha256]:
+        raise ExternalError(f"The channel gives no SHA-256 for {unhashed[0]}, so it cannot be locked.")
+    shared = joint(stack.builds)
+    doubles = {name for name in stack.wheels if shared.cuda_from_conda and _conda_has_library(name, conda)}
+    doubles = doubles - stack.header_wheels | set(stack.plan.stand_ins)
+    if "ninja" in stack.wheels:
+        # conda's package and the wheel write the same bin/ninja. The wheel has a Python module as well.
+        if any("ninja" in package.dependencies for package in stack.conda):
+            doubles.add("ninja")
+        else:
+            conda.pop("ninja", None)
+    names = sorted(set(stack.wheels) - set(python_packages(stack.conda)) - doubles)
+    wheels = [context.wheels.package(name, stack.wheels, stack.problem, context.previous.hashes) for name in names]
+    no_deps = _with_dependents(doubles | _needing_what_pip_would_fetch(stack, context), wheels)
+    # A lock's pip entries may depend only on each other.
+    wheels = [replace(w, dependencies={name: "*" for name in w.dependencies if name in names}) for w in wheels]
+    packages = (*(conda[name] for name in sorted(conda)), *wheels)
+
+    def release(*options: str) -> Release | None:
+        return next((Release.parse(conda[name].version) for name in options if name in conda), None)
+
+    runtime = release("cudatoolkit", "pytorch-cuda", "cuda-version") if shared.cuda_from_conda else None
+    return Lock(
+        request=stack.attempt.request,
+        targets=tuple(stack.attempt.targets),
+        builds=tuple(_as_locked(build, _cudnn(stack, conda)) for build in stack.builds),
+        cuda=runtime or shared.cuda,
+        nvcc=release("cuda-nvcc"),
+        machine_nvcc=None if "cuda-nvcc" in conda else stack.plan.machine_nvcc,
+        glibc=max(filter(None, map(_glibc, packages)), default=Release(2, 17)),
+        channels=tuple(context.channels.urls),
+        packages=packages,
+        chosen=tuple(sorted(stack.chosen & set(conda))),
+        no_deps=tuple(sorted(no_deps)),
+        source_builds=tuple(stack.plan.source_builds),
+        download_size=sum(package.size or 0 for package in packages),
+    )
+
+
+def _as_locked(build: Build, cudnn: Version | None) -> Build:
+    """With the cuDNN that it gets, and less what only the search needed."""
+    return replace(build, cudnn=cudnn, cudnn_is_floor=False, pythons=(), glibc=None, variant="", conda_libraries=False)
+
+
+def _conda_has_library(wheel: str, conda: Iterable[str]) -> bool:
+    stem = re.fullmatch(r"nvidia-(.+?)(-cu\d+)?", wheel)
+    return bool(stem and set(settings("names")["libraries"].get(stem[1], ())) & set(conda))
+
+
+def _needing_what_pip_would_fetch(stack: Stack, context: Context) -> set[str]:
+    """The wheels that need a source build, or reject conda's torch by its own name, such as 2.5.1.post303."""
+    built = {source.name for source in stack.plan.source_builds}
+    torch = None if stack.builds[0].is_wheel else stack.wheels.get("torch")
+    # uv does not say who needs a package that it was told to pass over, but an add-on's users need torch too.
+    suspects = stack.wheels["torch"].needed_by if torch or (built and "torch" in stack.wheels) else ()
+    found = set()
+    for name in suspects:
+        entry = stack.wheels[name].entry
+        urls = [file.get("url", "") for file in (*entry.get("wheels", ()), entry.get("archive", {}))]
+        url = next((url for url in urls if url.endswith(".whl")), None)
+        for r in map(Requirement, published_requirements(url, context.http) if url else ()):
+            pins_torch = torch and name_of(r) == "torch" and f"{stack.builds[0].version}.post1" not in r.specifier
+            if (pins_torch or name_of(r) in built) and "extra" not in str(r.marker):
+                found.add(name)
+    return found
+
+
+def _with_dependents(names: set[str], wheels: list[Package]) -> set[str]:
+    """Those of the wheels that are among the names, or need one of them however indirectly."""
+    while more := {wheel.name for wheel in wheels if names & set(wheel.dependencies)} - names:
+        names = names | more
+    return names & {wheel.name for wheel in wheels}
+
+
+def _cudnn(stack: Stack, conda: dict[str, Package]) -> Version | None:
+    if not stack.builds[0].cuda_from_conda:
+        versions = [found.version for name, found in stack.wheels.items() if re.fullmatch(r"nvidia-cudnn-cu\d+", name)]
+        versions = versions if len(versions) == 1 else []
+    else:
+        versions = [conda[name].version for name in ("libcudnn", "cudnn") if name in conda]
+    return Version(versions[0]) if versions else stack.builds[0].cudnn
+
+
+def _glibc(package: Package) -> Release | None:
+    if package.filename.endswith(".whl"):
+        return glibc_floor(parse_wheel_filename(package.filename)[3])
+    return conda_glibc(f"{name} {versions}" for name, versions in package.dependencies.items())

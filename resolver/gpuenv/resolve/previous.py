@@ -1,0 +1,90 @@
+"""What an earlier lock has. It stays unless the request or the targets rule it out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from urllib.parse import unquote, urlsplit
+
+from gpuenv.errors import InputError
+from gpuenv.lock.lock import Lock
+from gpuenv.model.build import Build
+from gpuenv.model.names import pypi_name
+from gpuenv.model.package import Package, SourceBuild
+from gpuenv.model.release import Release
+from gpuenv.packages.registry import BY_NAME
+
+EVERYTHING = "*"
+
+
+@dataclass(frozen=True)
+class PreviousLock:
+    builds: tuple[Build, ...] = ()
+    python: Release | None = None
+    conda: tuple[Package, ...] = ()
+    wheels: dict[str, str] = field(default_factory=dict, hash=False)
+    hashes: frozenset[str] = frozenset()
+    sources: tuple[SourceBuild, ...] = ()
+    machine_nvcc: Release | None = None
+    """The toolkit that the lock's machines have, whether or not the one that solves now has it too."""
+    commits: dict[str, str] = field(default_factory=dict, hash=False)
+    """From the URL of a git requirement, which may name a branch, to the one that was locked."""
+
+    upgrading: bool = False
+    """If so, the newest releases must be seen, however recently the indexes were read."""
+
+    @classmethod
+    def of(cls, lock: Lock | None, upgrade: Iterable[str] = ()) -> PreviousLock:
+        """All of a lock but the packages that are named, by their PyPI or conda names. `*` names all."""
+        names = list(upgrade)
+        if lock is None or EVERYTHING in names:
+            return cls(upgrading=bool(names), machine_nvcc=lock.machine_nvcc if lock else None)
+        freed = {pypi_name(name.lower()) for name in names}
+        if unknown := freed - locked_names(lock):
+            raise InputError(f"--upgrade {min(unknown)}: the lock has no such package.")
+        for framework in BY_NAME.values():
+            together = {framework.name, *framework.companions}
+            freed |= together if freed & together else set()
+        packages = [package for package in lock.packages if pypi_name(package.name) not in freed]
+        return cls(
+            builds=tuple(build for build in lock.builds if build.framework not in freed),
+            python=None if "python" in freed else lock.python,
+            conda=tuple(package for package in packages if package.manager == "conda"),
+            wheels={
+                package.name: package.version for package in packages if package.manager == "pip" and not package.is_git
+            },
+            commits={
+                url: package.url
+                for package in packages
+                if package.is_git
+                and (url := lock.request.url(package.name))
+                and _repository(url) == _repository(package.url)
+            },
+            machine_nvcc=lock.machine_nvcc,
+            upgrading=bool(names),
+            hashes=frozenset(package.sha256 for package in packages),
+            sources=tuple(source for source in lock.source_builds if source.name not in freed),
+        )
+
+    def distance(self, build: Build) -> int:
+        """0 for the locked build, 1 for another of its release, and 2 for any other."""
+        same = [old for old in self.builds if (old.framework, old.version) == (build.framework, build.version)]
+        return 2 if not same else int((same[0].source, same[0].cuda) != (build.source, build.cuda))
+
+    def source_version(self, name: str) -> str | None:
+        return next((source.version for source in self.sources if source.name == name and source.version != "0"), None)
+
+
+def locked_names(lock: Lock) -> set[str]:
+    """The PyPI names of all that a lock holds or asks for."""
+    packages = {pypi_name(package.name) for package in lock.packages}
+    return packages | {source.name for source in lock.source_builds} | set(lock.request.names())
+
+
+def _repository(url: str) -> tuple[str, str, str]:
+    """A git URL less its branch, tag or commit. A lock may pin the commit, but not lead to another repository."""
+    parts = urlsplit(url)
+    return parts.scheme, parts.netloc.lower(), unquote(parts.path).partition("@")[0].rstrip("/").removesuffix(".git")
+
+
+NOTHING = PreviousLock()

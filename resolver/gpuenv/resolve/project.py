@@ -1,0 +1,151 @@
+"""The way in for `--from` and `--relax`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import date
+
+from gpuenv.host.fleet import Fleet
+from gpuenv.lock.lock import Lock
+from gpuenv.model.brief import Brief
+from gpuenv.model.names import pypi_name, spec_name
+from gpuenv.model.release import Release
+from gpuenv.model.request import Request
+from gpuenv.packages.registry import BY_NAME
+from gpuenv.progress import SILENT, Progress
+from gpuenv.project.interpret.draft import Draft
+from gpuenv.project.interpret.lines import drafts_of
+from gpuenv.project.interpret.sources import FLAG
+from gpuenv.project.last_change import last_change
+from gpuenv.project.project import Project, read_project
+from gpuenv.project.remarks import Change, ProjectReport, Remark
+from gpuenv.project.specs.markers import about_markers
+from gpuenv.project.specs.parsing import is_framework_part
+from gpuenv.resolve.context import Context, SolverName
+from gpuenv.resolve.locking import make_lock
+from gpuenv.resolve.notes import on_torch_index
+from gpuenv.resolve.previous import EVERYTHING, PreviousLock
+from gpuenv.resolve.project_lines import check_against_sources
+from gpuenv.resolve.refusals.reasons import listing
+from gpuenv.resolve.refusals.refusal import Alternative, Refusal
+from gpuenv.resolve.relax.changes import changes
+from gpuenv.resolve.relax.least_change import loosened, relax
+from gpuenv.resolve.search import Search
+from gpuenv.resolve.solve.dating import with_date_limit
+from gpuenv.resolve.solver import Solution, refusal_of, solution_of
+from gpuenv.tables import settings
+
+
+def solve_project(
+    brief: Brief,
+    fleet: Fleet,
+    *,
+    solver: SolverName = "rattler",
+    offline: bool = False,
+    previous: Lock | None = None,
+    upgrade: Iterable[str] = (),
+    progress: Progress = SILENT,
+) -> Solution:
+    """As `solve`, for a project's files. Without `brief.relax`, a refusal lists every change that would be needed."""
+    project = read_project(brief.paths)
+    upgrade = list(upgrade)
+    kept, day = PreviousLock.of(previous, upgrade), None if EVERYTHING in upgrade else _last_day(brief, project)
+    platform = fleet.targets[0].platform
+    drafts = list(
+        drafts_of(project, brief.given, platform, project_sources=brief.project_sources, preferred=kept.python)
+    )
+    context = Context(drafts[0].request, solver, offline, progress, kept)
+    progress.step("Reading the package indexes")
+    failed = []
+    for draft in drafts:
+        hint = Release.parse(draft.cuda_hint.text) if draft.cuda_hint and not draft.request.cuda else None
+        draft.request = replace(
+            draft.request, revived=True, cuda_hint=hint, last_change=day, upgraded=_upgraded(upgrade)
+        )
+        check_against_sources(draft, fleet.targets, context)
+        search = Search(draft.request, fleet.targets, context)
+        if lock := search.run():
+            break
+        failed.append((draft, search))
+    else:
+        draft, search = failed[0]
+    needed = list(draft.changes)
+    if not lock:
+        progress.step("Looking for the least change that runs")
+        relaxed = relax(search.request, _firm(brief, draft.given), fleet.targets, context)
+        if not relaxed:
+            loose = Search(loosened(search.request, _firm(brief, draft.given)), fleet.targets, context)
+            loose.run()
+            refusal = refusal_of(loose, fleet)
+            refusal.account = _account(project, draft, needed)
+            raise refusal
+        needed[:0] = changes(search.request, relaxed, draft.origins, context)
+        lock = make_lock(with_date_limit(relaxed.stack, context), context)
+    account = _account(project, draft, needed, lock)
+    if needed and not brief.relax:
+        raise _refusal(brief, account, lock, search, fleet)
+    solution = solution_of(replace(lock, brief=replace(brief, digests=project.digests())), search)
+    notes = (*solution.warnings, *about_markers(brief.given, draft.given, lock.python, lock.platform))
+    if brief.paths and not any(map(is_framework_part, (*draft.origins, *brief.given.names()))):
+        notes += ("The project names no framework, so torch was added. Name another beside --from to have that.",)
+    return replace(solution, account=account, warnings=notes, why_not_newer=None if needed else solution.why_not_newer)
+
+
+def _last_day(brief: Brief, project: Project) -> date | None:
+    """That of the project's last change, unless it is today."""
+    day = last_change(brief.paths, project.files)
+    return day if day and day < date.today() else None
+
+
+def _upgraded(names: Iterable[str]) -> frozenset[str]:
+    """By their PyPI names. A framework and its companions move together."""
+    named = {pypi_name(name.lower()) for name in names}
+    return frozenset(named | {name for name, framework in BY_NAME.items() if named & set(framework.companions)})
+
+
+def _firm(brief: Brief, given: Request) -> set[str]:
+    """Flags never move. Nor do the specs that stand beside a project, since they are there to overrule it."""
+    names = {*filter(given.specifier, given.names()), *map(spec_name, given.conda)} if brief.paths else set()
+    return names | {name for name, value in (("python", given.python), ("cuda", given.cuda)) if value}
+
+
+def _account(project: Project, draft: Draft, needed: list[Change], lock: Lock | None = None) -> ProjectReport:
+    set_aside, hint = list(draft.set_aside), draft.cuda_hint
+    if lock and hint and hint.text not in (str(lock.builds[0].cuda), draft.request.cuda):
+        reason = f"the framework brings its own CUDA, {lock.builds[0].cuda}"
+        set_aside.append(Remark(f"CUDA {hint.text}", reason, hint.origin))
+    return ProjectReport(project.files, tuple(needed), tuple(draft.left_out), tuple(dict.fromkeys(set_aside)))
+
+
+def _refusal(brief: Brief, account: ProjectReport, lock: Lock, search: Search, fleet: Fleet) -> Refusal:
+    count = len(account.changes)
+    what = f"With {count} change{'s' * (count > 1)}: {listing(list(map(str, lock.builds)))}, Python {lock.python}"
+    offers = [Alternative(what, (*replace(brief, relax=True).args(), *fleet.args()), solved=True)]
+    if not search.runnable:
+        elsewhere = None
+        if any(remark.flag == FLAG for remark in account.set_aside):
+            elsewhere = replace(brief, project_sources=True), "the project's own"
+        elif on_torch_index(search):
+            elsewhere = replace(brief, given=replace(brief.given, torch_index=settings("torch")["index"])), "PyTorch's"
+        if elsewhere and on_torch_index(search):
+            what = (
+                f"Not tried, as it needs {elsewhere[1]} sources: {max(on_torch_index(search), key=lambda b: b.version)}"
+            )
+            offers.append(Alternative(what, (*replace(elsewhere[0], relax=True).args(), *fleet.args()), solved=False))
+    refusal = Refusal("\n".join(_blockers(account.changes)), offers)
+    refusal.account = account
+    return refusal
+
+
+def _blockers(needed: Iterable[Change]) -> list[str]:
+    """A line for each cause, with all the pins that have it."""
+    by_reason: dict[str, list[Change]] = {}
+    for change in needed:
+        by_reason.setdefault(change.reason, []).append(change)
+    lines = []
+    for reason, group in by_reason.items():
+        pins = ", ".join(change.before + (f" ({change.origin})" if change.origin else "") for change in group)
+        fix = f" Fix: {group[0].after or 'remove it'}." if len(group) == 1 else ""
+        lines.append(f"{pins}: {'each' + reason[2:] if group[1:] and reason.startswith('it ') else reason}.{fix}")
+    return lines

@@ -1,0 +1,134 @@
+"""What only the sources can tell about a project's lines: which releases they mean, and which are wheels at all."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from datetime import date
+
+from packaging.requirements import Requirement
+from rattler import MatchSpec
+
+from gpuenv.backends.problems import BuildFailed
+from gpuenv.model.build import FRAMEWORKS
+from gpuenv.model.machine.target import Target
+from gpuenv.model.names import spec_name
+from gpuenv.model.request import name_of
+from gpuenv.model.urls import redact
+from gpuenv.packages.registry import BY_NAME
+from gpuenv.project.interpret.draft import Draft
+from gpuenv.project.interpret.or_ranges import without_gaps
+from gpuenv.project.reading import Line
+from gpuenv.project.remarks import Change, Remark
+from gpuenv.resolve.availability import Availability, pin_of
+from gpuenv.resolve.context import Context
+from gpuenv.tables import settings
+
+BUILD_BY_HAND = "it cannot be built on its own; clone it"
+
+
+def check_against_sources(draft: Draft, targets: Sequence[Target], context: Context) -> None:
+    _close_gaps(draft, targets[0].platform, context)
+    for name, line in draft.image_months.items():
+        _pin_to_month(name, line, draft, context)
+    wheels = Availability(draft.request, targets, context.histories)
+    context.histories.fetch({name_of(r): pin_of(r.specifier) for r in wheels.ordinary})
+    for requirement in wheels.ordinary:
+        name = name_of(requirement)
+        if name in draft.conda_lines and _moves_to_conda(requirement, draft, wheels, targets[0].platform, context):
+            continue
+        # Only uv reads a project's own indexes.
+        elsewhere = draft.request.indexes or draft.request.links
+        if name in draft.origins and not (elsewhere or context.histories.of(name, pin_of(requirement.specifier))):
+            where = "neither PyPI nor the channels have a" if name in draft.conda_lines else "PyPI has no"
+            _drop(requirement, draft, f"{where} package of that name")
+    for line in draft.unnamed:
+        context.progress.step(f"Reading {line}")
+        try:
+            requirement = Requirement(f"{context.wheels.name_at(line.text)} @ {line.text}")
+        except BuildFailed:
+            draft.left_out.append(Remark(str(line), BUILD_BY_HAND, line.origin, "--build DIR"))
+            continue
+        draft.origins.setdefault(name_of(requirement), line.origin)
+        draft.request = replace(draft.request, requirements=(*draft.request.requirements, requirement))
+
+
+def _close_gaps(draft: Draft, platform: str, context: Context) -> None:
+    """Exclude the releases that lie between the alternatives of a line."""
+    narrowed = {}
+    for requirement, line in draft.with_gaps:
+        name = name_of(requirement)
+        releases = set(context.histories.of(name).releases)
+        releases |= (
+            {build.version for build in context.published(name, draft.request, platform)}
+            if name in FRAMEWORKS
+            else set()
+        )
+        narrowed[requirement] = copy(requirement)
+        narrowed[requirement].specifier = without_gaps(requirement.specifier, line.alternatives, releases)
+    requirements = tuple(narrowed.get(requirement, requirement) for requirement in draft.request.requirements)
+    draft.request = replace(draft.request, requirements=requirements)
+
+
+def _pin_to_month(name: str, line: Line, draft: Draft, context: Context) -> None:
+    """NVIDIA's images have builds of their own: of the next torch, and of the latest release of any other framework."""
+    request, month = draft.request, line.month
+    assert month
+    began: dict[str, date] = {}
+    for version, release in context.histories.of(name).releases.items():
+        if release.date and not version.is_prerelease:
+            began.setdefault(f"=={version.major}.{version.minor}.*", release.date)
+    earlier = [series for series in began if began[series] < month]
+    later = [series for series in began if series not in earlier]
+    series = next(iter(later[:1] * (name == "torch") + earlier[-1:]), None)
+    companions = [request.specifier(companion) for companion in BY_NAME[name].companions]
+    if not series:
+        reason = "the index gives no dates from which to tell its version"
+    elif (request.specifier(name) & series).is_unsatisfiable() or any("==" in str(pin) for pin in companions):
+        reason = "other lines say which version is meant"
+    else:
+        draft.request = replace(request, requirements=(*request.requirements, Requirement(name + series)))
+        draft.origins[name] = line.origin
+        reason = f"that is NVIDIA's own build, so {name}{series} of that time stands for it"
+    draft.set_aside.append(Remark(f"the {name} of NVIDIA's image {month:%y.%m}", reason, line.origin))
+
+
+def _drop(requirement: Requirement, draft: Draft, reason: str) -> None:
+    name = name_of(requirement)
+    draft.changes.append(Change(name, redact(str(requirement)), None, reason, draft.origins[name]))
+    draft.request = draft.request.without([str(requirement)])
+
+
+def _moves_to_conda(
+    requirement: Requirement, draft: Draft, wheels: Availability, platform: str, context: Context
+) -> bool:
+    """A Python package comes from PyPI where it can, so that it does not bring conda's own torch with it."""
+    line = draft.conda_lines[name_of(requirement)]
+    name, versions, build = [*line.text.split(), "", ""][:3]
+    records = context.channels.records(name, platform)
+    spec = f"{name} {versions}".strip()
+    on_channels = any(map(MatchSpec(spec).matches, records))
+    # A build string has told already that it is a Python package.
+    is_python = bool(build) or any("python" in map(spec_name, record.depends) for record in records)
+    if any(wheels.matching(requirement)) and (is_python or not records):
+        return False
+    # A wheel may have one more number than conda's package, as opencv-python 3.4.2.17 has.
+    wider = f"=={pin_of(requirement.specifier)}.*"
+    if (
+        re.fullmatch(r"==[\d.]+\*", wider)
+        and (is_python or not records)
+        and any(wheels.matching(Requirement(requirement.name + wider)))
+    ):
+        draft.request = draft.request.with_specifier(name_of(requirement), wider)
+        return False
+    if draft.exported and not is_python:
+        draft.set_aside.append(Remark(str(line), settings("projects")["accidents"][0]["reason"], line.origin))
+    elif on_channels or (records and not (is_python and context.histories.of(name_of(requirement)))):
+        draft.request = replace(draft.request, conda=(*draft.request.conda, spec))
+        draft.origins.setdefault(name, line.origin)
+    else:
+        return False
+    draft.request = draft.request.without([str(requirement)])
+    return True

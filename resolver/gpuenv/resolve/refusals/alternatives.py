@@ -1,0 +1,196 @@
+"""The nearest requests that do solve."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice, takewhile
+
+from gpuenv.host.fleet import Fleet
+from gpuenv.lock.lock import Lock
+from gpuenv.model.build import Build
+from gpuenv.model.machine.driver import branches
+from gpuenv.model.request import Request
+from gpuenv.packages.registry import BY_NAME
+from gpuenv.packages.torch.companions import is_compiled_dependent
+from gpuenv.resolve.availability import versions_named
+from gpuenv.resolve.context import Context
+from gpuenv.resolve.notes import nvidia_channel_may_help, on_torch_index
+from gpuenv.resolve.refusals.clash import project_of
+from gpuenv.resolve.refusals.reasons import listing
+from gpuenv.resolve.refusals.refusal import Alternative
+from gpuenv.resolve.search import Search
+from gpuenv.resolve.solve.nvcc import has_nvcc
+from gpuenv.rules.ranking import suits_gpus
+from gpuenv.rules.recipes import recipe_for
+from gpuenv.tables import settings
+
+MOST = 3
+
+
+def offer(what: str, request: Request, fleet: Fleet, context: Context) -> Alternative | None:
+    """An alternative, if its very arguments solve."""
+    lock = Search(request, fleet.targets, context).run()
+    if lock is None:
+        return None
+    return Alternative(f"{what}: {listing(list(map(str, lock.builds)))}", (*request.args(), *fleet.args()), solved=True)
+
+
+def alternatives(search: Search, fleet: Fleet, clashing: list[str]) -> list[Alternative]:
+    suggestions = []
+    if not search.runnable and (builds := on_torch_index(search)):
+        best = max(builds, key=lambda build: (build.version, build.cuda))
+        args = (*replace(search.request, torch_index=settings("torch")["index"]).args(), *fleet.args())
+        suggestions.append(Alternative(f"Not tried, as it needs another source: {best}", args, solved=False))
+    with_nvcc = nvcc_alternatives(search, fleet)
+    suggestions += [alternative for alternative in with_nvcc if not alternative.solved]
+    solved = islice(_distinct(_solved(search, fleet, clashing)), MOST - len(suggestions))
+    return [*solved, *(alternative for alternative in with_nvcc if alternative.solved), *suggestions]
+
+
+def nvcc_alternatives(search: Search, fleet: Fleet) -> list[Alternative]:
+    """For a request that lacks only an nvcc: the machine's own toolkit, and NVIDIA's channel."""
+    wanting = [] if search.eligible else _wanting_only_nvcc(search)
+    toolkits = (_with_machine_toolkit(*pair, fleet, search.context) for pair in wanting[:MOST])
+    found = list(islice(filter(None, toolkits), 1))
+    exact = any(recipe.exact_nvcc for recipe in search.addons.recipes)
+    if on_channel := next((pair for pair in wanting if nvidia_channel_may_help(*pair, exact=exact)), None):
+        build, request = on_channel
+        args = (*replace(request, channels=(*request.channels, "nvidia")).args(), *fleet.args())
+        nvcc = build.cuda if nvidia_channel_may_help(build, request) else build.cuda.major
+        what = f"Not tried, as it needs another source: {build}, with nvcc {nvcc} from NVIDIA's channel"
+        found.append(Alternative(what, args, solved=False))
+    return found
+
+
+def _wanting_only_nvcc(search: Search) -> list[tuple[Build, Request]]:
+    """The builds that run and would have the add-ons but for an nvcc, nearest first, each with its request.
+
+    If none of them was asked for, they are of other releases, nearer to the request than any that has its nvcc.
+    """
+
+    def wants_nvcc(build: Build, among: Search) -> bool:
+        return bool((mismatch := among.mismatch(build)) and mismatch.for_want_of_nvcc)
+
+    if search.framework != "torch" or not search.addons.recipes or search.addons.beyond_the_gpu():
+        return []
+    if requested := [build for build in search.runnable if wants_nvcc(build, search)]:
+        return [(build, search.request) for build in requested]
+    free = _with_any_version(search)
+    wider = Search(free, search.targets, search.context)
+    nearer = takewhile(lambda build: build not in wider.eligible, _nearest_first(wider.runnable, wider, search))
+    return [(b, free.with_specifier("torch", f"=={b.version}")) for b in nearer if wants_nvcc(b, wider)]
+
+
+def _with_machine_toolkit(build: Build, request: Request, fleet: Fleet, context: Context) -> Alternative | None:
+    what = f"With the CUDA {build.cuda} toolkit on the machine, as NVIDIA's installer or a cluster's module gives it"
+    found = offer(what, replace(request, nvcc=build.cuda), fleet, context)
+    return found and replace(found, for_other_machine=True)
+
+
+def _distinct(found: Iterator[Alternative | None]) -> Iterator[Alternative]:
+    seen = set()
+    for alternative in found:
+        if alternative and alternative.args not in seen:
+            seen.add(alternative.args)
+            yield alternative
+
+
+def _solved(search: Search, fleet: Fleet, clashing: list[str]) -> Iterator[Alternative | None]:
+    request, context = search.request, search.context
+    for what, looser in _one_option_less(request):
+        yield offer(what, looser, fleet, context)
+    for name in dict.fromkeys([search.framework, *request.frameworks()]):
+        yield from _nearest_versions(
+            search if name == search.framework else Search(request, search.targets, context, name), fleet
+        )
+    for spec in clashing:
+        name = project_of(spec)
+        if not spec.startswith("conda:") and request.specifier(name):
+            yield offer(f"With any version of {name}", request.with_specifier(name, ""), fleet, context)
+    if not search.runnable:
+        yield with_other_driver(request, fleet, context)
+        if not request.policy.allow_ptx_jit:
+            jit = replace(request, policy=replace(request.policy, allow_ptx_jit=True))
+            yield offer("Through PTX, which the driver compiles slowly at first use", jit, fleet, context)
+    if clashing and request.without(clashing).frameworks():
+        yield offer(f"Without {listing(list(map(project_of, clashing)))}", request.without(clashing), fleet, context)
+
+
+def _one_option_less(request: Request) -> Iterator[tuple[str, Request]]:
+    if request.policy.strict_driver:
+        yield (
+            "With minor-version compatibility",
+            replace(request, policy=replace(request.policy, strict_driver=False)),
+        )
+    if request.source != "auto":
+        yield "From the other source", replace(request, source="auto")
+    if request.cuda:
+        yield "With another CUDA", replace(request, cuda=None)
+    if request.python:
+        yield "With another Python", replace(request, python=None)
+
+
+def _with_any_version(search: Search) -> Request:
+    """The request with the framework's version left open, and those of the packages that move with it."""
+    request, framework = search.request, search.framework
+    free = request.with_specifier(framework, "")
+    for name in request.names():
+        of_torch = is_compiled_dependent(name, request) or recipe_for(name).wheels
+        if of_torch if framework == "torch" else name in BY_NAME[framework].companions:
+            free = free.with_specifier(name, "")
+    return free
+
+
+def _nearest_first(builds: list[Build], wider: Search, search: Search) -> list[Build]:
+    """Sort the builds of a wider search by how many releases lie between each and what `search` asked for."""
+    asked = search.request.specifier(search.framework)
+    anchors = {build.version for build in search.requested} or versions_named(asked)
+    line = sorted({build.version for build in wider.published} | anchors)
+
+    def distance(build: Build) -> tuple[bool, int]:
+        steps = min((abs(line.index(build.version) - line.index(anchor)) for anchor in anchors), default=0)
+        return not suits_gpus(build, search.targets), steps
+
+    return sorted(builds, key=distance)
+
+
+def _nearest_versions(search: Search, fleet: Fleet) -> Iterator[Alternative | None]:
+    """The nearest release that solves, and for torch the nearest that also has an nvcc. Its companions move with it."""
+    request, context, framework = search.request, search.context, search.framework
+    if not any(map(request.specifier, (framework, *BY_NAME[framework].companions))):
+        return
+    free = _with_any_version(search)
+
+    def nearest(base: Request, need_nvcc: bool) -> Lock | None:
+        wider = Search(base, search.targets, context, framework)
+        builds = [build for build in wider.eligible if not need_nvcc or has_nvcc(build, context)]
+        return wider.run(_nearest_first(builds, wider, search))
+
+    for what, need_nvcc in (
+        ("The nearest that runs", False),
+        ("The nearest that can also build extensions", True),
+    ):
+        # The user's other choices are kept if they can be.
+        for base in dict.fromkeys((free, replace(free, python=None, cuda=None, source="auto"))):
+            if lock := nearest(base, need_nvcc):
+                pinned = base.with_specifier(
+                    framework, f"=={next(b.version for b in lock.builds if b.framework == framework)}"
+                )
+                yield offer(what, pinned, fleet, context)
+                if lock.nvcc or lock.machine_nvcc or framework != "torch":
+                    return
+                break
+        else:
+            return
+
+
+def with_other_driver(request: Request, fleet: Fleet, context: Context) -> Alternative | None:
+    """The nearest driver branch on which the request solves as it stands."""
+    current = min(target.effective_driver.branch for target in fleet.targets)
+    if not any(target.driver for target in fleet.targets):
+        return None
+    for driver in sorted(branches(), key=lambda branch: (branch.branch < current, abs(branch.branch - current))):
+        if found := offer(f"With driver {driver}", request, replace(fleet, driver=driver), context):
+            return replace(found, for_other_machine=True)
+    return None

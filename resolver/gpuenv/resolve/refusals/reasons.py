@@ -1,0 +1,93 @@
+"""The one fact that blocks a request."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpuenv.model.build import Build
+from gpuenv.packages.registry import BY_NAME
+from gpuenv.packages.torch.companions import COMPANIONS, paired_release
+from gpuenv.resolve.notes import first_obstacle
+from gpuenv.resolve.search import Search, is_requested
+from gpuenv.resolve.solve.addons import Mismatch
+from gpuenv.rules.eligibility import Cause, driver_obstacle, obstacles
+from gpuenv.tables import settings
+
+
+def wanted(search: Search) -> str:
+    request = search.request
+    cuda = f" for CUDA {request.cuda}" if request.cuda else ""
+    return f"{search.framework}{request.specifier(search.framework)}{cuda}"
+
+
+def listing(items: list[str], most: int = 4) -> str:
+    if len(items) > most:
+        return f"{', '.join(items[:most])} and {len(items) - most} more"
+    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
+
+
+def why_none_eligible(search: Search) -> str:
+    for target in search.targets:
+        if obstacle := driver_obstacle(target):
+            return obstacle.text
+    if beyond := search.addons.beyond_the_gpu():
+        return beyond[1]
+    if mismatch := closest_mismatch(search):
+        build, text = mismatch[0], mismatch[1].text
+        if len(search.runnable) == 1:
+            return f"{build} {text}."
+        first = f"No {wanted(search)} that runs on the GPU can have {mismatch[1].name}."
+        return f"{first}\nThe closest, {build}, {text}."
+    return why_none_runs(search.requested, search) if search.requested else _why_none_requested(search)
+
+
+def closest_mismatch(search: Search) -> tuple[Build, Mismatch] | None:
+    """A build that lacks only an nvcc comes closer than one that an add-on cannot be built for at all."""
+    if search.addons.beyond_the_gpu():
+        return None
+    mismatches = [(build, mismatch) for build in search.runnable if (mismatch := search.mismatch(build))]
+    return min(mismatches, key=lambda pair: not pair[1].for_want_of_nvcc, default=None)
+
+
+def why_none_runs(builds: list[Build], search: Search) -> str:
+    """Speak of the build that comes closest."""
+    depth = {cause: index for index, cause in enumerate(reversed(Cause))}
+
+    def distance(build: Build) -> tuple[int, int, int, int]:
+        found = [o.cause for target in search.targets for o in obstacles(build, target, search.request.policy)]
+        deepest = max(found, key=depth.__getitem__, default=Cause.CUDNN)
+        # The newest CUDA comes closest to a card that is too new; the oldest to all else.
+        sign = -1 if deepest == Cause.GPU_TOO_NEW else 1
+        return depth[deepest], len(found), sign * build.cuda.major, sign * build.cuda.minor
+
+    closest = min(sorted(builds, key=lambda build: build.version, reverse=True), key=distance)
+    obstacle = first_obstacle(closest, search)
+    fact = obstacle.text if obstacle else "has no cuDNN that supports all the GPUs"
+    if len({build.version for build in builds}) == 1 == len({build.source for build in builds}):
+        return f"{closest} {fact}."
+    where = listing([str(target) for target in search.targets], 2)
+    return f"No build of {wanted(search)} runs on the {where}.\nThe closest, {closest}, {fact}."
+
+
+def _why_none_requested(search: Search) -> str:
+    request, published = search.request, search.published
+    sources = {"auto": "PyPI or conda-forge", "pip": "PyPI", "conda": "conda-forge"}[request.source]
+    if request.channels or request.torch_index:
+        sources = "the named sources"
+    absent = f"There is no CUDA build of {wanted(search)} for {search.targets[0].platform} on {sources}"
+    if fitting := [build for build in published if is_requested(build, request)]:
+        floor = settings("python")["floor"]
+        pythons = sorted({python for build in fitting for python in build.pythons})
+        pythons = [python for python in pythons if python >= tuple(map(int, floor.split(".")))]
+        return f"{absent} with Python {request.python}. It is there for Python {listing(list(map(str, pythons)), 10)}."
+    of_version = [build for build in published if build.version in request.specifier(search.framework)]
+    if not of_version:
+        versions = sorted(build.version for build in published)
+        return f"{absent}." + (f" Releases there run from {versions[0]} to {versions[-1]}." if versions else "")
+    if not any(is_requested(build, replace(request, cuda=None)) for build in of_version):
+        name = next(filter(request.specifier, BY_NAME[search.framework].companions), search.framework)
+        newest = max(build.version for build in of_version)
+        pairs = f" torch {newest} goes with {name} {paired_release(name, newest)}." if name in COMPANIONS else ""
+        return f"{name}{request.specifier(name)} was not released with any {wanted(search)}.{pairs}"
+    cudas = sorted({build.cuda for build in of_version if is_requested(build, replace(request, cuda=None))})
+    return f"{absent}. It is there for CUDA {listing(list(map(str, cudas)), 20)}."

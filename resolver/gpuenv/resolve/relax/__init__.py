@@ -1,0 +1,1 @@
+"""The least change to a project's pins that runs."""

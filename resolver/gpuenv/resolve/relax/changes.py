@@ -1,0 +1,80 @@
+"""The differences between what a project asked for and what was solved, each with its reason."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from gpuenv.model.build import Build
+from gpuenv.model.names import spec_name
+from gpuenv.model.request import Request
+from gpuenv.project.reading import Origin
+from gpuenv.project.remarks import Change
+from gpuenv.resolve.context import Context
+from gpuenv.resolve.refusals.reasons import listing, why_none_eligible
+from gpuenv.resolve.relax.least_change import Relaxed
+from gpuenv.resolve.relax.pins import specifiers, version_in
+from gpuenv.resolve.search import Search
+from gpuenv.resolve.solve.stack import Stack
+
+
+def changes(asked: Request, relaxed: Relaxed, origins: Mapping[str, Origin], context: Context) -> list[Change]:
+    stack = relaxed.stack
+    applying = asked.on(stack.attempt.python, stack.builds[0].platform)
+    found = [*_of_frameworks(asked, stack, context), *_of_packages(applying, relaxed)]
+    return [replace(change, origin=origins.get(change.name)) for change in found]
+
+
+def _of_frameworks(asked: Request, stack: Stack, context: Context) -> Iterator[Change]:
+    python, first = stack.attempt.python, stack.builds[0]
+    moved = [build for build in stack.builds if not asked.specifier(build.framework).contains(build.version, True)]
+    for build in moved:
+        reason = _why_not(build, replace(asked, cuda=None, python=None), stack, context)
+        if build.framework == "torch" and stack.plan.source_builds and "nvcc" not in reason:
+            reason += f"; {build.version} is the nearest that can build {stack.plan.source_builds[0].name}"
+        before = f"{build.framework}{asked.specifier(build.framework)}"
+        yield Change(build.framework, before, f"{build.framework}=={build.version}", reason)
+    for build in [build for build in stack.builds if not asked.allows_cuda(build.cuda)][:1]:
+        reason = f"the build of {build.framework} {build.version} that runs there is for CUDA {build.cuda}"
+        reason = reason if moved else _why_not(build, replace(asked, python=None), stack, context)
+        yield Change("cuda", f"CUDA {asked.cuda}", f"CUDA {build.cuda}", reason)
+    if not asked.allows_python(python):
+        wanted = [other for other in first.pythons if asked.allows_python(other)]
+        search = Search(asked, stack.attempt.targets, context)
+        lacking = [str(r) for r in search.wheels.lacking(wanted[-1])] if wanted else []
+        if lacking:
+            reason = f"there is no wheel of {listing(lacking, 3)} for Python {wanted[-1]}"
+        else:
+            reason = f"{first} {'does not solve on' if wanted else 'has no build for'} that Python"
+        yield Change("python", f"Python {asked.python}", f"Python {python}", reason)
+
+
+def _why_not(build: Build, asked: Request, stack: Stack, context: Context) -> str:
+    """Why the framework could not stay as it was asked for."""
+    name = build.framework
+    alone = asked.with_specifiers({other: "" for other in specifiers(asked) if other != name})
+    for request in (alone, asked):
+        search = Search(request, stack.attempt.targets, context, name)
+        if not search.eligible:
+            reason = why_none_eligible(search).splitlines()[-1].removesuffix(".")
+            return re.sub(r"^The closest, (.*?\)), ", r"\1 ", reason).replace("There is no", "there is no")
+    search = Search(alone, stack.attempt.targets, context, name)
+    failure = None if search.run(search.eligible[:1]) else search.failures.get(search.eligible[0])
+    names = [other for other in failure.mentioned(asked.names()) if other != name] if failure else []
+    return f"{search.eligible[0]} does not solve with {listing(names or ['the other requirements'])} (-v shows why)"
+
+
+def _of_packages(asked: Request, relaxed: Relaxed) -> Iterator[Change]:
+    stack, reasons = relaxed.stack, relaxed.reasons
+    solved, wanted = stack.attempt.request, specifiers(asked)
+    for name in dict.fromkeys((*asked.names(), *wanted)):
+        version, before = version_in(stack, name), f"{name}{wanted.get(name, '')}"
+        if name in asked.names() and name not in solved.names():
+            yield Change(name, before, None, reasons[name])
+        elif name in reasons and version and not wanted.get(name, asked.specifier(name)).contains(version, True):
+            yield Change(name, before, f"{name}=={version}", reasons[name])
+    for spec in asked.conda:
+        if spec not in solved.conda:
+            name = spec_name(spec)
+            yield Change(name, spec, f"{name} {version_in(stack, name)}", reasons[name])

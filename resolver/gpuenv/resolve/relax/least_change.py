@@ -1,0 +1,126 @@
+"""The least change that runs: another CUDA build, then the nearest release, then Python, then the other pins."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import groupby
+
+from packaging.version import Version
+
+from gpuenv.backends.problems import AlsoNeeded, Unsatisfiable
+from gpuenv.model.build import Build
+from gpuenv.model.machine.target import Target
+from gpuenv.model.names import spec_name
+from gpuenv.model.release import Release
+from gpuenv.model.request import Request
+from gpuenv.packages.registry import BY_NAME
+from gpuenv.resolve.availability import Availability, versions_named
+from gpuenv.resolve.context import Context
+from gpuenv.resolve.relax.blame import built_for
+from gpuenv.resolve.relax.pins import Fitting, specifiers
+from gpuenv.resolve.search import Search
+from gpuenv.resolve.solve.stack import Attempt, Stack
+from gpuenv.rules.ranking import cuda_distance, suits_gpus
+
+
+@dataclass(frozen=True)
+class Relaxed:
+    stack: Stack
+    reasons: dict[str, str]
+    """Why each package had to move or go, the frameworks aside."""
+
+
+def loosened(request: Request, firm: set[str]) -> Request:
+    """With no pin but the firm ones."""
+    return replace(
+        request.with_specifiers({name: "" for name in specifiers(request) if name not in firm}),
+        conda=tuple(spec if spec_name(spec) in firm else spec_name(spec) for spec in request.conda),
+        python=request.python if "python" in firm else None,
+        cuda=request.cuda if "cuda" in firm else None,
+    )
+
+
+def relax(request: Request, firm: set[str], targets: Sequence[Target], context: Context) -> Relaxed | None:
+    """None if the request fails whatever its versions."""
+    try:
+        return _LeastChange(request, firm, Search(loosened(request, firm), targets, context)).find()
+    except AlsoNeeded as need:
+        return relax(need.added_to(request), firm, targets, context)
+
+
+class _LeastChange:
+    def __init__(self, request: Request, firm: set[str], loose: Search) -> None:
+        self._request, self._firm, self._loose = request, firm, loose
+        self._wheels = Availability(request, loose.targets, loose.context.histories)
+        self._steps = cache(self._count_steps)
+
+    def find(self) -> Relaxed | None:
+        for number, attempt in enumerate(self._attempts()):
+            # The first nearly always fits, and then one solve is enough.
+            if number == 0:
+                with suppress(Unsatisfiable):
+                    return self._fit(attempt, solvable=False)
+            with suppress(Unsatisfiable):
+                # The search remembers what fails whatever the pins, and then refuses its like at once.
+                self._loose.solve(attempt)
+                return self._fit(attempt, solvable=True)
+        return None
+
+    def _fit(self, attempt: Attempt, *, solvable: bool) -> Relaxed:
+        context = self._loose.context
+        context.progress.step(f"Fitting the pins to {attempt.builds[0]}, Python {attempt.python}")
+        request, reasons = self._request_for(attempt)
+        fitting = Fitting(replace(attempt, request=request), {*request.frameworks(), *self._firm}, context)
+        return Relaxed(fitting.run(solvable=solvable), reasons | fitting.reasons)
+
+    def _attempts(self) -> Iterator[Attempt]:
+        every = [attempt for build in self._loose.eligible for attempt in self._loose.attempts(build)]
+        costs = {builds: self._cost(builds) for builds in {attempt.builds for attempt in every}}
+        every.sort(key=lambda attempt: costs[attempt.builds])
+        for _, tier in groupby(every, lambda attempt: costs[attempt.builds]):
+            yield from (a for a in sorted(tier, key=self._python_cost) if not self._wheels.rules_out(a.python))
+
+    def _cost(self, builds: tuple[Build, ...]) -> tuple[bool, int, bool, int]:
+        request, suits = self._request, all(suits_gpus(build, self._loose.targets) for build in builds)
+        steps = sum(self._steps(build.framework)[build.version] for build in builds)
+        cuda = max(build.cuda for build in builds)
+        if steps or request.allows_cuda(cuda):
+            return bool(steps) and not suits, steps, False, 0
+        return False, 0, not suits, 1 + cuda_distance(cuda, Release.parse(f"{request.cuda}.0"))
+
+    def _count_steps(self, name: str) -> dict[Version, int]:
+        """For each release of a framework, how far it is from one that was meant. Going back is a little further."""
+        request, loose = self._request, self._loose
+        published = loose.context.published(name, request, loose.targets[0].platform)
+        anchors = {build.version for build in published if BY_NAME[name].admits(build, replace(request, cuda=None))}
+        anchors = anchors or {b.version for b in published if request.specifier(name).contains(b.version, True)}
+        anchors = anchors or versions_named(request.specifier(name))
+        places = {version: place for place, version in enumerate(sorted({b.version for b in published} | anchors))}
+        return {
+            version: min((2 * abs(place - places[anchor]) + (version < anchor) for anchor in anchors), default=0)
+            for version, place in places.items()
+        }
+
+    def _python_cost(self, attempt: Attempt) -> tuple[int, int]:
+        allowed = [minor for minor in range(30) if self._request.allows_python(Release(3, minor))] or [0]
+        return len(self._wheels.lacking(attempt.python)), min(abs(attempt.python.minor - minor) for minor in allowed)
+
+    def _request_for(self, attempt: Attempt) -> tuple[Request, dict[str, str]]:
+        """The request with the frameworks, their companions, CUDA and Python moved to those of the attempt."""
+        request, reasons = self._request.on(attempt.python, attempt.builds[0].platform), {}
+        for build in attempt.builds:
+            framework = BY_NAME[build.framework]
+            if not request.specifier(build.framework).contains(build.version, True):
+                request = request.with_specifier(build.framework, f"=={build.version}")
+            if not request.allows_cuda(build.cuda):
+                request = replace(request, cuda=None)
+            for name in filter(request.specifier, framework.companions):
+                alone = request.with_specifiers({other: "" for other in framework.companions if other != name})
+                if not framework.admits(build, alone):
+                    request = request.with_specifier(name, "")
+                    reasons[name] = built_for(build)
+        python = request.python if request.allows_python(attempt.python) else str(attempt.python)
+        return replace(request, python=python), reasons

@@ -1,0 +1,204 @@
+"""For one choice of builds and Python: keep every pin that can stay, and move the rest as little as possible."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from dataclasses import replace
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+from rattler import Version as CondaVersion
+from rattler import VersionSpec
+
+from gpuenv.backends.problems import BuildFailed, Unsatisfiable
+from gpuenv.model.names import pypi_name, spec_name
+from gpuenv.model.request import Request, name_of
+from gpuenv.packages.registry import BY_NAME
+from gpuenv.resolve.availability import Availability, pin_of, versions_named
+from gpuenv.resolve.context import Context
+from gpuenv.resolve.project_lines import BUILD_BY_HAND
+from gpuenv.resolve.relax.blame import why_moved
+from gpuenv.resolve.solve.stack import Attempt, Stack, python_packages, solve_stack
+
+
+def specifiers(request: Request) -> dict[str, SpecifierSet]:
+    """Of every package that the request limits."""
+    limited = {name: request.specifier(name) for name in request.names()}
+    limited |= {name_of(constraint): constraint.specifier for constraint in request.constraints}
+    return {name: specifier for name, specifier in limited.items() if specifier}
+
+
+def version_in(stack: Stack, name: str) -> str | None:
+    found = (
+        stack.wheels.get(name)
+        or python_packages(stack.conda).get(name)
+        or next((source for source in stack.plan.source_builds if source.name == name), None)
+        or next((package for package in stack.conda if package.name == name), None)
+    )
+    return found.version if found else None
+
+
+class Fitting:
+    def __init__(self, attempt: Attempt, firm: Container[str], context: Context) -> None:
+        """`firm` has the names that may not move."""
+        self._attempt, self._firm, self._context = attempt, firm, context
+        self._request = attempt.request
+        self._wheels = Availability(attempt.request, attempt.targets, context.histories)
+        self._freed: dict[str, list[str]] = {}
+        """Each pin that is in doubt, with all those that were in its clash."""
+        self._unbuildable: set[str] = set()
+        self.reasons: dict[str, str] = {}
+        """Why a package had to move or go."""
+
+    def run(self, *, solvable: bool) -> Stack:
+        """Raises Unsatisfiable if no pin is to blame. `solvable` says that with no pins at all it is known to solve."""
+        self._move_the_hopeless()
+        stack = self._solve_freeing(solvable)
+        stack = self._restore(stack)
+        return self._come_closer(stack)
+
+    def _solve(self, freed: Iterable[str], pins: dict[str, str] | None = None) -> Stack:
+        wanted, freed = specifiers(self._request), list(freed)
+        preferred = tuple(
+            (name, pin)
+            for name in sorted(set(freed) - self._unbuildable)
+            if name in wanted and (pin := pin_of(wanted[name]))
+        )
+        request = self._request.with_specifiers(dict.fromkeys(freed, "") | (pins or {}))
+        conda = tuple(spec_name(spec) if spec_name(spec) in freed else spec for spec in request.conda)
+        return solve_stack(
+            replace(self._attempt, request=replace(request, conda=conda), preferred=preferred), self._context
+        )
+
+    def _move_the_hopeless(self) -> None:
+        """Those that the index and the tables rule out, with no need for a solver."""
+        python, request = self._attempt.python, self._request
+        bounds: dict[str, SpecifierSet] = {}
+        wanted = specifiers(request)
+        for build in self._attempt.builds:
+            for bound in BY_NAME[build.framework].bounds(build, request):
+                name = name_of(bound.requirement)
+                bounds[name] = bounds.get(name, SpecifierSet()) & bound.requirement.specifier
+                if name in wanted and (wanted[name] & bound.requirement.specifier).is_unsatisfiable():
+                    self.reasons[name] = f"{build.framework} {build.version} needs {bound.requirement}: {bound.reason}"
+        if not (request.indexes or request.links):
+            for requirement in self._wheels.lacking(python):
+                self.reasons[name_of(requirement)] = f"it has no wheel for Python {python}"
+            for requirement in self._wheels.ordinary:
+                if not any(self._wheels.matching(requirement)):
+                    self.reasons[name_of(requirement)] = "PyPI has no such release"
+        moves = {}
+        for name in [name for name in self.reasons if name in wanted and name not in self._firm]:
+            nearest = self._wheels.nearest(name, wanted[name], python, bounds.get(name, SpecifierSet()))
+            moves[name] = f"=={nearest}" if nearest else ""
+        self._request = request.with_specifiers(moves)
+
+    def _solve_freeing(self, solvable: bool) -> Stack:
+        while True:
+            try:
+                return self._solve(self._freed)
+            except Unsatisfiable as failure:
+                limited = [
+                    *specifiers(self._request),
+                    *(spec_name(s) for s in self._request.conda if s != spec_name(s)),
+                ]
+                loose = [name for name in limited if name not in self._freed and name not in self._firm]
+                culprits = [name for name in loose if failure.mentioned([name, pypi_name(name)])]
+                if isinstance(failure, BuildFailed) and failure.name in culprits:
+                    if self._move_to_a_wheel(failure):
+                        continue
+                    culprits = [failure.name]
+                elif solvable and not culprits:
+                    culprits = loose
+                for name in culprits:
+                    self._freed[name] = culprits
+                    self.reasons.setdefault(name, why_moved(name, failure, self._attempt))
+                if not culprits:
+                    self._drop_what_cannot_be_had(failure)
+
+    def _move_to_a_wheel(self, failure: BuildFailed) -> bool:
+        """Once for each package: the nearest other release, with a wheel if any has one."""
+        name, wanted = failure.name, specifiers(self._request).get(failure.name)
+        first, pin = name not in self._unbuildable, wanted and pin_of(wanted)
+        self._unbuildable.add(name)
+        if not (first and wanted and pin):
+            return False
+        if not (nearest := self._wheels.nearest(name, wanted, self._attempt.python, SpecifierSet(f"!={pin}"))):
+            return False
+        self._request = self._request.with_specifier(name, f"=={nearest}")
+        self.reasons.setdefault(name, why_moved(name, failure, self._attempt))
+        return True
+
+    def _drop_what_cannot_be_had(self, failure: Unsatisfiable) -> None:
+        names = [name for name in self._request.names() if name not in self._firm]
+        absent = [name for name in names if f" {name} was not found in the package registry" in str(failure)]
+        if absent:
+            name, reason = absent[0], "no index has a package of that name"
+        elif isinstance(failure, BuildFailed) and (users := failure.mentioned(names)):
+            name = failure.name if failure.name in users else users[0]
+            reason = f"{failure.name} has no wheel, and building it fails (-v shows how)"
+            reason = f"{BUILD_BY_HAND} and pass --build DIR" if self._request.url(name) else reason
+        else:
+            raise failure
+        self._request, self.reasons[name] = self._request.without_name(name), reason
+        self._freed.pop(name, None)
+
+    def _stays(self, name: str, stack: Stack) -> bool:
+        version, wanted = version_in(stack, name), specifiers(self._request)
+        if version is None:
+            return True
+        if name in wanted:
+            return wanted[name].contains(version, prereleases=True)
+        ranges = [spec.split()[1] for spec in self._request.conda if spec_name(spec) == name and " " in spec]
+        return all(VersionSpec(text).matches(CondaVersion(version)) for text in ranges)
+
+    def _restore(self, stack: Stack) -> Stack:
+        """A solver may move a pin that it need not. Each is tried again, unless it is alone in its clash."""
+        for name in list(self._freed):
+            moved = [other for other in self._freed if not self._stays(other, stack)]
+            if name in moved and any(other in moved for other in self._freed[name] if other != name):
+                try:
+                    stack = self._solve(other for other in moved if other != name)
+                except Unsatisfiable as failure:
+                    self.reasons[name] = why_moved(name, failure, self._attempt)
+        self._freed = {name: clash for name, clash in self._freed.items() if not self._stays(name, stack)}
+        return stack
+
+    def _come_closer(self, stack: Stack) -> Stack:
+        """The solver took the newest of each freed package. Where that is above the pin, the lowest is nearer."""
+        if not self._freed:
+            return stack
+        wanted = specifiers(self._request)
+        found = {name: stack.wheels[name].version for name in self._freed if name in stack.wheels and name in wanted}
+        floors = {
+            name: f">={max(named)}"
+            for name, version in found.items()
+            if (named := versions_named(wanted[name])) and _is_above(version, max(named)) and stack.wheels[name].entry
+        }
+        choices = [found]
+        if floors:
+            problem = replace(
+                stack.problem,
+                requirements=(*stack.problem.requirements, *(name + floor for name, floor in floors.items())),
+                preferred=tuple(pair for pair in stack.problem.preferred if pair[0] not in floors),
+                wheels_only=(*stack.problem.wheels_only, *(n for n in floors if stack.wheels[n].entry.get("wheels"))),
+                lowest=tuple(floors),
+            )
+            try:
+                lowest = self._context.solve_wheels(problem)
+                choices.insert(0, {name: lowest[name].version for name in found if name in lowest})
+            except Unsatisfiable:
+                pass
+        for versions in choices:
+            try:
+                return self._solve(self._freed, {name: f"=={version}" for name, version in versions.items()})
+            except Unsatisfiable:
+                continue
+        return stack
+
+
+def _is_above(version: str, other: Version) -> bool:
+    try:
+        return Version(version) > other
+    except InvalidVersion:
+        return False

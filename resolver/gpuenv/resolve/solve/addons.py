@@ -1,0 +1,232 @@
+"""Add-ons as a constraint on the whole stack: which builds can have them, and in what way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+from rattler import MatchSpec, RepoDataRecord, VersionSpec
+from rattler import Version as CondaVersion
+
+from gpuenv.backends.index.files import source_distributions
+from gpuenv.backends.problems import Unsatisfiable
+from gpuenv.model.build import CONDA_FORGE, PYPI, Build
+from gpuenv.model.machine.target import Target
+from gpuenv.model.names import conda_versions
+from gpuenv.model.release import Release
+from gpuenv.model.request import Request
+from gpuenv.packages.addons import choose_source
+from gpuenv.packages.plan import Plan
+from gpuenv.resolve.context import Context
+from gpuenv.resolve.solve.cutoff import source_cutoff
+from gpuenv.resolve.solve.nvcc import NvccSources
+from gpuenv.rules.declared import conda_cuda
+from gpuenv.rules.eligibility import addon_obstacle
+from gpuenv.rules.recipes import Limit, Recipe, is_addon, recipe_for, series
+
+
+class Supply(Enum):
+    CONDA = "conda"
+    WHEEL = "wheel"
+    SOURCE = "source"
+    NEWEST_SOURCE = "newest source"
+    """Whatever an earlier lock and the dates would prefer."""
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    name: str
+    text: str
+    """A clause that follows the name of the build."""
+    for_want_of_nvcc: bool = False
+
+
+class Addons:
+    def __init__(self, request: Request, targets: Sequence[Target], context: Context) -> None:
+        self._request, self._targets, self._context = request, targets, context
+        names = [name for name in request.names() if is_addon(name) or name in request.from_source]
+        self.recipes = [recipe_for(name) for name in dict.fromkeys([*names, *request.folders])]
+        self.nvcc = NvccSources(request, context)
+
+    def beyond_the_gpu(self) -> tuple[str, str] | None:
+        """An add-on that no torch can help, and a sentence on why."""
+        for recipe in self.recipes:
+            for target in self._targets:
+                if text := addon_obstacle(recipe.name, target):
+                    return recipe.name, text
+                of_card = (limit for limit in recipe.limits if not limit.cuda)
+                for limit in (limit for limit in of_card if limit.holds_for_card(target.capability)):
+                    if version := self._ruled_out(recipe, limit):
+                        text = f"{recipe.name} {version} {limit.reason}."
+                        return recipe.name, f"{text} The {target.gpu} needs {recipe.name}{limit.require}."
+        return None
+
+    def _limits(self, recipe: Recipe, build: Build) -> list[Limit]:
+        gpus = [target.capability for target in self._targets]
+        return [] if self._has_own_source(recipe) else [limit for limit in recipe.limits if limit.holds(build, gpus)]
+
+    def _ruled_out(self, recipe: Recipe, limit: Limit) -> Version | None:
+        """The newest release that was asked for, if the limit leaves none of them."""
+        wanted, http = self._request.specifier(recipe.name), self._context.http
+        if not wanted or self._has_own_source(recipe):
+            return None
+        versions = list(
+            wanted.filter(s.version for s in source_distributions(http.config.index_url, recipe.name, http))
+        )
+        return None if any(map(limit.admits, versions)) else max(versions, default=None)
+
+    def _of(self, build: Build) -> list[Recipe]:
+        return self.recipes if build.framework == "torch" else []
+
+    def mismatch(self, build: Build) -> Mismatch | None:
+        for recipe in self._of(build):
+            if recipe.cuda and build.cuda < Release.parse(recipe.cuda):
+                return Mismatch(recipe.name, f"is too old for {recipe.name}, which needs CUDA {recipe.cuda} or newer")
+            for limit in self._limits(recipe, build):
+                if version := self._ruled_out(recipe, limit):
+                    return Mismatch(recipe.name, f"cannot have {recipe.name} {version}, which {limit.reason}")
+            if not self._prebuilt(recipe, build) and (mismatch := self._unbuildable(recipe, build)):
+                return mismatch
+        return None
+
+    def are_known_to_build(self, build: Build) -> bool:
+        """Only an add-on with revisions to choose among has evidence enough to step back for."""
+        return all(
+            self._prebuilt(recipe, build) or series(build.version) in revision.known
+            for recipe in self._of(build)
+            if (revision := recipe.revision_for(build, *self._wanted(recipe, build)))
+        )
+
+    def count_prebuilt(self, build: Build) -> int:
+        return sum(bool(self._prebuilt(recipe, build)) for recipe in self._of(build))
+
+    def choices(self, build: Build) -> Iterator[dict[str, Supply]]:
+        """Prebuilt wherever that exists; and should that not solve, from source wherever that can be."""
+        first = {recipe.name: self._prebuilt(recipe, build) or Supply.SOURCE for recipe in self.recipes}
+        yield first
+        second = first | {recipe.name: Supply.SOURCE for recipe in self.recipes if not self._unbuildable(recipe, build)}
+        if second != first:
+            yield second
+        if Supply.SOURCE in second.values() and (
+            self._context.previous.sources or self._request.revived or self._request.exclude_newer
+        ):
+            yield {name: Supply.NEWEST_SOURCE if way == Supply.SOURCE else way for name, way in second.items()}
+
+    def extend(self, plan: Plan, supplies: dict[str, Supply], build: Build, python: Release) -> None:
+        for recipe in self.recipes:
+            plan.conda_only.pop(recipe.name, None)
+            if supplies[recipe.name] == Supply.CONDA:
+                plan.conda_only[recipe.name] = self._conda_spec(recipe, build)
+                plan.needs_nvcc |= recipe.runtime_nvcc
+            elif supplies[recipe.name] == Supply.WHEEL:
+                plan.pip_constraints += [f"{recipe.name}{limit.require}" for limit in self._limits(recipe, build)]
+                plan.wheels_only.append(recipe.name)
+            else:
+                ranges = self._leanings(recipe, build) if supplies[recipe.name] == Supply.SOURCE else [""]
+                self._from_source(plan, recipe, build, python, ranges)
+        if plan.needs_nvcc and not self.nvcc.on_channels(build, exact=plan.exact_cuda):
+            plan.machine_nvcc = self.nvcc.on_machine(build, exact=plan.exact_cuda)
+            plan.machine_lacks_headers = bool(plan.machine_nvcc and self.nvcc.lacks_library_headers(plan.machine_nvcc))
+        # One add-on is compiled and checked only after those that it needs.
+        needed = {line for recipe in self.recipes for line in recipe.requires}
+        plan.source_builds.sort(key=lambda source: source.name not in needed)
+
+    def _from_source(self, plan: Plan, recipe: Recipe, build: Build, python: Release, ranges: Iterable[str]) -> None:
+        wanted = self._wanted(recipe, build)[1]
+        requests = (self._request.with_specifier(recipe.name, str(wanted & extra)) for extra in ranges)
+        found = (choose_source(recipe, build, python, request, self._context.http) for request in requests)
+        chosen = next(filter(None, found), None)
+        if chosen is None:
+            raise Unsatisfiable("source", f"{recipe.name} has no source release for {build} on Python {python}")
+        plan.source_builds.append(chosen[0])
+        plan.pip += chosen[1]
+        plan.brought |= dict.fromkeys(chosen[1], chosen[0])
+        plan.needs_nvcc = True
+        plan.exact_cuda |= recipe.exact_nvcc
+        # Before setuptools 70.1, bdist_wheel is in a package of its own.
+        plan.conda += ["wheel", *recipe.tools]
+
+    def _leanings(self, recipe: Recipe, build: Build) -> Iterator[str]:
+        """The ranges of a source release to try in turn: the locked one, those of the project's time, and any."""
+        name, context = recipe.name, self._context
+        if not (recipe.revisions or self._has_own_source(recipe)):
+            if kept := context.previous.source_version(name):
+                yield f"=={kept}"
+            if day := source_cutoff(name, build, self._request, context):
+                releases = context.histories.of(name).releases
+                if in_time := [version for version, release in releases.items() if (release.date or day) <= day]:
+                    yield f"<={max(in_time).public}"
+        yield ""
+
+    def _wanted(self, recipe: Recipe, build: Build) -> tuple[set[str], SpecifierSet]:
+        """The extras that were asked for, and the versions that were asked for and that suit the build and cards."""
+        limits = ",".join(limit.require for limit in self._limits(recipe, build))
+        return self._request.extras(recipe.name), self._request.specifier(recipe.name) & limits
+
+    def _has_own_source(self, recipe: Recipe) -> bool:
+        return recipe.name in self._request.folders or bool(self._request.url(recipe.name))
+
+    def _is_forced(self, recipe: Recipe) -> bool:
+        request = self._request
+        url = request.url(recipe.name)
+        return recipe.name in (*request.from_source, *request.folders) or bool(url and not url.endswith(".whl"))
+
+    def _conda_spec(self, recipe: Recipe, build: Build) -> str:
+        name, own, glob = [*(recipe.conda or "").split(), "*", "*"][:3]
+        extras, wanted = self._wanted(recipe, build)
+        ranges = [own, conda_versions(wanted), *(recipe.conda_extras.get(extra, "*") for extra in sorted(extras))]
+        return f"{name} {','.join(part for part in ranges if part != '*') or '*'} {glob}"
+
+    def _prebuilt(self, recipe: Recipe, build: Build) -> Supply | None:
+        if self._is_forced(recipe) or (recipe.runtime_nvcc and not self.nvcc.anywhere(build, exact=False)):
+            return None
+        if self._request.url(recipe.name):
+            return Supply.WHEEL if build.is_wheel else None
+        if build.source == CONDA_FORGE and recipe.conda:
+            spec = MatchSpec(self._conda_spec(recipe, build))
+            records = self._context.channels.records(recipe.conda.split()[0], build.platform)
+            return (
+                Supply.CONDA if any(spec.matches(record) and _built_for(record, build) for record in records) else None
+            )
+        has_wheels = recipe.wheels and build.source == PYPI and build.version in SpecifierSet(recipe.wheels)
+        return Supply.WHEEL if has_wheels else None
+
+    def _unbuildable(self, recipe: Recipe, build: Build) -> Mismatch | None:
+        name = recipe.name
+        if not recipe.source and not self._is_forced(recipe):
+            return Mismatch(name, f"has no prebuilt {name} (--build {name} compiles one)")
+        if not self._has_own_source(recipe):
+            if not SpecifierSet(recipe.torch).contains(build.version, prereleases=True):
+                return Mismatch(name, f"cannot build {name}, which needs torch{recipe.torch}: {recipe.torch_reason}")
+            extras, versions = self._wanted(recipe, build)
+            if recipe.revisions and not recipe.revision_for(build, extras, versions):
+                return Mismatch(name, _no_revision(recipe, build, extras, versions))
+        if not self.nvcc.anywhere(build, exact=recipe.exact_nvcc):
+            machine = f"--nvcc names {self._request.nvcc}" if self._request.nvcc else "this machine has none either"
+            text = f"cannot build {name}: the channels have no nvcc {build.cuda}, and {machine}"
+            return Mismatch(name, text, for_want_of_nvcc=True)
+        return None
+
+
+def _no_revision(recipe: Recipe, build: Build, extras: set[str], versions: SpecifierSet) -> str:
+    """A clause that says why none of an add-on's revisions suits a build, by the one that comes nearest."""
+    asked = recipe.name + (f"[{','.join(sorted(extras))}]" if extras else "") + str(versions)
+    wanted = [revision for revision in recipe.revisions if revision.is_wanted(extras, versions)]
+    if not wanted:
+        return f"cannot have {asked}: gpuenv knows no such revision (--build-from {recipe.name}=DIR takes your own)"
+    is_too_old = all(build.version < Version(bound.version.rstrip(".*")) for bound in SpecifierSet(wanted[-1].torch))
+    nearest = wanted[-1] if is_too_old else wanted[0]
+    needs = f"torch{nearest.torch}" + (f" and CUDA{nearest.cuda}" if nearest.cuda else "")
+    return f"has no revision of {asked} that suits it: the nearest, {nearest.revision[:12]}, needs {needs}"
+
+
+def _built_for(record: RepoDataRecord, build: Build) -> bool:
+    cuda = conda_cuda(str(record.build), record.depends)
+    torch = [line.split() for line in record.depends if line.startswith("pytorch ")]
+    version = CondaVersion(str(build.version))
+    return bool(cuda and cuda.major == build.cuda.major) and all(
+        VersionSpec(words[1]).matches(version) for words in torch if len(words) > 1
+    )

@@ -1,0 +1,79 @@
+"""The day up to which releases are preferred, and what the user is told of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date, timedelta
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from gpuenv.lock.lock import Lock
+from gpuenv.model.build import Build
+from gpuenv.model.request import Request
+from gpuenv.project.specs.parsing import is_framework_part
+from gpuenv.resolve.availability import Availability, pin_of
+from gpuenv.resolve.context import Context
+from gpuenv.rules.recipes import recipe_for
+
+GRACE = timedelta(days=180)
+"""The time that compiled packages take to catch up with a release of torch."""
+_WITHHELD_SHOWN = 6
+
+
+def released(build: Build, context: Context) -> date | None:
+    """For a version that PyPI never had, the day of the next."""
+    history = context.histories.of(build.framework, str(build.version))
+    release = history.get(build.version)
+    release = release or next((r for version, r in history.releases.items() if version > build.version), None)
+    return release.date if release else None
+
+
+def cutoff(builds: Iterable[Build], request: Request, context: Context) -> date | None:
+    """None if there is none, or the index gives no dates to hold against it."""
+    day = request.last_day()
+    return day if day and any(released(build, context) for build in builds) else None
+
+
+def source_cutoff(name: str, torch: Build, request: Request, context: Context) -> date | None:
+    """The same for a package that is compiled against torch. It keeps up with a torch that is later than the day."""
+    day = request.last_day(name)
+    if not day or not (published := released(torch, context)):
+        return None
+    return published + GRACE if published > day and not request.exclude_newer else day
+
+
+def about_dates(lock: Lock, day: date | None, context: Context) -> Iterator[str]:
+    request = lock.request
+    if not day:
+        if request.last_day():
+            yield "The index gives no dates, so what is not pinned is of today, and may not work with old code."
+        return
+    versions = {p.name: p.version for p in lock.managed_by("pip")} | {s.name: s.version for s in lock.source_builds}
+    unpinned = {
+        name: versions[name]
+        for name in request.names()
+        if name in versions and not (pin_of(request.specifier(name)) or request.url(name))
+    }
+    if request.exclude_newer:
+        releases = {name: context.histories.of(name, version).get(version) for name, version in unpinned.items()}
+        if late := [f"{name} {r.version}" for name, r in releases.items() if r and (r.date or day) > day]:
+            yield f"Published after {day}, as nothing earlier would do: {', '.join(late)}."
+    elif withheld := list(_withheld(unpinned, lock, day, context)):
+        more = f" and {len(withheld) - _WITHHELD_SHOWN} more" if len(withheld) > _WITHHELD_SHOWN else ""
+        yield (
+            f"The project last changed on {day}, so these are not the newest: "
+            f"{', '.join(withheld[:_WITHHELD_SHOWN])}{more}. --upgrade lifts that limit, and --upgrade NAME for one."
+        )
+
+
+def _withheld(versions: Mapping[str, str], lock: Lock, day: date, context: Context) -> Iterator[str]:
+    """The packages whose next release is allowed and later than the day. Any other is held back by something else."""
+    request = lock.request
+    wheels = Availability(request, lock.targets, context.histories)
+    for name, version in versions.items():
+        if request.last_day(name) and not is_framework_part(name) and not recipe_for(name).revisions:
+            releases = wheels.matching(Requirement(f"{name}{request.specifier(name) & f'>{Version(version).public}'}"))
+            later = [r for r in releases if wheels.fits(r, lock.python) and not Version(r.version).is_prerelease]
+            if later and (later[-1].date or day) > day:
+                yield f"{name} {version} ({later[0].version} is out)"

@@ -1,0 +1,126 @@
+"""Taking what is not pinned from the project's own time, since today's releases rarely work with old code."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date, timedelta
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from gpuenv.backends.problems import Dates, Unsatisfiable
+from gpuenv.model.request import name_of
+from gpuenv.project.specs.parsing import is_framework_part
+from gpuenv.resolve.availability import Availability, pin_of
+from gpuenv.resolve.context import Context
+from gpuenv.resolve.solve.cutoff import cutoff
+from gpuenv.resolve.solve.stack import Stack, python_packages, solve_stack
+
+_STEP = timedelta(days=365)
+_TRIES = 8
+
+Limits = dict[str, date | None]
+"""The packages that have a last day of their own. None is any day."""
+
+
+def with_date_limit(stack: Stack, context: Context) -> Stack:
+    """Solve the same stack with a limit on dates. What cannot keep the limit gets a later one."""
+    day = cutoff(stack.builds, stack.attempt.request, context)
+    if not day:
+        return stack
+    limits = _limits(stack, day, context)
+    if not any(_day_of(stack, name) > limit for name in stack.wheels if (limit := limits.get(name, day))):
+        return stack
+    for _ in range(_TRIES):
+        try:
+            return _with_none_dragged_back(_solve(stack, day, limits, context), stack, day, limits, context)
+        except Unsatisfiable as failure:
+            # uv names the packages that the limit hid; failing that, all that it speaks of get more time.
+            hints = Unsatisfiable(
+                "pip", "\n".join(line for line in str(failure).splitlines() if "exclude-newer" in line)
+            )
+            limited = [name for name in stack.wheels if limits.get(name, day)]
+            late = hints.mentioned(limited) or failure.mentioned(limited)
+            limits |= {name: (limits.get(name) or day) + _STEP for name in late}
+            day += timedelta() if late else _STEP
+    return stack
+
+
+def _solve(stack: Stack, day: date, limits: Limits, context: Context) -> Stack:
+    return solve_stack(replace(stack.attempt, dates=Dates(day, tuple(sorted(limits.items())))), context)
+
+
+def _with_none_dragged_back(dated: Stack, undated: Stack, day: date, limits: Limits, context: Context) -> Stack:
+    """Give more time to the packages that fell back for the sake of a requirement that is later than the day.
+
+    A package's releases of the day often exclude a later dependency, and uv then finds one that is too old to object.
+    """
+    request = undated.attempt.request
+    wheels = Availability(request, undated.attempt.targets, context.histories)
+    asked = [r for r in wheels.ordinary if name_of(r) in dated.wheels and name_of(r) in undated.wheels]
+    latest = max((_day_of(dated, name_of(requirement)) for requirement in asked), default=day)
+
+    def behind(stack: Stack) -> set[str]:
+        """Those that have a later release than the stack's, both within the day and in the undated stack."""
+        return {
+            name
+            for requirement in asked
+            if (name := name_of(requirement)) in stack.wheels
+            and Version(stack.wheels[name].version) < Version(undated.wheels[name].version)
+            and any(
+                Version(release.version) > Version(stack.wheels[name].version) and (release.date or day) <= day
+                for release in wheels.matching(requirement)
+                if wheels.fits(release, stack.attempt.python)
+            )
+        }
+
+    if latest <= day or not (dragged := behind(dated)):
+        return dated
+    with suppress(Unsatisfiable):
+        days = _inherited(dict.fromkeys(dragged, latest + _STEP), undated, day)
+        lifted = {name: max(limit, days[name]) for name in days if (limit := limits.get(name, day))}
+        if behind(again := _solve(undated, day, limits | lifted, context)) < dragged:
+            return again
+    return dated
+
+
+def _day_of(stack: Stack, name: str) -> date:
+    entry = stack.wheels[name].entry
+    times = [
+        file["upload-time"] for file in (*entry.get("wheels", ()), entry.get("sdist", {})) if "upload-time" in file
+    ]
+    return min(times).date() if times else date.min
+
+
+def _limits(stack: Stack, day: date, context: Context) -> Limits:
+    """No limit for what is pinned, upgraded or kept from a lock. What a later requirement needs may be as late."""
+    request, problem = stack.attempt.request, stack.problem
+    asked = [Requirement(text) for text in (*problem.requirements, *problem.constraints)]
+    fixed = {name_of(r) for r in asked if r.url or pin_of(r.specifier) or is_framework_part(name_of(r))}
+    # The installers are conda's, and NVIDIA's libraries are chosen for the GPU.
+    fixed |= {"pip", "setuptools", "wheel"} & set(python_packages(stack.conda))
+    fixed |= {name for name in stack.wheels if name.startswith(("nvidia-", "jax-cuda")) or not stack.wheels[name].entry}
+    if not request.exclude_newer:
+        kept = context.previous.wheels
+        fixed |= request.upgraded | {name for name, found in stack.wheels.items() if kept.get(name) == found.version}
+    days = {name: _day_of(stack, name) for name in fixed & set(stack.wheels)}
+    wheels = Availability(request, stack.attempt.targets, context.histories)
+    for requirement in wheels.ordinary:
+        if name_of(requirement) not in fixed:
+            fitting = [r for r in wheels.matching(requirement) if wheels.fits(r, stack.attempt.python) and r.date]
+            dates = [r.date for r in [r for r in fitting if r.tags] or fitting if r.date]
+            days[name_of(requirement)] = min(dates, default=day) + timedelta(days=1)
+    return {**_inherited(days, stack, day), **dict.fromkeys(fixed & set(stack.wheels))}
+
+
+def _inherited(days: dict[str, date], stack: Stack, day: date) -> dict[str, date]:
+    """The days that are later than `day`, each also given to all that its package needs."""
+    limits = {name: late for name, late in days.items() if late > day}
+    while inherited := {
+        name: late
+        for name, found in stack.wheels.items()
+        if (late := max((limits.get(parent, day) for parent in found.needed_by), default=day)) > limits.get(name, day)
+    }:
+        limits |= inherited
+    return limits

@@ -1,0 +1,263 @@
+"""Solve both halves for one build and one Python, until they agree and each package has one owner."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
+
+from gpuenv.backends.problems import (
+    AlsoNeeded,
+    BuildFailed,
+    CondaProblem,
+    Dates,
+    Unsatisfiable,
+    WheelProblem,
+    virtual_packages,
+)
+from gpuenv.backends.uv.resolving import Resolved
+from gpuenv.model.build import FRAMEWORKS, Build
+from gpuenv.model.machine.target import Target
+from gpuenv.model.names import conda_versions, pypi_name, spec_name
+from gpuenv.model.package import Package
+from gpuenv.model.release import Release
+from gpuenv.model.request import Request, name_of
+from gpuenv.model.urls import redact
+from gpuenv.packages.plan import Plan
+from gpuenv.packages.registry import BY_NAME
+from gpuenv.packages.torch.companions import exact_pin
+from gpuenv.resolve.context import Context
+from gpuenv.resolve.solve.addons import Addons
+from gpuenv.resolve.solve.toolchain import Headers, Toolchain, toolchains
+from gpuenv.rules.sharing import joint
+
+_ROUNDS = 9
+
+
+@dataclass(frozen=True)
+class Attempt:
+    builds: tuple[Build, ...]
+    """One of each framework, torch's first."""
+    python: Release
+    request: Request
+    targets: Sequence[Target]
+    preferred: tuple[tuple[str, str], ...] = ()
+    """Names and versions of wheels to take unless something rules them out."""
+    dates: Dates | None = None
+
+
+@dataclass(frozen=True)
+class Stack:
+    attempt: Attempt
+    conda: list[Package]
+    wheels: dict[str, Resolved]
+    """All that uv resolved, the packages that conda owns included."""
+    problem: WheelProblem
+    chosen: set[str]
+    plan: Plan
+    header_wheels: set[str]
+    """NVIDIA's wheels that are there for their headers, even if conda has the same library."""
+
+    @property
+    def builds(self) -> tuple[Build, ...]:
+        return self.attempt.builds
+
+
+def python_spec(python: Release, request: Request) -> str:
+    exact = request.python and request.python.count(".") != 1
+    return f"python {python}.*" + (f",{conda_versions(request.python_specifier)}" if exact else "")
+
+
+def python_packages(conda: Sequence[Package]) -> dict[str, Package]:
+    """The conda packages that are Python distributions, by PyPI name."""
+    return {pypi_name(package.name): package for package in conda if "python" in package.dependencies}
+
+
+def solve_stack(attempt: Attempt, context: Context) -> Stack:
+    builds, python, request, targets = attempt.builds, attempt.python, attempt.request, attempt.targets
+    addons, shared = Addons(request, targets, context), joint(builds)
+    failures = []
+    for supplies in addons.choices(builds[0]):
+        plan = Plan()
+        for build in builds:
+            BY_NAME[build.framework].add_to(plan, build, python, request, context.http)
+        addons.extend(plan, supplies, builds[0], python)
+        for toolchain in toolchains(shared, plan, targets, request.policy, context):
+            try:
+                return _Negotiation(attempt, plan, toolchain, context).run()
+            except Unsatisfiable as failure:
+                if isinstance(failure, BuildFailed) and failure.imports_torch and _may_build(failure.name, request):
+                    raise AlsoNeeded(failure.name, None, from_source=True) from None
+                failures.append(_with_source_builds(failure, plan))
+                if failure.half == "pip":
+                    break
+    raise next(iter(failures), Unsatisfiable("source", f"the channels have no nvcc that goes with {builds[0]}"))
+
+
+def _with_source_builds(failure: Unsatisfiable, plan: Plan) -> Unsatisfiable:
+    """Name the add-ons whose requirements are in a clash, in uv's own words."""
+    lines = [
+        f"{source.name}=={source.version} depends on {text.lower()}"
+        for text, source in plan.brought.items()
+        if (needed := Requirement(text)).specifier and failure.mentioned([name_of(needed)])
+    ]
+    if type(failure) is not Unsatisfiable or failure.half != "pip" or not lines:
+        return failure
+    return Unsatisfiable("pip", "\n".join([str(failure), *lines]))
+
+
+def _may_build(name: str, request: Request) -> bool:
+    """A project that lists an extension means it to be compiled. On a command line, `--build` says so."""
+    return request.revived and name not in request.from_source and not (request.url(name) or "").startswith("git+")
+
+
+@dataclass
+class _Negotiation:
+    """conda goes first, and uv is asked to keep conda's versions. Where it cannot, conda moves."""
+
+    attempt: Attempt
+    plan: Plan
+    toolchain: Toolchain
+    context: Context
+    from_conda: set[str] = field(default_factory=set)
+    """The names of `plan.conda_only` that something needs."""
+    implied: set[str] = field(default_factory=set)
+    """Likewise for `plan.implied`."""
+    headers: list[Headers] = field(default_factory=list)
+    """Those of the toolchain's headers that nothing else brought."""
+    moves: list[str] = field(default_factory=list)
+    """Constraints on conda that come from the wheels' ranges."""
+    fixed: set[str] = field(default_factory=set)
+    """Packages that conda could not move, so that uv has to."""
+
+    def __post_init__(self) -> None:
+        self.builds, self.python = self.attempt.builds, self.attempt.python
+        self.request, self.targets = self.attempt.request, self.attempt.targets
+
+    def run(self) -> Stack:
+        self.from_conda = set(self.request.names()) & set(self.plan.conda_only)
+        if self.request.revived:
+            # A project that pins a package has run with it, and has listed the rest of what it needs.
+            self.plan.implied = {n: text for n, text in self.plan.implied.items() if not exact_pin(n, self.request)}
+        self.implied = set(self.request.names()) & set(self.plan.implied)
+        conda = self.context.solve_conda(self._conda_problem())
+        for _ in range(_ROUNDS):
+            problem = self._wheel_problem(conda)
+            wheels = self.context.solve_wheels(problem) if problem.requirements else {}
+            # Left to the solvers, a framework that only arrives as a dependency would be a CPU build or worse.
+            arrived = {pypi_name(name) for name in (*wheels, *python_packages(conda))}
+            for name in sorted(arrived & set(FRAMEWORKS) - set(self.request.frameworks())):
+                raise AlsoNeeded(name, None)
+            if unread := (set(wheels) & set(self.plan.implied)) - self.implied:
+                self.implied |= unread
+                continue
+            if missing := (set(wheels) & set(self.plan.conda_only)) - self.from_conda:
+                self.from_conda |= missing
+                conda = self.context.solve_conda(self._conda_problem())
+                continue
+            if lacking := self._lacking_headers(conda, wheels):
+                self.headers += lacking
+                conda = self.context.solve_conda(self._conda_problem())
+                continue
+            if disputed := _disputes(conda, wheels):
+                try:
+                    conda = self.context.solve_conda(self._conda_problem(*disputed.values()))
+                    self.moves += disputed.values()
+                except Unsatisfiable:
+                    self.fixed |= set(disputed)
+            if not _disputes(conda, wheels):
+                for_headers = {name_of(Requirement(headers.wheel)) for headers in self.headers if headers.wheel}
+                return Stack(self.attempt, conda, wheels, problem, self._chosen(conda, wheels), self.plan, for_headers)
+        raise Unsatisfiable("pip", f"conda and PyPI do not agree on a version of {', '.join(_disputes(conda, wheels))}")
+
+    def _lacking_headers(self, conda: list[Package], wheels: dict[str, Resolved]) -> list[Headers]:
+        # Beside conda's CUDA, one of NVIDIA's wheels is locked only if it was asked for as headers.
+        names = [*(package.name for package in conda), *(() if self.builds[0].cuda_from_conda else wheels)]
+        return [each for each in self.toolchain.headers if each not in self.headers and not each.are_among(names)]
+
+    def _conda_problem(self, *moves: str) -> CondaProblem:
+        specs = [
+            python_spec(self.python, self.request),
+            "pip",
+            "setuptools",
+            *self.plan.conda,
+            *self.toolchain.specs,
+            *(headers.conda for headers in self.headers if not headers.wheel),
+        ]
+        specs += [*(self.plan.conda_only[name] for name in sorted(self.from_conda)), *self.request.conda]
+        # What is not asked for may still arrive as a dependency, and must be a CUDA build then too.
+        constraints = [spec for name, spec in self.plan.conda_only.items() if name not in self.from_conda]
+        constraints += [*self.plan.conda_constraints, *self.toolchain.constraints, *self.moves, *moves]
+        if self.python >= (3, 8):
+            # Not PyPy, and not the build without the GIL: the wheels are chosen for plain CPython.
+            constraints.append(f"python_abi * *_cp{self.python.tag}")
+            specs.append("python_abi")
+        return CondaProblem(
+            tuple(specs),
+            tuple(constraints),
+            self.builds[0].platform,
+            virtual_packages(self.targets, self.builds[0].cuda),
+            self.context.previous.conda,
+        )
+
+    def _wheel_problem(self, conda: list[Package]) -> WheelProblem:
+        versions = {
+            name: package.version for name, package in python_packages(conda).items() if _version(package.version)
+        }
+        provided = {name for name in versions if name in self.plan.conda_only or name in self.fixed}
+        # The plan pins the frameworks. Without their ranges, requests that differ only there share an answer.
+        request = self.request.with_specifiers(dict.fromkeys(FRAMEWORKS, ""))
+        wanted = [self._as_kept(r) for r in request.requirements if name_of(r) not in self.from_conda]
+        wanted += [self.plan.implied[name] for name in sorted(self.implied)]
+        wanted += [headers.wheel for headers in self.headers if headers.wheel]
+        preferred = self.context.previous.wheels | versions | dict(self.attempt.preferred)
+        constraints = [
+            *self.plan.pip_constraints,
+            *self.toolchain.wheel_constraints,
+            *map(str, self.request.constraints),
+        ]
+        return WheelProblem(
+            requirements=(*wanted, *self.plan.pip),
+            constraints=tuple(constraints),
+            overrides=tuple(map(str, self.request.overrides)),
+            dates=self.attempt.dates,
+            indexes=self.request.indexes,
+            links=self.request.links,
+            excluded=tuple(source.name for source in self.plan.source_builds),
+            wheels_only=tuple(self.plan.wheels_only),
+            python=self.python,
+            platform=self.builds[0].platform,
+            glibc=min(target.glibc for target in self.targets),
+            preferred=tuple(sorted((name, version) for name, version in preferred.items() if name not in provided)),
+            provided=tuple(sorted(({name: versions[name] for name in provided} | self.plan.stand_ins).items())),
+        )
+
+    def _as_kept(self, requirement: Requirement) -> str:
+        if requirement.url and (locked := self.context.previous.commits.get(redact(requirement.url))):
+            return str(requirement).replace(requirement.url, self.context.http.with_login(locked))
+        return str(requirement)
+
+    def _chosen(self, conda: list[Package], wheels: dict[str, Resolved]) -> set[str]:
+        problem = self._conda_problem()
+        names = {*map(spec_name, (*problem.specs, *problem.constraints)), "nccl"} - {"python_abi"}
+        names |= {package.name for name, package in python_packages(conda).items() if name in wheels}
+        return names & {package.name for package in conda}
+
+
+def _version(text: str) -> Version | None:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return None
+
+
+def _disputes(conda: list[Package], wheels: dict[str, Resolved]) -> dict[str, str]:
+    """For each package that uv wants in another version than conda's, a constraint that moves conda's toward it."""
+    disputed = {}
+    for name, package in python_packages(conda).items():
+        have, want = _version(package.version), Version(wheels[name].version) if name in wheels else None
+        if have and want and have != want:
+            disputed[name] = f"{package.name} {'<=' if want < have else '>='}{want.public}"
+    return disputed

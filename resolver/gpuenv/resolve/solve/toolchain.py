@@ -1,0 +1,181 @@
+"""The CUDA runtime, cuDNN, nvcc and g++ to go with a build, as conda specs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from gpuenv.model.build import Build
+from gpuenv.model.machine.target import Target
+from gpuenv.model.release import Release
+from gpuenv.model.request import Policy
+from gpuenv.packages.plan import Plan
+from gpuenv.resolve.context import Context
+from gpuenv.rules import cudnn
+from gpuenv.rules.eligibility import has_full_driver, knows_gpu
+from gpuenv.rules.toolkit import toolkit, toolkits
+
+FIRST_SPLIT_TOOLKIT = Release(12, 0)
+"""From here conda-forge has nvcc and a package for each library. Before, it has only `cudatoolkit`."""
+
+# torch's own headers include those of these libraries, ATen/cuda/CUDAContext.h for one.
+_LIBRARIES = ("cublas", "curand", "cusolver", "cusparse")
+# Many extensions include cuda_profiler_api.h, apex among them. Before CUDA 11.8 it came with nvprof.
+_PROFILER_HEADER = ("cuda-profiler-api", "cuda-nvprof")
+# NVIDIA's channel has the CUDA 11 compiler without the headers that it needs.
+_OLD_NVCC_PARTS = ("cuda-cudart", "cuda-cudart-dev", "cuda-cccl", "cuda-thrust")
+
+
+@dataclass(frozen=True)
+class Headers:
+    """The headers of one CUDA library, which are in its conda `-dev` package and in its wheel."""
+
+    library: str
+    wheel: str | None
+    """The requirement that supplies them, or None if the conda package does."""
+
+    @property
+    def conda(self) -> str:
+        return f"lib{self.library}-dev"
+
+    def are_among(self, names: Collection[str]) -> bool:
+        return self.conda in names or any(re.fullmatch(rf"nvidia-{self.library}(-cu\d+)?", name) for name in names)
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    specs: tuple[str, ...]
+    constraints: tuple[str, ...]
+    wheel_constraints: tuple[str, ...]
+    headers: tuple[Headers, ...]
+    """To be added, each unless something else has brought it."""
+
+
+def toolchains(
+    build: Build, plan: Plan, targets: Sequence[Target], policy: Policy, context: Context
+) -> Iterator[Toolchain]:
+    """The choices, best first."""
+    compiler, constraints = _host_compiler(build, plan.gcc_limit, context), _constraints(build, targets)
+    if plan.needs_nvcc and not build.cuda_from_conda:
+        # What a build takes from conda, such as NCCL, must be for torch's CUDA and not for the newest that would run.
+        constraints += (f"cuda-version {build.cuda.major}.*",)
+    # Without it, torch compiles one file at a time.
+    ninja = ["ninja"] if context.releases("ninja", build.platform) else []
+    nvccs = set() if plan.machine_nvcc else context.releases("cuda-nvcc", build.platform)
+    if not build.cuda_from_conda:
+        choices = [_nearest_nvcc(build, targets, nvccs, context)]
+    else:
+        # With no targets to suit, the first choice is the build's own CUDA.
+        choices = list(_runtimes(build, () if plan.exact_cuda else targets, policy, nvccs, context))
+    for specs in choices[:1] if plan.exact_cuda else choices:
+        own_nvcc = any(spec.startswith("cuda-nvcc") for spec in specs)
+        if own_nvcc or plan.machine_nvcc or not plan.needs_nvcc:
+            profiler = _profiler_header(build, specs, context) if own_nvcc and plan.needs_nvcc else []
+            headers = _headers(build, context) if own_nvcc or plan.machine_lacks_headers else ()
+            yield Toolchain(
+                (*specs, *profiler, *compiler, *ninja), constraints, _wheel_constraints(build, targets), headers
+            )
+
+
+def _headers(build: Build, context: Context) -> tuple[Headers, ...]:
+    if build.framework != "torch" or build.cuda.major < 11:
+        return ()
+    if build.cuda >= FIRST_SPLIT_TOOLKIT:
+        every = (Headers(library, None) for library in _LIBRARIES)
+        return tuple(headers for headers in every if context.releases(headers.conda, build.platform))
+    # NVIDIA's conda packages for CUDA 11 would overwrite the libraries of `cudatoolkit`, and do not say which CUDA
+    # they are for. The wheels' releases above 12 are placeholders that are numbered by their year.
+    return tuple(Headers(library, f"nvidia-{library}-cu11<12") for library in _LIBRARIES)
+
+
+def _profiler_header(build: Build, specs: Sequence[str], context: Context) -> list[str]:
+    """It is of nvcc's release where the specs pin that, and otherwise follows `cuda-version`."""
+    pinned = next((spec.split()[1] for spec in specs if spec.startswith("cuda-nvcc ")), None)
+    for name in _PROFILER_HEADER:
+        releases = context.releases(name, build.platform)
+        if Release.parse(pinned) in releases if pinned else releases:
+            return [f"{name} {pinned or '*'}"]
+    return []
+
+
+def _host_compiler(build: Build, limit: int | None, context: Context) -> list[str]:
+    newest = min(toolkit(build.cuda).pick_gcc, limit or 1000)
+    name = f"gxx_{build.platform}"
+    fitting = [release.major for release in context.releases(name, build.platform) if release.major <= newest]
+    kept = [Release.parse(package.version).major for package in context.previous.conda if package.name == name]
+    return [f"{name} {max(set(fitting) & set(kept) or fitting)}.*"] if fitting else []
+
+
+def _constraints(build: Build, targets: Sequence[Target]) -> tuple[str, ...]:
+    # What is compiled against a newer sysroot than the machine's glibc does not load there.
+    constraints = [f"sysroot_{build.platform} <={min(target.glibc for target in targets)}"]
+    if build.platform == "linux-aarch64":
+        constraints.append("arm-variant * sbsa")
+    if build.cuda_from_conda and (versions := _cudnn_versions(build, targets)):
+        constraints += [f"cudnn {versions}", f"libcudnn {versions}"]
+    return tuple(constraints)
+
+
+def _wheel_constraints(build: Build, targets: Sequence[Target]) -> tuple[str, ...]:
+    versions = _cudnn_versions(build, targets) if build.cudnn_is_floor else None
+    return (f"nvidia-cudnn-cu{build.cuda.major}{versions}",) if versions else ()
+
+
+def _cudnn_versions(build: Build, targets: Sequence[Target]) -> str | None:
+    """Left alone, a solver takes the newest, which may have dropped the GPU's generation."""
+    gpus = {target.capability for target in targets}
+    span = cudnn.usable(build.cuda.major, gpus, build.cudnn, or_later=build.cudnn_is_floor)
+    return None if span is None else f">={span.start},<{span.end}" if span.end else f">={span.start}"
+
+
+def _nvcc(cuda: Release, platform: str, context: Context) -> list[str]:
+    if cuda >= FIRST_SPLIT_TOOLKIT:
+        return [f"cuda-nvcc {cuda}.*", f"cuda-version {cuda}.*"]
+    parts = [name for name in _OLD_NVCC_PARTS if cuda in context.releases(name, platform)]
+    return [f"{name} {cuda}.*" for name in ("cuda-nvcc", *parts)]
+
+
+def _nearest_nvcc(build: Build, targets: Sequence[Target], nvccs: set[Release], context: Context) -> list[str]:
+    """The build's own minor release, or the nearest of its major, which torch accepts with a warning."""
+    same_major = [cuda for cuda in nvccs if cuda.major == build.cuda.major]
+
+    def distance(cuda: Release) -> tuple[bool, bool, int, int]:
+        knows = all(knows_gpu(cuda, target) for target in targets)
+        return cuda != build.cuda, not knows, abs(cuda.minor - build.cuda.minor), cuda.minor
+
+    return _nvcc(min(same_major, key=distance), build.platform, context) if same_major else []
+
+
+def _runtimes(
+    build: Build, targets: Sequence[Target], policy: Policy, nvccs: set[Release], context: Context
+) -> Iterator[list[str]]:
+    """The build's own CUDA; failing that, any later minor release, on which its code runs as well."""
+    allowed = [build.cuda] + [
+        known.cuda
+        for known in toolkits()
+        if build.cuda.major >= 11
+        and known.cuda.major == build.cuda.major
+        and known.cuda > build.cuda
+        and all(has_full_driver(known.cuda, t) or not (policy.strict_driver or policy.allow_ptx_jit) for t in targets)
+    ]
+    # A later NVRTC may know a card that the build's own does not.
+    first = next((cuda for cuda in allowed if all(knows_gpu(cuda, target) for target in targets)), build.cuda)
+    split = build.cuda >= FIRST_SPLIT_TOOLKIT
+    runtime = "cuda-version" if split else "cudatoolkit"
+    names = (Headers(library, None).conda for library in _LIBRARIES)
+    headers = [name for name in names if split and context.releases(name, build.platform)]
+    if "." in build.variant:
+        # The pytorch channel's builds pin their runtime themselves.
+        yield _nearest_nvcc(build, targets, nvccs, context)
+        return
+    if not split:
+        # No solver knows that nvcc and `cudatoolkit` belong together, so the runtime moves to where there is an nvcc.
+        first = next((cuda for cuda in allowed if cuda >= first and cuda in nvccs), first)
+    nvcc = _nvcc(first, build.platform, context) if first in nvccs else []
+    any_nvcc = split and any(cuda in nvccs for cuda in allowed)
+    if nvcc or not any_nvcc:
+        yield list(dict.fromkeys([f"{runtime} {first}.*", *nvcc, *headers]))
+    if len(allowed) > 1:
+        versions = f">={build.cuda},<{allowed[-1].major}.{allowed[-1].minor + 1}"
+        yield [f"{runtime} {versions}", *(["cuda-nvcc"] if any_nvcc else []), *headers]

@@ -1,0 +1,67 @@
+"""Which CUDA and cuDNN a package was built for, going by its metadata."""
+
+import re
+from collections.abc import Iterable
+
+from gpuenv.model.release import Release
+
+_WHEEL_CUDA = re.compile(
+    r"(?:nvidia[-_]cuda[-_](?:runtime|nvcc)(?:[-_]cu\d+)?|cuda[-_]toolkit)\b[^;]*?[=>~]= *(\d+\.\d+)"
+)
+_WHEEL_CUDNN = re.compile(r"nvidia[-_]cudnn[-_]cu\d+[^;]*?([=>~])= *(\d+(?:\.\d+)+)")
+_BUILD_CUDA = re.compile(r"cu(?:da_?)?(\d+)\.?(\d)(?!\d)")
+_BUILD_CUDNN = re.compile(r"cudnn(\d+(?:\.\d+)+)")
+_CONDA_CUDA = re.compile(r"(?:cuda-version|cudatoolkit) +(?:>=)?(\d+\.\d+)")
+_CONDA_CUDNN = re.compile(r"(?:lib)?cudnn +(?:>=)?(\d+(?:\.\d+)*)")
+_FLOOR = re.compile(r">=(\d+\.\d+)")
+_CONDA_PYTHON = re.compile(r"python(?:_abi)? +(?:>=)?(\d+\.\d+)")
+
+
+def _first(pattern: re.Pattern[str], lines: Iterable[str]) -> re.Match[str] | None:
+    return next(filter(None, map(pattern.match, lines)), None)
+
+
+def wheel_cuda(requires: Iterable[str]) -> Release | None:
+    """The release, or the lowest, that its runtime and its ptxas must both have."""
+    return max((Release.parse(match[1]) for match in map(_WHEEL_CUDA.match, requires) if match), default=None)
+
+
+def wheel_cudnn(requires: Iterable[str]) -> str | None:
+    """An exact version, or `>=` and the lowest one."""
+    match = _first(_WHEEL_CUDNN, requires)
+    return (match[2] if match[1] == "=" else f">={match[2]}") if match else None
+
+
+def conda_cuda(build: str, depends: Iterable[str] = ()) -> Release | None:
+    """Read `cuda129_mkl_py313`, `py3.9_cuda11.7_cudnn8.5.0` or `py39_cu117`; failing that, the dependencies."""
+    if match := _BUILD_CUDA.search(build):
+        return Release(int(match[1]), int(match[2]))
+    match = _first(_CONDA_CUDA, depends)
+    return Release.parse(match[1]) if match else None
+
+
+def conda_variant(build: str) -> str:
+    match = _BUILD_CUDA.search(build)
+    return match[0] if match else ""
+
+
+def conda_cudnn(build: str, depends: Iterable[str]) -> str | None:
+    """The exact version of a bundled cuDNN, or `>=` and the lowest that the package accepts."""
+    if match := _first(_CONDA_CUDNN, depends):
+        return f">={match[1]}"
+    match = _BUILD_CUDNN.search(build)
+    return match[1] if match else None
+
+
+def conda_glibc(depends: Iterable[str]) -> Release | None:
+    floors = (floor for line in depends if line.startswith("__glibc ") for floor in _FLOOR.findall(line))
+    return max(map(Release.parse, floors), default=None)
+
+
+def conda_python(depends: Iterable[str]) -> Release | None:
+    """The CPython that a compiled package is for. Builds for PyPy, or without the GIL, have none."""
+    lines = list(depends)
+    if any(line.startswith("python_abi") and line.endswith(("t", "pp73")) for line in lines):
+        return None
+    match = _first(_CONDA_PYTHON, lines)
+    return Release.parse(match[1]) if match else None

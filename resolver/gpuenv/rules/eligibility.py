@@ -1,0 +1,139 @@
+"""Whether a build runs on a target, and if not, why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+
+from packaging.specifiers import SpecifierSet
+
+from gpuenv.model.build import PYPI, Build
+from gpuenv.model.machine.capability import Capability
+from gpuenv.model.machine.driver import Driver, generation
+from gpuenv.model.machine.target import Target
+from gpuenv.model.release import Release
+from gpuenv.model.request import Policy
+from gpuenv.rules import cudnn
+from gpuenv.rules.toolkit import first_driver, toolkit
+from gpuenv.tables import settings
+
+
+class Cause(str, Enum):
+    """In order of depth: a new driver does not help a build that has no code for the card."""
+
+    PLATFORM = "platform"
+    GPU_TOO_NEW = "gpu-too-new"
+    GPU_TOO_OLD = "gpu-too-old"
+    CUDNN = "cudnn-unsupported"
+    DRIVER_TOO_OLD = "driver-too-old"
+    DRIVER_TOO_NEW = "driver-too-new"
+    GLIBC = "glibc-too-old"
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    cause: Cause
+    text: str
+    """A clause that follows the name of the build; from `driver_obstacle`, a whole sentence."""
+
+
+def driver_obstacle(target: Target) -> Obstacle | None:
+    """Why the driver cannot drive the card at all, whatever is installed."""
+    driver, first, family = (
+        target.effective_driver,
+        first_driver(target.capability),
+        generation(target.capability),
+    )
+    if driver.branch < first.branch:
+        text = f"Driver {driver} is too old for the {target.gpu}, which needs driver {first} or newer."
+        return Obstacle(Cause.DRIVER_TOO_OLD, text)
+    if family.last_driver and driver.branch > family.last_driver.branch:
+        text = f"Driver {driver} is too new for the {target.gpu}: {family.name} cards end at {family.last_driver}."
+        return Obstacle(Cause.DRIVER_TOO_NEW, text)
+    return None
+
+
+def addon_obstacle(name: str, target: Target) -> str | None:
+    """A sentence on why no build of an add-on runs on the card."""
+    capability = settings("addons").get(name, {}).get("capability")
+    if capability and target.capability < (lowest := Capability.parse(capability)):
+        need = f"{name} needs compute capability {lowest} ({lowest.sm}) or higher"
+        return f"{need}, and the {target.gpu} has {target.capability}."
+    return None
+
+
+def runs_by_jit(build: Build, target: Target) -> bool:
+    return not build.code.runs_on(target.capability) and build.code.compiles_for(target.capability)
+
+
+def _drivers_for_generated_kernels(build: Build, target: Target) -> list[Driver]:
+    """What it takes to compile the kernels that a TensorFlow wheel holds only as PTX for the GPU, if it has such."""
+    entries = settings("tensorflow")["generated_ptx"] if (build.framework, build.source) == ("tensorflow", PYPI) else ()
+    return [
+        toolkit(Release.parse(entry["cuda"])).drivers(wsl=target.wsl).full
+        for entry in entries
+        if target.capability >= Capability.parse(entry["from"])
+        and SpecifierSet(entry["releases"]).contains(build.version, prereleases=True)
+    ]
+
+
+def driver_floor(build: Build, target: Target, policy: Policy) -> Driver:
+    """The lowest driver that the build's CUDA accepts. Minor-version compatibility does not cover PTX."""
+    drivers = toolkit(build.cuda).drivers(wsl=target.wsl)
+    jit = policy.allow_ptx_jit and runs_by_jit(build, target)
+    floor = drivers.full if policy.strict_driver or jit else drivers.floor
+    return max([floor, *_drivers_for_generated_kernels(build, target)], key=lambda driver: driver.parts)
+
+
+def lowest_driver(builds: Iterable[Build], target: Target, policy: Policy) -> Driver:
+    floors = [first_driver(target.capability), *(driver_floor(build, target, policy) for build in builds)]
+    return max(floors, key=lambda driver: driver.parts)
+
+
+def knows_gpu(cuda: Release, target: Target) -> bool:
+    """Whether the release's nvcc and NVRTC accept the card's architecture."""
+    return target.capability in toolkit(cuda).targets
+
+
+def has_full_driver(cuda: Release, target: Target) -> bool:
+    return target.effective_driver.meets(toolkit(cuda).drivers(wsl=target.wsl).full)
+
+
+def obstacles(build: Build, target: Target, policy: Policy) -> list[Obstacle]:
+    """All that keeps the build from running on the target, deepest first. See also `driver_obstacle`."""
+    if build.platform != target.platform:
+        return [Obstacle(Cause.PLATFORM, f"is for {build.platform}, not {target.platform}")]
+    found = []
+    gpu = target.capability
+    if not build.code.runs_on(gpu) and not (policy.allow_ptx_jit and build.code.compiles_for(gpu)):
+        found.append(_missing_code(build, target))
+    if not cudnn.usable(build.cuda.major, [gpu], build.cudnn, or_later=build.cudnn_is_floor):
+        which = f"cuDNN {build.cudnn}{' or later' if build.cudnn_is_floor else ''}" if build.cudnn else "a cuDNN"
+        found.append(Obstacle(Cause.CUDNN, f"uses {which}, which does not support the {target.gpu}"))
+    floor = driver_floor(build, target, policy)
+    if not target.effective_driver.meets(floor):
+        have = f"not {target.driver}" if target.driver else f"and the {target.gpu} ends at {target.effective_driver}"
+        found.append(Obstacle(Cause.DRIVER_TOO_OLD, f"needs driver {floor} or newer, {have}"))
+    if build.glibc and build.glibc > target.glibc:
+        found.append(Obstacle(Cause.GLIBC, f"needs glibc {build.glibc} or newer, not {target.glibc}"))
+    return found
+
+
+def is_eligible(build: Build, targets: Iterable[Target], policy: Policy) -> bool:
+    targets = list(targets)
+    if any(driver_obstacle(target) or obstacles(build, target, policy) for target in targets):
+        return False
+    # One cuDNN has to serve every card.
+    gpus = {target.capability for target in targets}
+    return cudnn.usable(build.cuda.major, gpus, build.cudnn, or_later=build.cudnn_is_floor) is not None
+
+
+def _missing_code(build: Build, target: Target) -> Obstacle:
+    held = [arch.capability for arch in build.code.machine]
+    missing = f"has no machine code for the {target.gpu}"
+    if held and target.capability < held[0]:
+        return Obstacle(Cause.GPU_TOO_OLD, f"{missing}: its kernels start at {held[0].sm}")
+    if held and target.capability > held[-1]:
+        return Obstacle(Cause.GPU_TOO_NEW, f"{missing}: its kernels stop at {held[-1].sm}")
+    return Obstacle(Cause.GPU_TOO_NEW, f"{missing}: it holds {build.code or 'none'}")

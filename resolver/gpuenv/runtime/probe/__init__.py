@@ -1,0 +1,1 @@
+"""Asking an environment what it holds, and whether that runs."""

@@ -1,0 +1,1 @@
+"""The checks of `gpuenv verify` for each framework, and the test kernel."""

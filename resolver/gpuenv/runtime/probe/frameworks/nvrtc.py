@@ -1,0 +1,52 @@
+"""The test kernel without nvcc: compiled by the environment's NVRTC and launched through the driver."""
+
+import ctypes
+import os
+import sys
+from pathlib import Path
+from typing import Optional
+
+from .. import driver
+from ..checks import Failed
+from .extension import HERE, Launch
+
+
+def find(site: Path, cuda: str) -> Optional[str]:
+    places = [site / "torch" / "lib", *sorted(site.glob("nvidia/*/lib")), Path(sys.prefix, "lib")]
+    major = ".so." + cuda.split(".")[0]
+    libraries = (path for place in places for path in sorted(place.glob("libnvrtc*.so*")))
+    return next(
+        (str(p) for p in libraries if major in p.name and "builtins" not in p.name and ".alt" not in p.name),
+        None,
+    )
+
+
+def compile_kernel(library: str, arch: str) -> bytes:
+    """Machine code for a name such as `sm_86`, and PTX for `compute_86`. Before CUDA 11.1 it is always PTX."""
+    # NVRTC opens its builtins by name, and does not always look beside itself.
+    for builtins in sorted(Path(library).parent.glob("libnvrtc-builtins*.so*")):
+        ctypes.CDLL(str(builtins))
+    nvrtc = ctypes.CDLL(library)
+    kind = "CUBIN" if arch.startswith("sm_") and hasattr(nvrtc, "nvrtcGetCUBIN") else "PTX"
+    option = arch if kind == "CUBIN" else arch.replace("sm_", "compute_")
+    program = ctypes.c_void_p()
+
+    def fetch(what: str) -> bytes:
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
+        return buffer.raw
+
+    source = Path(HERE, "kernel.cu").read_bytes()
+    options = (ctypes.c_char_p * 1)(f"--gpu-architecture={option}".encode())
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"kernel.cu", 0, None, None)
+    if nvrtc.nvrtcCompileProgram(program, 1, options):
+        log = fetch("ProgramLog").decode(errors="replace").strip("\0\n")
+        raise Failed(f"{os.path.basename(library)} cannot compile for {arch}: {log}")
+    return fetch(kind)
+
+
+def launcher(image: bytes) -> Launch:
+    """torch has made the GPU's context current by putting the tensors there."""
+    return lambda x, y: driver.launch(image, x.data_ptr(), y.data_ptr(), x.numel())

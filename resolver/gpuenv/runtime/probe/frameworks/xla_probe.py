@@ -1,0 +1,198 @@
+"""The checks for TensorFlow and JAX. Both open their CUDA libraries late, and use the CPU if one is missing."""
+
+import os
+import re
+import shutil
+import sys
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from typing import Any, Callable, Dict, List, Optional
+
+from ...compilers import is_inside, nvcc_release, output_of
+from ...layout import installed_code
+from .. import driver
+from ..cards import Cards
+from ..checks import Checks, Failed, Skipped, Steps
+from ..coverage import CodeCheck, compile_first
+from ..machine_state import blaming_the_machine, on_each_gpu
+from . import nvrtc
+from .extension import HERE, first_error
+from .numerics import compare_values
+from .xla_frameworks import Jax, TensorFlow
+
+_LOAD = "import ctypes, sys; list(map(ctypes.CDLL, sys.argv[1:]))"
+
+
+def _known_to_loader(pattern: str) -> str:
+    """The path of a library in the loader's cache of the machine's folders, or nothing."""
+    ldconfig = shutil.which("ldconfig") or shutil.which("/sbin/ldconfig")
+    entries = re.findall(r"(\S+) \(.*64.*\) => (.+)", output_of([ldconfig, "-p"])[1]) if ldconfig else []
+    return next((path for name, path in entries if fnmatchcase(name, pattern)), "")
+
+
+class XlaProbe:
+    def __init__(self, settings: Dict[str, Any], checks: Checks, cards: Cards) -> None:
+        self.settings, self.checks, self.name = settings, checks, settings["framework"]
+        self.cards = cards
+        self.framework: Any = None
+        self.code = CodeCheck(self.name, self.name + "-code", settings, checks)
+        self.devices: List[Any] = []
+
+    def steps(self) -> Steps:
+        name = self.name
+        # The test kernel and the cards that are left out are the same for every framework, so only the first has them.
+        kernel = self.settings["with_kernel"]
+        return [
+            (name, self.check_import),
+            (name + "-code", self.check_code),
+            (name + "-libraries", self.check_libraries),
+            (name + "-ptxas", self.check_ptxas),
+            *[("compile", self.check_compile)] * kernel,
+            (name + "-gpu", self.check_gpu),
+            *self.cards.steps("other-gpus") * kernel,
+            *[("kernel", self.check_kernel)] * kernel,
+            (name + "-matmul", partial(self.check_numbers, "matmul")),
+            (name + "-convolution", partial(self.check_numbers, "convolution")),
+        ]
+
+    def check_import(self) -> str:
+        self.framework = TensorFlow() if self.name == "tensorflow" else Jax()
+        found = f"{self.name} {self.framework.module.__version__}"
+        if not self.framework.has_cuda:
+            raise Failed(f"{found} is a CPU-only build: it has no CUDA")
+        return f"{found}, CUDA {self.framework.cuda}, Python {sys.version.split()[0]}"
+
+    def check_code(self) -> str:
+        self.checks.require(self.name)
+        return self.code.check(installed_code(self.name, str(self.framework.site)))
+
+    def search_path(self) -> List[Path]:
+        """Where the framework's own loader looks, before the machine's folders."""
+        site = self.framework.site
+        folders = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+        from_conda = any(Path(sys.prefix).glob(f"conda-meta/{self.name}-[0-9]*.json"))
+        return folders + ([Path(sys.prefix, "lib")] if from_conda else sorted(site.glob("nvidia/*/lib")))
+
+    def locate(self, soname: str) -> str:
+        """What to give the loader for a library. A locked environment must hold it; any other may use the machine's."""
+        path = next((p for folder in self.search_path() for p in sorted(folder.glob(soname)) if p.exists()), None)
+        if path and self.settings["locked"] and not is_inside(str(path)):
+            raise Failed(f"{soname} would come from {path.parent}, outside the environment")
+        found = str(path or "") or (not self.settings["locked"] and _known_to_loader(soname))
+        if not found:
+            hidden = any(p.exists() for p in Path(sys.prefix, "lib").glob(soname))
+            raise Failed(soname + (" is in the environment, but not on LD_LIBRARY_PATH" if hidden else " is missing"))
+        return found
+
+    def check_libraries(self) -> str:
+        self.checks.require(self.name)
+        sonames, faults, found = self.framework.sonames(), [], []
+        if not sonames:
+            raise Skipped("this build does not record which libraries it opens")
+        for soname in sonames:
+            try:
+                found.append(self.locate(soname))
+            except Failed as fault:
+                faults.append(str(fault))
+        # In another process, since the framework would take what is loaded here without having to find it.
+        code, output = output_of([sys.executable, "-I", "-S", "-c", _LOAD, *found])
+        if code:
+            faults.append("a library does not load: " + output.strip().rpartition("\n")[2])
+        if faults:
+            raise Failed("; ".join(faults) + f". Without it, {self.name} falls back to the CPU")
+        names = [os.path.basename(path) for path in found if is_inside(path)]
+        others = [path for path in found if not is_inside(path)]
+        sources = ((names, "environment"), (others, "machine"))
+        return "; ".join(f"{' '.join(paths)} load from the {source}" for paths, source in sources if paths)
+
+    def check_ptxas(self) -> str:
+        """XLA compiles at run time, so its assembler has to know the GPU too."""
+        self.checks.require(self.name)
+        folders = re.findall(r"xla_gpu_cuda_data_dir=(\S+)", os.environ.get("XLA_FLAGS", ""))
+        folders += map(str, sorted(self.framework.site.glob("nvidia/*")))
+        places = [*(os.path.join(folder, "bin") for folder in folders), os.path.join(sys.prefix, "bin")]
+        ptxas = shutil.which("ptxas", path=os.pathsep.join(places))
+        if not ptxas:
+            raise Skipped("the environment has no ptxas, so XLA leaves its PTX to the driver")
+        known = re.findall(r"sm_\d+", output_of([ptxas, "--help"])[1])
+        # XLA compiles for the newest architecture that it knows and the GPU runs.
+        unknown = [target for target in self.settings["targets"] if not set(target["runs"]) & set(known)]
+        if unknown:
+            words = f"ptxas {nvcc_release(ptxas)} cannot compile for the {', '.join(t['gpu'] for t in unknown)}"
+            if self.name == "tensorflow" and self.settings["allow_ptx_jit"]:
+                raise Skipped(f"{words}, so XLA leaves its PTX to the driver")
+            raise Failed(words)
+        return f"ptxas {nvcc_release(ptxas)} from the environment"
+
+    def compiler(self) -> Optional[str]:
+        nvcc = os.path.join(sys.prefix, "bin", "nvcc")
+        return nvcc if os.path.exists(nvcc) else nvrtc.find(self.framework.site, self.framework.cuda)
+
+    def compile(self, arch: str) -> bytes:
+        compiler = self.compiler() or ""
+        if not compiler.endswith("nvcc"):
+            return nvrtc.compile_kernel(compiler, arch)
+        kind = "-cubin" if arch.startswith("sm_") else "-ptx"
+        code, log = output_of([compiler, kind, f"-arch={arch}", os.path.join(HERE, "kernel.cu"), "-o", "kernel.image"])
+        if code:
+            raise Failed("the test kernel does not compile: " + first_error(log))
+        return Path("kernel.image").read_bytes()
+
+    def check_compile(self) -> str:
+        self.checks.require(self.name)
+        compiler = self.compiler()
+        if not compiler:
+            raise Skipped("the environment has neither nvcc nor NVRTC")
+        compiled = self.code.compile_for_targets(self.compile)
+        return f"{os.path.basename(compiler)} compiled the test kernel for {compiled}"
+
+    def check_gpu(self) -> str:
+        self.checks.require(self.name)
+        if self.settings["compile_only"]:
+            raise Skipped("--compile-only")
+        self.cards.require_one()
+        with blaming_the_machine("the GPU", self.cards.at(0)):
+            self.devices = self.framework.devices()
+            if not self.devices and not self.settings["gpu_expected"]:
+                raise Skipped(self.settings["why_no_gpu"])
+            if not self.devices:
+                why = f"{self.settings['why_no_gpu']} {self.name} would run on the CPU"
+                raise Failed(why + (self.framework.complaint and f". It says: {self.framework.complaint}"))
+        chosen_by_user = any(map(os.environ.get, ("JAX_CUDA_VISIBLE_DEVICES", "TF_MIN_GPU_MULTIPROCESSOR_COUNT")))
+        if len(self.devices) < len(self.cards.used) and not chosen_by_user:
+            raise Failed(f"{self.name} sees {len(self.devices)} of the {len(self.cards.used)} GPUs that CUDA offers it")
+        return ", ".join(map(str, self.devices))
+
+    def on_each_gpu(self, work: Callable[[int], None]) -> str:
+        return on_each_gpu(list(map(str, self.devices)), self.cards, work)
+
+    def check_kernel(self) -> str:
+        self.checks.require(self.name + "-gpu", "compile")
+        numbers = [float(i % 9 - 4) for i in range(1000)]
+        expected = [2 * x + i for i, x in enumerate(numbers)]
+
+        def run(index: int) -> None:
+            _, image = compile_first(self.code.choices("{}.{}".format(*driver.select(index))), self.compile)
+            compare_values("the kernel", driver.run(image, numbers), expected)
+
+        return "the kernel " + self.on_each_gpu(run)
+
+    def check_numbers(self, operation: str) -> str:
+        self.checks.require(self.name + "-gpu")
+        import numpy
+
+        shapes = [(128, 96), (96, 64)] if operation == "matmul" else [(2, 16, 16, 8), (3, 3, 8, 8)]
+        a, b = (numpy.random.randint(-4, 5, shape).astype("float32") for shape in shapes)
+        if operation == "matmul":
+            # The absolute value takes a kernel of the framework's own, for which TensorFlow may hold only PTX.
+            expected = abs(a) @ b
+        else:
+            expected = sum(a[:, i : i + 14, j : j + 14] @ b[i, j] for i in range(3) for j in range(3))
+
+        def run(index: int) -> None:
+            got = numpy.asarray(self.framework.compute(self.devices[index], operation, a, b))
+            # cuDNN may pick a Winograd or FFT algorithm, which rounds.
+            compare_values(f"the {operation}", got.ravel().tolist(), expected.ravel().tolist(), 1e-2)
+
+        return f"a {operation} {self.on_each_gpu(run)}"

@@ -1,0 +1,120 @@
+"""Which of a package's libraries must hold code for a GPU. verify, install and doctor all ask here.
+
+Every library with GPU code counts, except:
+
+- one that data/libraries.toml calls optional;
+- one for another CUDA or torch, in a package that has a library for each;
+- one that is meant for other cards, provided that another library serves this card. It is named after an
+  architecture, or holds code for single chips only, or for newer cards only. A package's main library never is.
+
+A library is named by its path below site-packages. A GPU is given as one of the probe's `targets`.
+"""
+
+import re
+from fnmatch import fnmatchcase
+from itertools import islice
+from typing import Any, Collection, Dict, FrozenSet, Iterable, List, Mapping, Tuple
+
+from ..fatbin import LEADING, own_code
+from . import driver
+from .coverage import listed, number, release
+
+Code = FrozenSet[str]
+
+_RELEASE = re.compile(r"(?<![a-z])(torch|cuda|cu|tf|core)[-_]?(\d+)")
+_ARCHITECTURE = re.compile(r"(?<![a-z])sm_?\d\d|(?<![a-z\d])\d{2,3}_C\.")
+_MAIN_LIBRARY = re.compile(r"[^/]+/_C(_stable)?\.[^/]*")
+
+
+def _oldest(code: Code) -> int:
+    return min(map(number, code))
+
+
+def library_code(fatbins: Iterable[Code]) -> Code:
+    """The GPU code that a package's library offers, given that of each of its fat binaries.
+
+    Most of a library's files may be kernels for newer cards, as in vLLM, so its files for the oldest card count too.
+    Whatever follows the last of its commonest kind was linked in from elsewhere.
+    """
+    leading = list(islice(fatbins, LEADING))
+    commonest = own_code(leading)
+    if not commonest:
+        return commonest
+    own = leading[: len(leading) - leading[::-1].index(commonest)]
+    return commonest | min([commonest, *own], key=_oldest)
+
+
+def names_a_release(library: str) -> bool:
+    """Whether a library's path names a CUDA or framework release, as `libbitsandbytes_cuda124.so` does."""
+    return bool(_RELEASE.search(library))
+
+
+def _distance(library: str, cuda: str, torch: str) -> List[Tuple[bool, bool, int]]:
+    """How far the releases in a library's path are from those installed. An older CUDA goes before a newer one."""
+    distances = []
+    for kind, digits in _RELEASE.findall(library):
+        major, minor = [*{"cu": cuda, "cuda": cuda, "torch": torch}.get(kind, "").split("."), ""][:2]
+        if major.isdigit() and minor.isdigit():
+            named = int(digits[len(major) :] or minor)
+            distances.append((not digits.startswith(major), named > int(minor), abs(named - int(minor))))
+    return distances
+
+
+def libraries_in_use(libraries: Mapping[str, Code], cuda: str, torch: str = "") -> Dict[str, Code]:
+    """The libraries with GPU code. Of those that differ only in a release, the one for this CUDA and torch is kept."""
+    groups: Dict[str, List[str]] = {}
+    for name in sorted(name for name, code in libraries.items() if code):
+        groups.setdefault(_RELEASE.sub(r"\1", name), []).append(name)
+    chosen = [min(names, key=lambda name: _distance(name, cuda, torch)) for names in groups.values()]
+    return {name: libraries[name] for name in chosen}
+
+
+def is_optional(library: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(library, pattern) for pattern in patterns)
+
+
+def serves(code: Code, target: Mapping[str, Any]) -> bool:
+    """Whether there is machine code or PTX for the GPU."""
+    return not code.isdisjoint([*target["runs"], *target["compiles"]])
+
+
+def why_not_run(code: Code, target: Mapping[str, Any], cuda: str) -> str:
+    """Why a GPU cannot run a library that this CUDA compiled, in words that follow its name. Empty if it can."""
+    if not serves(code, target):
+        return f"has no code for the {target['gpu']}: it holds {listed(code)}"
+    newest = code.isdisjoint(target["runs"]) and (target["newest_ptx"] or driver.newest_cuda())
+    if newest and release(newest) < release(cuda):
+        return (
+            f"has only PTX for the {target['gpu']}, and the driver compiles that of CUDA {newest} at most, not {cuda}"
+        )
+    return ""
+
+
+def _is_for_other_cards(library: str, code: Code, target: Mapping[str, Any]) -> bool:
+    return not _MAIN_LIBRARY.fullmatch(library) and (
+        bool(_ARCHITECTURE.search(library))
+        or all(name.endswith(("a", "f")) for name in code)
+        or _oldest(code) > max(map(number, target["runs"]))
+    )
+
+
+def needed_libraries(
+    libraries: Mapping[str, Code],
+    target: Mapping[str, Any],
+    optional: Collection[str],
+    imported: Collection[str] = (),
+) -> List[str]:
+    """The libraries that the package cannot work without on a GPU, of those in use.
+
+    `optional` are the patterns of data/libraries.toml. `imported` are modules that the package is known to need.
+    """
+    counted = {name: code for name, code in libraries.items() if not is_optional(name, optional)}
+    if not any(serves(code, target) for code in counted.values()):
+        return list(counted)
+    return [
+        name
+        for name, code in counted.items()
+        if serves(code, target)
+        or name.split(".")[0].replace("/", ".") in imported
+        or not _is_for_other_cards(name, code, target)
+    ]

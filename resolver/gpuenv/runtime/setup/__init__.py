@@ -1,0 +1,1 @@
+"""Finishing an environment whose packages are in place, and switching to it."""

@@ -1,0 +1,76 @@
+"""The wheels of an exported setup.sh, installed by the environment's pip."""
+
+import re
+import subprocess
+from pathlib import Path
+from typing import Dict, List, Tuple
+
+from ...url_tokens import filled_from, is_masked, listed_urls, missing_token
+from ..activation import site_packages
+from ..sources.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
+from .guarded_pip import BUILD_REQUIREMENT, pip_command
+from .support import EXTERNAL, active_variables, stop, tell
+
+# pip hides a password in the URLs that it prints, but not a token, which may be anywhere in a path or a query.
+_URL = re.compile(r"(https?://)(?:[^/\s]*@)?([^/\s]+)([^\s'\"]*)|(url: )()(/\S*)")
+# Settings that would send the wheels elsewhere, or hold them against something other than the lock.
+_UNWANTED = ("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_CONSTRAINT", "PIP_REQUIREMENT")
+_UNREACHED = re.compile("connection broken by|Max retries exceeded|timed out")
+_MIRROR_ADVICE = "\nIf PyPI cannot be reached from here, set PIP_INDEX_URL to a mirror of it."
+
+
+def install_wheels(requirements: List[str], *options: str, glibc: str = "") -> None:
+    masked = [word for line in requirements for word in line.split() if is_masked(word)]
+    whole = {url: filled_from(listed_urls(), url) or stop(EXTERNAL, missing_token(url)) for url in masked}
+    variables = {name: value for name, value in active_variables().items() if name not in _UNWANTED}
+    variables.update(PIP_USER="0", PIP_REQUIRE_VIRTUALENV="0", PIP_ROOT_USER_ACTION="ignore", PYTHONNOUSERSITE="1")
+    text = "".join(line + "\n" for line in requirements)
+    for number, url in enumerate(whole):
+        # pip fills in the variable, so the token is in no file.
+        variables[f"GPUENV_SECRET_URL_{number}"] = whole[url]
+        text = text.replace(f" {url} ", f" ${{GPUENV_SECRET_URL_{number}}} ")
+    Path("wheels.txt").write_text(text)
+    always = ["--no-deps", "--no-compile", "--no-input", "--disable-pip-version-check", "--progress-bar=off"]
+    # pip's cache of built wheels would note a source archive's URL.
+    always += ["--no-cache-dir"] * any(not url.endswith(".whl") for url in whole)
+    command = [*pip_command(glibc), "install", *options, *always, "--requirement=wheels.txt"]
+    failed, output = _run_pip(command, variables)
+    if failed and lacks_pkg_resources(output):
+        failed, output = _run_pip(command, {**variables, BUILD_REQUIREMENT: WITH_PKG_RESOURCES})
+    _mask_records(whole)
+    if failed:
+        last_lines = "\n".join(output.splitlines()[-15:])
+        stop(EXTERNAL, f"Installing the wheels failed.\n{last_lines}{_MIRROR_ADVICE * bool(_UNREACHED.search(output))}")
+
+
+def _run_pip(command: List[str], variables: Dict[str, str]) -> Tuple[int, str]:
+    """Show each download as it starts. Returns pip's exit code and its output."""
+    process = subprocess.Popen(
+        command, env=variables, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    lines = []
+    for line in process.stdout or ():
+        lines.append(_without_paths(line.decode(errors="replace")))
+        if line.lstrip().startswith(b"Downloading") and b".metadata" not in line:
+            tell("  " + lines[-1].strip())
+    return process.wait(), "".join(lines)
+
+
+def _without_paths(text: str) -> str:
+    """Leave of each URL only the server and a package's file name."""
+
+    def shortened(url: "re.Match[str]") -> str:
+        start, server, path = (part for part in url.groups() if part is not None)
+        file = re.search(r"/[^/]+\.(whl|tar\.gz|zip)\b", path.partition("?")[0])
+        return start + server + "/..." * bool(path) + (file.group() if file else "")
+
+    return _URL.sub(shortened, text)
+
+
+def _mask_records(whole: Dict[str, str]) -> None:
+    """pip notes in the environment which URL each package came from, less any login."""
+    for record in site_packages().glob("*.dist-info/direct_url.json") if whole else ():
+        text = record.read_text()
+        for masked, url in whole.items():
+            text = text.replace(re.sub(r"://[^/]*@", "://", url), masked)
+        record.write_text(text)

@@ -1,0 +1,1 @@
+"""Running the build code of a source package."""

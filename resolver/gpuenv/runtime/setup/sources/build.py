@@ -1,0 +1,216 @@
+"""Build an add-on against the environment's torch, and install it. The environment must be active.
+
+The argument is a JSON file:
+
+    source              a folder or an archive
+    wheels              the folder for the built wheel; if one is there already, nothing is compiled
+    log                 the file for the build's output
+    arguments           for setup.py
+    variables           for the build, with the fields of `build_variables` filled in
+    links               from paths in the source to the files of the environment that take their place
+    offline             whether the lock holds all that the build needs, so that it may download nothing
+    gigabytes_per_job   the memory that one compiler may take
+
+Progress goes to standard output, and the cause of a failure to standard error.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any, Dict, Iterator, List
+
+from ...compilers import output_of
+from ...fatbin import fatbins
+from ...probe.frameworks.extension import first_error
+from ..contents import file_sha256
+from .build_variables import variables_for_builds
+
+# What earlier builds, version control and gpuenv itself leave in a checkout.
+_LEFTOVERS = re.compile(r"\.git|\.gpuenv|\.?venv|__pycache__|.*\.egg-info|.*\.(so|o|pyc)|conda-lock\.yml")
+# A compiler's command line, after ninja's count if it is ninja that runs it.
+_COMPILING = re.compile(r"\s*(\[\d+/\d+\] )?.* -c (\S+\.(?:cu|cpp|cc|c))\b")
+_LEFTOVERS_AT_TOP = ("build", "dist", "environment.yml")
+# Nothing listens on the discard port, so wget, curl, git and Python all fail at once.
+_NO_NETWORK = dict.fromkeys(("http_proxy", "https_proxy", "ftp_proxy", "all_proxy"), "http://127.0.0.1:9")
+
+
+def leftovers(root: str, folder: str, names: List[str]) -> List[str]:
+    return [name for name in names if _LEFTOVERS.fullmatch(name) or (folder == root and name in _LEFTOVERS_AT_TOP)]
+
+
+def source_digest(source: Path) -> str:
+    """Of an archive, or of a checkout less its leftovers."""
+    if source.is_file():
+        return file_sha256(source)
+    entries = []
+    for parent, folders, files in os.walk(str(source)):
+        skipped = set(leftovers(str(source), parent, folders + files))
+        folders[:] = set(folders) - skipped
+        paths = (Path(parent, name) for name in set(files) - skipped)
+        entries += [f"{path.relative_to(source)!a} {source_digest(path)}" for path in paths if path.is_file()]
+    return hashlib.sha256("\n".join(sorted(entries)).encode()).hexdigest()
+
+
+def free_memory() -> int:
+    """In bytes. A container or a Slurm job may be allowed less than the machine has."""
+    amounts = [int(kb) * 1024 for kb in re.findall(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text())]
+    groups = re.findall(r"^(?:0:|\d+:memory):/(.*)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE)
+    for group in (folder for name in groups for folder in (Path(name), *Path(name).parents)):
+        for limit in (
+            Path("/sys/fs/cgroup", group, "memory.max"),
+            Path("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"),
+        ):
+            if limit.exists() and limit.read_text().strip().isdigit():
+                amounts.append(int(limit.read_text()))
+    return min(amounts)
+
+
+def job_count(cores: int, memory: int, gigabytes_per_job: int) -> int:
+    return max(1, min(cores, memory // (gigabytes_per_job << 30)))
+
+
+def gencode_flags(arch_list: str) -> Iterator[str]:
+    """nvcc's flags for a TORCH_CUDA_ARCH_LIST."""
+    for major, minor, ptx in re.findall(r"(\d+)\.(\d)(\+PTX)?", arch_list):
+        for kind in ("sm", "compute") if ptx else ("sm",):
+            yield f"-gencode=arch=compute_{major}{minor},code={kind}_{major}{minor}"
+
+
+def build_variables(recipe: Dict[str, Any]) -> Dict[str, str]:
+    jobs = os.environ.get("MAX_JOBS") or str(
+        job_count(len(os.sched_getaffinity(0)), free_memory(), recipe["gigabytes_per_job"])
+    )
+    archs = re.findall(r"(\d+)\.(\d)", os.environ["TORCH_CUDA_ARCH_LIST"])
+    cuda_home = os.environ.get("CUDA_HOME") or sys.prefix
+    fields = {
+        "{prefix}": sys.prefix,
+        "{cuda_home}": cuda_home,
+        "{gencode}": " ".join(gencode_flags(os.environ["TORCH_CUDA_ARCH_LIST"])),
+        "{jobs}": jobs,
+        "{archs}": ",".join(major + minor for major, minor in archs),
+        "{major_archs}": ";".join(sorted({major + "0" for major, _ in archs}, key=int)),
+    }
+    # FORCE_CUDA is the custom by which a setup.py builds its kernels on a machine without a GPU.
+    variables = dict(variables_for_builds(os.environ), MAX_JOBS=jobs, FORCE_CUDA="1", PYTHONUNBUFFERED="1")
+    # Some builds call plain `nvcc`, which must not be that of another toolkit on PATH.
+    folders = [os.path.join(sys.prefix, "bin"), os.path.join(cuda_home, "bin"), *os.get_exec_path()]
+    variables["PATH"] = os.pathsep.join(dict.fromkeys(folders))
+    if recipe["offline"]:
+        variables = {name: value for name, value in variables.items() if not name.lower().endswith("_proxy")}
+        variables.update(_NO_NETWORK, PIP_NO_INDEX="1")
+    for name, value in recipe["variables"].items():
+        variables[name] = re.sub("|".join(map(re.escape, fields)), lambda match: fields[match.group()], value)
+    return variables
+
+
+def unpack(source: str, folder: Path) -> Path:
+    """A checkout is copied too, so that no object file of another torch is linked in, and none is left behind."""
+    if os.path.isdir(source):
+        shutil.copytree(
+            source, str(folder), ignore=lambda at, names: leftovers(source, at, names), ignore_dangling_symlinks=True
+        )
+    else:
+        shutil.unpack_archive(source, str(folder))
+    for root in (folder, *sorted(folder.iterdir())):
+        if (root / "setup.py").exists() or (root / "pyproject.toml").exists():
+            return root
+    sys.exit("the source has neither a setup.py nor a pyproject.toml")
+
+
+def link_locked_files(root: Path, links: Dict[str, str]) -> None:
+    """Put the environment's files where the build would otherwise download and compile its own."""
+    for place, locked in links.items():
+        if not os.path.lexists(str(root / place)):
+            (root / place).parent.mkdir(parents=True, exist_ok=True)
+            (root / place).symlink_to(Path(sys.prefix, locked))
+
+
+def name_cuda_libraries(folder: Path) -> Path:
+    """Fill a folder in which the linker finds `-lcusparse` and its like. NVIDIA's wheels have only versioned names."""
+    folder.mkdir()
+    wheels = Path(sysconfig.get_paths()["purelib"], "nvidia").glob("*/lib/lib*.so.*")
+    for name, library in {path.name.partition(".so")[0]: path for path in sorted(wheels)}.items():
+        (folder / f"{name}.so").symlink_to(library)
+    return folder
+
+
+def has_gpu_code(wheel: Path, scratch: Path) -> bool:
+    with zipfile.ZipFile(str(wheel)) as archive:
+        libraries = [entry for entry in archive.infolist() if ".so" in entry.filename and entry.file_size]
+        return any(any(fatbins(archive.extract(entry, str(scratch)))) for entry in libraries)
+
+
+def pip(*arguments: str) -> List[str]:
+    return [
+        sys.executable,
+        "-m",
+        "pip",
+        "--isolated",
+        "--disable-pip-version-check",
+        *arguments,
+        "--no-deps",
+        "--no-index",
+    ]
+
+
+def build(recipe: Dict[str, Any], scratch: Path) -> Path:
+    root, out = unpack(recipe["source"], scratch / "source"), scratch / "out"
+    link_locked_files(root, recipe["links"])
+    if recipe["arguments"]:
+        # How pip passes arguments to setup.py has changed twice; setup.py itself takes them in every era.
+        command = [sys.executable, "setup.py", "bdist_wheel", "--dist-dir", str(out), *recipe["arguments"]]
+    else:
+        # Run in the old way, setuptools would download whatever `setup_requires` names.
+        options = ("--use-pep517", "--no-build-isolation", "--no-cache-dir", "--verbose")
+        command = pip("wheel", *options, "--wheel-dir", str(out), ".")
+    variables = build_variables(recipe)
+    variables["LDFLAGS"] = "{} -L{}".format(variables.get("LDFLAGS", ""), name_cuda_libraries(scratch / "lib"))
+    print("compiling with {} jobs".format(variables["MAX_JOBS"]), flush=True)
+    with open(recipe["log"], "wb", buffering=0) as log:
+        process = subprocess.Popen(
+            command,
+            cwd=str(root),
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        for line in process.stdout or ():
+            log.write(line)
+            compiled = _COMPILING.match(line.decode("ascii", "ignore"))
+            if compiled:
+                print((compiled.group(1) or "") + os.path.basename(compiled.group(2)), flush=True)
+    if process.wait():
+        sys.exit(first_error(Path(recipe["log"]).read_bytes().decode(errors="replace")))
+    wheel = next(out.glob("*.whl"))
+    if any(root.rglob("*.cu")) and not has_gpu_code(wheel, scratch / "check"):
+        sys.exit("it built without its CUDA kernels; its setup.py may ask for a GPU, or for a flag")
+    return wheel
+
+
+def main() -> None:
+    with open(sys.argv[1]) as file:
+        recipe = json.load(file)
+    wheels = Path(recipe["wheels"])
+    if not any(wheels.glob("*.whl")):
+        with tempfile.TemporaryDirectory(dir=".") as scratch:
+            try:
+                wheel = build(recipe, Path(scratch).resolve())
+            except shutil.ReadError:
+                sys.exit("the source is not a folder, a tar archive or a zip file")
+            Path(shutil.move(str(wheel), str(wheels / "draft"))).replace(wheels / wheel.name)
+    code, output = output_of(pip("install", "--force-reinstall", str(next(wheels.glob("*.whl")))))
+    if code:
+        sys.exit(first_error(output))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,1 +1,0 @@
-"""From a request and targets to a lock, or to a refusal."""

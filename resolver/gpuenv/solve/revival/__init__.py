@@ -1,1 +1,0 @@
-"""Solving a project from its own files, with the least change that runs."""

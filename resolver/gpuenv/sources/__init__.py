@@ -1,1 +1,0 @@
-"""Where packages come from: channels, indexes, mirrors and credentials."""

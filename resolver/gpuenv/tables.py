@@ -1,0 +1,28 @@
+"""Reading the files of gpuenv.data."""
+
+import csv
+import sys
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+__all__ = ["rows", "settings", "tomllib"]
+
+
+def _text(filename: str) -> str:
+    return files("gpuenv.data").joinpath(filename).read_text(encoding="utf-8")
+
+
+@cache
+def rows(name: str) -> list[dict[str, str]]:
+    return list(csv.DictReader(_text(f"tables/{name}.csv").splitlines()))
+
+
+@cache
+def settings(name: str) -> dict[str, Any]:
+    return tomllib.loads(_text(f"{name}.toml"))

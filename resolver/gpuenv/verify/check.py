@@ -1,0 +1,110 @@
+"""Holding a lock against machines, and against the project files that it came from. Nothing is fetched."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Literal
+
+from gpuenv.errors import Exit
+from gpuenv.host.detect import detect
+from gpuenv.host.fleet import DriverNames, host_targets, is_auto, pair_drivers, select_fleet
+from gpuenv.host.machine_nvcc import missing_nvcc, nvcc_need
+from gpuenv.host.profile import Host, Status, read_profile
+from gpuenv.lock.lock import Lock
+from gpuenv.model.machine.driver import Driver
+from gpuenv.model.machine.target import Target
+from gpuenv.project.staleness import staleness
+from gpuenv.rules.eligibility import knows_gpu
+
+THIS_MACHINE = "this machine"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    host: str
+    status: Literal["passed", "failed", "skipped"]
+    reason: str
+    targets: tuple[Target, ...] = ()
+
+
+@dataclass(frozen=True)
+class LockCheck:
+    hosts: tuple[Verdict, ...]
+    stale: tuple[str, ...] | None
+    """How the project's files have changed. None if the lock came from none, or none of them is here."""
+    nvcc: Verdict | None = None
+    """On the nvcc that the lock needs from the machine, if it needs one. Only this machine can be asked for it."""
+
+    @property
+    def exit_code(self) -> Exit:
+        if self.nvcc and self.nvcc.status == "failed":
+            return Exit.NO
+        statuses = {verdict.status for verdict in self.hosts}
+        return (
+            Exit.NO if self.stale or "failed" in statuses else Exit.GPU_UNCHECKED if "skipped" in statuses else Exit.YES
+        )
+
+
+def check(
+    lock: Lock,
+    gpus: Sequence[str] = (),
+    *,
+    driver: DriverNames = None,
+    hosts: Iterable[Path | str] = (),
+    wsl: bool = False,
+) -> LockCheck:
+    """With neither GPUs nor host profiles, the machine is this one."""
+    pairs, common_driver = pair_drivers(gpus, driver)
+    judge = cache(partial(_judge, lock, wsl))
+
+    def of_host(host: Host, name: str, override: Driver | None) -> Verdict:
+        if host.status == Status.OK and host.gpus:
+            verdict = judge(override, host_targets(host, None if name == THIS_MACHINE else name))
+            return replace(verdict, host=name, reason=f"{verdict.reason} {host.detail}".strip())
+        if name == THIS_MACHINE and not host.status.is_fault:
+            if override:
+                return replace(judge(override, lock.targets), host="the lock's GPUs")
+            return Verdict(name, "skipped", f"{host.detail} Name a machine with --gpu and --driver, or --host.")
+        return Verdict(name, "failed", host.detail or "It has no GPU.")
+
+    verdicts = [of_host(read_profile(Path(path)), str(path), common_driver) for path in hosts]
+    for name, own_driver in pairs or ([] if verdicts else [("auto", None)]):
+        if is_auto(name):
+            verdicts.append(of_host(detect(), THIS_MACHINE, own_driver or common_driver))
+        else:
+            # A card's name says nothing of its machine's glibc.
+            named = (replace(target, glibc=lock.glibc) for target in select_fleet([name]).actual_targets)
+            targets = tuple(_on_platform(target, lock) for target in named)
+            verdicts.append(replace(judge(own_driver or common_driver, targets), host=name))
+    here = any(verdict.host == THIS_MACHINE for verdict in verdicts)
+    return LockCheck(tuple(verdicts), staleness(lock), _judge_nvcc(lock, here=here))
+
+
+def _judge_nvcc(lock: Lock, *, here: bool) -> Verdict | None:
+    if not (need := nvcc_need(lock)):
+        return None
+    if not (missing := missing_nvcc(lock)):
+        return Verdict("nvcc", "passed", f"{need} This machine has it.")
+    return Verdict("nvcc", "failed" if here else "skipped", missing)
+
+
+def _on_platform(target: Target, lock: Lock) -> Target:
+    """Only a card that is sold with its own processor says which platform it is on."""
+    return replace(target, platform=lock.platform) if target.platform == Target.platform else target
+
+
+def _judge(lock: Lock, wsl: bool, driver: Driver | None, targets: tuple[Target, ...]) -> Verdict:
+    targets = tuple(replace(target, driver=driver or target.driver, wsl=wsl or target.wsl) for target in targets)
+    if problems := [problem for target in targets for problem in lock.problems(target)[:1]]:
+        return Verdict("", "failed", " ".join(dict.fromkeys(problems)), targets)
+    return Verdict("", "passed", " ".join(_remarks(lock, targets)), targets)
+
+
+def _remarks(lock: Lock, targets: tuple[Target, ...]) -> Iterator[str]:
+    for target in targets:
+        yield f"It runs on the {target}, and needs driver {lock.lowest_driver(target)} or newer there."
+        if not knows_gpu(lock.cuda, target):
+            yield f"CUDA {lock.cuda} does not know {target.capability.sm}, so code compiled at run time may be refused."
