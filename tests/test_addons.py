@@ -71,12 +71,12 @@ class TestSolving:
 
     def test_an_earlier_lock_of_a_tag_for_cuda_13_stops_before_the_build(self, solved):
         lock = solved("apex", "torch==2.11.0", "--gpu", "H100")
-        earlier = replace(lock, source_builds=(replace(lock.source_builds[0], version="25.04"),))
+        earlier = lock.with_changes(source_builds=(replace(lock.source_builds[0], version="25.04"),))
         assert earlier.problems(lock.targets[0]) == ["apex 25.04 cannot be built with CUDA 13.0. Run `gpuenv solve`."]
 
     def test_an_earlier_lock_of_a_torch_that_cannot_build_the_addon_stops_too(self, solved):
         lock = solved("apex", "torch==2.11.0", "--gpu", "H100")
-        earlier = replace(lock, source_builds=(replace(lock.source_builds[0], name="byteps", version="0.2.5"),))
+        earlier = lock.with_changes(source_builds=(replace(lock.source_builds[0], name="byteps", version="0.2.5"),))
         (problem,) = earlier.problems(lock.targets[0])
         assert problem.startswith("byteps cannot be built with torch 2.11.0: it includes THC/THC.h")
 

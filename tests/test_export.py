@@ -27,7 +27,7 @@ HERE = (*RTX_3080, "--python", PYTHON)
 
 def with_source(lock, location, **fields):
     source = SourceBuild(name="ops", location=location, gigabytes_per_job=1, known=False, **{"version": "0", **fields})
-    return replace(lock, source_builds=(source,))
+    return lock.with_changes(source_builds=(source,))
 
 
 def dockerfile(lock, folder="."):
@@ -136,7 +136,7 @@ def test_a_package_from_git(gpuenv, solved, world, tmp_path):
     assert line in yaml.safe_load(gpuenv("export", "environment").out)["dependencies"][-1]["pip"]
     assert "from a folder of this machine" in gpuenv("export", "dockerfile").err
     remote = replace(lock.find("oldie"), url=f"git+http://me:hunter2@127.0.0.1:9/a.git@{'0' * 40}")
-    lock = replace(lock, packages=(*lock.managed_by("conda"), remote))
+    lock = lock.with_changes(packages=(*lock.managed_by("conda"), remote))
     assert "curl git" in render_export(lock, "dockerfile").text
     assert "hunter2" not in render_export(lock, "script").text
 
@@ -159,12 +159,12 @@ def test_containers_and_pixi_ask_for_the_lowest_driver_and_not_the_locks_cuda(so
 
 def test_what_an_image_cannot_have(solved, tmp_path):
     lock = solved(*HERE)
-    assert dockerfile(replace(lock, glibc=Release(2, 39))).baseimage == "debian:13-slim"
+    assert dockerfile(lock.with_changes(glibc=Release(2, 39))).baseimage == "debian:13-slim"
     local = replace(lock.packages[0], url="file:///channel/linux-64/a-1-0.conda")
     cases = {
-        "no base image": replace(lock, glibc=Release(2, 99)),
+        "no base image": lock.with_changes(glibc=Release(2, 99)),
         "cannot reach the source of ops": with_source(lock, str(tmp_path / "elsewhere")),
-        "from a folder of this machine": replace(lock, packages=(local, *lock.packages[1:])),
+        "from a folder of this machine": lock.with_changes(packages=(local, *lock.packages[1:])),
     }
     for words, case in cases.items():
         with pytest.raises(InputError, match=words):

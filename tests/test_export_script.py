@@ -3,7 +3,7 @@
 import itertools
 import os
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
@@ -96,8 +96,8 @@ def test_without_nvidia_smi_the_kernel_module_is_read(lock, machine):
 
 def test_another_platform_or_an_older_glibc(setup, lock):
     for other, words in (
-        (replace(lock, glibc=Release(2, 99)), "needs glibc 2.99"),
-        (replace(lock, builds=(replace(lock.builds[0], platform="linux-aarch64"),)), "is for linux-aarch64"),
+        (lock.with_changes(glibc=Release(2, 99)), "needs glibc 2.99"),
+        (lock.with_changes(platform="linux-aarch64"), "is for linux-aarch64"),
     ):
         write_export(other, "script", "setup.sh")
         result = setup("--ignore-gpu")
@@ -114,7 +114,7 @@ def test_another_platform_or_an_older_glibc(setup, lock):
 )
 def test_the_scripts_verdict_is_the_locks(solved, arguments, policy):
     lock = solved(*arguments)
-    lock = replace(lock, request=replace(lock.request, policy=policy))
+    lock = replace(lock, request=replace(lock.request, **asdict(policy)))
     write_export(lock, "script", "setup.sh")
     edges = ["410.47", "410.48", "411.31", "525.60", "525.60.09", "525.60.13", "527.41", "528.33", "570.25", "570.26"]
     drivers = [*edges, *(f"{branch}.01" for branch in branches()[::2]), "470.256.02", "580.95.05", "1000.1"]

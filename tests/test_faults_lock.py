@@ -23,7 +23,7 @@ def forged(gpuenv, monkeypatch):
         def change(entries):
             return tuple(replace(entry, **fields) if entry.name == target else entry for entry in entries)
 
-        lock = replace(lock, packages=change(lock.packages), source_builds=change(lock.source_builds))
+        lock = lock.with_changes(packages=change(lock.packages), source_builds=change(lock.source_builds))
         Path("forged.yml").write_text(render_lock(lock, Path()))
         return gpuenv("install", "forged.yml", "-p", "forged")
 

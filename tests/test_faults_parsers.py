@@ -131,10 +131,10 @@ def read_and_use(content):
     Path("other.yml").write_bytes(content)
     with suppress(InputError):
         lock = read_lock("other.yml")
-        assert isinstance(lock.python.major + lock.download_size, int)
+        assert isinstance(lock.python.major + lock.platforms[0].download_size, int)
         assert all(isinstance(lock.problems(target), list) for target in lock.targets)
         Path("other.yml").write_text(render_lock(lock, Path()))
-        assert content_hash(read_lock("other.yml")) == content_hash(lock)
+        assert content_hash(read_lock("other.yml")) == content_hash(lock.packages)
 
 
 def places(node):

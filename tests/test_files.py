@@ -43,12 +43,12 @@ def test_a_lock_reads_the_same_however_it_was_saved(solved, encoding):
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
-        (lambda text: text.replace("gpuenv_format: '1'", "gpuenv_format: '2'"), "Upgrade gpuenv"),
+        (lambda text: text.replace("gpuenv_format: '2'", "gpuenv_format: '3'"), "Upgrade gpuenv"),
         (lambda text: text.replace("gpuenv_format", "other"), "not a lock that gpuenv wrote"),
         (lambda text: "", "not a lock that gpuenv wrote"),
         (lambda text: text.replace("package:\n", "package:\n<<<<<<< HEAD\n"), "merge conflict at line"),
         (lambda text: text[: text.rindex("- name:")], "not those that were solved"),
-        (lambda text: text.replace("gpuenv_needs", "other"), "'gpuenv_needs' is missing"),
+        (lambda text: text.replace("gpuenv_platforms", "other"), "'gpuenv_platforms' is missing"),
         (lambda text: text.replace("name: torch\n", "name: --torch\n"), "malformed name"),
         (lambda text: re.sub(r"(name: torch\n  version:) \S+", r"\1 [1]", text), "damaged"),
     ],

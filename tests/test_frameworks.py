@@ -47,7 +47,7 @@ def test_picks(solved, arguments, expected, packages):
 
 def test_a_dependent_does_not_bring_the_cpu_tensorflow_over_tensorflow_gpu(solved):
     lock = solved("tensorflow-gpu==2.0.0", "tf-models", "--gpu", "T4")
-    assert (lock.find("tensorflow"), lock.no_deps) == (None, ("tf-models",))
+    assert (lock.find("tensorflow"), lock.platforms[0].no_deps) == (None, ("tf-models",))
 
 
 @pytest.mark.parametrize(

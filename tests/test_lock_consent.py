@@ -11,6 +11,7 @@ import pytest
 
 from gpuenv import api
 from gpuenv.lock.file import read_lock
+from gpuenv.model.codec import from_json, to_json
 from gpuenv.model.request import Request
 from gpuenv.resolve.previous import PreviousLock
 from tests.conftest import RTX_3080
@@ -96,7 +97,7 @@ def test_a_clone_contacts_no_source_that_only_its_lock_names(gpuenv, solved, wor
 def test_no_field_of_an_edited_lock_names_a_source_unasked(gpuenv, solved, world, fields):
     lock = solved(*RTX_3080)
     fields = {key: tuple(text.format(url=world.url) for text in texts) for key, texts in fields.items()}
-    api.write_outputs(replace(lock, request=Request.from_json(lock.request.to_json() | fields)))
+    api.write_outputs(replace(lock, request=from_json(to_json(lock.request) | fields, Request)))
     world.requests.clear()
     assert (gpuenv("solve").code, world.requests) == (2, [])
 
@@ -114,4 +115,4 @@ def test_a_lock_cannot_swap_the_repository_of_a_git_requirement(solved, tmp_path
     lock = solved("--from", ".", "--project-sources", "--python", PYTHON, *RTX_3080)
     swapped = [replace(package, url=package.url.replace("theirs", "other")) for package in lock.packages]
     assert list(PreviousLock.of(lock).commits.values()) == [lock.find("oldie").url]
-    assert PreviousLock.of(replace(lock, packages=tuple(swapped))).commits == {}
+    assert PreviousLock.of(lock.with_changes(packages=tuple(swapped))).commits == {}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpuenv.lock.file import read_lock
-from gpuenv.lock.metadata import facts
+from gpuenv.model.codec import to_json
 from tests.conftest import RTX_3080, version_in
 from tests.support.world import IN_TREE
 
@@ -16,9 +16,8 @@ LOCK, ENVIRONMENT = Path("conda-lock.yml"), Path("environment.yml")
 
 def asked(lock):
     """The request and the machines, in one flat table."""
-    known = facts(lock, Path())
-    (target,) = known["targets"]
-    return known["request"] | target
+    (target,) = lock.targets
+    return to_json(lock.request) | to_json(target)
 
 
 def both_files():
@@ -141,7 +140,7 @@ def test_a_merge_of_two_projects_locks_reads_the_project_again(solved, merge):
     "damage",
     [
         lambda text: text[: text.rindex("- name:")],
-        lambda text: text[: text.index("gpuenv_needs")],
+        lambda text: text[: text.index("gpuenv_platforms")],
         lambda text: text.replace("package:\n", "package: [\n"),
         lambda text: text.replace('", "', '",\n      "').replace("\n", "\r").replace("sha256", "sha"),
     ],

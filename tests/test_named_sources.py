@@ -9,6 +9,7 @@ import pytest
 
 from gpuenv.backends.uv import running
 from gpuenv.lock.file import read_lock
+from gpuenv.model.codec import to_json
 from gpuenv.project.specs.parsing import parse_request
 from tests.support.faults import SOLVE, imports, start
 from tests.support.packages import Channel, Index
@@ -103,7 +104,7 @@ def test_a_password_or_condas_token_can_be_given_again_too(gpuenv, growing, tmp_
 
 
 def locked(url):
-    return parse_request(torch_index=url).to_json()["torch_index"]
+    return to_json(parse_request(torch_index=url))["torch_index"]
 
 
 @pytest.mark.parametrize(

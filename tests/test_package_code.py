@@ -81,7 +81,7 @@ def verify(doctor, gpuenv, patient):
 def fault_after_build(patient, gpu, driver=None):
     target = Target(capability=Capability.parse(gpu), driver=driver and Driver(driver))
     settings = coverage_settings([target], None) | {"addons": [addon_settings("ops", "ops")]}
-    return addons._run(Environment.at(patient.prefix), "addons", settings, SILENT, "")
+    return addons._run(Environment.at(patient.prefix), "probe.addons", settings, SILENT, "")
 
 
 @pytest.mark.parametrize(("libraries", "gpu", "unused"), WORKING)

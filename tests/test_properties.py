@@ -3,7 +3,7 @@
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from gpuenv.model.build import Evidence
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.driver import Driver, branches
 from gpuenv.model.machine.target import Target
 from gpuenv.model.request import Policy

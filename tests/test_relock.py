@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuenv.lock.file import read_lock, render_lock
+from gpuenv.lock.file import parse_lock, read_lock, render_lock
 from tests.conftest import RTX_3080, pick, version_in
 from tests.support.packages import Index
 from tests.support.world import extension_source
@@ -93,12 +93,14 @@ def test_solve_alone_reads_the_project_again(gpuenv):
 @pytest.mark.parametrize("command", [("solve",), ("solve", "six", *RTX_3080), ("check",), ("install",)])
 def test_a_lock_of_a_later_format_asks_for_an_upgrade(gpuenv, solved, command):
     solved(*RTX_3080)
-    LOCK.write_text(LOCK.read_text().replace("gpuenv_format: '1'", "gpuenv_format: '2'"))
+    LOCK.write_text(LOCK.read_text().replace("gpuenv_format: '2'", "gpuenv_format: '3'"))
     result = gpuenv(*command)
     assert (result.code, "Upgrade gpuenv" in result.err) == (2, True)
 
 
 def test_a_released_lock_opens_whole(gpuenv):
     shutil.copy(Path(__file__).parent / "released/format-1-lock.yml", LOCK)
-    assert LOCK.read_text().endswith(render_lock(read_lock("."), Path()))
+    released = read_lock(".")
+    assert (str(released.builds[0]), str(released.driver)) == ("torch 2.1.0 (CUDA 12.1, PyPI)", "525.60.13")
+    assert parse_lock(render_lock(released, Path()), LOCK) == released
     assert gpuenv("check", "--gpu", "T4", "--driver", "535").code == 0

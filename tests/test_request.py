@@ -1,6 +1,7 @@
 import pytest
 
 from gpuenv.errors import InputError
+from gpuenv.model.codec import from_json, to_json
 from gpuenv.model.request import Request
 from gpuenv.project.specs.parsing import parse_request
 
@@ -28,7 +29,7 @@ from gpuenv.project.specs.parsing import parse_request
 def test_specs_as_people_write_them(specs, args):
     request = parse_request(specs)
     assert request.args() == args
-    assert Request.from_json(request.to_json()) == request
+    assert from_json(to_json(request), Request) == request
 
 
 @pytest.mark.parametrize(

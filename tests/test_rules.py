@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from packaging.version import Version
 
-from gpuenv.model.build import Evidence
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.capability import Arch, Capability, machine_code_for
 from gpuenv.model.machine.driver import Driver
 from gpuenv.model.machine.target import Target

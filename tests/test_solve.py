@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpuenv.model.build import Evidence
+from gpuenv.model.gpu_facts import Evidence
 from tests.conftest import RTX_3080, pick, version_in
 from tests.support.world import PYTHON, UNCATALOGUED
 
@@ -148,7 +148,7 @@ class TestOneOwner:
 
     def test_no_second_nccl(self, solved):
         lock = solved(*RTX_3080, "--source", "conda", "booster")
-        assert (lock.find("nvidia-nccl-cu12"), lock.no_deps) == (None, ("booster",))
+        assert (lock.find("nvidia-nccl-cu12"), lock.platforms[0].no_deps) == (None, ("booster",))
 
     def test_one_ninja(self, solved):
         assert [p.manager for p in solved(*RTX_3080, "ninja").packages if p.name == "ninja"] == ["pip"]

@@ -2,7 +2,8 @@
 
 import pytest
 
-from gpuenv.model.build import PYPI, Evidence
+from gpuenv.model.build import PYPI
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.capability import Capability
 from gpuenv.model.machine.target import Target
 from gpuenv.model.request import Policy

@@ -36,7 +36,7 @@ def runs(lock_file: Path, folder: Path) -> list[Run]:
     lock, cache, prefix = read_lock(lock_file), folder / "cache", folder / "made" / "env"
     # Given the whole lock, micromamba would hand the wheels to pip.
     conda, wheels = folder / "conda-only-lock.yml", folder / "wheels.txt"
-    conda.write_text(render_lock(replace(lock, packages=tuple(lock.managed_by("conda"))), folder))
+    conda.write_text(render_lock(lock.with_changes(packages=tuple(lock.managed_by("conda"))), folder))
     wheels.write_text("".join(f"{p.name} @ {p.url} --hash=sha256:{p.sha256}\n" for p in lock.managed_by("pip")))
     create: list[str | Path] = [micromamba(), "create", "--yes", "--quiet", "--no-pyc", "-f", conda, "-p", prefix]
     add: list[str | Path] = [find_uv_bin(), "--no-config", "--no-python-downloads", "pip", "install"]

@@ -77,7 +77,7 @@ def test_environment(gpuenv, solved, use, installer):
     assert gpuenv("export", "environment", "-o", "exported.yml").code == 0
     use(installer, "env", "create", "-y", "-p", Path("env").absolute(), "-f", "exported.yml")
     conda, wheels = held("env")
-    assert (set(lock.chosen) <= set(conda), conda.items() <= locked(lock)[0].items()) == (True, True)
+    assert (set(lock.platforms[0].chosen) <= set(conda), conda.items() <= locked(lock)[0].items()) == (True, True)
     assert wheels == locked(lock)[1]
 
 

@@ -48,7 +48,7 @@ def test_both_solvers_make_the_same_choices(solved, source, monkeypatch):
     monkeypatch.delenv("CONDA_EXE", raising=False)
     locks = [solved(*RTX_3080, "--source", source, "--solver", solver) for solver in ("rattler", "libmamba")]
     assert locks[0].builds == locks[1].builds
-    assert len({(lock.python, lock.cuda, lock.nvcc, lock.chosen) for lock in locks}) == 1
+    assert len({(lock.python, lock.cuda, lock.nvcc, lock.platforms[0].chosen) for lock in locks}) == 1
 
 
 class TestLibmambaOnLoopback:

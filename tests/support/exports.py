@@ -72,7 +72,7 @@ def served(lock, world):
         return url.replace(default_alias(), f"{world.url}/conda")
 
     packages = tuple(replace(package, url=moved(package.url, package.name)) for package in lock.packages)
-    return replace(lock, packages=packages, channels=tuple(map(moved, lock.channels)))
+    return replace(lock.with_changes(packages=packages), channels=tuple(map(moved, lock.channels)))
 
 
 class Image:

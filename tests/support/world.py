@@ -9,7 +9,7 @@ from pathlib import Path
 import pip
 from packaging.version import Version
 
-from gpuenv.model.build import Evidence
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.rules.catalog import catalog
 from tests.support.binaries import library
 from tests.support.packages import Channel, Index

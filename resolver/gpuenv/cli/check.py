@@ -19,7 +19,7 @@ def command(
     """Say whether a lock runs on a machine, and whether it is up to date. Offline."""
     from gpuenv.export.outdated import outdated_message, with_environment_changes
     from gpuenv.lock.file import read_lock
-    from gpuenv.lock.metadata import target_to_json
+    from gpuenv.model.codec import to_json
     from gpuenv.verify.check import check
 
     lock = read_lock(lock_file)
@@ -27,7 +27,7 @@ def command(
     result = replace(result, stale=with_environment_changes(result.stale, lock, lock_file))
     if as_json:
         verdicts = [
-            {"host": v.host, "status": v.status, "reason": v.reason, "targets": list(map(target_to_json, v.targets))}
+            {"host": v.host, "status": v.status, "reason": v.reason, "targets": list(map(to_json, v.targets))}
             for v in result.hosts
         ]
         nvcc = result.nvcc and {"status": result.nvcc.status, "reason": result.nvcc.reason}

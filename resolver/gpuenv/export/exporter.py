@@ -52,12 +52,13 @@ def _shareable(lock: Lock) -> Lock:
         return url if is_pypi_file(url) or not url.startswith(("http", "git+http")) else redact(url)
 
     return replace(
-        lock,
+        lock.with_changes(
+            packages=tuple(replace(package, url=bare(package.url)) for package in lock.packages),
+            source_builds=tuple(replace(source, location=bare(source.location)) for source in lock.source_builds),
+        ),
         # An export stands apart from the project's files, so it does not name them.
         brief=None,
         channels=tuple(map(bare, lock.channels)),
-        packages=tuple(replace(package, url=bare(package.url)) for package in lock.packages),
-        source_builds=tuple(replace(source, location=bare(source.location)) for source in lock.source_builds),
     )
 
 

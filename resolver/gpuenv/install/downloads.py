@@ -26,7 +26,7 @@ def check_downloads(lock: Lock, prefix: Path, *, offline: bool) -> Sequence[Pack
     if offline and missing:
         raise not_cached([package.filename for package in missing])
     cached = sum(filter(None, sizes))
-    whole = max(cached, lock.download_size * _UNPACKED) if missing else cached
+    whole = max(cached, lock.platforms[0].download_size * _UNPACKED) if missing else cached
     _check_room(cache_dir(), whole - cached, "Free some, or move the cache with GPUENV_CACHE_DIR.")
     if prefix.parent.stat().st_dev != cache_dir().stat().st_dev:
         cure = "Free some, or choose a -p on the cache's file system, where the files are linked and not copied."

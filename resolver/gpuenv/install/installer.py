@@ -68,7 +68,7 @@ def install(
         work.add_builds(Environment.at(prefix), jobs)
         return Installation(Path(prefix), False, tuple(notes))
 
-    key = short_digest(" ".join([content_hash(lock), *(job.key for job in jobs)]))
+    key = short_digest(" ".join([content_hash(lock.packages), *(job.key for job in jobs)]))
     with slots.exclusive(progress):
         slot = None if force else slots.current(key)
         reused = bool(slot and work.is_intact(slot))

@@ -18,6 +18,7 @@ from gpuenv.install.integrity import has_framework, has_locked_packages, site_pa
 from gpuenv.install.packages import install_conda, install_wheels
 from gpuenv.lock.file import render_lock
 from gpuenv.lock.lock import Lock
+from gpuenv.lock.platform import with_facts_of
 from gpuenv.model.build import Build
 from gpuenv.model.machine.target import Target
 from gpuenv.packages.torch.architectures import arch_list_for
@@ -80,7 +81,7 @@ class Steps:
         code = next(filter(None, (read_library(Path(path), path).own_code for path in libraries)), None)
         if code is None:
             raise IncompatibleError(f"{build} holds no GPU code, so it was not installed.")
-        real = replace(self.lock, builds=(replace(build, code=code),))
+        real = self.lock.with_changes(packages=with_facts_of([replace(build, code=code)], self.lock.packages))
         for target in self.targets:
             if problems := real.problems(target):
                 raise IncompatibleError(

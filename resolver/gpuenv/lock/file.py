@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,9 @@ from gpuenv.errors import InputError
 from gpuenv.files import digest, has_conflict, read_text
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.metadata import FORMAT, from_metadata, to_metadata
+from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.machine.target import PLATFORMS
+from gpuenv.model.names import pypi_name
 from gpuenv.model.package import Package
 
 LOCK_NAME = "conda-lock.yml"
@@ -38,18 +42,31 @@ def dump_yaml(data: object) -> str:
     return yaml.dump(data, Dumper=yaml.CSafeDumper, sort_keys=False, width=1 << 20)
 
 
-def content_hash(lock: Lock) -> str:
-    return digest("".join(f"{package.url} {package.sha256}\n" for package in lock.packages))
+def content_hash(packages: Iterable[Package]) -> str:
+    return digest("".join(f"{package.url} {package.sha256}\n" for package in packages))
+
+
+def _content_hashes(lock: Lock) -> dict[str, str]:
+    names = dict.fromkeys(each.platform for each in lock.platforms)
+    return {
+        name: content_hash(package for each in lock.platforms if each.platform == name for package in each.packages)
+        for name in names
+    }
+
+
+def _category(for_gpu: bool) -> str:
+    return "main" if for_gpu else "cpu"
 
 
 def render_lock(lock: Lock, folder: Path) -> str:
-    """The text of the lock as a file in that folder."""
+    """Return the text of the lock as a file in that folder."""
+    hashes = _content_hashes(lock)
     document = {
         "version": 1,
         "metadata": {
-            "content_hash": {lock.platform: content_hash(lock)},
+            "content_hash": hashes,
             "channels": [{"url": url, "used_env_vars": []} for url in lock.channels],
-            "platforms": [lock.platform],
+            "platforms": list(hashes),
             "sources": [ENVIRONMENT_NAME],
             "custom_metadata": to_metadata(lock, folder),
         },
@@ -58,14 +75,15 @@ def render_lock(lock: Lock, folder: Path) -> str:
                 "name": package.name,
                 "version": package.version,
                 "manager": package.manager,
-                "platform": lock.platform,
+                "platform": each.platform,
                 "dependencies": dict(package.dependencies),
                 "url": package.url,
                 "hash": ({"md5": package.md5} if package.md5 else {}) | {"sha256": package.sha256},
-                "category": "main",
-                "optional": False,
+                "category": _category(each.for_gpu),
+                "optional": not each.for_gpu,
             }
-            for package in lock.packages
+            for each in lock.platforms
+            for package in each.packages
         ],
     }
     return "# Install with `gpuenv install`. micromamba can install the packages too.\n" + dump_yaml(document)
@@ -86,12 +104,32 @@ def _package(entry: dict[str, Any]) -> Package:
     )
 
 
+def _packages(entries: list[dict[str, Any]], platform: str, for_gpu: bool) -> list[Package]:
+    return [_package(e) for e in entries if (e["platform"], e["category"]) == (platform, _category(for_gpu))]
+
+
 def read_lock(path: Path | str) -> Lock:
     """Read a lock file, or the one in a folder."""
     path = lock_path(Path(path))
     if not path.exists():
         raise InputError(f"There is no lock at {path}. `gpuenv solve` writes one.")
-    return parse_lock(read_text(path, "lock"), path)
+    lock = parse_lock(read_text(path, "lock"), path)
+    if feature := _unusable_feature(lock):
+        raise NewerLockError(f"{path} uses {feature}, which this gpuenv cannot install. Upgrade gpuenv.")
+    return lock
+
+
+def _unusable_feature(lock: Lock) -> str | None:
+    """Return something that the format has room for, and that this release would pass over in silence."""
+    features = {
+        "several platforms": len(lock.platforms) > 1,
+        "packages for a machine without a GPU": not lock.platforms[0].for_gpu,
+        "dependency groups": lock.request.groups,
+        "an editable project": lock.platforms[0].editables,
+        "--no-gpu-check": lock.request.no_gpu_check,
+        "--forward-compat": lock.request.forward_compat,
+    }
+    return next((name for name, is_used in features.items() if is_used), None)
 
 
 def solve_command(folder: Path) -> str:
@@ -125,10 +163,12 @@ def parse_lock(text: str, path: Path, *, check_hash: bool = True) -> Lock:
                 f"{path} has lock format {version}, and this gpuenv reads up to {FORMAT}. Upgrade gpuenv."
             )
         channels = tuple(channel["url"] for channel in document["metadata"]["channels"])
-        lock = from_metadata(metadata, path.parent, channels, tuple(map(_package, document["package"])))
-        if not (lock.targets and lock.builds and lock.find("python")) or lock.platform not in PLATFORMS:
-            raise ValueError("it lacks its targets, its framework or its Python")
-        if check_hash and content_hash(lock) != document["metadata"]["content_hash"][lock.platform]:
+        lock = from_metadata(metadata, path.parent, channels, partial(_packages, document["package"]))
+        if not (lock.targets and lock.platforms and lock.find("python")) or lock.platform not in PLATFORMS:
+            raise ValueError("it lacks its targets, its platform or its Python")
+        if len(lock.builds) != len({pypi_name(package.name) for package in lock.packages}.intersection(FRAMEWORKS)):
+            raise ValueError("it lacks the GPU facts of a framework")
+        if check_hash and _content_hashes(lock) != document["metadata"]["content_hash"]:
             raise ValueError("its packages are not those that were solved and checked")
     except KeyError as error:
         raise InputError(f"{path} is damaged: {error} is missing. {cure}") from error

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
+from gpuenv.lock.platform import PlatformLock
+from gpuenv.model.addition import Addition, with_additions
 from gpuenv.model.brief import Brief
 from gpuenv.model.build import Build
 from gpuenv.model.machine.driver import Driver
@@ -11,43 +14,72 @@ from gpuenv.model.machine.target import Target
 from gpuenv.model.package import Manager, Package, SourceBuild
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
-from gpuenv.rules.eligibility import addon_obstacle, driver_obstacle, lowest_driver, obstacles
+from gpuenv.rules.eligibility import addon_obstacle, driver_obstacle, lowest_driver, machine_obstacles, obstacles
 from gpuenv.rules.recipes import recipe_for
+
+OLDEST_GLIBC = Release(2, 17)
+"""What conda-forge's packages need where they do not say."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Lock:
+    """The properties speak of the first platform, which is the only one in the locks that gpuenv solves and reads."""
+
     request: Request
     targets: tuple[Target, ...]
-    builds: tuple[Build, ...]
-    """The frameworks' builds, each with the exact cuDNN that it gets."""
-    cuda: Release
-    """The CUDA runtime. conda may supply a later minor release than a framework was built with."""
-    nvcc: Release | None
-    """The environment's own."""
-    machine_nvcc: Release | None = None
-    """The nvcc that the add-ons need from the machine, because no channel has it."""
-    glibc: Release
-    """The lowest that all the packages accept."""
     channels: tuple[str, ...]
-    packages: tuple[Package, ...]
-    chosen: tuple[str, ...]
-    """The conda packages whose versions gpuenv decided or bounded; the rest follow from them."""
-    no_deps: tuple[str, ...] = ()
-    """Wheels that pip may install only with --no-deps, or it would replace or double a conda package."""
-    source_builds: tuple[SourceBuild, ...] = ()
-    download_size: int = 0
+    platforms: tuple[PlatformLock, ...]
     brief: Brief | None = None
     """What `request` was made from, if not from the command line alone."""
 
     @property
     def platform(self) -> str:
-        return self.builds[0].platform
+        return self.platforms[0].platform
 
     @property
-    def toolkit_release(self) -> Release:
+    def packages(self) -> tuple[Package, ...]:
+        return self.platforms[0].packages
+
+    @property
+    def builds(self) -> tuple[Build, ...]:
+        return self.platforms[0].builds
+
+    @property
+    def source_builds(self) -> tuple[SourceBuild, ...]:
+        return self.platforms[0].source_builds
+
+    @property
+    def additions(self) -> tuple[Addition, ...]:
+        return self.platforms[0].additions
+
+    @property
+    def cuda(self) -> Release | None:
+        return self.platforms[0].cuda
+
+    @property
+    def nvcc(self) -> Release | None:
+        return self.platforms[0].nvcc
+
+    @property
+    def machine_nvcc(self) -> Release | None:
+        return self.platforms[0].machine_nvcc
+
+    @property
+    def glibc(self) -> Release:
+        return self.platforms[0].glibc or OLDEST_GLIBC
+
+    @property
+    def toolkit_release(self) -> Release | None:
         """The CUDA to look for among the machine's toolkits, should the environment have no nvcc."""
-        return self.machine_nvcc or self.builds[0].cuda
+        return self.machine_nvcc or (self.builds[0].cuda if self.builds else self.cuda)
+
+    def with_changes(self, **changes: Any) -> Lock:
+        """Return the lock with other values for some fields of its first platform."""
+        return replace(self, platforms=(replace(self.platforms[0], **changes), *self.platforms[1:]))
+
+    def names(self) -> list[str]:
+        """Return the Python packages that the user named or gpuenv added."""
+        return with_additions(self.request, self.additions).names()
 
     def build_of(self, framework: str) -> Build | None:
         return next((build for build in self.builds if build.framework == framework), None)
@@ -63,10 +95,10 @@ class Lock:
         return next(Release.parse(package.version) for package in self.managed_by("conda") if package.name == "python")
 
     def _as_installed(self) -> list[Build]:
-        return [replace(build, cuda=max(build.cuda, self.cuda), glibc=self.glibc) for build in self.builds]
+        return [replace(b, cuda=max(b.cuda, self.cuda or b.cuda), glibc=self.glibc) for b in self.builds]
 
     def lowest_driver(self, target: Target) -> Driver:
-        return lowest_driver(self._as_installed(), target, self.request.policy)
+        return lowest_driver(self._as_installed(), target, self.request.policy, self.cuda)
 
     @property
     def driver(self) -> Driver:
@@ -82,7 +114,10 @@ class Lock:
             for build in self._as_installed()
             for obstacle in obstacles(build, target, self.request.policy)
         ]
-        of_addons = [addon_obstacle(name, target) for name in self.request.names()]
+        if not self.builds:
+            found = machine_obstacles(self.platform, self.lowest_driver(target), self.glibc, target)
+            return [f"The lock {obstacle.text}." for obstacle in found]
+        of_addons = [addon_obstacle(name, target) for name in self.names()]
         of_addons += [
             recipe_for(source.name).why_not(source.version, self.builds[0], [target.capability])
             for source in self.source_builds

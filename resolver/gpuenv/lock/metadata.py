@@ -5,139 +5,105 @@ from __future__ import annotations
 import json
 import os
 import re
-from dataclasses import asdict, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from packaging.version import Version
-
+from gpuenv.lock import format_1
 from gpuenv.lock.lock import Lock
-from gpuenv.lock.shapes import FACTS, check_shape
+from gpuenv.lock.platform import PlatformLock
 from gpuenv.model.brief import Brief
-from gpuenv.model.build import Build, Evidence
-from gpuenv.model.machine.capability import Capability, GpuCode
-from gpuenv.model.machine.driver import Driver
+from gpuenv.model.codec import from_json, to_json
 from gpuenv.model.machine.target import Target
-from gpuenv.model.package import Package, SourceBuild
-from gpuenv.model.release import Release
+from gpuenv.model.package import Package
 from gpuenv.model.request import Request
 from gpuenv.model.urls import is_url
 
-FORMAT = 1
+FORMAT = 2
+_BEYOND_CEP_37 = ("also_needs", "gpu", "groups")
+"""The fields of a package for which its entry in the file has no place."""
 
-
-def _text(value: object) -> str | None:
-    return None if value is None else str(value)
-
-
-def target_to_json(target: Target) -> dict[str, Any]:
-    return {
-        "name": target.name,
-        "capability": str(target.capability),
-        "driver": _text(target.driver),
-        "wsl": target.wsl,
-        "platform": target.platform,
-        "glibc": str(target.glibc),
-    }
-
-
-def target_from_json(data: dict[str, Any]) -> Target:
-    return Target(
-        name=data["name"],
-        capability=Capability.parse(data["capability"]),
-        driver=data["driver"] and Driver.parse(data["driver"]),
-        wsl=data["wsl"],
-        platform=data["platform"],
-        glibc=Release.parse(data["glibc"]),
-    )
-
-
-def build_to_json(build: Build) -> dict[str, Any]:
-    return {
-        "framework": build.framework,
-        "version": str(build.version),
-        "source": build.source,
-        "platform": build.platform,
-        "cuda": str(build.cuda),
-        "cudnn": _text(build.cudnn),
-        "code": build.code.names,
-        "evidence": build.evidence.value,
-    }
-
-
-def _build_from_json(data: dict[str, Any]) -> Build:
-    return Build(
-        framework=data["framework"],
-        version=Version(data["version"]),
-        source=data["source"],
-        platform=data["platform"],
-        cuda=Release.parse(data["cuda"]),
-        cudnn=data["cudnn"] and Version(data["cudnn"]),
-        code=GpuCode.of(data["code"]),
-        evidence=Evidence(data["evidence"]),
-    )
-
-
-def _source_to_json(source: SourceBuild, folder: Path) -> dict[str, Any]:
-    location = source.location if is_url(source.location) else os.path.relpath(source.location, folder.resolve())
-    return asdict(source) | {"location": location}
-
-
-def _source_from_json(data: dict[str, Any], folder: Path) -> SourceBuild:
-    source = SourceBuild(**{**data, "arguments": tuple(data["arguments"])})
-    if not re.fullmatch(r"\w[\w.-]*", source.name) or not re.fullmatch("[0-9a-f]{64}|", source.sha256 or ""):
-        raise ValueError(f"the source build {source.name!r} has a malformed name or hash")
-    return source if is_url(source.location) else replace(source, location=str((folder / source.location).resolve()))
-
-
-def facts(lock: Lock, folder: Path) -> dict[str, Any]:
-    """The paths of source folders are given relative to `folder`."""
-    return {
-        "request": lock.request.to_json(),
-        "targets": [target_to_json(target) for target in lock.targets],
-        "builds": [build_to_json(build) for build in lock.builds],
-        "needs": {"driver": str(lock.driver), "cuda": str(lock.cuda), "glibc": str(lock.glibc)}
-        | ({"nvcc": str(lock.machine_nvcc)} if lock.machine_nvcc else {}),
-        "source_builds": [_source_to_json(source, folder) for source in lock.source_builds],
-        "environment": {
-            "nvcc": _text(lock.nvcc),
-            "chosen": list(lock.chosen),
-            "no_deps": list(lock.no_deps),
-            "download_size": lock.download_size,
-        },
-    } | ({"project": lock.brief.to_json(folder)} if lock.brief else {})
+PackageReader = Callable[[str, bool], Sequence[Package]]
+"""Returns the file's entries for a platform: those for machines with a GPU, or those for machines without."""
 
 
 def to_metadata(lock: Lock, folder: Path) -> dict[str, str]:
+    values = {
+        "request": to_json(lock.request, folder),
+        "targets": [to_json(target, folder) for target in lock.targets],
+        "platforms": [platform_to_json(each, folder) for each in lock.platforms],
+    } | ({"project": to_json(lock.brief, folder)} if lock.brief else {})
     # conda refuses custom metadata that lacks `created_by`.
     head = {"created_by": "gpuenv", "gpuenv_format": str(FORMAT)}
-    return head | {f"gpuenv_{key}": json.dumps(value) for key, value in facts(lock, folder).items()}
+    return head | {f"gpuenv_{key}": json.dumps(value) for key, value in values.items()}
 
 
-def from_metadata(
-    metadata: dict[str, str], folder: Path, channels: tuple[str, ...], packages: tuple[Package, ...]
-) -> Lock:
-    def fact(name: str) -> Any:
-        value = json.loads(metadata[f"gpuenv_{name}"])
-        check_shape(value, FACTS[name], f"gpuenv_{name}")
-        return value
-
-    needs, environment = fact("needs"), fact("environment")
-    sources = tuple(_source_from_json(data, folder) for data in fact("source_builds"))
-    folders = {source.name: Path(source.location) for source in sources if not is_url(source.location)}
+def from_metadata(metadata: Mapping[str, str], folder: Path, channels: tuple[str, ...], read: PackageReader) -> Lock:
+    if metadata["gpuenv_format"] == "1":
+        platforms = [format_1.platform(metadata, folder, read)]
+    else:
+        platforms = [_platform_from_json(data, folder, read) for data in json.loads(metadata["gpuenv_platforms"])]
+    request, brief = read_request(metadata, folder)
     return Lock(
-        request=replace(Request.from_json(fact("request")), folders=folders),
-        source_builds=sources,
-        brief=Brief.from_json(fact("project"), folder, folders) if "gpuenv_project" in metadata else None,
-        targets=tuple(map(target_from_json, fact("targets"))),
-        builds=tuple(map(_build_from_json, fact("builds"))),
-        cuda=Release.parse(needs["cuda"]),
-        glibc=Release.parse(needs["glibc"]),
-        nvcc=environment["nvcc"] and Release.parse(environment["nvcc"]),
-        machine_nvcc=Release.parse(needs["nvcc"]) if "nvcc" in needs else None,
-        chosen=tuple(environment["chosen"]),
-        no_deps=tuple(environment["no_deps"]),
-        download_size=environment["download_size"],
+        request=request,
+        brief=brief,
+        targets=read_targets(metadata),
         channels=channels,
-        packages=packages,
+        platforms=tuple(_with_checked_sources(platform, folder) for platform in platforms),
     )
+
+
+def read_targets(metadata: Mapping[str, str]) -> tuple[Target, ...]:
+    return tuple(from_json(data, Target) for data in json.loads(metadata["gpuenv_targets"]))
+
+
+def read_request(metadata: Mapping[str, str], folder: Path) -> tuple[Request, Brief | None]:
+    """Return what was asked for, and the project that it was made from."""
+    request, project = json.loads(metadata["gpuenv_request"]), json.loads(metadata.get("gpuenv_project", "null"))
+    if "folders" not in request:
+        request, project = format_1.with_folders(request, project, metadata)
+    brief = None if project is None else from_json(project, Brief, folder)
+    # Messages and offered commands show these paths, and the user would type them from the working folder.
+    brief = brief and replace(brief, paths=tuple(Path(os.path.relpath(path)) for path in brief.paths))
+    return from_json(request, Request, folder), brief
+
+
+def platform_to_json(platform: PlatformLock, folder: Path) -> dict[str, Any]:
+    """Of its packages, only the facts that their entries cannot hold are written."""
+    data: dict[str, Any] = to_json(replace(platform, packages=()), folder)
+    for source in data["source_builds"]:
+        if not is_url(source["location"]):
+            source["location"] = os.path.relpath(source["location"], folder.resolve())
+    data["packages"] = {
+        _key(package): {name: value for name, value in to_json(package, folder).items() if name in names}
+        for package in platform.packages
+        if (names := [name for name in _BEYOND_CEP_37 if getattr(package, name)])
+    }
+    return data
+
+
+def _platform_from_json(data: dict[str, Any], folder: Path, read: PackageReader) -> PlatformLock:
+    platform, facts = from_json(data | {"packages": []}, PlatformLock, folder), data["packages"]
+    packages = {_key(package): package for package in read(platform.platform, platform.for_gpu)}
+    for key in packages.keys() & facts.keys():
+        known = to_json(packages[key], folder) | {
+            name: facts[key][name] for name in _BEYOND_CEP_37 if name in facts[key]
+        }
+        packages[key] = replace(from_json(known, Package, folder), url=packages[key].url)
+    return replace(platform, packages=tuple(packages.values()))
+
+
+def _key(package: Package) -> str:
+    return f"{package.manager}:{package.name}"
+
+
+def _with_checked_sources(platform: PlatformLock, folder: Path) -> PlatformLock:
+    """Return the platform with the folders of its source builds made absolute. Their names and hashes become paths."""
+    sources = []
+    for source in platform.source_builds:
+        if not re.fullmatch(r"\w[\w.-]*", source.name) or not re.fullmatch("[0-9a-f]{64}|", source.sha256 or ""):
+            raise ValueError(f"the source build {source.name!r} has a malformed name or hash")
+        location = source.location if is_url(source.location) else str((folder / source.location).resolve())
+        sources.append(replace(source, location=location))
+    return replace(platform, source_builds=tuple(sources))

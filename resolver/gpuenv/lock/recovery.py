@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import re
 import textwrap
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -16,12 +14,9 @@ from gpuenv.errors import InputError
 from gpuenv.files import merge_sides, read_text
 from gpuenv.lock.file import MALFORMED, parse_lock
 from gpuenv.lock.lock import Lock
-from gpuenv.lock.metadata import target_from_json
-from gpuenv.lock.shapes import FACTS, check_shape
+from gpuenv.lock.metadata import read_request, read_targets
 from gpuenv.model.brief import Brief
 from gpuenv.model.machine.target import Target
-from gpuenv.model.request import Request
-from gpuenv.model.urls import is_url
 
 
 @dataclass(frozen=True)
@@ -46,18 +41,18 @@ class Recovered:
             return None
         packages = {(p.manager, p.name): p for lock in reversed(self.locks) for p in lock.packages}
         sources = {source.name: source for lock in reversed(self.locks) for source in lock.source_builds}
-        return replace(self.locks[0], packages=tuple(packages.values()), source_builds=tuple(sources.values()))
+        return self.locks[0].with_changes(packages=tuple(packages.values()), source_builds=tuple(sources.values()))
 
 
 def recover(path: Path) -> Recovered:
     """Read each of gpuenv's facts on its own, so that damage elsewhere in the file does not matter."""
     sides = merge_sides(read_text(path, "lock"))
     found = Recovered()
-    with suppress(*MALFORMED, yaml.YAMLError):
+    with suppress(*MALFORMED):
         found = replace(found, briefs=tuple(brief for side in sides for brief in _briefs(side, path.parent)))
-    with suppress(*MALFORMED, yaml.YAMLError):
-        entries = [entry for side in sides for entries in _values(side, "targets") for entry in entries]
-        found = replace(found, targets=tuple(dict.fromkeys(map(target_from_json, entries))))
+    with suppress(*MALFORMED):
+        targets = (target for side in sides for metadata in _metadata(side) for target in read_targets(metadata))
+        found = replace(found, targets=tuple(dict.fromkeys(targets)))
     for side in sides:
         with suppress(InputError):
             # git merges the packages that are not in conflict into both sides, so neither matches its hash.
@@ -65,25 +60,21 @@ def recover(path: Path) -> Recovered:
     return found
 
 
-def _values(text: str, name: str) -> list[Any]:
-    """Every value of one fact. There are two where somebody deleted a conflict's markers and kept both sides."""
-    values = []
-    # An editor may have folded the value over lines that are indented further.
-    for entry in re.finditer(rf"^( +)gpuenv_{name}:.*(\n\1 .*)*", text, re.MULTILINE):
-        value = json.loads(yaml.load(textwrap.dedent(entry[0]), Loader=yaml.CBaseLoader)[f"gpuenv_{name}"])
-        check_shape(value, FACTS[name], name)
-        values.append(value)
-    return values
+def _metadata(text: str) -> list[dict[str, str]]:
+    """Return gpuenv's entries in a lock's text.
+
+    There are two sets of them where somebody deleted a conflict's markers and kept both sides.
+    """
+    values: dict[str, list[str]] = {}
+    # An editor may have folded a value over lines that are indented further.
+    for entry in re.finditer(r"^( +)(gpuenv_(request|project|targets|source_builds)):.*(\n\1 .*)*", text, re.MULTILINE):
+        with suppress(yaml.YAMLError):
+            values.setdefault(entry[2], []).append("")
+            values[entry[2]][-1] = yaml.load(textwrap.dedent(entry[0]), Loader=yaml.CBaseLoader)[entry[2]]
+    count = max(map(len, values.values()), default=0)
+    return [{key: each[min(side, len(each) - 1)] for key, each in values.items()} for side in range(count)]
 
 
 def _briefs(text: str, folder: Path) -> list[Brief]:
-    folders = {
-        source["name"]: (folder / source["location"]).resolve()
-        for sources in _values(text, "source_builds")
-        for source in sources
-        if not is_url(source["location"])
-    }
-    projects = [Brief.from_json(data, folder, folders) for data in _values(text, "project")]
-    return projects or [
-        Brief(given=replace(Request.from_json(data), folders=folders)) for data in _values(text, "request")
-    ]
+    asked = (read_request(metadata, folder) for metadata in _metadata(text))
+    return list(dict.fromkeys(brief or Brief(given=request) for request, brief in asked))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum
 
 from packaging.version import Version
 
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.release import Release
 
@@ -15,12 +15,6 @@ PYPI = "pypi"
 CONDA_FORGE = "conda-forge"
 TORCH_INDEX = "torch-index"
 WHEEL_SOURCES = (PYPI, TORCH_INDEX)
-
-
-class Evidence(str, Enum):
-    MEASURED = "measured"
-    DECLARED = "declared"
-    INFERRED = "inferred"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
+from gpuenv.model.gpu_facts import GpuFacts
 from gpuenv.model.urls import filename_of
 
 Manager = Literal["conda", "pip"]
@@ -19,6 +21,13 @@ class Package:
     sha256: str
     md5: str | None = None
     dependencies: dict[str, str] = field(default_factory=dict, hash=False)
+    """The packages of the same manager that it needs, with their ranges."""
+    also_needs: tuple[str, ...] = ()
+    """The conda packages that a wheel needs, which CEP 37 does not let it list among its `dependencies`."""
+    gpu: GpuFacts | None = None
+    """None if it has no GPU code, or was not examined."""
+    groups: tuple[str, ...] = ()
+    """If it is installed only with one of the project's dependency groups, their names."""
     size: int | None = field(default=None, compare=False)
     """Known after a solve. The lock file has no place for it."""
 
@@ -56,3 +65,12 @@ class SourceBuild:
 
     def __str__(self) -> str:
         return self.name if self.version == "0" else f"{self.name} {self.version[:12]}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Editable:
+    """A project that is installed from its own folder, so that edits there take effect at once."""
+
+    name: str
+    folder: Path
+    dependencies: tuple[str, ...] = ()

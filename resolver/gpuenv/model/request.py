@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -16,10 +16,12 @@ from packaging.utils import canonicalize_name
 
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.machine.tags import marker_environment
+from gpuenv.model.origin import Origin
 from gpuenv.model.release import Release
 from gpuenv.model.urls import mask_tokens_of, redact
 
 Source = Literal["auto", "conda", "pip"]
+CONDA_PREFIX = "conda:"
 
 
 _canonical = cache(canonicalize_name)
@@ -36,14 +38,18 @@ def name_of(requirement: Requirement) -> str:
 
 @dataclass(frozen=True)
 class Policy:
+    """How strictly a build is judged."""
+
     allow_ptx_jit: bool = False
     strict_driver: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    requirements: tuple[Requirement, ...]
-    """Python packages by their PyPI names. Those of the framework are among them."""
+    """A solve never changes it. What gpuenv adds is kept apart, in model/addition.py."""
+
+    requirements: tuple[Requirement, ...] = ()
+    """Python packages by their PyPI names. Any frameworks that were named are among them."""
     conda: tuple[str, ...] = ()
     """Match specs of the packages that must come from conda."""
     from_source: tuple[str, ...] = ()
@@ -59,7 +65,10 @@ class Request:
     source: Source = "auto"
     channels: tuple[str, ...] = ()
     torch_index: str | None = None
-    policy: Policy = field(default_factory=Policy)
+    allow_ptx_jit: bool = False
+    strict_driver: bool = False
+    no_torch: bool = False
+    """Whether torch stays out when nothing names or needs a framework."""
     constraints: tuple[Requirement, ...] = ()
     """Ranges that hold should something need the package."""
     overrides: tuple[Requirement, ...] = ()
@@ -69,6 +78,14 @@ class Request:
     """These two are a project's own extra indexes and pages of links."""
     exclude_newer: date | None = None
     """What is not pinned is of this day or earlier, where that solves."""
+    groups: tuple[str, ...] = ()
+    """The project's dependency groups and extras that are locked as well."""
+    no_gpu_check: tuple[str, ...] = ()
+    """The packages for which the CPU will do."""
+    forward_compat: bool = False
+    """Whether NVIDIA's cuda-compat may stand in for an old driver."""
+    origins: dict[str, Origin] = field(default_factory=dict, compare=False)
+    """Where a project names each package, `python` and `cuda`. The rest came from the command line."""
     revived: bool = False
     """True with `--from` or `--relax`."""
     last_change: date | None = None
@@ -92,6 +109,10 @@ class Request:
         for requirement in self.requirements:
             found.setdefault(name_of(requirement), []).append(requirement)
         return found
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.allow_ptx_jit, self.strict_driver)
 
     def specifier(self, name: str) -> SpecifierSet:
         """All that is asked of one package's version."""
@@ -168,12 +189,12 @@ class Request:
             self,
             requirements=kept,
             from_source=tuple(name for name in self.from_source if name in map(name_of, kept)),
-            conda=tuple(spec for spec in self.conda if f"conda:{spec}" not in dropped),
+            conda=tuple(spec for spec in self.conda if CONDA_PREFIX + spec not in dropped),
         )
 
     @property
     def specs(self) -> list[str]:
-        return [*map(str, self.requirements), *(f"conda:{spec}" for spec in self.conda)]
+        return [*map(str, self.requirements), *(CONDA_PREFIX + spec for spec in self.conda)]
 
     def args(self) -> list[str]:
         """The command-line arguments that give this request, without credentials."""
@@ -189,46 +210,6 @@ class Request:
             ("--exclude-newer", self.exclude_newer and str(self.exclude_newer)),
         ]
         words = [*self.specs, *(word for flag, value in options if value for word in (flag, value))]
-        words += ["--allow-ptx-jit"] * self.policy.allow_ptx_jit + ["--strict-driver"] * self.policy.strict_driver
+        words += ["--allow-ptx-jit"] * self.allow_ptx_jit + ["--strict-driver"] * self.strict_driver
+        words += ["--no-torch"] * self.no_torch
         return [redact(word) for word in words]
-
-    def to_json(self) -> dict[str, Any]:
-        rare = {
-            "nvcc": self.nvcc and str(self.nvcc),
-            "constraints": [redact(str(constraint)) for constraint in self.constraints],
-            "overrides": [redact(str(override)) for override in self.overrides],
-            "indexes": list(map(redact, self.indexes)),
-            "links": list(map(redact, self.links)),
-            "exclude_newer": self.exclude_newer and str(self.exclude_newer),
-        }
-        return {
-            "specs": [redact(spec) for spec in self.specs],
-            "build": list(self.from_source),
-            "python": self.python,
-            "cuda": self.cuda,
-            "source": self.source,
-            "channels": [redact(channel) for channel in self.channels],
-            "torch_index": self.torch_index and redact(self.torch_index),
-            "allow_ptx_jit": self.policy.allow_ptx_jit,
-            "strict_driver": self.policy.strict_driver,
-        } | {key: value for key, value in rare.items() if value}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Request:
-        return cls(
-            requirements=tuple(Requirement(spec) for spec in data["specs"] if not spec.startswith("conda:")),
-            conda=tuple(spec.removeprefix("conda:") for spec in data["specs"] if spec.startswith("conda:")),
-            from_source=tuple(data["build"]),
-            python=data["python"],
-            cuda=data["cuda"],
-            nvcc=Release.parse(data["nvcc"]) if data.get("nvcc") else None,
-            source=data["source"],
-            channels=tuple(data["channels"]),
-            torch_index=data["torch_index"],
-            policy=Policy(data["allow_ptx_jit"], data["strict_driver"]),
-            constraints=tuple(map(Requirement, data.get("constraints", ()))),
-            overrides=tuple(map(Requirement, data.get("overrides", ()))),
-            indexes=tuple(data.get("indexes", ())),
-            links=tuple(data.get("links", ())),
-            exclude_newer=date.fromisoformat(data["exclude_newer"]) if "exclude_newer" in data else None,
-        )

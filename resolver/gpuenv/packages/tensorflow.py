@@ -11,7 +11,8 @@ from packaging.version import Version
 from gpuenv.backends.archives import published_requirements
 from gpuenv.backends.index.files import IndexWheel
 from gpuenv.backends.index.http import Http
-from gpuenv.model.build import PYPI, Build, Evidence
+from gpuenv.model.build import PYPI, Build
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.packages.framework import Framework

@@ -12,8 +12,9 @@ from pathlib import Path
 
 from gpuenv.errors import InputError
 from gpuenv.files import MARK, read_text
+from gpuenv.model.origin import Origin, shown
 from gpuenv.project.machines import is_for_another_machine
-from gpuenv.project.reading import MAX_BYTES, Kind, Origin, Reading, shown
+from gpuenv.project.reading import MAX_BYTES, Kind, Reading
 from gpuenv.project.shell.commands import INSTALLS
 
 _ENVIRONMENT = r"(?m)^(dependencies|pip)\s*:"

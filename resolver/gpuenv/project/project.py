@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from gpuenv.errors import InputError
 from gpuenv.files import short_digest
+from gpuenv.model.origin import shown
 from gpuenv.model.urls import redact
 from gpuenv.project.folders import files_to_read, name_the_unread, why_unreadable
 from gpuenv.project.formats.dockerfile import read_dockerfile
@@ -19,7 +20,7 @@ from gpuenv.project.formats.environment_yml import read_environment
 from gpuenv.project.formats.pyproject_toml import read_toml
 from gpuenv.project.formats.requirements_txt import read_requirements
 from gpuenv.project.machines import EVERY_PLATFORM, platforms_in_name
-from gpuenv.project.reading import Kind, Line, Reading, beside, shown
+from gpuenv.project.reading import Kind, Line, Reading, beside
 from gpuenv.project.shell.installs import read_script
 
 

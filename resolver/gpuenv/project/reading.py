@@ -14,6 +14,7 @@ from typing import Any
 
 from gpuenv.errors import InputError
 from gpuenv.files import read_text
+from gpuenv.model.origin import Origin, shown
 from gpuenv.model.urls import mask_tokens_of, redact
 from gpuenv.project.machines import EVERY_PLATFORM
 
@@ -21,24 +22,6 @@ MAX_BYTES = 4 << 20
 MAX_LINES = 5000
 MAX_DEPTH = 16
 GATHERING_FOLDERS = ("requirements", "docker", "dockerfiles", ".devcontainer", "scripts")
-
-
-@dataclass(frozen=True)
-class Origin:
-    path: Path
-    line: int | None = None
-
-    def __str__(self) -> str:
-        return shown(self.path) + (f":{self.line}" if self.line else "")
-
-    def error(self, text: str) -> InputError:
-        return InputError(redact(f"{self}: {text}"))
-
-
-def shown(path: Path) -> str:
-    """Relative to the working folder, if it is in there."""
-    relative = os.path.relpath(path)
-    return os.path.abspath(path) if relative.startswith("..") else relative
 
 
 class Kind(Enum):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuenv.project.reading import Origin
+from gpuenv.model.origin import Origin
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from gpuenv.lock.lock import Lock
 def staleness(lock: Lock) -> tuple[str, ...] | None:
     if not lock.brief or not any(path.exists() for path in lock.brief.digests):
         return None
+    from gpuenv.model.origin import shown
     from gpuenv.project.project import read_project
-    from gpuenv.project.reading import shown
 
     try:
         then, now = lock.brief.digests, read_project(lock.brief.paths).digests()

@@ -8,29 +8,16 @@ from functools import cache, cached_property
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import parse_tag
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from gpuenv.backends.index.history import Histories, Published
 from gpuenv.model.machine.tags import tag_ranks
 from gpuenv.model.machine.target import Target
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
+from gpuenv.model.versions import pin_of, steps_from, versions_named
 from gpuenv.project.specs.parsing import is_framework_part
 from gpuenv.rules.recipes import is_addon
-
-
-def pin_of(specifier: SpecifierSet) -> str | None:
-    return next((s.version for s in specifier if s.operator in ("==", "===") and "*" not in s.version), None)
-
-
-def versions_named(specifier: SpecifierSet) -> set[Version]:
-    versions = set()
-    for part in specifier:
-        try:
-            versions.add(Version(part.version.removesuffix(".*")))
-        except InvalidVersion:
-            continue
-    return versions
 
 
 class Availability:
@@ -91,15 +78,10 @@ class Availability:
         releases = self._histories.of(name).releases
         anchors = set(wanted.filter(releases)) or versions_named(wanted)
         final = [version for version, release in releases.items() if not (version.is_prerelease or release.yanked)]
-        places = {version: place for place, version in enumerate(sorted({*(final or releases), *anchors}))}
         fitting = [v for v in final or releases if within.contains(v, True) and self.fits(releases[v], python)]
         # An old release with no wheels is no way out for a package whose other releases are compiled.
         fitting = [version for version in fitting if releases[version].tags] or fitting
-
-        def distance(version: Version) -> tuple[int, int]:
-            return min((abs(places[version] - places[anchor]) for anchor in anchors), default=0), -places[version]
-
-        return min(fitting, key=distance, default=None)
+        return min(reversed(fitting), key=steps_from(anchors, final or releases), default=None)
 
 
 @cache

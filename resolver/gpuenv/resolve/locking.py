@@ -12,8 +12,8 @@ from packaging.version import Version
 
 from gpuenv.backends.archives import published_requirements
 from gpuenv.errors import ExternalError
-from gpuenv.lock.lock import Lock
-from gpuenv.model.build import Build
+from gpuenv.lock.lock import OLDEST_GLIBC, Lock
+from gpuenv.lock.platform import PlatformLock, with_facts_of
 from gpuenv.model.machine.tags import glibc_floor
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
@@ -41,34 +41,39 @@ def make_lock(stack: Stack, context: Context) -> Lock:
     names = sorted(set(stack.wheels) - set(python_packages(stack.conda)) - doubles)
     wheels = [context.wheels.package(name, stack.wheels, stack.problem, context.previous.hashes) for name in names]
     no_deps = _with_dependents(doubles | _needing_what_pip_would_fetch(stack, context), wheels)
-    # A lock's pip entries may depend only on each other.
-    wheels = [replace(w, dependencies={name: "*" for name in w.dependencies if name in names}) for w in wheels]
+    from_conda = python_packages(list(conda.values()))
+    wheels = [
+        replace(
+            wheel,
+            dependencies={name: "*" for name in wheel.dependencies if name in names},
+            also_needs=tuple(from_conda[name].name for name in wheel.dependencies if name in from_conda),
+        )
+        for wheel in wheels
+    ]
     packages = (*(conda[name] for name in sorted(conda)), *wheels)
 
     def release(*options: str) -> Release | None:
         return next((Release.parse(conda[name].version) for name in options if name in conda), None)
 
     runtime = release("cudatoolkit", "pytorch-cuda", "cuda-version") if shared.cuda_from_conda else None
-    return Lock(
-        request=stack.attempt.request,
-        targets=tuple(stack.attempt.targets),
-        builds=tuple(_as_locked(build, _cudnn(stack, conda)) for build in stack.builds),
+    platform = PlatformLock(
+        platform=stack.attempt.targets[0].platform,
         cuda=runtime or shared.cuda,
         nvcc=release("cuda-nvcc"),
         machine_nvcc=None if "cuda-nvcc" in conda else stack.plan.machine_nvcc,
-        glibc=max(filter(None, map(_glibc, packages)), default=Release(2, 17)),
-        channels=tuple(context.channels.urls),
-        packages=packages,
+        glibc=max(filter(None, map(_glibc, packages)), default=OLDEST_GLIBC),
+        packages=with_facts_of((replace(build, cudnn=_cudnn(stack, conda)) for build in stack.builds), packages),
         chosen=tuple(sorted(stack.chosen & set(conda))),
         no_deps=tuple(sorted(no_deps)),
         source_builds=tuple(stack.plan.source_builds),
         download_size=sum(package.size or 0 for package in packages),
     )
-
-
-def _as_locked(build: Build, cudnn: Version | None) -> Build:
-    """With the cuDNN that it gets, and less what only the search needed."""
-    return replace(build, cudnn=cudnn, cudnn_is_floor=False, pythons=(), glibc=None, variant="", conda_libraries=False)
+    return Lock(
+        request=stack.attempt.request,
+        targets=tuple(stack.attempt.targets),
+        channels=tuple(context.channels.urls),
+        platforms=(platform,),
+    )
 
 
 def _conda_has_library(wheel: str, conda: Iterable[str]) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from gpuenv.host.machine_nvcc import missing_nvcc, nvcc_of_machine
 from gpuenv.lock.lock import Lock
-from gpuenv.model.build import Build, Evidence
+from gpuenv.model.build import Build
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.driver import branches
 from gpuenv.model.request import Request
 from gpuenv.packages.torch.builds import expected_on_torch_index
@@ -104,7 +105,7 @@ def _about_code(build: Build, lock: Lock) -> Iterator[str]:
     for target in {target.capability: target for target in lock.targets}.values():
         if runs_by_jit(build, target):
             yield f"The {target.gpu} gets only PTX, which the driver compiles at first use. That can take many minutes."
-        elif not knows_gpu(lock.cuda, target):
+        elif lock.cuda and not knows_gpu(lock.cuda, target):
             known = "predates" if first_toolkit(target.capability) else "does not know"
             yield (
                 f"CUDA {lock.cuda} {known} the {target.gpu}. {build.framework}'s kernels run on it, "

@@ -17,12 +17,13 @@ from gpuenv.model.machine.target import Target
 from gpuenv.model.names import spec_name
 from gpuenv.model.request import name_of
 from gpuenv.model.urls import redact
+from gpuenv.model.versions import pin_of
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.or_ranges import without_gaps
 from gpuenv.project.reading import Line
 from gpuenv.project.remarks import Change, Remark
-from gpuenv.resolve.availability import Availability, pin_of
+from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.tables import settings
 

@@ -4,7 +4,8 @@ from functools import cache
 
 from packaging.version import Version
 
-from gpuenv.model.build import Build, Evidence
+from gpuenv.model.build import Build
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.release import Release
 from gpuenv.tables import rows

@@ -86,8 +86,12 @@ def driver_floor(build: Build, target: Target, policy: Policy) -> Driver:
     return max([floor, *_drivers_for_generated_kernels(build, target)], key=lambda driver: driver.parts)
 
 
-def lowest_driver(builds: Iterable[Build], target: Target, policy: Policy) -> Driver:
+def lowest_driver(builds: Iterable[Build], target: Target, policy: Policy, runtime: Release | None = None) -> Driver:
+    """Return the lowest driver that knows the card, and accepts the builds and a CUDA runtime."""
     floors = [first_driver(target.capability), *(driver_floor(build, target, policy) for build in builds)]
+    if runtime:
+        drivers = toolkit(runtime).drivers(wsl=target.wsl)
+        floors.append(drivers.full if policy.strict_driver else drivers.floor)
     return max(floors, key=lambda driver: driver.parts)
 
 
@@ -102,8 +106,9 @@ def has_full_driver(cuda: Release, target: Target) -> bool:
 
 def obstacles(build: Build, target: Target, policy: Policy) -> list[Obstacle]:
     """All that keeps the build from running on the target, deepest first. See also `driver_obstacle`."""
+    on_machine = machine_obstacles(build.platform, driver_floor(build, target, policy), build.glibc, target)
     if build.platform != target.platform:
-        return [Obstacle(Cause.PLATFORM, f"is for {build.platform}, not {target.platform}")]
+        return on_machine
     found = []
     gpu = target.capability
     if not build.code.runs_on(gpu) and not (policy.allow_ptx_jit and build.code.compiles_for(gpu)):
@@ -111,12 +116,19 @@ def obstacles(build: Build, target: Target, policy: Policy) -> list[Obstacle]:
     if not cudnn.usable(build.cuda.major, [gpu], build.cudnn, or_later=build.cudnn_is_floor):
         which = f"cuDNN {build.cudnn}{' or later' if build.cudnn_is_floor else ''}" if build.cudnn else "a cuDNN"
         found.append(Obstacle(Cause.CUDNN, f"uses {which}, which does not support the {target.gpu}"))
-    floor = driver_floor(build, target, policy)
+    return found + on_machine
+
+
+def machine_obstacles(platform: str, floor: Driver, glibc: Release | None, target: Target) -> list[Obstacle]:
+    """Return what keeps a target, whatever its card, from running files that need this platform, driver and glibc."""
+    if platform != target.platform:
+        return [Obstacle(Cause.PLATFORM, f"is for {platform}, not {target.platform}")]
+    found = []
     if not target.effective_driver.meets(floor):
         have = f"not {target.driver}" if target.driver else f"and the {target.gpu} ends at {target.effective_driver}"
         found.append(Obstacle(Cause.DRIVER_TOO_OLD, f"needs driver {floor} or newer, {have}"))
-    if build.glibc and build.glibc > target.glibc:
-        found.append(Obstacle(Cause.GLIBC, f"needs glibc {build.glibc} or newer, not {target.glibc}"))
+    if glibc and glibc > target.glibc:
+        found.append(Obstacle(Cause.GLIBC, f"needs glibc {glibc} or newer, not {target.glibc}"))
     return found
 
 

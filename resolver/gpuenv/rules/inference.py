@@ -6,7 +6,8 @@ from functools import cache
 
 from packaging.version import Version
 
-from gpuenv.model.build import WHEEL_SOURCES, Build, Evidence
+from gpuenv.model.build import WHEEL_SOURCES, Build
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.release import Release
 from gpuenv.rules.catalog import catalog

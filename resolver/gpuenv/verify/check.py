@@ -106,5 +106,5 @@ def _judge(lock: Lock, wsl: bool, driver: Driver | None, targets: tuple[Target, 
 def _remarks(lock: Lock, targets: tuple[Target, ...]) -> Iterator[str]:
     for target in targets:
         yield f"It runs on the {target}, and needs driver {lock.lowest_driver(target)} or newer there."
-        if not knows_gpu(lock.cuda, target):
+        if lock.cuda and not knows_gpu(lock.cuda, target):
             yield f"CUDA {lock.cuda} does not know {target.capability.sm}, so code compiled at run time may be refused."

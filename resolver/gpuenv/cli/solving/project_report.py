@@ -18,7 +18,7 @@ _DIFFERENCES_SHOWN = 20
 
 
 def account_json(account: ProjectReport) -> dict[str, object]:
-    from gpuenv.project.reading import shown
+    from gpuenv.model.origin import shown
 
     def entry(item: Change | Remark) -> dict[str, object]:
         fields = {key: value and redact(value) for key, value in asdict(item).items() if key != "origin"}
@@ -33,7 +33,7 @@ def account_json(account: ProjectReport) -> dict[str, object]:
 
 
 def print_files(account: ProjectReport) -> None:
-    from gpuenv.project.reading import shown
+    from gpuenv.model.origin import shown
 
     if account.files:
         print(f"Read {', '.join(map(shown, account.files))}.\n")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gpuenv.resolve.refusals.refusal import Alternative, Refusal
     from gpuenv.resolve.solver import Solution
 
+_BUILD_KEYS = ("framework", "version", "source", "platform", "cuda", "cudnn", "code", "evidence")
 _TARGETS_SHOWN = 4
 _REQUESTED_SHOWN = 8
 _REFUSAL_LINES = 12
@@ -31,24 +32,34 @@ def _version(lock: Lock, *names: str) -> str | None:
 def _stack(lock: Lock) -> dict[str, str | None]:
     return {
         "python": _version(lock, "python"),
-        "cuda": str(lock.cuda),
-        "cudnn": str(lock.builds[0].cudnn or "") or None,
-        "nccl": _version(lock, f"nvidia-nccl-cu{lock.cuda.major}", "nvidia-nccl", "nccl"),
+        "cuda": str(lock.cuda) if lock.cuda else None,
+        "cudnn": next((str(build.cudnn) for build in lock.builds if build.cudnn), None),
+        "nccl": _version(lock, f"nvidia-nccl-cu{lock.cuda and lock.cuda.major}", "nvidia-nccl", "nccl"),
         "nvcc": _version(lock, "cuda-nvcc"),
         "gxx": _version(lock, f"gxx_{lock.platform}"),
     }
 
 
 def solution_json(solution: Solution) -> dict[str, object]:
-    from gpuenv.lock.metadata import facts
+    from gpuenv.lock.metadata import platform_to_json
+    from gpuenv.model.codec import to_json
 
     lock = solution.lock
+    platform = platform_to_json(lock.platforms[0], Path())
+    needs = {"driver": str(lock.driver), "cuda": platform["cuda"], "glibc": platform["glibc"]}
+    project = lock.brief and to_json(lock.brief) | {"folders": sorted(lock.brief.given.folders)}
     return {
         "solved": True,
-        **{key: value for key, value in facts(lock, Path()).items() if key != "environment"},
+        "request": to_json(lock.request),
+        "additions": platform["additions"],
+        "targets": list(map(to_json, lock.targets)),
+        "builds": [{key: to_json(build)[key] for key in _BUILD_KEYS} for build in lock.builds],
+        "needs": needs | ({"nvcc": str(lock.machine_nvcc)} if lock.machine_nvcc else {}),
+        "source_builds": platform["source_builds"],
+        **({"project": project} if project else {}),
         "stack": _stack(lock),
         "packages": [{"name": p.name, "version": p.version, "manager": p.manager} for p in lock.packages],
-        "download_size": lock.download_size,
+        "download_size": platform["download_size"],
         "why_not_newer": solution.why_not_newer,
         "warnings": solution.warnings,
         "exclude_newer": solution.cutoff and str(solution.cutoff),
@@ -83,7 +94,7 @@ def _compilers(lock: Lock) -> str:
 def _driver(lock: Lock) -> str:
     from gpuenv.rules.eligibility import has_full_driver
 
-    if all(has_full_driver(lock.cuda, target) for target in lock.targets):
+    if not lock.cuda or all(has_full_driver(lock.cuda, target) for target in lock.targets):
         return f"{lock.driver} or newer"
     return f"{lock.driver} or newer (CUDA {lock.cuda} runs there by minor-version compatibility)"
 
@@ -103,7 +114,8 @@ def _print_stack(solution: Solution) -> None:
     targets = [str(target) for target in lock.targets]
     more = len(targets) - _TARGETS_SHOWN
     print(f"Solved for the {'; '.join(targets[:_TARGETS_SHOWN])}" + (f"; and {more} more" if more > 0 else "") + "\n")
-    size = f"{lock.download_size / 1e9:.1f} GB" if lock.download_size >= 1e9 else f"{lock.download_size / 1e6:.0f} MB"
+    total = lock.platforms[0].download_size
+    size = f"{total / 1e9:.1f} GB" if total >= 1e9 else f"{total / 1e6:.0f} MB"
     unknown = any(package.size is None for package in lock.packages)
     counts = f"{len(lock.managed_by('conda'))} conda packages and {len(lock.managed_by('pip'))} wheels"
     day = solution.cutoff

@@ -13,7 +13,8 @@ from gpuenv.binaries.library import read_own_code
 from gpuenv.diagnose.environment.packages import Installed, Packages, version_of
 from gpuenv.errors import InputError
 from gpuenv.host.detect import this_platform
-from gpuenv.model.build import PYPI, Build, Evidence
+from gpuenv.model.build import PYPI, Build
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.release import Release
 from gpuenv.rules.declared import conda_cuda, conda_cudnn, wheel_cuda, wheel_cudnn

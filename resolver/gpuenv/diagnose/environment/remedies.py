@@ -82,7 +82,7 @@ class Remedies:
     def fresh(self, purpose: str, *names: str) -> str:
         """The same frameworks again, by the solver's rules. `names` are packages that must come along."""
         lock = self.locked and self.locked.lock
-        if lock and all(name in lock.request.names() or lock.find(name, conda_name(name)) for name in names):
+        if lock and all(name in lock.names() or lock.find(name, conda_name(name)) for name in names):
             return f"{self._install('--force')} makes the environment anew from its lock."
         if beyond := next(filter(self._is_beyond, names), None):
             return f"Compile {beyond} again in this environment, or install a release that was built for it."

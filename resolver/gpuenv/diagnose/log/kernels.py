@@ -7,7 +7,8 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from gpuenv.diagnose.log.facts import Facts, label, of_old_series
-from gpuenv.model.build import PYPI, Build, Evidence
+from gpuenv.model.build import PYPI, Build
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.target import PLATFORMS, Target
 from gpuenv.model.request import Policy
 from gpuenv.rules.catalog import catalog

@@ -35,7 +35,7 @@ def channel_names(lock: Lock) -> list[str]:
 
 def left_to_pip(lock: Lock) -> str:
     """The command for the wheels that no file can list, since a solver would fetch what they must not get."""
-    lines = [_pip_line(package) for package in lock.managed_by("pip") if package.name in lock.no_deps]
+    lines = [_pip_line(package) for package in lock.managed_by("pip") if package.name in lock.platforms[0].no_deps]
     return f"pip install --no-deps {shlex.join(lines)}" if lines else ""
 
 
@@ -53,8 +53,8 @@ def _unfinished(lock: Lock) -> str | None:
 
 def render_environment(lock: Lock) -> str:
     conda, wheels = lock.managed_by("conda"), lock.managed_by("pip")
-    dependencies: list[object] = [_conda_line(package) for package in conda if package.name in lock.chosen]
-    if pip := [_pip_line(package) for package in wheels if package.name not in lock.no_deps]:
+    dependencies: list[object] = [_conda_line(package) for package in conda if package.name in lock.platforms[0].chosen]
+    if pip := [_pip_line(package) for package in wheels if package.name not in lock.platforms[0].no_deps]:
         dependencies.append({"pip": pip})
     variables = {"TORCH_CUDA_ARCH_LIST": archs} if (archs := arch_list_for(lock, lock.targets)) else {}
     if lock.nvcc:

@@ -27,11 +27,13 @@ def _wheel(package: Package) -> object:
 def _driver_cuda(lock: Lock) -> Release:
     """pixi holds this against the driver, so the lock's own CUDA would refuse drivers that run it."""
     asked = (re.match(r">=(\d+\.\d+)", package.dependencies.get("__cuda", "")) for package in lock.packages)
-    return max([lowest_of_all(lock).cuda or lock.cuda, *(Release.parse(match[1]) for match in asked if match)])
+    return max(
+        [lowest_of_all(lock).cuda or lock.cuda or Release(0, 0), *(Release.parse(match[1]) for match in asked if match)]
+    )
 
 
 def render_pixi(lock: Lock) -> Export:
-    wheels = [package for package in lock.managed_by("pip") if package.name not in lock.no_deps]
+    wheels = [package for package in lock.managed_by("pip") if package.name not in lock.platforms[0].no_deps]
     variables = {"TORCH_CUDA_ARCH_LIST": archs} if (archs := arch_list_for(lock, lock.targets)) else {}
     if lock.nvcc:
         variables["CUDA_HOME"] = "$CONDA_PREFIX"

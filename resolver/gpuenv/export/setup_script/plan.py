@@ -23,7 +23,7 @@ def plan_for(lock: Lock) -> dict[str, Any]:
         "cuda": str(lock.toolkit_release),
         "glibc": str(lock.glibc),
         "arch_list": arch_list_for(lock, lock.targets),
-        "packages_digest": content_hash(lock),
+        "packages_digest": content_hash(lock.packages),
         "wheels": hashed_requirements(lock),
         "from_git": [git_requirement(package) for package in from_git(lock)],
         "source_builds": list(map(build_settings, lock.source_builds)),

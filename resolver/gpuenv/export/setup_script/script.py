@@ -70,7 +70,7 @@ def relative_location(source: SourceBuild, folder: Path) -> str:
 
 def _slot_key(lock: Lock) -> str:
     """Without source builds it is that of `gpuenv install`, which then finds the environment made."""
-    return short_digest(" ".join([content_hash(lock), *(source.name for source in lock.source_builds)]))
+    return short_digest(" ".join([content_hash(lock.packages), *(source.name for source in lock.source_builds)]))
 
 
 def lock_mark(lock: Lock, folder: Path) -> str:
@@ -83,7 +83,7 @@ def _facts(lock: Lock, folder: Path) -> str:
     archive = f"micromamba-{pin['version']}-{pin['build']}.tar.bz2"
     values = {
         "key": _slot_key(lock),
-        "packages_digest": content_hash(lock),
+        "packages_digest": content_hash(lock.packages),
         "platform": lock.platform,
         "glibc": str(lock.glibc),
         "machine_nvcc": str(lock.machine_nvcc or ""),

@@ -15,7 +15,8 @@ from gpuenv.backends.index.files import IndexWheel, has_files, linux_wheels
 from gpuenv.backends.index.http import Http
 from gpuenv.errors import ExternalError
 from gpuenv.files import cache_dir, short_digest, write_atomically
-from gpuenv.model.build import PYPI, TORCH_INDEX, Build, Evidence
+from gpuenv.model.build import PYPI, TORCH_INDEX, Build
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.release import Release
 from gpuenv.model.urls import redact
 from gpuenv.packages.published import releases, with_cudnn, with_wheels

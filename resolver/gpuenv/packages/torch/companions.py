@@ -6,6 +6,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuenv.model.request import Request
+from gpuenv.model.versions import as_version, pin_of
 from gpuenv.tables import rows, settings
 
 COMPANIONS = ("torchvision", "torchaudio")
@@ -16,9 +17,8 @@ def is_compiled_dependent(name: str, request: Request) -> bool:
 
 
 def exact_pin(name: str, request: Request) -> Version | None:
-    """The one version that the request allows. A wildcard is a range, and no pin."""
-    pins = (s.version for s in request.specifier(name) if s.operator == "==" and "*" not in s.version)
-    return next(map(Version, pins), None)
+    """Return the one version of a package that the request allows, if it allows only one."""
+    return as_version(pin_of(request.specifier(name)) or "")
 
 
 def _is_pure_python(name: str, request: Request) -> bool:

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path, PurePosixPath
 
+from gpuenv.model.origin import Origin
 from gpuenv.project.formats.entries import add_pip
 from gpuenv.project.machines import is_for_another_machine
-from gpuenv.project.reading import Kind, Origin, Reading
+from gpuenv.project.reading import Kind, Reading
 from gpuenv.project.shell.commands import INSTALLS, Text
 from gpuenv.project.shell.installs import Installs
 from gpuenv.project.shell.words import expand, parse

@@ -9,7 +9,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from gpuenv.project.reading import Kind, Origin, Reading
+from gpuenv.model.origin import Origin
+from gpuenv.project.reading import Kind, Reading
 
 _LOCATION = re.compile(r"[a-z+]+://|file:|git\+|[.~/$]|[A-Za-z]:[\\/]|[^\s@;<>=]*(?:[\\/]|\.(?:whl|tar\.gz|zip)$)")
 _CONDA_FILE = re.compile(r"\S+/([^/]+)-([^-/]+)-([^-/]+)\.(?:conda|tar\.bz2)(?:#\S*)?")

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import yaml
 
+from gpuenv.model.origin import Origin
 from gpuenv.project.formats.entries import add_conda
 from gpuenv.project.formats.requirements_txt import add_line, add_lines
 from gpuenv.project.machines import EVERY_PLATFORM, platforms_selected
-from gpuenv.project.reading import MAX_DEPTH, Kind, Origin, Reading
+from gpuenv.project.reading import MAX_DEPTH, Kind, Reading
 
 _OTHER_SECTIONS = ("channels", "dependencies", "platforms", "variables")
 

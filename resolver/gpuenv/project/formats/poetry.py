@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from gpuenv.model.origin import Origin
 from gpuenv.project.formats.toml_document import OPTIONAL, Document
 from gpuenv.project.formats.toml_entries import add_entry
 from gpuenv.project.interpret.or_ranges import span_of
-from gpuenv.project.reading import Kind, Origin, Reading
+from gpuenv.project.reading import Kind, Reading
 
 
 def read_poetry(document: Document) -> None:

@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuenv.model.machine.tags import marker_environment
+from gpuenv.model.origin import Origin
 from gpuenv.model.release import Release
 from gpuenv.project.formats.entries import add_pip
 from gpuenv.project.formats.pixi import read_pixi
@@ -19,7 +20,7 @@ from gpuenv.project.formats.requirements_txt import read_requirements
 from gpuenv.project.formats.toml_document import OPTIONAL, Document, Keys
 from gpuenv.project.formats.toml_entries import add_entry, add_from_source
 from gpuenv.project.interpret.or_ranges import span_of
-from gpuenv.project.reading import MAX_DEPTH, Kind, Origin, Reading, beside
+from gpuenv.project.reading import MAX_DEPTH, Kind, Reading, beside
 from gpuenv.tables import settings, tomllib
 
 _LISTS: tuple[Keys, ...] = (("project", "dependencies"), ("tool", "flit", "metadata", "requires"))

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
+from gpuenv.model.origin import Origin
 from gpuenv.project.formats.entries import add_pip
-from gpuenv.project.reading import Kind, Origin, Reading, beside
+from gpuenv.project.reading import Kind, Reading, beside
 
 _HEADINGS = re.compile(r"@EXPLICIT|Package\s+Version.*|-{3,}(\s+-+)+")
 # Options that say how to build a package, which pip no longer takes in a file.

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gpuenv.project.reading import Kind, Origin, Reading
+from gpuenv.model.origin import Origin
+from gpuenv.project.reading import Kind, Reading
 
 OPTIONAL = "optional; name what you need of it on the command line"
 _HOLDS_REQUIREMENTS = re.compile(

@@ -6,8 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from gpuenv.model.origin import Origin
 from gpuenv.project.formats.entries import add_pip
-from gpuenv.project.reading import Kind, Origin, Reading
+from gpuenv.project.reading import Kind, Reading
 
 _PARTS = re.compile(r"\s*([\w.-]*\s*(?:\[[^\]]*\])?)[^;]*(;.*)?", re.DOTALL)
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from gpuenv.model.origin import Origin
 from gpuenv.model.request import Request
-from gpuenv.project.reading import Line, Origin
+from gpuenv.project.reading import Line
 from gpuenv.project.remarks import Change, Remark
 from gpuenv.project.specs.markers import allowed_pythons
 

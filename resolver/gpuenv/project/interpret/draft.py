@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from gpuenv.model.origin import Origin
 from gpuenv.model.request import Request, name_of
 from gpuenv.project.interpret.choices import OVERRIDDEN
-from gpuenv.project.reading import Kind, Line, Origin
+from gpuenv.project.reading import Kind, Line
 from gpuenv.project.remarks import Change, Remark
 
 

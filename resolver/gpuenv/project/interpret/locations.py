@@ -15,11 +15,12 @@ from packaging.version import InvalidVersion
 
 from gpuenv.backends.source_metadata import of_folder
 from gpuenv.files import read_input
+from gpuenv.model.origin import Origin, shown
 from gpuenv.model.request import name_of
 from gpuenv.model.urls import filename_of
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.sources import FLAG
-from gpuenv.project.reading import Line, Origin, beside, shown
+from gpuenv.project.reading import Line, beside
 from gpuenv.project.remarks import Remark
 from gpuenv.project.specs.parsing import is_framework_part
 from gpuenv.tables import settings

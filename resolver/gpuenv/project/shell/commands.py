@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from gpuenv.model.origin import Origin
 from gpuenv.project.machines import is_for_another_machine
-from gpuenv.project.reading import MAX_DEPTH, Origin
+from gpuenv.project.reading import MAX_DEPTH
 from gpuenv.project.shell.conditions import Status, answer_of_test, holds, matches, negated
 from gpuenv.project.shell.words import BREAK, expand, parse, source_of, value_of, words_of
 

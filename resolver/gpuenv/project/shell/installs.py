@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gpuenv.model.origin import Origin
 from gpuenv.project.formats.entries import add_conda, add_pip
 from gpuenv.project.formats.environment_yml import add_environment, read_environment
 from gpuenv.project.formats.pyproject_toml import read_toml
 from gpuenv.project.formats.requirements_txt import add_line, add_lines, read_requirements
-from gpuenv.project.reading import Kind, Origin, Reading
+from gpuenv.project.reading import Kind, Reading
 from gpuenv.project.shell.commands import INSTALLS, Command, Shell, Text
 from gpuenv.project.shell.conditions import Status
 from gpuenv.project.shell.installer_options import Arguments, parse_arguments

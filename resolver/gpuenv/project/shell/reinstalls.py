@@ -11,7 +11,8 @@ from packaging.utils import canonicalize_name
 
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.names import pip_versions, pypi_name
-from gpuenv.project.reading import Kind, Line, Origin, Reading
+from gpuenv.model.origin import Origin
+from gpuenv.project.reading import Kind, Line, Reading
 from gpuenv.tables import settings
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path, PurePosixPath
 
-from gpuenv.project.reading import Origin, root_of
+from gpuenv.model.origin import Origin
+from gpuenv.project.reading import root_of
 from gpuenv.project.shell.commands import Text
 
 _CLONE_OPTIONS_WITH_VALUE = ("-b", "--branch", "--depth", "-j", "--jobs", "-c", "--config", "-o", "--origin")

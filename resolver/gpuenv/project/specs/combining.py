@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
@@ -13,12 +12,13 @@ from packaging.requirements import Requirement
 
 from gpuenv.errors import InputError
 from gpuenv.model.brief import Brief
-from gpuenv.model.request import Policy, Request, name_of
+from gpuenv.model.names import spec_name
+from gpuenv.model.request import Request, name_of
 from gpuenv.model.urls import redact
 
 T = TypeVar("T")
-Value = TypeVar("Value", bound=Brief | Request | Policy)
-_NOTHING = Request(requirements=())
+Value = TypeVar("Value", bound=Brief | Request)
+_NOTHING = Request()
 
 
 def changed_by(base: Brief, changes: Brief, *, unpin: bool = False) -> Brief:
@@ -33,7 +33,7 @@ def changed_by(base: Brief, changes: Brief, *, unpin: bool = False) -> Brief:
     given = replace(
         united.given,
         requirements=_replacing(old.requirements, requirements, name_of),
-        conda=_replacing(old.conda, new.conda, _spec_name),
+        conda=_replacing(old.conda, new.conda, spec_name),
         # The same channel may be named again with its login, which a lock does not hold.
         channels=_replacing(old.channels, new.channels, redact),
     )
@@ -46,7 +46,7 @@ def joined(sides: Sequence[Brief], changes: Brief) -> Brief:
     for side in sides[1:]:
         for name in (field.name for field in fields(Request)):
             ours, theirs, unset = getattr(united.given, name), getattr(side.given, name), getattr(_NOTHING, name)
-            single = not isinstance(unset, tuple | dict | Policy)
+            single = not isinstance(unset, tuple | dict)
             if single and len({ours, theirs} - {unset}) > 1 and getattr(changes.given, name) == unset:
                 first, second = (shlex.join(replace(_NOTHING, **{name: value}).args()) for value in (ours, theirs))
                 raise InputError(f"One side of the merge has {first}, and the other {second}. Pass the one to keep.")
@@ -56,14 +56,14 @@ def joined(sides: Sequence[Brief], changes: Brief) -> Brief:
 
 def dropped(old: Brief, new: Brief) -> list[str]:
     """The arguments for what `old` asks for and `new` does not. A changed version or value is not among them."""
-    names, conda = set(new.given.names()), set(map(_spec_name, new.given.conda))
+    names, conda = set(new.given.names()), set(map(spec_name, new.given.conda))
     lost: dict[str, Any] = {
         field.name: getattr(old.given, field.name)
         for field in fields(Request)
         if getattr(new.given, field.name) == getattr(_NOTHING, field.name)
     }
     lost["requirements"] = tuple(r for r in old.given.requirements if name_of(r) not in names)
-    lost["conda"] = tuple(spec for spec in old.given.conda if _spec_name(spec) not in conda)
+    lost["conda"] = tuple(spec for spec in old.given.conda if spec_name(spec) not in conda)
     paths = tuple(path for path in old.paths if path.resolve() not in {path.resolve() for path in new.paths})
     return Brief(paths=paths, given=Request(**lost)).args()
 
@@ -77,7 +77,7 @@ def _united(first: Value, second: Value, nothing: Value) -> Value:
             values[field.name] = tuple(dict.fromkeys((*old, *new)))
         elif unset == {}:
             values[field.name] = old | new
-        elif isinstance(unset, Request | Policy):
+        elif isinstance(unset, Request):
             values[field.name] = _united(old, new, unset)
         else:
             values[field.name] = old if new == unset else new
@@ -94,7 +94,3 @@ def _with_extras(requirement: Requirement, extras: set[str]) -> Requirement:
     requirement = copy(requirement)
     requirement.extras = requirement.extras | extras
     return requirement
-
-
-def _spec_name(spec: str) -> str:
-    return re.split(r"[^\w.-]", spec, maxsplit=1)[0]

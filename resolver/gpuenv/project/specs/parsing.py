@@ -16,7 +16,7 @@ from gpuenv.errors import InputError, as_input
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.names import pypi_name
 from gpuenv.model.release import Release
-from gpuenv.model.request import Policy, Request, Source, name_of
+from gpuenv.model.request import Request, Source, name_of
 from gpuenv.model.urls import is_url, redact
 from gpuenv.project.specs.values import (
     CONDA_STYLE,
@@ -82,7 +82,8 @@ def parse_request(
         source=cast(Source, reader.chosen("source") or "auto"),
         channels=tuple(name for name in dict.fromkeys(channels) if name != "conda-forge"),
         torch_index=torch_index and torch_index.rstrip("/"),
-        policy=Policy(allow_ptx_jit, strict_driver),
+        allow_ptx_jit=allow_ptx_jit,
+        strict_driver=strict_driver,
         exclude_newer=None if exclude_newer is None else parse_date(exclude_newer),
     )
     return request if partial else with_framework(request)

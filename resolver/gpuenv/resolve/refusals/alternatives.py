@@ -11,9 +11,9 @@ from gpuenv.lock.lock import Lock
 from gpuenv.model.build import Build
 from gpuenv.model.machine.driver import branches
 from gpuenv.model.request import Request
+from gpuenv.model.versions import versions_named
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import is_compiled_dependent
-from gpuenv.resolve.availability import versions_named
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.notes import nvidia_channel_may_help, on_torch_index
 from gpuenv.resolve.refusals.clash import project_of
@@ -110,19 +110,16 @@ def _solved(search: Search, fleet: Fleet, clashing: list[str]) -> Iterator[Alter
             yield offer(f"With any version of {name}", request.with_specifier(name, ""), fleet, context)
     if not search.runnable:
         yield with_other_driver(request, fleet, context)
-        if not request.policy.allow_ptx_jit:
-            jit = replace(request, policy=replace(request.policy, allow_ptx_jit=True))
+        if not request.allow_ptx_jit:
+            jit = replace(request, allow_ptx_jit=True)
             yield offer("Through PTX, which the driver compiles slowly at first use", jit, fleet, context)
     if clashing and request.without(clashing).frameworks():
         yield offer(f"Without {listing(list(map(project_of, clashing)))}", request.without(clashing), fleet, context)
 
 
 def _one_option_less(request: Request) -> Iterator[tuple[str, Request]]:
-    if request.policy.strict_driver:
-        yield (
-            "With minor-version compatibility",
-            replace(request, policy=replace(request.policy, strict_driver=False)),
-        )
+    if request.strict_driver:
+        yield ("With minor-version compatibility", replace(request, strict_driver=False))
     if request.source != "auto":
         yield "From the other source", replace(request, source="auto")
     if request.cuda:

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from gpuenv.model.build import Build
 from gpuenv.model.names import spec_name
+from gpuenv.model.origin import Origin
 from gpuenv.model.request import Request
-from gpuenv.project.reading import Origin
 from gpuenv.project.remarks import Change
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.refusals.reasons import listing, why_none_eligible

@@ -16,8 +16,9 @@ from gpuenv.model.machine.target import Target
 from gpuenv.model.names import spec_name
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
+from gpuenv.model.versions import versions_named
 from gpuenv.packages.registry import BY_NAME
-from gpuenv.resolve.availability import Availability, versions_named
+from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.relax.blame import built_for
 from gpuenv.resolve.relax.pins import Fitting, specifiers

@@ -13,8 +13,9 @@ from rattler import VersionSpec
 from gpuenv.backends.problems import BuildFailed, Unsatisfiable
 from gpuenv.model.names import pypi_name, spec_name
 from gpuenv.model.request import Request, name_of
+from gpuenv.model.versions import pin_of, versions_named
 from gpuenv.packages.registry import BY_NAME
-from gpuenv.resolve.availability import Availability, pin_of, versions_named
+from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.project_lines import BUILD_BY_HAND
 from gpuenv.resolve.relax.blame import why_moved

@@ -11,8 +11,9 @@ from packaging.version import Version
 from gpuenv.lock.lock import Lock
 from gpuenv.model.build import Build
 from gpuenv.model.request import Request
+from gpuenv.model.versions import pin_of
 from gpuenv.project.specs.parsing import is_framework_part
-from gpuenv.resolve.availability import Availability, pin_of
+from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.rules.recipes import recipe_for
 

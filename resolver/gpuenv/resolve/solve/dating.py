@@ -11,8 +11,9 @@ from packaging.version import Version
 
 from gpuenv.backends.problems import Dates, Unsatisfiable
 from gpuenv.model.request import name_of
+from gpuenv.model.versions import pin_of
 from gpuenv.project.specs.parsing import is_framework_part
-from gpuenv.resolve.availability import Availability, pin_of
+from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.cutoff import cutoff
 from gpuenv.resolve.solve.stack import Stack, python_packages, solve_stack

@@ -1,6 +1,6 @@
 """What an exported setup.sh does once the environment has a Python: the counterpart of `install` and `verify`.
 
-It runs in a scratch folder that holds these scripts, the lock, and plan.json, which export/setup_script/plan.py describes.
+It runs in a scratch folder that holds these scripts, the lock, and plan.json, from export/setup_script/plan.py.
 """
 
 import argparse

@@ -1,0 +1,74 @@
+"""The packages of a lock for one platform."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from packaging.version import Version
+
+from gpuenv.model.addition import Addition
+from gpuenv.model.build import FRAMEWORKS, Build
+from gpuenv.model.gpu_facts import GpuFacts, LibraryFacts
+from gpuenv.model.names import pypi_name
+from gpuenv.model.package import Editable, Package, SourceBuild
+from gpuenv.model.release import Release
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlatformLock:
+    platform: str
+    for_gpu: bool = True
+    """A platform may have a second set of packages, for its machines without a GPU."""
+    cuda: Release | None
+    """The CUDA runtime, if gpuenv chose one. conda may supply a later minor release than a framework was built with."""
+    glibc: Release | None
+    """The lowest that all the packages accept. None where the system has no glibc."""
+    nvcc: Release | None = None
+    """The environment's own."""
+    machine_nvcc: Release | None = None
+    """The nvcc that the add-ons need from the machine, because no channel has it."""
+    packages: tuple[Package, ...] = ()
+    source_builds: tuple[SourceBuild, ...] = ()
+    editables: tuple[Editable, ...] = ()
+    additions: tuple[Addition, ...] = ()
+    chosen: tuple[str, ...] = ()
+    """The conda packages whose versions gpuenv decided or bounded; the rest follow from them."""
+    no_deps: tuple[str, ...] = ()
+    """Wheels that pip may install only with --no-deps, or it would replace or double a conda package."""
+    download_size: int = 0
+
+    @cached_property
+    def builds(self) -> tuple[Build, ...]:
+        """The frameworks among the packages, torch first, each with the exact cuDNN that it gets."""
+        found = {
+            name: Build(
+                framework=name,
+                version=Version(Version(package.version).public),
+                source=package.gpu.source,
+                platform=self.platform,
+                cuda=kernels.cuda,
+                code=kernels.code,
+                evidence=kernels.evidence,
+                cudnn=package.gpu.cudnn,
+            )
+            for package in self.packages
+            if package.gpu and (name := pypi_name(package.name)) in FRAMEWORKS
+            for kernels in package.gpu.libraries[:1]
+            if kernels.cuda
+        }
+        return tuple(found[name] for name in FRAMEWORKS if name in found)
+
+
+def with_facts_of(builds: Iterable[Build], packages: Sequence[Package]) -> tuple[Package, ...]:
+    """Return the packages, with each framework's GPU facts on the package that is that framework."""
+    facts = {}
+    for build in builds:
+        # conda may also have a metapackage, such as pytorch-gpu.
+        names = sorted((p.name for p in packages if pypi_name(p.name) == build.framework), key=len)
+        if not names:
+            raise ValueError(f"it has no package for {build}")
+        kernels = LibraryFacts(code=build.code, cuda=build.cuda, evidence=build.evidence)
+        facts[names[0]] = GpuFacts(libraries=(kernels,), source=build.source, cudnn=build.cudnn)
+    return tuple(replace(package, gpu=facts.get(package.name, package.gpu)) for package in packages)
