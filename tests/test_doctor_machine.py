@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuenv.diagnose.environment.markdown import masked
+from gpuenv.cli.common.bug_report import masked
 from tests.conftest import RTX_3080
 from tests.support.clinic import doctor, first, move_to, outline, patient  # noqa: F401
 from tests.support.patient import cudnn, elf, gcc_script, libcuda, put

@@ -57,9 +57,8 @@ def execute(arguments: Sequence[str]) -> int:
 
         arguments = with_optional_values(arguments)
     try:
-        return int(
-            typer.main.get_command(_app(named or COMMANDS)).main(list(arguments), "gpuenv", standalone_mode=False) or 0
-        )
+        command = typer.main.get_command(_app(named or COMMANDS))
+        return int(command.main(list(arguments), "gpuenv", standalone_mode=False) or 0)
     except GpuenvError as error:
         message, code = str(error), error.exit_code
     except typer.Abort:

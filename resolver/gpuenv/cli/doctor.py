@@ -49,7 +49,7 @@ def command(
     if as_json:
         print_json({"findings": findings_json(diagnosis.findings), "seen": seen, "notes": notes})
     elif markdown:
-        from gpuenv.diagnose.environment.markdown import as_markdown
+        from gpuenv.cli.common.bug_report import as_markdown
 
         print(as_markdown(diagnosis))
     else:

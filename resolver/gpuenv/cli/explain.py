@@ -28,7 +28,7 @@ def command(
     as_json: Json = False,
 ) -> Exit:
     """Name the cause of the errors in a log, and the fix."""
-    with _opened(file) as log:
+    with _open_log(file) as log:
         from gpuenv.diagnose.log.explanation import explain
 
         explanation = explain(log, gpus=gpus or (), driver=drivers)
@@ -47,7 +47,7 @@ def command(
     return Exit.NO if explanation.findings else Exit.YES
 
 
-def _opened(file: str | None) -> AbstractContextManager[BinaryIO]:
+def _open_log(file: str | None) -> AbstractContextManager[BinaryIO]:
     if file is None or file == "-":
         if sys.stdin is None or (file is None and sys.stdin.isatty()):
             raise InputError("Name a log file, or pipe one in, as in: python train.py 2>&1 | gpuenv explain")

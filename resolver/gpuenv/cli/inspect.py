@@ -68,23 +68,17 @@ def _print(contents: Contents, support: list[Support], driver: str | None) -> No
     ]
     print_rows((label, value) for label, value in facts if value)
     if not code:
-        holder = (
-            " Its kernels are in the libtorch package."
-            if any(r.startswith("libtorch ") for r in contents.requires)
-            else ""
-        )
-        print(f"\nThis file holds no GPU code.{holder if contents.cuda else ''}")
+        uses_libtorch = contents.cuda and any(line.startswith("libtorch ") for line in contents.requires)
+        print("\nThis file holds no GPU code." + (" Its kernels are in the libtorch package." if uses_libtorch else ""))
         return
     print()
     for by, label in (("machine-code", "Runs on"), ("ptx", "Only through PTX"), ("none", "Does not run on")):
         entries = [entry for entry in support if entry.by == by and (by != "none" or not entry.capability.is_jetson)]
-        families = [(name, list(group)) for name, group in groupby(entries, key=lambda entry: entry.generation)]
-        if families:
+        generations = groupby(entries, key=lambda entry: entry.generation)
+        rows = [(name, ", ".join(f"{e.capability.sm} ({e.cards[0]})" for e in group)) for name, group in generations]
+        if rows:
             print(label)
-            print_rows(
-                ((name, ", ".join(f"{e.capability.sm} ({e.cards[0]})" for e in group)) for name, group in families),
-                "  ",
-            )
+            print_rows(rows, "  ")
     if len(contents.libraries) > 1 or contents.libraries[0].code != code:
         print("\nAll the code in each library, with that of linked-in libraries and of kernels for single chips")
         print_rows(((library.name, library.code) for library in contents.libraries[:_LIBRARIES_SHOWN]), "  ")

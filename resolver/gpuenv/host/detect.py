@@ -10,12 +10,13 @@ from pathlib import Path
 
 from gpuenv.errors import InputError
 from gpuenv.host.profile import Host, Status
-from gpuenv.host.queries import Reading, ask_kernel, ask_nvml, ask_smi
+from gpuenv.host.queries import DriverReport, ask_kernel, ask_nvml, ask_smi
 from gpuenv.host.visibility import visible_gpus
 from gpuenv.model.release import Release
 
 TIMEOUT_SECONDS = 20.0
 """Without persistence mode, a healthy driver can take ten seconds to wake eight cards."""
+DMESG_ADVICE = "Look for NVRM lines in `dmesg`; a reboot often helps."
 
 
 def this_platform() -> str:
@@ -32,15 +33,15 @@ def this_glibc() -> Release | None:
 def detect(*, root: Path = Path("/")) -> Host:
     """Describe this machine. `root` is where /proc and the marks of a container are looked for."""
     timeout = _timeout()
-    reading = _best_reading(root, timeout)
-    gpus, about_visible = visible_gpus(reading, timeout)
+    report = _best_report(root, timeout)
+    gpus, visibility_note = visible_gpus(report, timeout)
     kernel_release = root / "proc/sys/kernel/osrelease"
     host = Host(
-        status=reading.status,
-        source=reading.source if reading.status != Status.NO_DRIVER else None,
-        driver=reading.driver,
+        status=report.status,
+        source=report.source if report.status != Status.NO_DRIVER else None,
+        driver=report.driver,
         gpus=gpus,
-        lost=reading.lost,
+        lost=report.lost,
         platform=this_platform(),
         glibc=this_glibc(),
         wsl=kernel_release.exists() and "microsoft" in kernel_release.read_text().lower(),
@@ -48,8 +49,8 @@ def detect(*, root: Path = Path("/")) -> Host:
         or "KUBERNETES_SERVICE_HOST" in os.environ,
     )
     if host.status == Status.OK and not host.gpus:
-        host = replace(host, status=Status.HIDDEN if reading.gpus else Status.NO_GPU)
-    return replace(host, detail=_explain(host, reading, timeout, about_visible))
+        host = replace(host, status=Status.HIDDEN if report.gpus else Status.NO_GPU)
+    return replace(host, detail=_status_detail(host, report, timeout, visibility_note))
 
 
 def _timeout() -> float:
@@ -59,20 +60,20 @@ def _timeout() -> float:
         raise InputError("GPUENV_DETECT_TIMEOUT must be a number of seconds.") from None
 
 
-def _best_reading(root: Path, timeout: float) -> Reading:
-    reading = ask_nvml(timeout)
-    if reading.status in (Status.NO_DRIVER, Status.BROKEN):
+def _best_report(root: Path, timeout: float) -> DriverReport:
+    report = ask_nvml(timeout)
+    if report.status in (Status.NO_DRIVER, Status.BROKEN):
         second = ask_smi(timeout)
-        reading = reading if second.status == Status.NO_DRIVER else second
-    if reading.driver:
-        return reading
-    kernel = ask_kernel(root, list_gpus=reading.status not in (Status.HUNG, Status.OK))
-    if reading.status == Status.NO_DRIVER:
+        report = report if second.status == Status.NO_DRIVER else second
+    if report.driver:
+        return report
+    kernel = ask_kernel(root, list_gpus=report.status not in (Status.HUNG, Status.OK))
+    if report.status == Status.NO_DRIVER:
         return kernel
-    return replace(reading, driver=kernel.driver, gpus=kernel.gpus)
+    return replace(report, driver=kernel.driver, gpus=kernel.gpus)
 
 
-def _explain(host: Host, reading: Reading, timeout: float, about_visible: str) -> str:
+def _status_detail(host: Host, report: DriverReport, timeout: float, visibility_note: str) -> str:
     match host.status:
         case Status.NO_DRIVER if host.wsl:
             return "No NVIDIA driver was found. WSL uses the Windows driver: install it there, not in Linux."
@@ -83,17 +84,17 @@ def _explain(host: Host, reading: Reading, timeout: float, about_visible: str) -
         case Status.NO_GPU:
             return "The NVIDIA driver answers, but it has no GPU."
         case Status.HIDDEN:
-            return about_visible
+            return visibility_note
         case Status.MISMATCH:
             module = f" ({host.driver})" if host.driver else ""
-            cure = "Remove the driver packages from the image" if host.container else "Reboot after a driver upgrade"
-            return f"Driver/library version mismatch: the libraries differ from the kernel module{module}. {cure}."
+            advice = "Remove the driver packages from the image" if host.container else "Reboot after a driver upgrade"
+            return f"Driver/library version mismatch: the libraries differ from the kernel module{module}. {advice}."
         case Status.HUNG:
-            return f"The NVIDIA driver hangs: {reading.source} gave no answer in {timeout:g} s."
+            return f"The NVIDIA driver hangs: {report.source} gave no answer in {timeout:g} s."
         case Status.BROKEN:
-            return f"The NVIDIA driver is not working: {reading.message.rstrip('.')}."
+            return f"The NVIDIA driver is not working: {report.message.rstrip('.')}."
     lost = (
-        f"{host.lost} of the {len(reading.gpus) + host.lost} GPUs cannot be reached, which can stop CUDA on the others "
-        "too. Look for NVRM lines in `dmesg`; a reboot often helps."
+        f"{host.lost} of the {len(report.gpus) + host.lost} GPUs cannot be reached, which can stop CUDA on the others "
+        f"too. {DMESG_ADVICE}"
     )
-    return " ".join(text for text in (host.lost and lost, about_visible) if text)
+    return " ".join(text for text in (host.lost and lost, visibility_note) if text)

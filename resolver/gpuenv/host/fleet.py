@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +14,7 @@ from gpuenv.model.machine.driver import Driver
 from gpuenv.model.machine.target import PLATFORMS, PORTABLE_GLIBC, Target
 from gpuenv.model.release import Release
 from gpuenv.rules.eligibility import driver_obstacle
-from gpuenv.rules.gpus import display_name, find_card
+from gpuenv.rules.gpus import display_name, find_card, gpu_flag_value
 
 DriverNames = str | Sequence[str] | None
 """The values of `--driver`: one for all machines, or one for each GPU."""
@@ -43,13 +42,13 @@ class Fleet:
     platform: str | None = None
     glibc: Release | None = None
     wsl: bool = False
-    """These four override what the members say."""
+    """`driver`, `platform`, `glibc` and `wsl` override what the members say."""
 
     def _with_driver(self, target: Target) -> Target:
         return replace(target, driver=self.driver or target.driver, wsl=self.wsl or target.wsl)
 
     def targets_of(self, member: Member) -> tuple[Target, ...]:
-        """A member's targets as they are solved for: with a glibc no newer than the portable one."""
+        """Return a member's targets as they are solved for, with a glibc no newer than the portable one."""
         return tuple(
             replace(
                 self._with_driver(target),
@@ -63,21 +62,17 @@ class Fleet:
     def targets(self) -> tuple[Target, ...]:
         """The distinct targets, in an order that does not depend on that of the flags."""
         kinds = {member.targets: member for member in self.members}.values()
-        return tuple(
-            sorted(
-                {t for member in kinds for t in self.targets_of(member)},
-                key=lambda t: (t.capability, repr(t)),
-            )
-        )
+        targets = {target for member in kinds for target in self.targets_of(member)}
+        return tuple(sorted(targets, key=lambda target: (target.capability, repr(target))))
 
     @cached_property
     def actual_targets(self) -> tuple[Target, ...]:
-        """The distinct targets with their own glibc, to hold an existing lock against."""
+        """The distinct targets with their real glibc, for checking an existing lock."""
         targets = (target for member in self.members for target in member.targets)
         return tuple(dict.fromkeys(map(self._with_driver, targets)))
 
     def args(self) -> list[str]:
-        """The command-line arguments that name these machines."""
+        """Return the command-line arguments that name these machines."""
         drivers = {self.driver or member.driver for member in self.members}
         if len(drivers) == 1:
             pairs = [*((member.flag, member.value) for member in self.members), ("--driver", drivers.pop())]
@@ -95,12 +90,12 @@ class Fleet:
 
 
 def is_auto(gpu: str) -> bool:
-    """Whether a value of `--gpu` stands for this machine."""
+    """Return whether a value of `--gpu` stands for this machine."""
     return gpu.strip().lower() == "auto"
 
 
 def pair_drivers(gpus: Sequence[str], driver: DriverNames) -> tuple[list[tuple[str, Driver | None]], Driver | None]:
-    """Each GPU with the driver that was named for it alone, and the driver that was named for all machines."""
+    """Return each GPU with the driver that was named for it alone, and the driver that was named for all."""
     with as_input("--driver"):
         drivers = [Driver.parse(text) for text in ([driver] if isinstance(driver, str) else driver or ())]
     if len(drivers) <= 1:
@@ -114,7 +109,7 @@ def pair_drivers(gpus: Sequence[str], driver: DriverNames) -> tuple[list[tuple[s
 
 
 def one_driver(driver: DriverNames) -> Driver | None:
-    """The value of `--driver` where no GPU is named."""
+    """Parse `--driver` for a command that names no GPU."""
     return pair_drivers((), driver)[1]
 
 
@@ -129,13 +124,13 @@ def select_fleet(
 ) -> Fleet:
     """Read GPU names and host profiles. With neither, or for the name `auto`, this machine is detected."""
     pairs, common_driver = pair_drivers(gpus, driver)
-    fleet = _overridden(Fleet((), common_driver), platform, glibc, wsl)
+    fleet = _with_flags(Fleet((), common_driver), platform, glibc, wsl)
     profiles = [Member("--host", str(path), host_targets(read_profile(Path(path)), str(path))) for path in hosts]
-    named = [_named(name, own) for name, own in pairs] if pairs or profiles else [_named("auto", None)]
+    named = [_member_for(name, own) for name, own in pairs] if pairs or profiles else [_member_for("auto", None)]
     return replace(fleet, members=(*named, *profiles))
 
 
-def _overridden(fleet: Fleet, platform: str | None, glibc: str | None, wsl: bool) -> Fleet:
+def _with_flags(fleet: Fleet, platform: str | None, glibc: str | None, wsl: bool) -> Fleet:
     if platform is not None and platform not in PLATFORMS:
         raise InputError(f"--platform must be {' or '.join(PLATFORMS)}, not {platform!r}.")
     with as_input("--glibc"):
@@ -151,16 +146,16 @@ def fleet_of(
     glibc: str | None = None,
     wsl: bool = False,
 ) -> Fleet:
-    """The machines that a lock was solved for, changed by the flags that are given."""
+    """Return the machines that a lock was solved for, changed by the flags that are given."""
     glibcs = {target.glibc for target in targets}
     fleet = Fleet(
-        tuple(Member("--gpu", _name_for_flag(target), (target,), target.driver) for target in targets),
+        tuple(Member("--gpu", gpu_flag_value(t.name, t.capability), (t,), t.driver) for t in targets),
         driver=one_driver(driver),
         platform=targets[0].platform if targets[0].platform != PLATFORMS[0] else None,
         glibc=min(glibcs) if len(glibcs) == 1 and glibcs != {PORTABLE_GLIBC} else None,
         wsl=all(target.wsl for target in targets),
     )
-    return _overridden(fleet, platform, glibc, wsl)
+    return _with_flags(fleet, platform, glibc, wsl)
 
 
 def like_earlier(fleet: Fleet, earlier: Sequence[Target]) -> Fleet:
@@ -175,7 +170,7 @@ def like_earlier(fleet: Fleet, earlier: Sequence[Target]) -> Fleet:
     glibcs = [target.glibc for member in fleet.members if member not in cards for target in member.targets]
     glibc = min([*glibcs, *(target.glibc for target in earlier)])
     # The platform of a card that is sold with its own processor is no choice that the user made.
-    chosen_platform = not any(_is_sold_with_its_processor(target) for target in earlier)
+    chosen_platform = not any(find_card(member.value).platform for member in before.members)
 
     def completed(member: Member) -> Member:
         (target,) = member.targets
@@ -194,30 +189,17 @@ def like_earlier(fleet: Fleet, earlier: Sequence[Target]) -> Fleet:
     )
 
 
-def _is_sold_with_its_processor(target: Target) -> bool:
-    return bool(find_card(_name_for_flag(target)).platform)
-
-
-def _name_for_flag(target: Target) -> str:
-    """The card's name if `--gpu` reads that as the same capability, and otherwise the capability."""
-    with suppress(ValueError):
-        if target.name and find_card(target.name).capability == target.capability:
-            return target.name
-    return target.capability.sm
-
-
-def _named(name: str, driver: Driver | None) -> Member:
+def _member_for(name: str, driver: Driver | None) -> Member:
     if is_auto(name):
         targets = host_targets(detect(), None)
     else:
         with as_input():
-            card = find_card(name)
-        targets = (Target(capability=card.capability, name=card.name, platform=card.platform or PLATFORMS[0]),)
+            targets = (find_card(name).target,)
     return Member("--gpu", name, tuple(replace(target, driver=driver or target.driver) for target in targets), driver)
 
 
 def host_targets(host: Host, origin: str | None) -> tuple[Target, ...]:
-    """One target for each kind of GPU in a host. `origin` is its profile's path; None means this machine."""
+    """Return one target for each kind of GPU in a host. `origin` is its profile's path, or None for this machine."""
     where = f"{origin}: " if origin else ""
     if host.status != Status.OK or not host.gpus:
         example = display_name(host.gpus[0].name) if host.gpus else "RTX 3080"
@@ -249,9 +231,9 @@ def host_targets(host: Host, origin: str | None) -> tuple[Target, ...]:
 def fleet_to_check(
     gpus: Sequence[str], driver: DriverNames, hosts: Sequence[Path], locked: Sequence[Target], *, wsl: bool = False
 ) -> Fleet | None:
-    """What the flags name to hold a lock against; None if they name nothing.
+    """Return the machines to check a lock against, or None if no flag names any.
 
-    Without `--gpu` and `--host`, the others are taken with this machine's GPUs, or if it has none, with the lock's.
+    Without `--gpu` and `--host`, the other flags apply to this machine's GPUs, or if it has none, to the lock's.
     """
     if not (gpus or hosts or driver or wsl):
         return None

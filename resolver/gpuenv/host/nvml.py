@@ -18,7 +18,7 @@ _STATUS = {
 
 
 def _optional(call: Callable[..., Any], *arguments: object) -> Any:
-    """Old drivers lack some calls, and WSL and MIG refuse others."""
+    """Return None where a call fails: old drivers lack some calls, and WSL and MIG refuse others."""
     try:
         return call(*arguments)
     except pynvml.NVMLError:

@@ -35,7 +35,7 @@ class Status(str, Enum):
 class Gpu:
     name: str
     capability: Capability | None
-    """None if the driver is too old to say and the name is not in the table."""
+    """The capability is None if the driver is too old to report it and the name is not in the table."""
     memory_mib: int | None = None
     uuid: str | None = None
 
@@ -46,11 +46,11 @@ class Host:
     detail: str = ""
     """What is wrong, or worth knowing, as a sentence."""
     source: str | None = None
-    """Who answered: `nvml`, `nvidia-smi` or `kernel`."""
+    """The tool that answered: `nvml`, `nvidia-smi` or `kernel`."""
     driver: Driver | None = None
     gpus: tuple[Gpu, ...] = ()
     lost: int = 0
-    """How many further GPUs the driver counts but cannot reach. In a profile, only `detail` tells of them."""
+    """The number of further GPUs that the driver cannot reach. A profile mentions them only in `detail`."""
     platform: str
     glibc: Release | None = None
     wsl: bool = False

@@ -1,4 +1,4 @@
-"""What can tell of a driver and its GPUs: NVML, nvidia-smi, the kernel module and CUDA itself."""
+"""Asking NVML, nvidia-smi, the kernel module and CUDA itself about the driver and its GPUs."""
 
 from __future__ import annotations
 
@@ -17,24 +17,24 @@ from pathlib import Path
 from gpuenv.host.profile import Gpu, Status
 from gpuenv.model.machine.capability import Capability
 from gpuenv.model.machine.driver import Driver
-from gpuenv.rules.gpus import find_card
+from gpuenv.rules.gpus import known_card
 
 WSL_DRIVER_FOLDER = "/usr/lib/wsl/lib"
 
 
 @dataclass(frozen=True)
-class Reading:
+class DriverReport:
     source: str
     status: Status
     message: str = ""
     driver: Driver | None = None
     gpus: tuple[Gpu, ...] = ()
     lost: int = 0
-    """How many further GPUs do not answer."""
+    """The number of further GPUs that do not answer."""
 
 
 def _run(command: list[str], timeout: float) -> tuple[int, str] | None:
-    """The exit code and output, or None after a hang."""
+    """Run a command and return its exit code and output, or None if it hangs."""
     process = subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
     )
@@ -50,9 +50,8 @@ def _run(command: list[str], timeout: float) -> tuple[int, str] | None:
 def _gpu(name: str, capability: str = "", memory: int | None = None, uuid: str | None = None) -> Gpu:
     with suppress(ValueError):
         return Gpu(name, Capability.parse(capability), memory, uuid)
-    with suppress(ValueError):
-        return Gpu(name, find_card(name).capability, memory, uuid)
-    return Gpu(name, None, memory, uuid)
+    card = known_card(name)
+    return Gpu(name, card.capability if card else None, memory, uuid)
 
 
 def _run_module(name: str, timeout: float) -> tuple[int, str] | None:
@@ -64,21 +63,23 @@ def _run_module(name: str, timeout: float) -> tuple[int, str] | None:
     return _run([sys.executable, "-I", "-S", "-c", start, *folders], timeout)
 
 
-def ask_nvml(timeout: float) -> Reading:
+def ask_nvml(timeout: float) -> DriverReport:
     result = _run_module("nvml", timeout)
     if result is None:
-        return Reading("nvml", Status.HUNG)
+        return DriverReport("nvml", Status.HUNG)
     try:
         answer = json.loads(result[1].splitlines()[-1])
         driver = Driver.parse(answer["driver"]) if "driver" in answer else None
     except (ValueError, IndexError):
-        return Reading("nvml", Status.BROKEN, f"NVML ended with status {result[0]} and no answer")
+        return DriverReport("nvml", Status.BROKEN, f"NVML ended with status {result[0]} and no answer")
     gpus = tuple(_gpu(**gpu) for gpu in answer.get("gpus", ()))
-    return Reading("nvml", Status(answer["status"]), answer.get("message", ""), driver, gpus, answer.get("lost", 0))
+    return DriverReport(
+        "nvml", Status(answer["status"]), answer.get("message", ""), driver, gpus, answer.get("lost", 0)
+    )
 
 
 def ask_cuda(timeout: float) -> tuple[Gpu, ...]:
-    """The GPUs that a CUDA program would see, in its order. Empty if CUDA does not answer."""
+    """Return the GPUs that a CUDA program would see, in its order, or none if CUDA does not answer."""
     result = _run_module("libcuda", timeout)
     with suppress(ValueError, IndexError):
         if result and result[0] == 0:
@@ -86,20 +87,20 @@ def ask_cuda(timeout: float) -> tuple[Gpu, ...]:
     return ()
 
 
-def ask_smi(timeout: float) -> Reading:
+def ask_smi(timeout: float) -> DriverReport:
     source = "nvidia-smi"
     program = shutil.which(source) or shutil.which(source, path=WSL_DRIVER_FOLDER)
     if not program or not os.path.getsize(program):
-        return Reading(source, Status.NO_DRIVER)
+        return DriverReport(source, Status.NO_DRIVER)
     fields = "driver_version,name,memory.total,uuid"
     # compute_cap is unknown before driver 510, and one unknown field fails the whole query.
     for query in (f"{fields},compute_cap", fields):
         try:
             result = _run([program, f"--query-gpu={query}", "--format=csv,noheader,nounits"], timeout)
         except OSError as error:
-            return Reading(source, Status.BROKEN, f"{program} cannot be run: {error.strerror}")
+            return DriverReport(source, Status.BROKEN, f"{program} cannot be run: {error.strerror}")
         if result is None:
-            return Reading(source, Status.HUNG)
+            return DriverReport(source, Status.HUNG)
         code, output = result
         if "not a valid field" not in output:
             break
@@ -108,18 +109,18 @@ def ask_smi(timeout: float) -> Reading:
     if table and (code == 0 or lost):
         with suppress(ValueError):
             gpus = (_gpu(row[1], "".join(row[4:5]), int(row[2]) if row[2].isdigit() else None, row[3]) for row in table)
-            return Reading(source, Status.OK, "", Driver.parse(table[0][0]), tuple(gpus), lost)
+            return DriverReport(source, Status.OK, "", Driver.parse(table[0][0]), tuple(gpus), lost)
     if "version mismatch" in output:
-        return Reading(source, Status.MISMATCH)
+        return DriverReport(source, Status.MISMATCH)
     if "No devices were found" in output and not lost:
-        return Reading(source, Status.OK)
+        return DriverReport(source, Status.OK)
     if re.search(r"couldn't (communicate|find)|Driver Not Loaded", output):
-        return Reading(source, Status.NO_DRIVER)
-    return Reading(source, Status.BROKEN, output.strip().partition("\n")[0] or f"exit status {code}")
+        return DriverReport(source, Status.NO_DRIVER)
+    return DriverReport(source, Status.BROKEN, output.strip().partition("\n")[0] or f"exit status {code}")
 
 
-def ask_kernel(root: Path, *, list_gpus: bool) -> Reading:
-    """The loaded module's version. Listing its GPUs enters the driver, so it is not done after a hang."""
+def ask_kernel(root: Path, *, list_gpus: bool) -> DriverReport:
+    """Read the loaded module's version. Listing its GPUs enters the driver, so that is not done after a hang."""
     folder = root / "proc/driver/nvidia"
     gpus = []
     try:
@@ -130,5 +131,5 @@ def ask_kernel(root: Path, *, list_gpus: bool) -> Reading:
     except OSError:
         version = None
     if not version:
-        return Reading("kernel", Status.NO_DRIVER)
-    return Reading("kernel", Status.OK, "", Driver.parse(version[1]), tuple(gpus))
+        return DriverReport("kernel", Status.NO_DRIVER)
+    return DriverReport("kernel", Status.OK, "", Driver.parse(version[1]), tuple(gpus))

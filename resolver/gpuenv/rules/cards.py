@@ -19,7 +19,7 @@ class Support:
 
 
 def card_support(code: GpuCode) -> list[Support]:
-    """An entry for each capability in the table of cards, oldest first."""
+    """Return how the code runs on each capability in the table of cards, oldest first."""
     cards: dict[Capability, list[str]] = {}
     for row in rows("gpus"):
         cards.setdefault(Capability.parse(row["capability"]), []).append(row["name"])

@@ -29,6 +29,6 @@ def build_from_row(framework: str, row: dict[str, str], evidence: Evidence) -> B
 
 @cache
 def catalog(framework: str, evidence: Evidence) -> tuple[Build, ...]:
-    """The CUDA builds in the framework's table of measured, or of declared, builds."""
+    """Return the CUDA builds in the framework's table of measured builds, or in that of declared ones."""
     table = rows(f"{framework}-{evidence.value}")
     return tuple(build_from_row(framework, row, evidence) for row in table if row["cuda"])

@@ -32,7 +32,7 @@ class _Entry:
 
 @cache
 def _entries(cuda_major: int) -> list[_Entry]:
-    """The first entry also stands for earlier releases, and the newest CUDA for later ones."""
+    """Return a CUDA major's table. Its first entry covers earlier cuDNNs, and the newest table later CUDAs."""
     major = min(cuda_major, max(int(row["cuda"]) for row in rows("cudnn")))
     table = [row for row in rows("cudnn") if int(row["cuda"]) == major]
     bounds = [Version("0"), *(Version(row["from"]) for row in table[1:]), None]
@@ -47,9 +47,9 @@ def _entries(cuda_major: int) -> list[_Entry]:
 
 
 def usable(cuda_major: int, gpus: Collection[Capability], version: Version | None, *, or_later: bool) -> Span | None:
-    """The releases that support every GPU, out of `version` or, with `or_later`, the rest of its major.
+    """Return the cuDNN releases that support every GPU, or None if none does.
 
-    With no version, out of all those made for the CUDA major. None means that there is no such release.
+    The candidates are `version`, with `or_later` the rest of its major too, or all if there is no version.
     """
     entries = _entries(cuda_major)
     if not entries:

@@ -17,26 +17,26 @@ _FLOOR = re.compile(r">=(\d+\.\d+)")
 _CONDA_PYTHON = re.compile(r"python(?:_abi)? +(?:>=)?(\d+\.\d+)")
 
 
-def _first(pattern: re.Pattern[str], lines: Iterable[str]) -> re.Match[str] | None:
+def _first_match(pattern: re.Pattern[str], lines: Iterable[str]) -> re.Match[str] | None:
     return next(filter(None, map(pattern.match, lines)), None)
 
 
 def wheel_cuda(requires: Iterable[str]) -> Release | None:
-    """The release, or the lowest, that its runtime and its ptxas must both have."""
+    """Return the lowest CUDA that meets a wheel's requirements on both the runtime and ptxas."""
     return max((Release.parse(match[1]) for match in map(_WHEEL_CUDA.match, requires) if match), default=None)
 
 
 def wheel_cudnn(requires: Iterable[str]) -> str | None:
-    """An exact version, or `>=` and the lowest one."""
-    match = _first(_WHEEL_CUDNN, requires)
+    """Return the cuDNN that a wheel requires: an exact version, or `>=` and the lowest one."""
+    match = _first_match(_WHEEL_CUDNN, requires)
     return (match[2] if match[1] == "=" else f">={match[2]}") if match else None
 
 
 def conda_cuda(build: str, depends: Iterable[str] = ()) -> Release | None:
-    """Read `cuda129_mkl_py313`, `py3.9_cuda11.7_cudnn8.5.0` or `py39_cu117`; failing that, the dependencies."""
+    """Read the CUDA from a build string such as `cuda129_mkl_py313` or `py39_cu117`, or else the dependencies."""
     if match := _BUILD_CUDA.search(build):
         return Release(int(match[1]), int(match[2]))
-    match = _first(_CONDA_CUDA, depends)
+    match = _first_match(_CONDA_CUDA, depends)
     return Release.parse(match[1]) if match else None
 
 
@@ -46,8 +46,8 @@ def conda_variant(build: str) -> str:
 
 
 def conda_cudnn(build: str, depends: Iterable[str]) -> str | None:
-    """The exact version of a bundled cuDNN, or `>=` and the lowest that the package accepts."""
-    if match := _first(_CONDA_CUDNN, depends):
+    """Return the exact version of a bundled cuDNN, or `>=` and the lowest that the package accepts."""
+    if match := _first_match(_CONDA_CUDNN, depends):
         return f">={match[1]}"
     match = _BUILD_CUDNN.search(build)
     return match[1] if match else None
@@ -59,9 +59,9 @@ def conda_glibc(depends: Iterable[str]) -> Release | None:
 
 
 def conda_python(depends: Iterable[str]) -> Release | None:
-    """The CPython that a compiled package is for. Builds for PyPy, or without the GIL, have none."""
+    """Return the CPython that a compiled package is for, or None for PyPy and for builds without the GIL."""
     lines = list(depends)
     if any(line.startswith("python_abi") and line.endswith(("t", "pp73")) for line in lines):
         return None
-    match = _first(_CONDA_PYTHON, lines)
+    match = _first_match(_CONDA_PYTHON, lines)
     return Release.parse(match[1]) if match else None

@@ -15,12 +15,13 @@ from gpuenv.model.machine.target import Target
 from gpuenv.model.release import Release
 from gpuenv.model.request import Policy
 from gpuenv.rules import cudnn
+from gpuenv.rules.recipes import recipe_for
 from gpuenv.rules.toolkit import first_driver, toolkit
 from gpuenv.tables import settings
 
 
 class Cause(str, Enum):
-    """In order of depth: a new driver does not help a build that has no code for the card."""
+    """Why a build does not run, root causes first: a new driver does not help a build without code for the card."""
 
     PLATFORM = "platform"
     GPU_TOO_NEW = "gpu-too-new"
@@ -35,16 +36,13 @@ class Cause(str, Enum):
 class Obstacle:
     cause: Cause
     text: str
-    """A clause that follows the name of the build; from `driver_obstacle`, a whole sentence."""
+    """A clause that follows the name of the build, or a whole sentence if it is from `driver_obstacle`."""
 
 
 def driver_obstacle(target: Target) -> Obstacle | None:
-    """Why the driver cannot drive the card at all, whatever is installed."""
-    driver, first, family = (
-        target.effective_driver,
-        first_driver(target.capability),
-        generation(target.capability),
-    )
+    """Return why the driver cannot run the card at all, whatever is installed, or None if it can."""
+    driver = target.effective_driver
+    first, family = first_driver(target.capability), generation(target.capability)
     if driver.branch < first.branch:
         text = f"Driver {driver} is too old for the {target.gpu}, which needs driver {first} or newer."
         return Obstacle(Cause.DRIVER_TOO_OLD, text)
@@ -55,8 +53,8 @@ def driver_obstacle(target: Target) -> Obstacle | None:
 
 
 def addon_obstacle(name: str, target: Target) -> str | None:
-    """A sentence on why no build of an add-on runs on the card."""
-    capability = settings("addons").get(name, {}).get("capability")
+    """Return a sentence on why no build of an add-on runs on the card, or None if one may."""
+    capability = recipe_for(name).capability
     if capability and target.capability < (lowest := Capability.parse(capability)):
         need = f"{name} needs compute capability {lowest} ({lowest.sm}) or higher"
         return f"{need}, and the {target.gpu} has {target.capability}."
@@ -68,7 +66,7 @@ def runs_by_jit(build: Build, target: Target) -> bool:
 
 
 def _drivers_for_generated_kernels(build: Build, target: Target) -> list[Driver]:
-    """What it takes to compile the kernels that a TensorFlow wheel holds only as PTX for the GPU, if it has such."""
+    """Return the drivers that are needed to compile the kernels which a TensorFlow wheel holds only as PTX."""
     entries = settings("tensorflow")["generated_ptx"] if (build.framework, build.source) == ("tensorflow", PYPI) else ()
     return [
         toolkit(Release.parse(entry["cuda"])).drivers(wsl=target.wsl).full
@@ -79,7 +77,7 @@ def _drivers_for_generated_kernels(build: Build, target: Target) -> list[Driver]
 
 
 def driver_floor(build: Build, target: Target, policy: Policy) -> Driver:
-    """The lowest driver that the build's CUDA accepts. Minor-version compatibility does not cover PTX."""
+    """Return the lowest driver that the build's CUDA accepts. Minor-version compatibility does not cover PTX."""
     drivers = toolkit(build.cuda).drivers(wsl=target.wsl)
     jit = policy.allow_ptx_jit and runs_by_jit(build, target)
     floor = drivers.full if policy.strict_driver or jit else drivers.floor
@@ -96,7 +94,7 @@ def lowest_driver(builds: Iterable[Build], target: Target, policy: Policy, runti
 
 
 def knows_gpu(cuda: Release, target: Target) -> bool:
-    """Whether the release's nvcc and NVRTC accept the card's architecture."""
+    """Return whether the release's nvcc and NVRTC accept the card's architecture."""
     return target.capability in toolkit(cuda).targets
 
 
@@ -105,7 +103,7 @@ def has_full_driver(cuda: Release, target: Target) -> bool:
 
 
 def obstacles(build: Build, target: Target, policy: Policy) -> list[Obstacle]:
-    """All that keeps the build from running on the target, deepest first. See also `driver_obstacle`."""
+    """Return all that keeps the build from running on the target, root cause first. See also `driver_obstacle`."""
     on_machine = machine_obstacles(build.platform, driver_floor(build, target, policy), build.glibc, target)
     if build.platform != target.platform:
         return on_machine

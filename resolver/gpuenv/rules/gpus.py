@@ -16,6 +16,7 @@ from functools import cache
 from typing import NamedTuple
 
 from gpuenv.model.machine.capability import Capability
+from gpuenv.model.machine.target import PLATFORMS, Target
 from gpuenv.rules.toolkit import first_toolkit
 from gpuenv.tables import rows
 
@@ -43,7 +44,11 @@ class Card:
     name: str | None
     capability: Capability
     platform: str | None = None
-    """Set for the cards that come only with an Arm processor."""
+    """The platform is set only for the cards that come with an Arm processor."""
+
+    @property
+    def target(self) -> Target:
+        return Target(capability=self.capability, name=self.name, platform=self.platform or PLATFORMS[0])
 
 
 class Model(NamedTuple):
@@ -52,7 +57,7 @@ class Model(NamedTuple):
 
     @classmethod
     def of(cls, name: str) -> Model:
-        bare = _bare(name)
+        bare = _series_and_model(name)
         return cls(tuple(_SERIES.findall(bare)), tuple(_SERIES.sub(" ", bare).split()))
 
     @property
@@ -64,14 +69,14 @@ def display_name(name: str) -> str:
     return name.strip().removeprefix("NVIDIA ")
 
 
-def _plain(name: str) -> str:
-    """In lower case, without the brand, and with single spaces for all separators."""
+def _normalized(name: str) -> str:
+    """Return the name in lower case, without the brand, and with single spaces for all separators."""
     return " ".join(re.findall(r"[^\W_]+", _BRAND.sub(" ", name.lower())))
 
 
-def _bare(name: str) -> str:
-    """The series and the model alone. The second pass is for a size of memory that was joined to the socket."""
-    return " ".join(_PACKAGING.sub(" ", _PACKAGING.sub(" ", _plain(name))).split())
+def _series_and_model(name: str) -> str:
+    """Strip a name of all else. The second pass is for a size of memory that was joined to the socket."""
+    return " ".join(_PACKAGING.sub(" ", _PACKAGING.sub(" ", _normalized(name))).split())
 
 
 def _read_table(name: str) -> list[Card]:
@@ -80,12 +85,12 @@ def _read_table(name: str) -> list[Card]:
 
 @cache
 def _by_whole_name() -> dict[str, Card]:
-    return {_plain(card.name or "").replace(" ", ""): card for card in _read_table("gpus")}
+    return {_normalized(card.name or "").replace(" ", ""): card for card in _read_table("gpus")}
 
 
 @cache
 def _by_model() -> dict[Model, list[Card]]:
-    """The cards of both tables. For a model that gpus.csv has, the PCI list does not count: it also holds forgeries."""
+    """Index the cards of both tables. The PCI list also holds forgeries, so gpus.csv wins where it has the model."""
     models: dict[Model, list[Card]] = {}
     for table in ("gpus", "gpus-pci"):
         settled = set(models)
@@ -99,9 +104,9 @@ def listed_cards() -> list[Card]:
     return [card for cards in _by_model().values() for card in cards]
 
 
-def _readings(text: str) -> Iterator[list[str]]:
-    """The names that the text may stand for, in groups from the most literal on."""
-    plain = _plain(_COUNT.sub(" ", text.lower()))
+def _candidate_names(text: str) -> Iterator[list[str]]:
+    """Yield the names that the text may stand for, in groups, the most literal first."""
+    plain = _normalized(_COUNT.sub(" ", text.lower()))
     yield [plain]
     # `a10080gb` may be split at any size of memory that cards have, and so may `a100-80`.
     sizes = (
@@ -135,12 +140,12 @@ def find_card(text: str) -> Card:
         # A bare number, such as 980, is a capability only if some CUDA release has it.
         if not text.strip().isdigit() or first_toolkit(capability):
             return Card(None, capability)
-    if card := _by_whole_name().get(_plain(text).replace(" ", "")):
+    if card := _by_whole_name().get(_normalized(text).replace(" ", "")):
         return card
-    for names in _readings(text):
-        found = {_bare(name): cards for name in dict.fromkeys(names) if (cards := _matches(Model.of(name)))}
+    for names in _candidate_names(text):
+        found = {_series_and_model(name): cards for name in dict.fromkeys(names) if (cards := _matches(Model.of(name)))}
         if found:
-            return _one_card(text, next(iter(found)), [card for cards in found.values() for card in cards])
+            return _common_card(text, next(iter(found)), [card for cards in found.values() for card in cards])
     if len(parts := [part.strip() for part in text.split(",")]) > 1 and all(_matches(Model.of(p)) for p in parts):
         flags = shlex.join(word for part in parts for word in ("--gpu", part))
         raise ValueError(f"{text!r} names several GPUs. Give each its own flag: {flags}")
@@ -154,8 +159,21 @@ def find_card(text: str) -> Card:
     )
 
 
-def _one_card(text: str, label: str, cards: list[Card]) -> Card:
-    """What the cards that match a name have in common."""
+def known_card(text: str) -> Card | None:
+    """Return the card that `find_card` finds, or None if the name is unknown or ambiguous."""
+    with suppress(ValueError):
+        return find_card(text)
+    return None
+
+
+def gpu_flag_value(name: str | None, capability: Capability) -> str:
+    """Return what to pass to `--gpu` for a card: its name if that reads as the same capability, or else `sm_XX`."""
+    card = known_card(name) if name else None
+    return name if name and card and card.capability == capability else capability.sm
+
+
+def _common_card(text: str, label: str, cards: list[Card]) -> Card:
+    """Return one card that stands for all that match a name. Raises ValueError if their capabilities differ."""
     choices = {card.capability: card.name for card in reversed(cards)}
     if len(choices) > 1:
         listed = ", ".join(f"{name!r} ({capability.sm})" for capability, name in sorted(choices.items()))
@@ -163,7 +181,7 @@ def _one_card(text: str, label: str, cards: list[Card]) -> Card:
             f"The GPU name {text!r} is ambiguous. It could be {listed}. "
             f"Give the whole name or the capability, as in --gpu {max(choices).sm}."
         )
-    plain = [card for card in cards if not _PACKAGING.search(_plain(card.name or ""))]
+    plain = [card for card in cards if not _PACKAGING.search(_normalized(card.name or ""))]
     if len(plain or cards) == 1:
         return (plain or cards)[0]
     platforms = {card.platform for card in cards}

@@ -15,7 +15,7 @@ from gpuenv.rules.toolkit import toolkit
 
 
 @cache
-def _variants(framework: str, evidence: Evidence) -> dict[tuple[str, str, Release], list[Build]]:
+def _catalog_index(framework: str, evidence: Evidence) -> dict[tuple[str, str, Release], list[Build]]:
     found: dict[tuple[str, str, Release], list[Build]] = {}
     for build in catalog(framework, evidence):
         found.setdefault((build.source, build.platform, build.cuda), []).append(build)
@@ -23,20 +23,20 @@ def _variants(framework: str, evidence: Evidence) -> dict[tuple[str, str, Releas
 
 
 def lookup(framework: str, version: Version, cuda: Release, source: str, platform: str) -> Build | None:
-    """The measured entry of this very build, or else the declared entry of its release series."""
-    for build in _variants(framework, Evidence.MEASURED).get((source, platform, cuda), ()):
+    """Return the measured catalog entry of this very build, or else the declared entry of its release series."""
+    for build in _catalog_index(framework, Evidence.MEASURED).get((source, platform, cuda), ()):
         if build.version == version:
             return build
     series = [
         build
-        for build in _variants(framework, Evidence.DECLARED).get((source, platform, cuda), ())
+        for build in _catalog_index(framework, Evidence.DECLARED).get((source, platform, cuda), ())
         if version.release[: len(build.version.release)] == build.version.release
     ]
     return max(series, key=lambda build: len(build.version.release), default=None)
 
 
 def infer_code(framework: str, version: Version, cuda: Release, source: str, platform: str) -> GpuCode:
-    """The code of the nearest known build, less what this build's CUDA cannot compile."""
+    """Return the GPU code of the nearest known build, without what this build's CUDA cannot compile."""
     known = (*catalog(framework, Evidence.MEASURED), *catalog(framework, Evidence.DECLARED))
     targets = toolkit(cuda).targets
 
@@ -61,7 +61,7 @@ def infer_code(framework: str, version: Version, cuda: Release, source: str, pla
 
 
 def describe(framework: str, version: Version, cuda: Release, source: str, platform: str) -> Build:
-    """A published build, with the best evidence that there is for its code."""
+    """Return a published build, with the best evidence that there is for its GPU code."""
     entry = lookup(framework, version, cuda, source, platform)
     return Build(
         framework=framework,

@@ -32,7 +32,7 @@ class Revision:
     cuda: str = ""
     sha256: str | None = None
     version: str | None = None
-    """Where a commit stands among the tags, for a request with a range."""
+    """The version that a commit counts as, when a request has a range."""
     known: list[str] = field(default_factory=list)
     extras: list[str] = field(default_factory=list)
 
@@ -53,7 +53,7 @@ class Limit:
     """Why other releases will not do, as a clause that follows the name of one."""
     below: str | None = None
     at_least: str | None = None
-    """These two are capabilities: it holds if some card lies between them."""
+    """The limit holds if some card's capability lies between `at_least` and `below`."""
     cuda: str = ""
 
     def holds_for_card(self, gpu: Capability) -> bool:
@@ -89,24 +89,24 @@ class Recipe:
     arguments: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     variables_for: dict[str, dict[str, str]] = field(default_factory=dict)
-    """From ranges of its releases to the variables that they need instead or as well."""
+    """For each range of releases, the variables that are added to `variables` or replace some of them."""
     requires: list[str] = field(default_factory=list)
     tools: list[str] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)
     gigabytes_per_job: int = 3
 
     def variables_of(self, version: Version) -> dict[str, str]:
-        """The build's variables for one release."""
+        """Return the environment variables for building one release."""
         special = [variables for versions, variables in self.variables_for.items() if _within(version, versions)]
         return {name: value for variables in (self.variables, *special) for name, value in variables.items()}
 
     def revision_for(self, build: Build, extras: set[str], wanted: SpecifierSet) -> Revision | None:
-        """The first revision that is known to build with this torch, or else the first that may."""
+        """Return the first revision that is known to build with this torch, or else the first that may."""
         fitting = [r for r in self.revisions if r.suits(build) and r.is_wanted(extras, wanted)]
         return next((r for r in fitting if series(build.version) in r.known), next(iter(fitting), None))
 
     def why_not(self, version: str, build: Build, gpus: Sequence[Capability]) -> str | None:
-        """A sentence on why a source that an earlier lock names cannot be built, or not for these cards."""
+        """Return a sentence on why a locked source cannot be built with this torch or for these cards, or None."""
         # The user's own source has no version, and need not share the faults of the published one.
         if version == "0":
             return None
@@ -126,7 +126,7 @@ def is_addon(name: str) -> bool:
 
 
 def recipe_for(name: str) -> Recipe:
-    """A package that the table lacks is built the way most extensions are."""
+    """Return an add-on's recipe. A package that the table lacks is built the way most extensions are."""
     entry: dict[str, Any] = dict(settings("addons").get(name, {}))
     entry["revisions"] = [Revision(**revision) for revision in entry.get("revisions", ())]
     entry["limits"] = [Limit(**limit) for limit in entry.get("limits", ())]

@@ -15,16 +15,16 @@ def can_share(a: Build, b: Build) -> bool:
     return _accepts_cudnn(a, b) or _accepts_cudnn(b, a)
 
 
-def _accepts_cudnn(build: Build, of: Build) -> bool:
-    if not build.cudnn or not of.cudnn:
+def _accepts_cudnn(build: Build, other: Build) -> bool:
+    if not build.cudnn or not other.cudnn:
         return True
     if build.cudnn_is_floor:
-        return build.cudnn.major == of.cudnn.major and build.cudnn <= of.cudnn
-    return build.cudnn == of.cudnn
+        return build.cudnn.major == other.cudnn.major and build.cudnn <= other.cudnn
+    return build.cudnn == other.cudnn
 
 
 def joint(builds: Sequence[Build]) -> Build:
-    """The first build, with the CUDA and cuDNN that all of them need."""
+    """Return the first build, with the CUDA and cuDNN that all of the builds need."""
     return replace(
         builds[0],
         cuda=max(build.cuda for build in builds),

@@ -16,7 +16,7 @@ class DriverRange:
     full: Driver
     """The driver that came with the release."""
     floor: Driver
-    """The lowest on which its machine code runs, by minor-version compatibility."""
+    """The lowest driver that runs the release's machine code, by minor-version compatibility."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class Toolkit:
     windows: DriverRange
     targets: frozenset[Capability]
     max_gcc: int
-    """The newest major release that nvcc accepts."""
+    """The newest major release of gcc that nvcc accepts."""
     pick_gcc: int
-    """The newest that also compiles the framework headers of its day."""
+    """The newest gcc that also compiles the framework headers of that time."""
 
     def drivers(self, *, wsl: bool) -> DriverRange:
         return self.windows if wsl else self.linux
@@ -55,7 +55,7 @@ def toolkits() -> tuple[Toolkit, ...]:
 
 @cache
 def toolkit(cuda: Release) -> Toolkit:
-    """The table's entry, or for a release that it lacks, what follows from the one before."""
+    """Return the table's entry for a CUDA release. One that the table lacks is derived from the release before it."""
     before = next((known for known in reversed(toolkits()) if known.cuda <= cuda), toolkits()[0])
     if before.cuda >= cuda:
         return before
@@ -77,7 +77,7 @@ def first_toolkit(gpu: Capability) -> Toolkit | None:
 
 @cache
 def first_driver(gpu: Capability) -> Driver:
-    """The first branch that knows the card. One that no toolkit targets is at least as new as those below it."""
+    """Return the first driver branch that knows the card, or the next older card if no toolkit targets this one."""
     first = first_toolkit(gpu)
     if first is None:
         below = [target for known in toolkits() for target in known.targets if target < gpu]

@@ -24,9 +24,13 @@ def findings_json(findings: Sequence[Finding]) -> list[dict[str, object]]:
     ]
 
 
+def detail_lines(finding: Finding) -> list[str]:
+    """Return the lines that follow a finding's summary: its evidence, its consequences and its fix."""
+    lines = [f"Evidence: {line}" for line in finding.evidence]
+    lines += (f"Because of this: {other.summary} [{other.id}]" for other in finding.consequences)
+    return [*lines, f"Fix: {finding.fix}"]
+
+
 def print_findings(findings: Sequence[Finding]) -> None:
     for number, finding in enumerate(findings, 1):
-        lines = [f"{number}. {finding.summary} [{finding.id}]"]
-        lines += (f"   Evidence: {line}" for line in finding.evidence)
-        lines += (f"   Because of this: {other.summary} [{other.id}]" for other in finding.consequences)
-        print(redact("\n".join([*lines, f"   Fix: {finding.fix}", ""])))
+        print(redact("\n   ".join([f"{number}. {finding.summary} [{finding.id}]", *detail_lines(finding)])), end="\n\n")

@@ -21,11 +21,15 @@ def print_json(fields: Mapping[str, object]) -> None:
     print(json.dumps({"version": JSON_VERSION, **fields}, indent=2))
 
 
-def print_rows(rows: Iterable[tuple[str, object]], indent: str = "") -> None:
+def format_rows(rows: Iterable[tuple[str, object]], indent: str = "") -> list[str]:
+    """Return a line for each label and value, with the values aligned."""
     rows = list(rows)
     width = max(len(label) for label, _ in rows)
-    for label, value in rows:
-        print(f"{indent}{label:<{width}}  {value}".rstrip())
+    return [f"{indent}{label:<{width}}  {value}".rstrip() for label, value in rows]
+
+
+def print_rows(rows: Iterable[tuple[str, object]], indent: str = "") -> None:
+    print(*format_rows(rows, indent), sep="\n")
 
 
 def warn(text: str) -> None:
@@ -61,14 +65,14 @@ class _Spinner(_Notices):
 
 
 def lines(verbose: bool) -> Progress:
-    """A line for each step, between which installers may draw their bars."""
+    """Report progress with a line for each step, between which installers may draw their bars."""
     sys.stdout.flush()
     return _Lines(verbose)
 
 
 @contextmanager
 def passing_steps(verbose: bool) -> Iterator[Progress]:
-    """For steps that are of no interest once they are over: a spinner on a terminal, and only notices in a log."""
+    """Report progress that leaves no trace: with a spinner on a terminal, and with only the notices in a log."""
     if verbose or not sys.stderr.isatty():
         yield lines(verbose) if verbose else _Notices()
         return

@@ -12,11 +12,11 @@ _GRACE_SECONDS = 2
 
 
 class _Terminated(BaseException):
-    """Like KeyboardInterrupt, it runs every clean-up on its way out."""
+    """Raised on SIGTERM or SIGHUP. Like KeyboardInterrupt, it runs every clean-up on its way out."""
 
 
 def _parents() -> dict[int, int]:
-    """From each process that is still running to its parent."""
+    """Return the parent of each process that is still running."""
     parents = {}
     for path in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, ValueError):
@@ -42,7 +42,7 @@ def _freeze(roots: set[int], spared: set[int]) -> set[int]:
 
 
 def _end_descendants(spared: set[int]) -> None:
-    """A signal to the process group would not do: ninja gives each compiler a group of its own."""
+    """End each descendant by its id. ninja gives each compiler its own group, so a group signal would miss them."""
     processes = _freeze({os.getpid()}, spared)
     for number in (signal.SIGTERM, signal.SIGCONT) if processes else ():
         _send(processes, number)
@@ -54,7 +54,7 @@ def _end_descendants(spared: set[int]) -> None:
 
 
 def _inherited_children() -> set[int]:
-    """Those that the shell started before it became gpuenv, such as the `tee` of `2> >(tee log)`."""
+    """Return the children that the shell started before it became gpuenv, such as the `tee` of `2> >(tee log)`."""
     with suppress(OSError):
         return set(map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()))
     return {process for process, parent in _parents().items() if parent == os.getpid()}
@@ -78,5 +78,5 @@ def ending_children_on_signals() -> Iterator[None]:
     except _Terminated as ending:
         signal.signal(ending.args[0], signal.SIG_DFL)
         signal.raise_signal(ending.args[0])
-        # The first process of a container is deaf to signals that it does not handle.
+        # The first process of a container ignores signals that it does not handle.
         raise SystemExit(128 + ending.args[0]) from None

@@ -1,4 +1,4 @@
-"""A diagnosis as a report for a bug tracker, with nothing in it that names or admits the user."""
+"""A diagnosis as Markdown for a bug tracker, without the user's name or credentials."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable
 from importlib.metadata import version
 
+from gpuenv.cli.common.findings import detail_lines
+from gpuenv.cli.common.output import format_rows
 from gpuenv.diagnose.environment.report import Diagnosis
 from gpuenv.model.urls import redact
 
@@ -19,7 +21,7 @@ _END = r"(?![\w.-]*\w)"
 
 
 def masked(text: str) -> str:
-    """Without home folders, the user's name in paths, logins in URLs, and the values of secret variables."""
+    """Mask home folders, the user's name in paths, logins in URLs, and the values of secret variables."""
     text = _SECRET_SETTING.sub(r"\1***", redact(text))
     for name, value in os.environ.items():
         if _SECRET_NAME.search(name) and len(value) >= 8:
@@ -35,21 +37,18 @@ def masked(text: str) -> str:
     return text
 
 
-def _block(lines: Iterable[str]) -> str:
-    """In a fence longer than any run of backticks inside it, so that no path or message is read as Markdown."""
+def _code_block(lines: Iterable[str]) -> str:
+    """Mask and fence the lines. The fence outruns any backticks inside, so that nothing is read as Markdown."""
     text = masked("\n".join(lines))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"
 
 
 def as_markdown(diagnosis: Diagnosis) -> str:
-    width = max(len(label) for label, _ in diagnosis.seen)
     parts = [f"## gpuenv doctor {version('gpuenv')}", diagnosis.verdict]
     for number, finding in enumerate(diagnosis.findings, 1):
-        lines = [finding.summary, *(f"Evidence: {line}" for line in finding.evidence)]
-        lines += (f"Because of this: {other.summary} [{other.id}]" for other in finding.consequences)
-        parts += [f"### {number}. `{finding.id}`", _block([*lines, f"Fix: {finding.fix}"])]
-    parts += ["### Environment", _block(f"{label:<{width}}  {text}" for label, text in diagnosis.seen)]
+        parts += [f"### {number}. `{finding.id}`", _code_block([finding.summary, *detail_lines(finding)])]
+    parts += ["### Environment", _code_block(format_rows(diagnosis.seen))]
     if diagnosis.notes:
-        parts += ["### Notes", _block(diagnosis.notes)]
+        parts += ["### Notes", _code_block(diagnosis.notes)]
     return "\n\n".join(parts)
