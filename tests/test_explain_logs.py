@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuenv import tables
-from gpuenv.diagnose.log import passages
+from gpuenv.diagnose.log import excerpts
 from gpuenv.diagnose.log.explanation import explain
 from gpuenv.diagnose.log.signatures import patterns, signatures
 
@@ -138,7 +138,7 @@ def test_every_pattern_compiles_has_fixed_words_and_at_most_one_gap():
 @pytest.mark.parametrize("ahead", [1, 30, 70, 100, 8192, 8192 + 50])
 @pytest.mark.parametrize("newline", [b"\n", b" "], ids=["lines", "one-line"])
 def test_a_message_is_found_across_the_end_of_a_block(ahead, newline):
-    before = STEPS[: passages.BLOCK - 9000] + b"." * (9000 - ahead if ahead < 8000 else 9000 + ahead - 60) + b"\n"
+    before = STEPS[: excerpts.BLOCK - 9000] + b"." * (9000 - ahead if ahead < 8000 else 9000 + ahead - 60) + b"\n"
     log = (
         before + b"The detected CUDA version (12.2) mismatches the\nversion that was used to compile\nPyTorch (11.8).\n"
     )
@@ -166,8 +166,8 @@ def peak_memory(data):
 
 
 def test_memory_does_not_grow_with_the_log():
-    small, large = (peak_memory(b"7" * passages.BLOCK * blocks) for blocks in (3, 12))
-    assert large < small + passages.BLOCK
+    small, large = (peak_memory(b"7" * excerpts.BLOCK * blocks) for blocks in (3, 12))
+    assert large < small + excerpts.BLOCK
 
 
 def test_one_word_lines_are_not_all_held_at_once():

@@ -1,8 +1,8 @@
-"""A cause, what shows it, and what to do about it."""
+"""A cause, its evidence, and its fix."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,3 +16,8 @@ class Finding:
     """A sentence, with the command to run where there is one."""
     consequences: tuple[Finding, ...] = ()
     """Other faults that go away with this one."""
+
+    def causing(self, *others: Finding) -> Finding:
+        """Return this finding with the others, and their own consequences, as its consequences."""
+        flat = (replace(one, consequences=()) for other in others for one in (other, *other.consequences))
+        return replace(self, consequences=(*self.consequences, *flat))

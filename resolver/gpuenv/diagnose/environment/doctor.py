@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuenv.binaries.loading import TRACE
-from gpuenv.diagnose.environment.probes import TIMEOUT_SECONDS, started
+from gpuenv.diagnose.environment.probes import TIMEOUT_SECONDS, start_probe
 from gpuenv.errors import InputError
 from gpuenv.host.detect import detect
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
+from gpuenv.model.build import FRAMEWORKS
 
 if TYPE_CHECKING:
     from gpuenv.diagnose.environment.report import Diagnosis
@@ -27,7 +28,7 @@ def _default_prefix() -> Path:
 
 
 def _variables(environment: Environment) -> dict[str, str]:
-    """An active environment is taken as it is: activating it again would hide what has been changed since."""
+    """Return the environment's variables. An active one is not activated again, which would hide later changes."""
     active = os.environ.get("CONDA_PREFIX")
     return dict(os.environ) if active and Path(active).resolve() == environment.prefix else environment.variables()
 
@@ -46,7 +47,7 @@ def doctor(
 ) -> Diagnosis:
     """Find what is wrong with an environment: by default .gpuenv/env, or else that of the `python` on PATH.
 
-    It is held against `gpus`, `driver`, `wsl` and `hosts`, or else this machine's GPUs, or else those of its lock.
+    It is checked against `gpus`, `driver`, `wsl` and `hosts`, or else this machine's GPUs, or else those of its lock.
     With `for_build`, whatever would stop the build of a CUDA extension is a fault.
     `timeout` is for each import, and `root` is where /proc, /dev/shm and the marks of a container are looked for.
     """
@@ -54,25 +55,25 @@ def doctor(
     environment = Environment.at(given)
     variables = _variables(environment)
     with ExitStack() as stack:
-        modules = ("torch", "tensorflow", "jax", "torchvision", "torchaudio", "apex")
+        modules = (*FRAMEWORKS, "torchvision", "torchaudio", "apex")
         try:
-            survey = stack.enter_context(started(environment, variables, "survey", *modules)).answer()
+            survey = stack.enter_context(start_probe(environment, variables, "survey", *modules)).result()
         except OSError as error:
             raise InputError(f"{environment.python} cannot be run: {error.strerror}.") from error
         if not survey.facts:
-            said = f": {survey.last_words}" if survey.last_words else "."
+            said = f": {survey.last_line}" if survey.last_line else "."
             raise InputError(f"{environment.python} is not a working Python of 3.6 or later. It {survey.ending}{said}")
         imports = {
-            name: stack.enter_context(started(environment, variables | TRACE, "imports", name))
-            for name in modules[:3]
+            name: stack.enter_context(start_probe(environment, variables | TRACE, "imports", name))
+            for name in FRAMEWORKS
             if name in survey.facts["modules"]
         }
-        build_tools = stack.enter_context(started(environment, variables, "build_tools"))
+        build_tools = stack.enter_context(start_probe(environment, variables, "build_tools"))
 
         host = stack.enter_context(ThreadPoolExecutor()).submit(detect, root=root)
 
         # Importing the rules takes a good part of the time that the probes do.
-        from gpuenv.diagnose.environment.assessment import Question, assess
+        from gpuenv.diagnose.environment.run_checks import Options, run_checks
 
-        question = Question(given, tuple(gpus), driver, wsl, tuple(hosts), lock, for_build, timeout, root)
-        return assess(question, environment, variables, survey.facts, imports, build_tools, host)
+        options = Options(given, tuple(gpus), driver, wsl, tuple(hosts), lock, for_build, timeout, root)
+        return run_checks(options, environment, variables, survey.facts, imports, build_tools, host)

@@ -27,11 +27,11 @@ def version_of(text: str | None) -> Version | None:
 
 
 @dataclass(frozen=True)
-class Installed:
+class InstalledPackage:
     name: str
     version: str
     record: Path
-    """A .dist-info or .egg-info, or a file in conda-meta."""
+    """The path of its .dist-info or .egg-info, or of its file in conda-meta."""
 
     @property
     def is_conda(self) -> bool:
@@ -46,7 +46,7 @@ class Installed:
         return self.record.stem.rpartition("-")[2] if self.is_conda else ""
 
     def text(self, name: str) -> str:
-        """A file of a Python package's record, or nothing."""
+        """Return the text of a file in a Python package's record, or "" if it cannot be read."""
         with suppress(OSError):
             return (self.record / name).read_text(encoding="utf-8-sig", errors="replace")
         return ""
@@ -88,23 +88,23 @@ class Installed:
         return f"{self.name} {self.version}"
 
 
-def _python_records(folder: Path) -> Iterator[Installed]:
+def _python_records(folder: Path) -> Iterator[InstalledPackage]:
     records = [*folder.glob("*.dist-info"), *folder.glob("*.egg-info")]
     for record, label in [*((record, record.stem) for record in sorted(records)), (folder / "EGG-INFO", folder.stem)]:
         name, version, *_ = *label.split("-"), ""
         if record.exists():
-            yield Installed(canonicalize_name(name), version, record)
+            yield InstalledPackage(canonicalize_name(name), version, record)
 
 
 class Packages:
     def __init__(self, prefix: Path, path: Iterable[Path]) -> None:
         self.python = [package for folder in path for package in _python_records(folder)]
-        """In the order of Python's path."""
+        """The packages on Python's path, in that order."""
         records = ((record.stem.rsplit("-", 2), record) for record in sorted(prefix.glob("conda-meta/*-*-*.json")))
-        self.conda = [Installed(name, version, record) for (name, version, _), record in records]
+        self.conda = [InstalledPackage(name, version, record) for (name, version, _), record in records]
 
-    def get(self, *names: str) -> Installed | None:
-        """The package that Python imports under one of these PyPI names. What pip wrote over conda's files is pip's."""
+    def get(self, *names: str) -> InstalledPackage | None:
+        """Return the package that Python imports under one of these PyPI names. pip's wins if it overwrote conda's."""
         python = [package for package in self.python if package.name in names]
         wheels = [p for p in python if p.record.parent == python[0].record.parent and p.installer in ("pip", "uv")]
         conda = [package for package in self.conda if pypi_name(package.name) in names]
@@ -112,11 +112,11 @@ class Packages:
         repacked = any(wheel.version == package.version for wheel in wheels[:1] for package in conda)
         return next(iter([*([] if repacked else wheels), *conda, *python]), None)
 
-    def matching(self, pattern: str) -> list[Installed]:
+    def matching(self, pattern: str) -> list[InstalledPackage]:
         return [package for package in (*self.python, *self.conda) if re.fullmatch(pattern, package.name)]
 
     def owner(self, folder: Path, file: Path) -> str:
-        """The name of the package that installed a file into a folder of Python's path, or else of its module."""
+        """Return the name of the package that installed a file, or else the name of the file's top-level module."""
         relative = file.relative_to(folder)
         module = relative.parts[0].partition(".")[0]
         beside = [package for package in self.python if folder in (package.record.parent, package.record)]

@@ -19,17 +19,17 @@ TIMEOUT_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class Answer:
+class ProbeResult:
     facts: dict[str, Any]
-    """All that the script told before it ended."""
+    """All that the script reported before it ended."""
     ending: str
     """How it ended, in words that follow "Python"."""
     output: str
     loaded: list[str]
-    """The libraries in the loader's trace, if it ran with one."""
+    """The libraries in the loader's trace, if the script ran with one."""
 
     @property
-    def last_words(self) -> str:
+    def last_line(self) -> str:
         return self.output.strip().rpartition("\n")[2][:300]
 
 
@@ -39,12 +39,12 @@ class Probe:
     folder: Path
 
     def send(self, plan: object) -> None:
-        """Through a file, since the script may be too busy to empty a pipe. The end of its input says when to read."""
+        """Give the script its plan in a file, as it may be too busy to empty a pipe. Closing its input tells it so."""
         (self.folder / "plan").write_text(json.dumps(plan))
         assert self.process.stdin
         self.process.stdin.close()
 
-    def answer(self, timeout: float = TIMEOUT_SECONDS) -> Answer:
+    def result(self, timeout: float = TIMEOUT_SECONDS) -> ProbeResult:
         try:
             code = self.process.wait(timeout)
             ending = f"crashed ({signal.strsignal(-code)})" if code < 0 else f"ended with status {code}"
@@ -54,7 +54,7 @@ class Probe:
         for line in self._text("facts").splitlines():
             facts |= json.loads(line)
         pid = facts.get("pid", 0)
-        return Answer(facts, ending, self._text("log"), loaded_files(self._text(f"trace.{pid}"), pid))
+        return ProbeResult(facts, ending, self._text("log"), loaded_files(self._text(f"trace.{pid}"), pid))
 
     def _text(self, name: str) -> str:
         path = self.folder / name
@@ -62,7 +62,9 @@ class Probe:
 
 
 @contextmanager
-def started(environment: Environment, variables: Mapping[str, str], script: str, *arguments: str) -> Iterator[Probe]:
+def start_probe(
+    environment: Environment, variables: Mapping[str, str], script: str, *arguments: str
+) -> Iterator[Probe]:
     with environment.script(f"probe.doctor.{script}") as (command, folder), (folder / "log").open("wb") as log:
         process = subprocess.Popen(
             [*command, *arguments],

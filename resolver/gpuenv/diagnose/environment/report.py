@@ -1,4 +1,4 @@
-"""What doctor saw, and what it makes of it."""
+"""The result of `gpuenv doctor`."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ class Diagnosis:
     seen: tuple[tuple[str, str], ...]
     """The environment, the machine, and the libraries and compilers that are really used, each under a label."""
     faults: tuple[Finding, ...]
-    """Root cause first."""
+    """The faults, root cause first."""
     absent_gpu: Finding | None
     notes: tuple[str, ...]
-    """What is worth knowing and is no fault."""
+    """Things that are worth knowing and are not faults."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:

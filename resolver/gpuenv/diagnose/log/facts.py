@@ -12,16 +12,16 @@ from gpuenv.host.fleet import DriverNames, is_auto, pair_drivers
 from gpuenv.model.machine.capability import Capability, GpuCode
 from gpuenv.model.machine.driver import Driver, branches
 from gpuenv.model.release import Release
-from gpuenv.rules.gpus import Card, display_name, find_card
+from gpuenv.rules.gpus import Card, display_name, find_card, known_card
 from gpuenv.rules.toolkit import first_toolkit, toolkits
 from gpuenv.tables import settings
 
 if TYPE_CHECKING:
-    from gpuenv.diagnose.log.signatures import Sightings
+    from gpuenv.diagnose.log.signatures import LogMatches
 
 LOG, FLAG, MACHINE = "log", "flag", "machine"
 FRAMEWORKS = ("torch", "jax", "tensorflow")
-_AS_THE_DRIVER_NAMES_IT = re.compile(r"\s*(?:nvidia|geforce|quadro|tesla|grid)\s.*\d", re.IGNORECASE)
+_FULL_GPU_NAME = re.compile(r"\s*(?:nvidia|geforce|quadro|tesla|grid)\s.*\d", re.IGNORECASE)
 
 
 class Fact(NamedTuple):
@@ -47,29 +47,25 @@ class Flags(NamedTuple):
         unlisted = tuple(
             display_name(name)
             for name in named
-            if not _card(name) and (_AS_THE_DRIVER_NAMES_IT.match(name) or of_old_series(name))
+            if not known_card(name) and (_FULL_GPU_NAME.match(name) or is_old_series(name))
         )
         with as_input():
             cards = tuple(find_card(name) for name in named if display_name(name) not in unlisted)
-        own_drivers = tuple((_card(name), own) for name, own in pairs if own)
+        own_drivers = tuple((known_card(name), own) for name, own in pairs if own)
         return cls(cards, common_driver, any(map(is_auto, gpus)), unlisted, own_drivers)
 
 
-def of_old_series(name: str) -> bool:
-    """Whether the name alone shows a card from before Turing."""
+def is_old_series(name: str) -> bool:
+    """Return whether the name alone shows that a card is from before Turing."""
     return bool(re.search(settings("signatures")["old_series"], name.lower()))
 
 
-def label(card: Card) -> str:
-    return f"{card.name} ({card.capability.sm})" if card.name else f"{card.capability.sm} GPU"
-
-
 class Facts:
-    """The log comes first, then the flags, then this machine."""
+    """What is known of the failed run, from the log first, then from the flags, then from this machine."""
 
-    def __init__(self, seen: Sightings, flags: Flags, needed: Collection[str]) -> None:
+    def __init__(self, matches: LogMatches, flags: Flags, needed: Collection[str]) -> None:
         """Asking the driver can take seconds, so this machine is asked only if a `needed` fact is still unknown."""
-        self._seen, self._flags = seen, flags
+        self._matches, self._flags = matches, flags
         self.cards, self.cards_source = self._cards()
         self.unlisted = () if self.cards else self._unlisted()
         self.driver, self.driver_source = self._driver()
@@ -77,39 +73,39 @@ class Facts:
             self._ask_machine()
         self.framework = next(
             (name for name in FRAMEWORKS if self.value(name)),
-            next((name for name in FRAMEWORKS if seen.of_fact(f"uses_{name}")), None),
+            next((name for name in FRAMEWORKS if matches.of_fact(f"uses_{name}")), None),
         )
         tag, release = self.value("cuda_tag"), self.value("cuda")
         self.cuda = Release.parse(release) if release else Release.from_cuda_tag(tag) if tag else None
 
     def value(self, name: str) -> str | None:
-        return next((sighting.values[name] for sighting in self._seen.of_fact(name)), None)
+        return next((hit.values[name] for hit in self._matches.of_fact(name)), None)
 
     @property
     def code(self) -> GpuCode:
-        """What the framework says that it was built for."""
+        """The GPU code that the framework says it was built with."""
         listed = re.findall(r"(?:sm|compute)_\d+[af]?", (self.value("archs") or "").lower())
-        listed += (f"sm_{sighting.values['sm']}" for sighting in self._seen.of_fact("built_for"))
+        listed += (f"sm_{hit.values['sm']}" for hit in self._matches.of_fact("built_for"))
         return GpuCode.of(name for name in listed if _capability(name))
 
     def listed(self) -> list[Fact]:
         versions = {name: self.value(name) for name in (*FRAMEWORKS, "nvcc")} | {"cuda": self.cuda}
         return [
-            *(Fact("gpu", label(card), self.cards_source) for card in self.cards),
+            *(Fact("gpu", card.target.gpu, self.cards_source) for card in self.cards),
             *self.unlisted,
             *([Fact("driver", str(self.driver), self.driver_source)] if self.driver else []),
             *(Fact(name, str(version), LOG) for name, version in versions.items() if version),
         ]
 
     def overruled(self) -> list[str]:
-        """A sentence for each flag that the log contradicts, or that could not be used in full."""
+        """Return a sentence for each flag that the log contradicts, or that could not be used in full."""
         flags = self._flags
         notes = [
             f"The name {name!r} does not tell gpuenv the card's capability. --gpu takes that too, as in --gpu sm_86."
             for name in flags.unlisted
         ]
-        if flags.cards and not _shared(self.cards, flags.cards):
-            notes.append(f"The log names the {label(self.cards[0])}, so --gpu was not used.")
+        if flags.cards and not _matching(self.cards, flags.cards):
+            notes.append(f"The log names the {self.cards[0].target.gpu}, so --gpu was not used.")
         if flags.driver and self.driver and flags.driver.branch != self.driver.branch:
             notes.append(f"The log names driver {self.driver}, so --driver was not used.")
         return notes
@@ -120,7 +116,7 @@ class Facts:
         host = detect()
         here = tuple(dict.fromkeys(Card(display_name(gpu.name), gpu.capability) for gpu in host.gpus if gpu.capability))
         # This machine says nothing of a log that names another card or driver than it has.
-        if self.cards and not _shared(self.cards, here):
+        if self.cards and not _matching(self.cards, here):
             return
         if self.unlisted:
             here = tuple(card for card in here if any(fact.value in (card.name or "") for fact in self.unlisted))
@@ -135,22 +131,22 @@ class Facts:
 
     def _cards(self) -> tuple[tuple[Card, ...], str]:
         named: dict[Capability, Card] = {}
-        for sighting in self._seen.of_fact("gpu"):
-            if card := _card(sighting.values["match"]):
+        for hit in self._matches.of_fact("gpu"):
+            if card := known_card(hit.values["match"]):
                 named.setdefault(card.capability, card)
         for kind in ("blamed", "capability"):
-            stated = dict.fromkeys(_capability(sighting.values["sm"]) for sighting in self._seen.of_fact(kind))
+            stated = dict.fromkeys(_capability(hit.values["sm"]) for hit in self._matches.of_fact(kind))
             names = {card.capability: card for card in self._flags.cards} | named
             if cards := tuple(names.get(gpu, Card(None, gpu)) for gpu in stated if gpu):
                 break
         if cards := cards or tuple(named.values()):
-            return _shared(cards, self._flags.cards) or cards, LOG
+            return _matching(cards, self._flags.cards) or cards, LOG
         return self._flags.cards, FLAG
 
     def _unlisted(self) -> tuple[Fact, ...]:
-        """Of the log's names only an old series counts, since much that is no card follows the word NVIDIA."""
-        logged = dict.fromkeys(display_name(sighting.values["match"]) for sighting in self._seen.of_fact("gpu"))
-        old = tuple(Fact("gpu", name, LOG) for name in logged if of_old_series(name))
+        """Return the cards of unknown capability. In a log much follows the word NVIDIA, so only old series count."""
+        logged = dict.fromkeys(display_name(hit.values["match"]) for hit in self._matches.of_fact("gpu"))
+        old = tuple(Fact("gpu", name, LOG) for name in logged if is_old_series(name))
         return old or tuple(Fact("gpu", name, FLAG) for name in self._flags.unlisted)
 
     def _driver(self) -> tuple[Driver | None, str]:
@@ -159,7 +155,7 @@ class Facts:
         if self._flags.driver:
             return self._flags.driver, FLAG
         # Of the machines that the log may be from, the one with the oldest driver is the likeliest to fail.
-        if own := [driver for card, driver in self._flags.own_drivers if not card or _shared([card], self.cards)]:
+        if own := [driver for card, driver in self._flags.own_drivers if not card or _matching([card], self.cards)]:
             return min(own, key=lambda driver: driver.parts), FLAG
         if number := self.value("driver_api"):
             # 11040 is the CUDA 11.4 that the driver supports, which tells its branch.
@@ -169,18 +165,13 @@ class Facts:
         return None, FLAG
 
 
-def _card(name: str) -> Card | None:
-    with suppress(ValueError):
-        return find_card(name)
-    return None
-
-
-def _shared(cards: Sequence[Card], others: Sequence[Card]) -> tuple[Card, ...]:
+def _matching(cards: Sequence[Card], others: Sequence[Card]) -> tuple[Card, ...]:
+    """Return the cards that have the capability of one of the others."""
     return tuple(card for card in cards if any(card.capability == other.capability for other in others))
 
 
 def _capability(text: str) -> Capability | None:
-    """None for what no card has, such as the `sm_12` of an `sm_120` that a line break cut."""
+    """Parse a capability. Returns None for one that no card has, such as an `sm_120` that a line break cut."""
     with suppress(ValueError):
         gpu = Capability.parse(text)
         if first_toolkit(gpu) or gpu > max(toolkits()[-1].targets):

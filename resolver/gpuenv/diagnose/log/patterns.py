@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from gpuenv.diagnose.log.passages import Passage
+from gpuenv.diagnose.log.excerpts import Excerpt
 
 _MOST_MATCHES = 16
 _REACH = 160
@@ -32,11 +32,11 @@ _SYNTAX = {
 }
 
 
-class Sighting(NamedTuple):
+class Hit(NamedTuple):
     line: int
     quote: str
     values: dict[str, str]
-    """What the slots held, and under `match` the whole."""
+    """The text that each slot matched, and under `match` the whole match."""
 
 
 def _letters(text: bytes) -> bytes:
@@ -48,10 +48,10 @@ def _phrases(source: str) -> list[bytes]:
 
 
 class Letters:
-    """The letters of a passage, in which a phrase is found however it was spaced, punctuated or wrapped."""
+    """The letters of an excerpt, in which a phrase is found however it was spaced, punctuated or wrapped."""
 
-    def __init__(self, passage: Passage) -> None:
-        self._text = _letters(passage.text)
+    def __init__(self, excerpt: Excerpt) -> None:
+        self._text = _letters(excerpt.text)
         self._answers: dict[bytes, bool] = {}
         # Any 11 letters hold 8 that start at a multiple of 4. So one look-up rules out most phrases, without a search.
         self._octets: set[int] = set()
@@ -67,7 +67,7 @@ class Letters:
 
 
 class Pattern:
-    """Compiling takes longer than reading a small log, so it waits until a passage has the pattern's words."""
+    """One pattern of a signature. Compiling is slow, so it waits until an excerpt has the pattern's words."""
 
     def __init__(self, source: str, slots: Mapping[str, str]) -> None:
         self.source, self._slots = source, slots
@@ -75,7 +75,7 @@ class Pattern:
         self.longest = max(_phrases(self._subject), key=len)
 
     def may_match(self, letters: Letters) -> bool:
-        """Whether some choice among the alternatives has all its phrases. A choice is dropped at its first miss."""
+        """Return whether the excerpt has all the phrases of some choice among the pattern's alternatives."""
         if self.longest not in letters:
             return False
         open_phrases = {b""}
@@ -107,7 +107,7 @@ class Pattern:
         return re.compile(("".join(map(translate, tokens)) + whole_number).encode())
 
     def _matches(self, text: bytes) -> Iterator[re.Match[bytes]]:
-        """Under `~`, only subjects with the complaint on their line and no harmless message near."""
+        """Yield the matches. With `~`, the complaint must be on the same line, and no harmless message near."""
         if not self._complaint:
             yield from self.regex.finditer(text)
             return
@@ -121,15 +121,15 @@ class Pattern:
             if complaint.search(before + match[0] + after) and not harmless.search(text, start, end):
                 yield match
 
-    def find(self, passage: Passage) -> list[Sighting]:
-        matches = list(islice(self._matches(passage.text), _MOST_MATCHES))
+    def find(self, excerpt: Excerpt) -> list[Hit]:
+        matches = list(islice(self._matches(excerpt.text), _MOST_MATCHES))
         if not matches and not self._complaint and not self.source.startswith("^"):
-            matches = list(islice(self.regex.finditer(passage.unwrapped), _MOST_MATCHES))
+            matches = list(islice(self.regex.finditer(excerpt.unwrapped), _MOST_MATCHES))
         return [
-            Sighting(
-                *passage.quote(match),
-                {"match": passage.original(match)}
-                | {name: passage.original(match, name) for name, value in match.groupdict().items() if value},
+            Hit(
+                *excerpt.quote(match),
+                {"match": excerpt.original(match)}
+                | {name: excerpt.original(match, name) for name, value in match.groupdict().items() if value},
             )
             for match in matches
         ]

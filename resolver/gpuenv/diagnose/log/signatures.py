@@ -7,12 +7,14 @@ from enum import IntEnum
 from functools import cache
 from typing import Any, BinaryIO, NamedTuple
 
-from gpuenv.diagnose.log.passages import passages
-from gpuenv.diagnose.log.patterns import Letters, Pattern, Sighting
+from gpuenv.diagnose.log.excerpts import excerpts
+from gpuenv.diagnose.log.patterns import Hit, Letters, Pattern
 from gpuenv.tables import settings
 
 
 class Weight(IntEnum):
+    """How surely a message shows its cause."""
+
     ERROR = 0
     WARNING = 1
     """It names its cause, but the program may have gone on."""
@@ -24,7 +26,7 @@ class Weight(IntEnum):
 
 class Signature(NamedTuple):
     cause: str
-    """Empty for a message that gets only a note."""
+    """The cause's id, or "" for a message that gets only a note."""
     weight: Weight
     says: tuple[str, ...]
     beside: tuple[str, ...]
@@ -38,7 +40,7 @@ def _lines(text: str) -> tuple[str, ...]:
 
 
 def _sources(text: str) -> tuple[str, ...]:
-    """`@name` stands for the patterns of that fact."""
+    """Return the patterns in a field of a signature. `@name` stands for the patterns of that fact."""
     return fact_patterns()[text[1:]] if text.startswith("@") else _lines(text)
 
 
@@ -66,28 +68,28 @@ def patterns() -> tuple[Pattern, ...]:
     return tuple(Pattern(source, settings("signatures")["slots"]) for source in sources)
 
 
-class Sightings:
+class LogMatches:
     """Where each pattern first matches in a log."""
 
     def __init__(self, log: BinaryIO) -> None:
-        self._found: dict[str, list[Sighting]] = {}
-        for passage in passages(log):
-            letters = Letters(passage)
+        self._found: dict[str, list[Hit]] = {}
+        for excerpt in excerpts(log):
+            letters = Letters(excerpt)
             for pattern in patterns():
                 if (
                     pattern.source not in self._found
                     and pattern.may_match(letters)
-                    and (found := pattern.find(passage))
+                    and (found := pattern.find(excerpt))
                 ):
                     self._found[pattern.source] = found
 
-    def of(self, sources: Iterable[str]) -> list[Sighting]:
-        return [sighting for source in sources for sighting in self._found.get(source, ())]
+    def of(self, sources: Iterable[str]) -> list[Hit]:
+        return [hit for source in sources for hit in self._found.get(source, ())]
 
-    def of_fact(self, name: str) -> list[Sighting]:
+    def of_fact(self, name: str) -> list[Hit]:
         return self.of(fact_patterns()[name])
 
-    def of_signature(self, signature: Signature) -> list[Sighting]:
+    def of_signature(self, signature: Signature) -> list[Hit]:
         if self.of(signature.unless) or (signature.beside and not self.of(signature.beside)):
             return []
         return self.of(signature.says)

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from gpuenv.binaries.library import dynamic_strings, open_elf
 from gpuenv.binaries.loading import Fault, LoaderError, loader_error
-from gpuenv.diagnose.environment.checks.failures import loader_finding
-from gpuenv.diagnose.environment.checks.libraries import Libraries, cuda_families, interface
+from gpuenv.diagnose.environment.checks.libraries import Libraries, cuda_families, framework_family, loader_evidence
+from gpuenv.diagnose.environment.checks.load_errors import loader_finding
+from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.environment.packages import Packages
-from gpuenv.diagnose.environment.subject import Subject
 from gpuenv.diagnose.finding import Finding
 from gpuenv.errors import InputError
 from gpuenv.lock.probe_settings import optional_libraries, target_settings
@@ -34,7 +34,7 @@ from gpuenv.runtime.probe.package_code import (
     serves,
 )
 
-_PASSED_OVER = re.compile(
+_SKIPPED_FOLDERS = re.compile(
     r"torch|functorch|caffe2|nvfuser|tensorflow(_core)?|jaxlib|jax_plugins|nvidia|numpy|scipy|pandas|sklearn"
 )
 _FOR_PYTHON = re.compile(r"\.cpython-(\d+)")
@@ -45,6 +45,8 @@ class Extension:
     """All the libraries of one package that are compiled against one framework."""
 
     package: str
+    label: str
+    """The package's name, with its version if that is known."""
     framework: str
     files: tuple[Path, ...]
     code: Mapping[str, Code]
@@ -52,20 +54,20 @@ class Extension:
 
 
 def _libraries(folder: str, *, only_packages: bool, top: bool = True) -> Iterator[Path]:
-    """Outside site-packages, a folder without __init__.py may be a project's data, which is no place to walk."""
+    """Yield the shared libraries below a folder. `only_packages` skips folders without __init__.py, such as data."""
     with suppress(OSError):
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             if entry.name.endswith(".so"):
                 yield Path(entry.path)
             elif entry.name.isidentifier() and entry.name not in ("__pycache__", "include", "tests") and entry.is_dir():
-                if top and _PASSED_OVER.fullmatch(entry.name):
+                if top and _SKIPPED_FOLDERS.fullmatch(entry.name):
                     continue
                 if (top or not entry.is_symlink()) and (not only_packages or Path(entry, "__init__.py").exists()):
                     yield from _libraries(entry.path, only_packages=only_packages, top=False)
 
 
-def _projects(packages: Packages) -> Iterator[tuple[Path, str]]:
-    """The folders of editable installs, which need not be on Python's path, each with its package."""
+def _editable_folders(packages: Packages) -> Iterator[tuple[Path, str]]:
+    """Yield the folders of editable installs, which need not be on Python's path, each with its package's name."""
     for package in packages.python:
         if package.is_editable and package.project:
             yield from ((folder, package.name) for folder in (package.project, package.project / "src"))
@@ -81,25 +83,25 @@ def _code(file: Path) -> Code:
 def find_extensions(
     path: Iterable[Path], packages: Packages, frameworks: Iterable[str], python: str
 ) -> list[Extension]:
-    marks = {name: family.user_pattern() for name in frameworks if (family := interface(name))}
-    folders = {folder: "" for folder in path if folder.name != "lib-dynload"} | dict(_projects(packages))
+    patterns = {name: family.user_pattern() for name in frameworks if (family := framework_family(name))}
+    folders = {folder: "" for folder in path if folder.name != "lib-dynload"} | dict(_editable_folders(packages))
     tag = "".join(python.split(".")[:2])
     found: dict[tuple[str, str], dict[Path, str]] = {}
-    for folder, owner in folders.items() if marks else ():
+    for folder, owner in folders.items() if patterns else ():
         for file in _libraries(str(folder), only_packages=not folder.name.endswith("-packages")):
             if set(_FOR_PYTHON.findall(file.name)) <= {tag}:
                 strings = dynamic_strings(file)
-                for framework in (name for name, mark in marks.items() if mark.search(strings)):
+                for framework in (name for name, pattern in patterns.items() if pattern.search(strings)):
                     files = found.setdefault((owner or packages.owner(folder, file), framework), {})
                     files[file] = str(file.relative_to(folder))
     return [
-        Extension(*key, tuple(files), {name: _code(file) for file, name in files.items()})
-        for key, files in found.items()
+        Extension(name, str(packages.get(name) or name), framework, tuple(files), {files[f]: _code(f) for f in files})
+        for (name, framework), files in found.items()
     ]
 
 
-def _errors(libraries: Libraries, extension: Extension) -> list[LoaderError]:
-    loads = libraries.answer.facts.get("extensions", {})
+def _load_errors(libraries: Libraries, extension: Extension) -> list[LoaderError]:
+    loads = libraries.result.facts.get("extensions", {})
     errors = {file: loader_error("\n".join(loads.get(str(file)) or ())) for file in extension.files}
     # A package that holds a library for each torch or CUDA needs only one of them to load.
     chooses = any(loads.get(str(file)) == [] for file in extension.files)
@@ -108,33 +110,33 @@ def _errors(libraries: Libraries, extension: Extension) -> list[LoaderError]:
 
 
 def load_finding(libraries: Libraries, extension: Extension) -> Finding | None:
-    """Libraries that only its optional parts need, such as FFmpeg, are the package's own affair."""
-    subject, framework, own = libraries.subject, libraries.framework, interface(extension.framework)
-    who = subject.packages.get(extension.package) or extension.package
+    """Return why an extension does not load. A library for its optional parts, such as FFmpeg, may be missing."""
+    context, framework, own = libraries.context, libraries.framework, framework_family(extension.framework)
     assert own
-    for error in _errors(libraries, extension):
+    for error in _load_errors(libraries, extension):
         if error.fault == Fault.NOT_FOUND and libraries.own_copy(error.name):
             # The package may load that one by its path first, as torch does.
             continue
         if own.is_blamed(error) or (error.fault == Fault.NOT_FOUND and own.has(error.name)):
             return Finding(
                 id="extension-abi-mismatch",
-                summary=f"{who} was compiled for another {framework.name}: it needs what {framework} does not have.",
-                evidence=(f"The loader says: {error.line}",),
-                fix=subject.remedies.fresh(f"with one that is built for its {framework.name}", extension.package),
+                summary=f"{extension.label} was compiled for another {framework.name}: "
+                f"it needs what {framework} does not have.",
+                evidence=(loader_evidence(error),),
+                fix=context.fixes.recreate(f"with one that is built for its {framework.name}", extension.package),
             )
         causes = (libraries.mismatch(family, error) for family in cuda_families() if family.is_blamed(error))
-        if cause := loader_finding(libraries, who, error, extension.package) or next(causes, None):
-            return replace(cause, evidence=(*cause.evidence, f"That keeps {who} from loading"))
+        if cause := loader_finding(libraries, extension.label, error, extension.package) or next(causes, None):
+            return replace(cause, evidence=(*cause.evidence, f"That keeps {extension.label} from loading"))
     return None
 
 
-def _in_use(build: Build, extension: Extension) -> dict[str, Code]:
+def _libraries_in_use(build: Build, extension: Extension) -> dict[str, Code]:
     return libraries_in_use(extension.code, str(build.cuda), str(build.version) if build.framework == "torch" else "")
 
 
 def _code_fault(built: Build, target: Target) -> tuple[str, str] | None:
-    """The id and the words for why a library's code does not run. PTX is enough if the driver can compile it."""
+    """Return the cause id and the words for why a library's code does not run. PTX that the driver compiles will do."""
     found = obstacles(replace(built, platform=target.platform), target, Policy(allow_ptx_jit=True))
     if found and found[0].cause in (Cause.GPU_TOO_NEW, Cause.GPU_TOO_OLD):
         return found[0].cause.value, found[0].text
@@ -144,27 +146,27 @@ def _code_fault(built: Build, target: Target) -> tuple[str, str] | None:
     return None
 
 
-def code_finding(subject: Subject, build: Build, extension: Extension) -> Finding | None:
-    """The first library that the package needs and that one of the GPUs cannot run."""
-    libraries, who = _in_use(build, extension), subject.packages.get(extension.package) or extension.package
-    for target in subject.targets:
-        imported = recipe_for(extension.package).imports
+def code_finding(context: Context, build: Build, extension: Extension) -> Finding | None:
+    """Return a finding for the first library that the package needs and that one of the GPUs cannot run."""
+    libraries = _libraries_in_use(build, extension)
+    imported = recipe_for(extension.package).imports
+    for target in context.targets:
         for name in needed_libraries(libraries, target_settings(target), optional_libraries(), imported):
             code = GpuCode.of(libraries[name])
             if fault := _code_fault(replace(build, code=code), target):
                 return Finding(
                     id=fault[0],
-                    summary=f"{who} {fault[1]}.",
+                    summary=f"{extension.label} {fault[1]}.",
                     evidence=(f"Its library {name} holds {code}", f"The GPU is the {target}"),
-                    fix=subject.remedies.for_gpu(extension.package),
+                    fix=context.fixes.for_gpu(extension.package),
                 )
     return None
 
 
-def code_notes(subject: Subject, build: Build, extension: Extension) -> Iterator[str]:
-    """A note for each GPU on which a package that works has to do without some of its libraries."""
-    libraries, who = _in_use(build, extension), subject.packages.get(extension.package) or extension.package
-    for target in () if code_finding(subject, build, extension) else subject.targets:
+def code_notes(context: Context, build: Build, extension: Extension) -> Iterator[str]:
+    """Yield a note for each GPU on which a working package has to do without some of its libraries."""
+    libraries = _libraries_in_use(build, extension)
+    for target in context.targets:
         gpu = target_settings(target)
-        if unused := [name for name, code in libraries.items() if not serves(code, gpu)]:
-            yield f"On the {target.gpu}, {who} does without {', '.join(unused)}: that code is for other cards."
+        if names := ", ".join(name for name, code in libraries.items() if not serves(code, gpu)):
+            yield f"On the {target.gpu}, {extension.label} does without {names}: that code is for other cards."

@@ -9,15 +9,20 @@ from functools import cached_property
 from pathlib import Path
 
 from gpuenv.binaries.library import dynamic_strings
-from gpuenv.binaries.loading import TRACE, Fault, LoaderError, loader_error
-from gpuenv.diagnose.environment.builds import InstalledFramework
-from gpuenv.diagnose.environment.checks import code, neighbours
+from gpuenv.binaries.loading import TRACE, Fault, loader_error
+from gpuenv.diagnose.environment.checks import gpu_code, related_packages
 from gpuenv.diagnose.environment.checks.extensions import Extension, code_finding, code_notes, load_finding
-from gpuenv.diagnose.environment.checks.failures import import_errors, import_failed, last_signs, loader_finding
-from gpuenv.diagnose.environment.checks.libraries import Libraries, Taken, cuda_families, family_of, interface
+from gpuenv.diagnose.environment.checks.libraries import (
+    Libraries,
+    cuda_families,
+    family_of,
+    framework_family,
+)
+from gpuenv.diagnose.environment.checks.load_errors import crash_evidence, import_errors, import_failed, loader_finding
+from gpuenv.diagnose.environment.context import Context
+from gpuenv.diagnose.environment.frameworks import InstalledFramework
 from gpuenv.diagnose.environment.packages import Packages
-from gpuenv.diagnose.environment.probes import Probe, started
-from gpuenv.diagnose.environment.subject import Subject, folded
+from gpuenv.diagnose.environment.probes import Probe, ProbeResult, start_probe
 from gpuenv.diagnose.finding import Finding
 from gpuenv.install.environment import Environment
 from gpuenv.model.build import Build
@@ -26,37 +31,37 @@ from gpuenv.tables import settings
 
 
 @dataclass(frozen=True)
-class Files:
-    """What a framework's files say. They are read while its probe imports it."""
+class FrameworkFiles:
+    """What a framework's files say about it. They are read while its probe imports it."""
 
     framework: InstalledFramework
     build: Build | None
-    breaches: list[neighbours.Breach]
+    violations: list[related_packages.Violation]
     extensions: list[Extension]
     linked: list[str]
 
     @classmethod
-    def of(cls, framework: InstalledFramework, packages: Packages, extensions: Sequence[Extension]) -> Files:
+    def of(cls, framework: InstalledFramework, packages: Packages, extensions: Sequence[Extension]) -> FrameworkFiles:
         build = framework.build()
         libraries: list[Path] = sorted(framework.site.glob("torch/lib/libtorch*.so")) * (framework.name == "torch")
         needs = (name for path in libraries for name in _sonames(dynamic_strings(path)))
         return cls(
             framework,
             build,
-            list(neighbours.breaches(packages, framework, build)) if build else [],
+            list(related_packages.violations(packages, framework, build)) if build else [],
             [extension for extension in extensions if extension.framework == framework.name],
             list(dict.fromkeys(filter(family_of, needs))),
         )
 
     def plan(self) -> dict[str, object]:
-        """As runtime/probe/doctor/imports.py takes it."""
+        """Return what runtime/probe/doctor/imports.py is to try, in the form that it reads."""
         patterns = settings("doctor")["own_libraries"].get(self.framework.name, ())
         return {
             "own": [str(path) for pattern in patterns for path in sorted(self.framework.site.glob(pattern))[:1]],
             "opens": self.framework.opens,
             "linked": self.linked,
             "extensions": [str(file) for extension in self.extensions for file in extension.files],
-            "trials": [breach.trial for breach in self.breaches if breach.trial],
+            "trials": [violation.trial for violation in self.violations if violation.trial],
             "cudnn_parts": settings("doctor")["cudnn_parts"],
         }
 
@@ -65,20 +70,19 @@ def _sonames(strings: bytes) -> Iterator[str]:
     return (name.decode() for name in re.findall(rb"\0(lib[\w.-]+\.so[\d.]*)(?=\0)", strings))
 
 
-@dataclass(frozen=True)
-class Examination:
-    libraries: Libraries
-    files: Files
+class FrameworkCheck:
+    """Finds one framework's faults, from its files and from the probe that imported it."""
 
-    @cached_property
-    def errors(self) -> list[str]:
-        return import_errors(self.libraries.answer)
-
-    @cached_property
-    def error(self) -> LoaderError | None:
+    def __init__(self, context: Context, files: FrameworkFiles, result: ProbeResult) -> None:
+        self.context, self.files, self.result = context, files, result
+        self.framework, self.build = files.framework, files.build
+        self.libraries = Libraries(context, files.framework, result)
+        self.errors = import_errors(result)
+        self.import_error = loader_error("\n".join(self.errors))
+        self.error = self.import_error or loader_error("\n".join(result.facts.get("open_errors", ())))
         """What the loader said during the import, or else when the libraries were loaded after it."""
-        later = self.libraries.answer.facts.get("open_errors", ())
-        return loader_error("\n".join(self.errors)) or loader_error("\n".join(later))
+        loaded = (self.libraries.loaded(family) for family in cuda_families() if family.shown)
+        self.loaded = {library.name: library for library in loaded if library}
 
     @property
     def lacks_driver(self) -> bool:
@@ -86,97 +90,95 @@ class Examination:
         return bool(self.error and self.error.fault == Fault.NOT_FOUND and self.error.name == "libcuda.so.1")
 
     @cached_property
-    def taken(self) -> dict[str, Taken]:
-        found = (self.libraries.taken(family) for family in cuda_families() if family.shown)
-        return {taken.name: taken for taken in found if taken}
+    def _extension_code_faults(self) -> dict[str, Finding]:
+        """The finding for each extension whose GPU code does not run, by its package."""
+        found = {e.package: self.build and code_finding(self.context, self.build, e) for e in self.files.extensions}
+        return {package: finding for package, finding in found.items() if finding}
 
     def failed_import(self) -> list[Finding]:
-        libraries = self.libraries
-        return [import_failed(libraries.subject, libraries.framework.name, self.errors)] if self.errors else []
+        return [import_failed(self.context, self.framework.name, self.errors)] if self.errors else []
 
-    def _in_libraries(self) -> tuple[Finding | None, list[Finding]]:
-        """The cause of the loader's error, and the other faults."""
-        libraries, error, build = self.libraries, self.error, self.files.build
-        framework, absent = libraries.framework, list(libraries.absent())
+    def _library_faults(self) -> tuple[Finding | None, list[Finding]]:
+        """Return the cause of the loader's error, and the other faults in the libraries."""
+        libraries, error, framework = self.libraries, self.error, self.framework
+        absent = list(libraries.absent())
         cause = loader_finding(libraries, framework, error) if error else None
         others = [libraries.missing(framework, absent)] if absent else []
         if error and cause and cause.id == "missing-cuda-library":
             cause, others = libraries.missing(framework, [Path(error.name).name, *absent], cause.evidence[-1]), []
-        for family in filter(None, [*cuda_families(), interface(framework.name)]):
-            finding = libraries.mismatch(family, error, build.cudnn if build else None)
+        for family in filter(None, [*cuda_families(), framework_family(framework.name)]):
+            finding = libraries.mismatch(family, error, self.build.cudnn if self.build else None)
             if finding and error and not cause and family.is_blamed(error):
                 cause = finding
             elif finding:
                 others.append(finding)
         return cause, others
 
-    def _loading(self) -> list[Finding]:
-        """The faults in its libraries and packages. The one that stops the import gets that as a consequence."""
-        libraries, (cause, others) = self.libraries, self._in_libraries()
+    def _load_faults(self) -> list[Finding]:
+        """Return the faults in libraries and packages. A failed import is a consequence of the one that caused it."""
+        cause, others = self._library_faults()
         found = [cause, *others] if cause else others
-        root = cause if loader_error("\n".join(self.errors)) else None
-        for breach in (breach for breach in self.files.breaches if not (cause and cause.id == breach.id)):
-            if finding := breach.finding(libraries.subject, libraries.framework, libraries.answer):
+        root = cause if self.import_error else None
+        for violation in (violation for violation in self.files.violations if not (cause and cause.id == violation.id)):
+            if finding := violation.finding(self.context, self.framework, self.result):
                 found.append(finding)
-                root = root or (finding if breach.explains(self.errors) else None)
+                root = root or (finding if violation.explains(self.errors) else None)
         if not root:
             return found + ([] if self.lacks_driver else self.failed_import())
-        return [folded(root, *self.failed_import()) if other is root else other for other in found]
+        return [root.causing(*self.failed_import()) if other is root else other for other in found]
 
-    def _extensions(self) -> list[Finding]:
-        subject, framework = self.libraries.subject, self.libraries.framework
+    def _extension_faults(self) -> list[Finding]:
         found = {extension.package: load_finding(self.libraries, extension) for extension in self.files.extensions}
-        for name in COMPANIONS if framework.name == "torch" else ():
-            found[name] = neighbours.companion_finding(subject, framework, name, found.get(name))
+        for name in COMPANIONS if self.framework.name == "torch" else ():
+            found[name] = related_packages.companion_finding(self.context, self.framework, name, found.get(name))
         return list(filter(None, found.values()))
 
-    def _cut_short(self) -> list[Finding]:
-        """A crash after the import, in the CUDA libraries that it goes on to open."""
-        answer, framework = self.libraries.answer, self.libraries.framework
-        if self.errors or "trials" in answer.facts:
-            return []
-        return [
-            Finding(
+    def _crash_after_import(self) -> Iterator[Finding]:
+        if not self.errors and "trials" not in self.result.facts:
+            yield Finding(
                 id="library-damaged",
-                summary=f"{framework} imports, but Python {answer.ending} as it opened the CUDA libraries.",
-                evidence=tuple(last_signs(answer)),
-                fix=self.libraries.subject.remedies.fresh("with whole files"),
+                summary=f"{self.framework} imports, but Python {self.result.ending} as it opened the CUDA libraries.",
+                evidence=tuple(crash_evidence(self.result)),
+                fix=self.context.fixes.recreate("with whole files"),
             )
-        ]
 
     def notes(self) -> Iterator[str]:
-        subject, framework = self.libraries.subject, self.libraries.framework
-        if build := self.files.build:
-            yield from code.build_notes(subject, framework, build)
+        if self.build:
+            yield from gpu_code.build_notes(self.context, self.framework, self.build)
             for extension in self.files.extensions:
-                yield from code_notes(subject, build, extension)
-        if not framework.origin:
-            yield f"No file names the CUDA of {framework}, so it was not held against a GPU or driver."
-        if self.files.extensions and "extensions" not in self.libraries.answer.facts:
-            yield f"Whether the extensions of {framework.name} load can be told only once its own libraries do."
+                if extension.package not in self._extension_code_faults:
+                    yield from code_notes(self.context, self.build, extension)
+        if not self.framework.cuda_evidence:
+            yield f"No file names the CUDA of {self.framework}, so it was not held against a GPU or driver."
+        if self.files.extensions and "extensions" not in self.result.facts:
+            yield f"Whether the extensions of {self.framework.name} load can be told only once its own libraries do."
 
     def findings(self) -> list[Finding]:
-        subject, framework, build = self.libraries.subject, self.libraries.framework, self.files.build
-        if not build and not framework.origin:
-            found = [*self._loading(), *self._extensions()]
-        elif not build:
-            found = [folded(code.cpu_build(subject, framework), *self._extensions()), *self._loading()]
+        context, framework = self.context, self.framework
+        loading, extensions = self._load_faults(), self._extension_faults()
+        if self.build:
+            cudnn = self.loaded.get("cuDNN")
+            root = gpu_code.build_finding(context, framework, self.build, cudnn.version if cudnn else None)
+            kernels = self._extension_code_faults.values()
+            found = [*([root.causing(*kernels)] if root else kernels), *loading, *extensions]
+            found += self._crash_after_import()
+        elif framework.cuda_evidence:
+            found = [gpu_code.cpu_build(context, framework).causing(*extensions), *loading]
         else:
-            cudnn = self.taken.get("cuDNN")
-            root = code.build_finding(subject, framework, build, cudnn.version if cudnn else None)
-            kernels = list(filter(None, (code_finding(subject, build, e) for e in self.files.extensions)))
-            found = [*([folded(root, *kernels)] if root else kernels), *self._loading(), *self._extensions()]
-            found += self._cut_short()
+            found = [*loading, *extensions]
         # Whatever is wrong with a copy that should not be imported at all goes away with it.
-        return [folded(wrong, *found) for wrong in neighbours.shadowed(subject, framework)] or found
+        return [wrong.causing(*found) for wrong in related_packages.shadowed(context, framework)] or found
 
 
-def examine(subject: Subject, environment: Environment, files: Files, probe: Probe, timeout: float) -> Examination:
+def check_framework(
+    context: Context, environment: Environment, files: FrameworkFiles, probe: Probe, timeout: float
+) -> FrameworkCheck:
     """Wait for the probe, which has been sent the plan. If the import ends it, another loads just the libraries."""
-    answer = probe.answer(timeout)
-    if "errors" not in answer.facts:
-        with started(environment, {**subject.variables, **TRACE}, "imports", files.framework.name, "crashed") as again:
-            again.send(files.plan())
-            second = again.answer()
-        answer = replace(second, facts=second.facts | {"errors": import_errors(answer)})
-    return Examination(Libraries(subject, files.framework, answer), files)
+    result = probe.result(timeout)
+    if "errors" not in result.facts:
+        variables = {**context.variables, **TRACE}
+        with start_probe(environment, variables, "imports", files.framework.name, "crashed") as retry:
+            retry.send(files.plan())
+            second = retry.result()
+        result = replace(second, facts=second.facts | {"errors": import_errors(result)})
+    return FrameworkCheck(context, files, result)

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpuenv.diagnose.environment.subject import Subject
+from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.finding import Finding
+from gpuenv.host.detect import DMESG_ADVICE
 from gpuenv.host.profile import Host, Status
 from gpuenv.host.queries import WSL_DRIVER_FOLDER
 from gpuenv.model.machine.driver import Driver
@@ -26,7 +27,7 @@ _DRIVER_PACKAGE = re.compile(r"(libnvidia-compute-\d+[\w-]*|libcuda1[\w-]*|nvidi
 class Machine:
     host: Host
     facts: Mapping[str, Any]
-    """From runtime/probe/doctor/build_tools.py."""
+    """What runtime/probe/doctor/build_tools.py reported."""
     root: Path
 
     @property
@@ -41,7 +42,7 @@ class Machine:
 
     @property
     def driver(self) -> Driver | None:
-        """A forward-compatibility libcuda that starts is the driver, as far as CUDA can tell."""
+        """The driver as CUDA sees it, which is a forward-compatibility libcuda's if one starts."""
         return (self.libcuda_version if self.facts.get("cuda_status") == 0 else None) or self.host.driver
 
     @property
@@ -50,12 +51,12 @@ class Machine:
         return dict(self.facts.get("display_cards", {}))
 
     def _driver_packages(self) -> list[str]:
-        """A container's runtime, and WSL, mount the driver's files. Those that dpkg knows were installed within."""
+        """Return the driver packages that dpkg installed. A container or WSL should only have the host's, mounted."""
         lists = sorted(self.root.glob("var/lib/dpkg/info/[ln]*.list"))
         return [match[1] for path in lists if (match := _DRIVER_PACKAGE.fullmatch(path.name))]
 
     def _wrong_libcuda(self) -> tuple[str, str] | None:
-        """The cause id, and words that follow the library's name."""
+        """Return the cause id and the words for what is wrong with the libcuda in use, or None if nothing is."""
         status, version, module = self.facts.get("cuda_status"), self.libcuda_version, self.host.driver
         if not self.libcuda or status == 0 or self.host.status == Status.HIDDEN:
             return None
@@ -66,7 +67,7 @@ class Machine:
         known = settings("doctor")["cuda_errors"].get(str(status))
         return (known["id"], known["text"]) if known and (module or self.host.status.is_fault) else None
 
-    def driver_fault(self, subject: Subject) -> Finding | None:
+    def driver_fault(self, context: Context) -> Finding | None:
         host, wrong = self.host, self._wrong_libcuda()
         status = self.facts.get("cuda_status")
         evidence = [host.detail] * (host.status != Status.OK)
@@ -83,15 +84,15 @@ class Machine:
                 evidence += [f"A driver is installed inside {where}: {', '.join(packages)}"] * bool(packages)
                 purge = f" (`apt-get purge {' '.join(packages)}`)" * bool(packages)
                 fix = f"Remove the driver from {where}{purge}: it must use only the host's."
-            own = wrong and self.libcuda and subject.way_round(self.libcuda)
+            own = wrong and self.libcuda and context.variable_fix(self.libcuda)
             return Finding(id=cause, summary=summary, evidence=tuple(evidence), fix=own or fix)
         if host.status == Status.HIDDEN:
             summary, fix = "Every GPU is hidden from programs.", "Unset CUDA_VISIBLE_DEVICES, or name a GPU in it."
         elif host.lost:
-            summary, fix = "The driver has lost a GPU.", "Look for NVRM lines in `dmesg`; a reboot often helps."
+            summary, fix = "The driver has lost a GPU.", DMESG_ADVICE
             evidence.insert(0, f"{host.lost} of the cards that NVML counts cannot be reached")
         elif host.status.is_fault:
-            summary, fix = "The NVIDIA driver does not work.", "Look for NVRM lines in `dmesg`; a reboot often helps."
+            summary, fix = "The NVIDIA driver does not work.", DMESG_ADVICE
         elif host.status == Status.OK and "libcuda" in self.facts and not self.libcuda and host.container:
             summary, fix = "The host has an NVIDIA driver, but this container was not given it.", _WITH_GPUS
         elif host.status == Status.OK and "libcuda" in self.facts and (not self.libcuda or status != 0):
@@ -99,13 +100,13 @@ class Machine:
             fix = "Check that /dev/nvidia-uvm exists and is readable; `nvidia-modprobe -u -c 0` makes it."
             if not self.libcuda or "libcuda_error" in self.facts:
                 fix = f"Put {WSL_DRIVER_FOLDER} on LD_LIBRARY_PATH." if host.wsl else "Install the driver's libraries."
-                fix = (self.libcuda and subject.way_round(self.libcuda)) or fix
+                fix = (self.libcuda and context.variable_fix(self.libcuda)) or fix
         else:
             return None
         return Finding(id="driver-not-visible", summary=summary, evidence=tuple(evidence), fix=fix)
 
     def notes(self) -> Iterator[str]:
-        """For a machine on which the driver has no fault yet."""
+        """Yield the notes for a machine whose driver works so far."""
         for card in self.display_cards.values():
             yield f"{card} is a small card beside a larger one, and was left out. Name it with --gpu to include it."
         if (self.host.container or self.host.wsl) and (packages := self._driver_packages()):
@@ -115,7 +116,7 @@ class Machine:
             )
 
     def absent_gpu(self) -> Finding | None:
-        """No fault in itself: a login node or a CI runner has none."""
+        """Return a finding if there is no GPU. That is no fault in itself, since a login node has none."""
         host = self.host
         if host.status not in (Status.NO_DRIVER, Status.NO_GPU):
             return None
@@ -129,7 +130,7 @@ class Machine:
         )
 
     def unlinked_libcuda(self, cudnn: Path | None) -> Iterator[Finding]:
-        """cuDNN 8 opens the driver by its bare name, which WSL leaves out of the loader's cache."""
+        """Check that cuDNN 8 can open libcuda.so by that bare name, which WSL leaves out of the loader's cache."""
         if self.host.wsl and self.libcuda and not self.facts["libcuda_link"] and cudnn and ".so.8" in cudnn.name:
             yield Finding(
                 id="wsl-libcuda-not-found",

@@ -10,13 +10,15 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from gpuenv.diagnose.environment.builds import InstalledFramework
-from gpuenv.diagnose.environment.subject import Subject, folded
+from gpuenv.diagnose.environment.context import Context
+from gpuenv.diagnose.environment.frameworks import InstalledFramework
 from gpuenv.diagnose.finding import Finding
 from gpuenv.model.build import Build
 from gpuenv.model.machine.capability import Arch, Capability
 from gpuenv.model.release import Release
 from gpuenv.packages.torch.architectures import accepts_name, arch_list
+from gpuenv.rules.eligibility import knows_gpu
+from gpuenv.rules.recipes import recipe_for
 from gpuenv.rules.toolkit import toolkit
 from gpuenv.runtime.compilers import nvcc_release
 from gpuenv.tables import settings
@@ -25,32 +27,34 @@ ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
 _ARCH_ENTRY = re.compile(r"([1-9]\d?\.\d[af]?)(\+PTX)?|[A-Z][a-z]+(\+\w+)*")
 
 
-def is_meant_to_build(subject: Subject, facts: Mapping[str, Any]) -> bool:
-    """A toolkit that merely came with the machine is no fault of an environment that never compiles."""
+def is_meant_to_build(context: Context, facts: Mapping[str, Any]) -> bool:
+    """Return whether extensions are compiled here. A toolkit that merely came with the machine does not show that."""
     nvcc = facts.get("nvcc")
     chosen = nvcc and (
-        nvcc["variable"] or subject.holds(nvcc["path"]) or not nvcc["path"].startswith(("/usr/", "/bin/"))
+        nvcc["variable"] or context.contains(nvcc["path"]) or not nvcc["path"].startswith(("/usr/", "/bin/"))
     )
-    late = (name for name, recipe in settings("addons").items() if recipe.get("runtime_nvcc"))
-    return bool(chosen) or any(map(subject.packages.get, late))
+    compile_at_run_time = (name for name in settings("addons") if recipe_for(name).runtime_nvcc)
+    return bool(chosen) or any(map(context.packages.get, compile_at_run_time))
 
 
-def _with_compilers(subject: Subject, build: Build, *variables: str) -> str:
-    locked, names = subject.remedies.locked, " and ".join(variables)
+def _compiler_fix(context: Context, build: Build, *variables: str) -> str:
+    locked, names = context.fixes.locked, " and ".join(variables)
     if locked and not locked.lock.nvcc:
         cuda = locked.lock.machine_nvcc or build.cuda
-        return f"Install the CUDA {cuda} toolkit and set CUDA_HOME to it. Or {subject.remedies.other_build()}"
-    if locked and locked.link and not subject.holds(subject.variables.get(variables[0]) or "/"):
+        return f"Install the CUDA {cuda} toolkit and set CUDA_HOME to it. Or {context.fixes.newest_build()}"
+    if locked and locked.link and not context.contains(context.variables.get(variables[0]) or "/"):
         return f"Activate the environment again, or use `gpuenv run`: either sets {names} to its own."
-    return f"Point {names} at one that fits. Or {subject.remedies.fresh('with an nvcc and g++ that fit')}"
+    return f"Point {names} at one that fits. Or {context.fixes.recreate('with an nvcc and g++ that fit')}"
 
 
-def _architectures(subject: Subject, build: Build, nvcc: Release, *, has_gpu: bool, asked: bool) -> Iterator[Finding]:
-    value = subject.variables.get(ARCH_LIST, "")
-    gpus = [target.capability for target in subject.targets]
+def _architectures(
+    context: Context, build: Build, nvcc: Release, *, has_gpu: bool, for_build: bool
+) -> Iterator[Finding]:
+    value = context.variables.get(ARCH_LIST, "")
+    gpus = [target.capability for target in context.targets]
     good = arch_list(gpus, build.version, nvcc)
     fix = f"Set {ARCH_LIST} to " + (f"'{good}'." if good else "your GPU's compute capability, such as 8.6.")
-    if not value and not has_gpu and asked:
+    if not value and not has_gpu and for_build:
         summary = "A build cannot tell which GPU to compile for, and torch would stop with an IndexError."
         evidence = (f"{ARCH_LIST} is not set, and no GPU is visible",)
         yield Finding(id="no-cuda-arch-list", summary=summary, evidence=evidence, fix=fix)
@@ -66,37 +70,35 @@ def _architectures(subject: Subject, build: Build, nvcc: Release, *, has_gpu: bo
             f"A build is asked for {', '.join(unknown)}, which torch {build.version} with nvcc {nvcc} cannot name."
         )
         yield Finding(id="unknown-cuda-arch", summary=summary, evidence=(f"{ARCH_LIST} is {value!r}",), fix=fix)
-    elif (
-        not value and has_gpu and (new := [t.gpu for t in subject.targets if t.capability not in toolkit(nvcc).targets])
-    ):
+    elif not value and has_gpu and (new := [t.gpu for t in context.targets if not knows_gpu(nvcc, t)]):
         summary = f"nvcc {nvcc} does not know the {new[0]}, which a build would compile for."
         yield Finding(id="unknown-cuda-arch", summary=summary, evidence=(f"{ARCH_LIST} is not set",), fix=fix)
 
 
-def _host_compiler(subject: Subject, build: Build, nvcc: Release, facts: Mapping[str, Any]) -> Iterator[Finding]:
+def _host_compiler(context: Context, build: Build, nvcc: Release, facts: Mapping[str, Any]) -> Iterator[Finding]:
     cc, limit = facts["cc"], toolkit(nvcc).max_gcc
     if not cc or not facts["cxx"]:
         variable, default = ("CXX", "c++") if cc else ("CC", "gcc")
-        value = subject.variables.get(variable)
+        value = context.variables.get(variable)
         yield Finding(
             id="host-compiler-missing",
             summary="A build would find no host compiler.",
             evidence=(f"{variable} is {value!r}, which does not run" if value else f"There is no {default} on PATH",),
-            fix=_with_compilers(subject, build, variable),
+            fix=_compiler_fix(context, build, variable),
         )
     elif cc["is_gcc"] and (major := re.match(r"\d+", cc["version"])) and int(major[0]) > limit:
         yield Finding(
             id="gcc-too-new",
             summary=f"gcc {cc['version']} is too new for nvcc {nvcc}, which accepts up to gcc {limit}.",
             evidence=(f"A build would hand {cc['path']} to nvcc",),
-            fix=_with_compilers(subject, build, "CC", "CXX"),
+            fix=_compiler_fix(context, build, "CC", "CXX"),
         )
 
 
 def build_faults(
-    subject: Subject, build: Build, facts: Mapping[str, Any], *, has_gpu: bool, asked: bool
+    context: Context, build: Build, facts: Mapping[str, Any], *, has_gpu: bool, for_build: bool
 ) -> list[Finding]:
-    """What would stop a build against torch. `asked` is whether the user says that one is to be made here."""
+    """Return what would stop a build against torch. `for_build` is true if the user says that one will be made."""
     nvcc = facts["nvcc"]
     why = f"{nvcc['variable']} leads to {nvcc['path']}" if nvcc and nvcc["variable"] else None
     if not nvcc or not nvcc["release"]:
@@ -106,13 +108,13 @@ def build_faults(
                 id="nvcc-missing",
                 summary="A build would find no nvcc.",
                 evidence=(f"{why or 'PATH leads to ' + nvcc['path']}, which does not run" if nvcc else nowhere,),
-                fix=_with_compilers(subject, build, "CUDA_HOME"),
+                fix=_compiler_fix(context, build, "CUDA_HOME"),
             )
         ]
     release = Release.parse(nvcc["release"])
     others = [
-        *_host_compiler(subject, build, release, facts),
-        *_architectures(subject, build, release, has_gpu=has_gpu, asked=asked),
+        *_host_compiler(context, build, release, facts),
+        *_architectures(context, build, release, has_gpu=has_gpu, for_build=for_build),
     ]
     if release.major == build.cuda.major:
         return others
@@ -120,33 +122,33 @@ def build_faults(
         id="nvcc-torch-mismatch",
         summary=f"A build would use nvcc {release}, and torch {build.version} was compiled with CUDA {build.cuda}.",
         evidence=(why or f"CUDA_HOME is not set, so torch takes {nvcc['path']}",),
-        fix=_with_compilers(subject, build, "CUDA_HOME"),
+        fix=_compiler_fix(context, build, "CUDA_HOME"),
     )
     of_this_nvcc = [finding for finding in others if finding.id in ("gcc-too-new", "unknown-cuda-arch")]
-    return [folded(mismatch, *of_this_nvcc), *(finding for finding in others if finding not in of_this_nvcc)]
+    return [mismatch.causing(*of_this_nvcc), *(finding for finding in others if finding not in of_this_nvcc)]
 
 
-def _toolkits(subject: Subject, framework: InstalledFramework, root: Path) -> list[Path]:
-    """The folders in which XLA looks for bin/ptxas and nvvm/libdevice."""
-    variables = subject.variables
+def _toolkits(context: Context, framework: InstalledFramework, root: Path) -> list[Path]:
+    """Return the folders in which XLA looks for bin/ptxas and nvvm/libdevice."""
+    variables = context.variables
     named = re.findall(r"xla_gpu_cuda_data_dir=['\"]?([^\s'\"]+)", variables.get("XLA_FLAGS", ""))
     named += filter(None, map(variables.get, ("CUDA_ROOT", "CUDA_DIR", "CUDA_HOME")))
     ptxas = shutil.which("ptxas", path=variables.get("PATH"))
     return [
         *map(Path, named),
         *sorted(framework.site.glob("nvidia/*")),
-        *[subject.prefix] * framework.is_conda,
+        *[context.prefix] * framework.is_conda,
         *([Path(ptxas).resolve().parent.parent] if ptxas else []),
         root / "usr/local/cuda",
         root / f"usr/local/cuda-{framework.cuda}",
     ]
 
 
-def xla_faults(subject: Subject, framework: InstalledFramework, build: Build, root: Path) -> Iterator[Finding]:
-    """Releases that use XLA only on request are left alone."""
+def xla_faults(context: Context, framework: InstalledFramework, build: Build, root: Path) -> Iterator[Finding]:
+    """Check XLA's libdevice and ptxas, unless this release uses XLA only on request."""
     if not SpecifierSet(settings("doctor")["needs_libdevice"][framework.name]).contains(build.version):
         return
-    folders = _toolkits(subject, framework, root)
+    folders = _toolkits(context, framework, root)
     if not any(any(folder.glob("nvvm/libdevice/libdevice*.bc")) for folder in folders):
         yield Finding(
             id="libdevice-missing",
@@ -154,16 +156,16 @@ def xla_faults(subject: Subject, framework: InstalledFramework, build: Build, ro
             evidence=(
                 "There is no nvvm/libdevice under XLA_FLAGS, NVIDIA's wheels, ptxas's toolkit or /usr/local/cuda",
             ),
-            fix=subject.remedies.fresh("in which XLA finds it"),
+            fix=context.fixes.recreate("in which XLA finds it"),
         )
     ptxas = shutil.which("ptxas", path=":".join(str(folder / "bin") for folder in folders))
     if ptxas and (release := nvcc_release(ptxas)):
         # XLA compiles for the newest architecture that it knows and the GPU runs.
         known = [Arch(capability) for capability in toolkit(Release.parse(release)).targets]
-        for target in (t for t in subject.targets if not any(arch.runs_on(t.capability) for arch in known)):
+        for target in (t for t in context.targets if not any(arch.runs_on(t.capability) for arch in known)):
             yield Finding(
                 id="unknown-cuda-arch",
                 summary=f"{framework} compiles with ptxas {release}, which does not know the {target.gpu}.",
                 evidence=(f"XLA would take {ptxas}",),
-                fix=subject.remedies.other_build(),
+                fix=context.fixes.newest_build(),
             )

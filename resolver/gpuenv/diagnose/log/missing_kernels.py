@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from packaging.version import Version
 
-from gpuenv.diagnose.log.facts import Facts, label, of_old_series
+from gpuenv.diagnose.log.facts import Facts, is_old_series
 from gpuenv.model.build import PYPI, Build
 from gpuenv.model.gpu_facts import Evidence
-from gpuenv.model.machine.target import PLATFORMS, Target
+from gpuenv.model.machine.target import PLATFORMS
 from gpuenv.model.request import Policy
 from gpuenv.rules.catalog import catalog
 from gpuenv.rules.eligibility import Cause, knows_gpu, obstacles
@@ -20,26 +21,26 @@ from gpuenv.rules.toolkit import toolkit, toolkits
 class Verdict(NamedTuple):
     cause: str
     reason: str
-    """A sentence."""
+    """The reason, as a sentence."""
 
 
 def by_build(facts: Facts) -> Verdict | None:
-    """What the rules say of the build that the log describes. None if it describes none, or one that fits."""
-    subject, build = _build(facts)
+    """Judge the build that the log describes by the rules. Returns None if it describes none, or one that fits."""
+    name_of_build, build = _build(facts)
     for card in facts.cards:
-        target = Target(capability=card.capability, name=card.name)
+        target = replace(card.target, platform=PLATFORMS[0])
         for obstacle in obstacles(build, target, Policy()) if build else ():
             if obstacle.cause in (Cause.GPU_TOO_NEW, Cause.GPU_TOO_OLD):
-                return Verdict(obstacle.cause.value, f"{subject} {obstacle.text}.")
+                return Verdict(obstacle.cause.value, f"{name_of_build} {obstacle.text}.")
         if facts.cuda and not knows_gpu(facts.cuda, target):
             older = card.capability < min(toolkit(facts.cuda).targets)
             cause, verb = (Cause.GPU_TOO_OLD, "has dropped") if older else (Cause.GPU_TOO_NEW, "predates")
-            return Verdict(cause.value, f"The build's CUDA {facts.cuda} {verb} the {label(card)}.")
+            return Verdict(cause.value, f"The build's CUDA {facts.cuda} {verb} the {card.target.gpu}.")
     return None
 
 
 def by_card(facts: Facts) -> Verdict | None:
-    """What the cards alone suggest. The oldest that the newest CUDA supports may be either, and so may a mix."""
+    """Guess from the cards alone. Returns None for a mix, and for the oldest card that the newest CUDA supports."""
     newest = toolkits()[-1]
     edge = min(newest.targets)
     if facts.cards and all(card.capability < edge for card in facts.cards):
@@ -50,39 +51,33 @@ def by_card(facts: Facts) -> Verdict | None:
         cause, guess = Cause.GPU_TOO_NEW, "most likely predates it, since no CUDA release has dropped it"
     else:
         return None
-    subject, build = _build(facts)
+    name_of_build, build = _build(facts)
     if build:
-        reason = f"{subject} has kernels for the {label(card)}, so a compiled extension or library lacks them."
+        reason = (
+            f"{name_of_build} has kernels for the {card.target.gpu}, so a compiled extension or library lacks them."
+        )
     else:
-        reason = f"The build has no kernels for the {label(card)}, and {guess}."
+        reason = f"The build has no kernels for the {card.target.gpu}, and {guess}."
     return Verdict(cause.value, reason)
 
 
 def by_series(facts: Facts) -> Verdict | None:
-    """What the name suggests of a card whose capability is unknown."""
-    if facts.unlisted and all(of_old_series(fact.value) for fact in facts.unlisted):
+    """Guess from the name of a card whose capability is unknown."""
+    if facts.unlisted and all(is_old_series(fact.value) for fact in facts.unlisted):
         name = facts.unlisted[0].value
         return Verdict(Cause.GPU_TOO_OLD.value, f"The {name} is of a series that the newest CUDA has dropped.")
     return None
 
 
 def _build(facts: Facts) -> tuple[str, Build | None]:
-    """The build and what to call it. A version without a CUDA is taken for PyPI's wheel."""
+    """Return what to call the log's build, and the build. A version without a CUDA is taken for PyPI's wheel."""
     name = facts.framework or "torch"
     stated = facts.value(name)
     version, platform = Version(stated or "0"), PLATFORMS[0]
     if code := facts.code:
-        # Only the code is held against the card, so any CUDA will do where the log names none.
+        # Only the code is checked against the card, so any CUDA will do where the log names none.
         cuda = facts.cuda or toolkits()[-1].cuda
-        return f"The installed {name}", Build(
-            framework=name,
-            version=version,
-            source=PYPI,
-            platform=platform,
-            cuda=cuda,
-            code=code,
-            evidence=Evidence.DECLARED,
-        )
+        return f"The installed {name}", replace(describe(name, version, cuda, PYPI, platform), code=code)
     if stated and facts.cuda:
         return f"{name} {version} for CUDA {facts.cuda}", describe(name, version, facts.cuda, PYPI, platform)
     known = catalog(name, Evidence.MEASURED) if stated else ()

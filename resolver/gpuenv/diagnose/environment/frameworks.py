@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from gpuenv.binaries.library import read_own_code
-from gpuenv.diagnose.environment.packages import Installed, Packages, version_of
+from gpuenv.diagnose.environment.packages import InstalledPackage, Packages, version_of
 from gpuenv.errors import InputError
 from gpuenv.host.detect import this_platform
 from gpuenv.model.build import PYPI, Build
@@ -37,11 +37,11 @@ class InstalledFramework:
     version: Version | None
     site: Path
     """The folder of Python's path that holds it."""
-    package: Installed | None
-    """The one with its GPU code, whose metadata names the libraries that it needs."""
+    package: InstalledPackage | None
+    """The package that holds its GPU code, and whose metadata names the libraries that it needs."""
     cuda: Release | None
-    origin: str
-    """What shows its CUDA, or that it has none. Empty if the file that would tell is gone or blank."""
+    cuda_evidence: str
+    """The evidence for its CUDA, or for having none. Empty if the file that would tell is gone or blank."""
     opens: tuple[str, ...] = ()
     """The CUDA libraries that it opens at run time, where its files say."""
 
@@ -54,7 +54,7 @@ class InstalledFramework:
         return bool(self.package and self.package.is_conda)
 
     def build(self) -> Build | None:
-        """In the solver's terms, with the code that the files really hold. None for a build without CUDA."""
+        """Describe it as a Build, with the code that its files really hold. Returns None if it has no CUDA."""
         if not self.cuda:
             return None
         version = Version(self.version.base_version if self.version else "0")
@@ -73,7 +73,7 @@ class InstalledFramework:
         )
 
     def _code(self) -> GpuCode:
-        """A library that cannot be read is for the loader to report."""
+        """Read its GPU code. A library that cannot be read counts as empty, since the loader's error reports it."""
         with suppress(OSError, ValueError, InputError):
             if self.name != "torch":
                 return GpuCode.of(installed_code(self.name, str(self.site)))
@@ -94,8 +94,8 @@ def _text(path: Path) -> str:
     return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
 
 
-def assigned(path: Path, name: str) -> str | None:
-    """The text that a generated version.py assigns to a name."""
+def assigned_string(path: Path, name: str) -> str | None:
+    """Return the string that a generated version.py assigns to a name."""
     match = re.search(rf"^{name}\b[^=\n]*= *['\"]([^'\"]+)", _text(path), re.MULTILINE)
     return match[1] if match else None
 
@@ -108,19 +108,19 @@ def _release(text: str | None) -> Release | None:
 
 def _torch(site: Path, packages: Packages) -> InstalledFramework:
     file, package = site / "torch/version.py", packages.get("torch")
-    version = version_of(assigned(file, "__version__")) or (package.release if package else None)
-    cuda, rocm = assigned(file, "cuda"), assigned(file, "hip")
-    origin = f"{file} names " + (f"CUDA {cuda}" if cuda else f"ROCm {rocm} and no CUDA" if rocm else "no CUDA")
-    return InstalledFramework("torch", version, site, package, _release(cuda), origin * ("cuda" in _text(file)))
+    version = version_of(assigned_string(file, "__version__")) or (package.release if package else None)
+    cuda, rocm = assigned_string(file, "cuda"), assigned_string(file, "hip")
+    cuda_evidence = f"{file} names " + (f"CUDA {cuda}" if cuda else f"ROCm {rocm} and no CUDA" if rocm else "no CUDA")
+    return InstalledFramework("torch", version, site, package, _release(cuda), cuda_evidence * ("cuda" in _text(file)))
 
 
 def _tensorflow(site: Path, packages: Packages) -> InstalledFramework:
     package = next(iter(packages.matching("tensorflow-base")), None) or packages.get(*_TENSORFLOW)
     config = "".join(_text(site / folder / TENSORFLOW_CONFIG) for folder in ("tensorflow", "tensorflow_core"))
     cuda = _release(tensorflow_setting(config, "CUDA")) or (conda_cuda(package.build) if package else None)
-    origin = f"The build settings in {site / 'tensorflow'} name " + (f"CUDA {cuda}" if cuda else "no CUDA")
+    cuda_evidence = f"The build settings in {site / 'tensorflow'} name " + (f"CUDA {cuda}" if cuda else "no CUDA")
     version, opens = package.release if package else None, tuple(tensorflow_sonames(config))
-    return InstalledFramework("tensorflow", version, site, package, cuda, origin * bool(config or cuda), opens)
+    return InstalledFramework("tensorflow", version, site, package, cuda, cuda_evidence * bool(config or cuda), opens)
 
 
 def _jax(site: Path, packages: Packages) -> InstalledFramework:
@@ -136,10 +136,12 @@ def _jax(site: Path, packages: Packages) -> InstalledFramework:
         cuda = wheel_cuda(package.requires if package else ()) or Release(plugins[-1], 0)
     elif package and (local := re.search(r"\+cuda(\d\d)", package.version)):
         cuda = Release(int(local[1]), 0)
-    origin = f"{package} is for CUDA {cuda}" if cuda else f"{site} has no CUDA plugin for JAX, nor a jaxlib with CUDA"
-    return InstalledFramework("jax", jax.release if jax else None, site, package, cuda, origin)
+    cuda_evidence = (
+        f"{package} is for CUDA {cuda}" if cuda else f"{site} has no CUDA plugin for JAX, nor a jaxlib with CUDA"
+    )
+    return InstalledFramework("jax", jax.release if jax else None, site, package, cuda, cuda_evidence)
 
 
 def installed_framework(name: str, module: Path, packages: Packages) -> InstalledFramework:
-    """`module` is the framework's __init__.py."""
+    """Read the framework whose __init__.py is `module`."""
     return {"torch": _torch, "tensorflow": _tensorflow, "jax": _jax}[name](module.parent.parent, packages)

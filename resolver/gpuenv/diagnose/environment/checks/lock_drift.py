@@ -1,4 +1,4 @@
-"""An environment's lock, where it has one, and how far it has moved from it."""
+"""Finding an environment's lock, and how the environment differs from it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gpuenv.model.names import pypi_name
 
 
 @dataclass(frozen=True)
-class Locked:
+class FoundLock:
     lock: Lock
     path: Path
     link: Path | None
@@ -25,33 +25,33 @@ class Locked:
 
     @property
     def project(self) -> Path | None:
-        """The folder that was solved in. None if all that is known is the environment's own copy of the lock."""
+        """The folder that was solved in, or None if only the environment's own copy of the lock is known."""
         return None if self.path.match(str(INSTALLED_LOCK)) else self.path.parent
 
 
-def _link(given: Path, prefix: Path) -> Path | None:
-    """An active environment goes by its real folder, `.NAME.gpuenv/KEY` beside the link NAME."""
+def _prefix_link(given: Path, prefix: Path) -> Path | None:
+    """Find the symlink NAME that leads to the environment, which when active goes by `.NAME.gpuenv/KEY`."""
     beside = prefix.parent.parent / prefix.parent.stem.removeprefix(".")
     return next((path for path in (given, beside) if path.is_symlink() and path.resolve() == prefix), None)
 
 
-def find_lock(given: Path, prefix: Path, named: Path | None) -> Locked | None:
-    """The named lock, or the one beside the default PREFIX, or the copy in the environment."""
-    link = _link(given, prefix) if (prefix / INSTALLED_LOCK).exists() else None
+def find_lock(given: Path, prefix: Path, named: Path | None) -> FoundLock | None:
+    """Read the named lock, or else the one beside the default PREFIX, or else the copy in the environment."""
+    link = _prefix_link(given, prefix) if (prefix / INSTALLED_LOCK).exists() else None
     paths = [link.parent.parent / LOCK_NAME] if link and link.match(str(DEFAULT_PREFIX)) else []
     path = lock_path(named) if named else next(filter(Path.exists, [*paths, prefix / INSTALLED_LOCK]), None)
-    return Locked(read_lock(path), path, link) if path else None
+    return FoundLock(read_lock(path), path, link) if path else None
 
 
 def differences(lock: Lock, prefix: Path, packages: Packages) -> list[str]:
-    """Empty for an environment that `gpuenv install` would leave as it is."""
+    """List how the environment differs from its lock. The list is empty if `gpuenv install` would do nothing."""
     return [] if has_locked_packages(prefix, lock) else list(_differences(lock, packages)) or ["A package was replaced"]
 
 
 def _differences(lock: Lock, packages: Packages) -> Iterator[str]:
     for locked in lock.packages:
-        here = packages.python if locked.manager == "pip" else packages.conda
-        versions = [package.version for package in here if package.name == locked.name]
+        installed = packages.python if locked.manager == "pip" else packages.conda
+        versions = [package.version for package in installed if package.name == locked.name]
         if canonicalize_version(locked.version) not in map(canonicalize_version, versions):
             found = f"{versions[0]} is installed" if versions else "it is not installed"
             yield f"The lock has {locked.name} {locked.version}, and {found}"

@@ -1,4 +1,4 @@
-"""The commands that mend an environment, or make a sound one in its stead."""
+"""The commands that repair an environment, or make a working one in its place."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from gpuenv.diagnose.environment.builds import InstalledFramework
-from gpuenv.diagnose.environment.checks.drift import Locked
+from gpuenv.diagnose.environment.checks.lock_drift import FoundLock
+from gpuenv.diagnose.environment.frameworks import InstalledFramework
 from gpuenv.diagnose.environment.packages import Packages
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
 from gpuenv.lock.file import LOCK_NAME
@@ -24,37 +24,37 @@ def _command(*words: str | Path) -> str:
     return f"`{shlex.join(map(str, words))}`"
 
 
-def _is(path: Path, relative: Path | str) -> bool:
+def _is_same_path(path: Path, relative: Path | str) -> bool:
     return os.path.abspath(path) == os.path.abspath(relative)
 
 
-def _solvable() -> list[str]:
-    """The packages that the solver matches to torch by itself."""
+def _matched_to_torch() -> list[str]:
+    """Return the packages that the solver matches to torch by itself."""
     return [*settings("torch")["compiled_dependents"], *settings("addons")]
 
 
 @dataclass(frozen=True)
-class Remedies:
-    """Each method returns a sentence."""
+class Fixes:
+    """Words the fixes for one environment. Each public method returns a sentence."""
 
     environment: Environment
     packages: Packages
     frameworks: Sequence[InstalledFramework]
-    locked: Locked | None
-    machine: Sequence[str] | None
-    """The flags that name the GPUs: none for this machine's, and None if no GPU is known."""
+    locked: FoundLock | None
+    machine_flags: Sequence[str] | None
+    """The flags that name the GPUs. Empty for this machine's own, and None if no GPU is known."""
 
     def _request(self, *names: str) -> Request:
-        """What the environment is for, and the named extensions too."""
+        """Return the request that describes this environment, with the named extensions added."""
         specs = [
             f"{f.name}=={f.version.base_version}" if f.version and not f.version.is_prerelease else f.name
             for f in self.frameworks
         ]
-        specs += filter(self.packages.get, _solvable())
+        specs += filter(self.packages.get, _matched_to_torch())
         request = Request(requirements=tuple(map(Requirement, specs or ["torch"])))
         request = self.locked.lock.request if self.locked else request
         added = [name for name in names if name not in request.names()]
-        unknown = {name: self.packages.get(name) for name in added if name not in _solvable()}
+        unknown = {name: self.packages.get(name) for name in added if name not in _matched_to_torch()}
         folders = {name: package.project for name, package in unknown.items() if package and package.project}
         return replace(
             request,
@@ -63,56 +63,57 @@ class Remedies:
             folders=request.folders | folders,
         )
 
-    def _is_beyond(self, name: str) -> bool:
+    def _solver_cannot_build(self, name: str) -> bool:
         """The solver compiles only against torch, and only what has a name to ask for."""
-        return name not in _solvable() and not (self.packages.get(name) and self.packages.get("torch"))
+        return name not in _matched_to_torch() and not (self.packages.get(name) and self.packages.get("torch"))
 
     def _solve(self, request: Request, purpose: str) -> str:
         folder = self.locked and self.locked.project
-        output = ["-o", str(folder)] if folder and not _is(folder, ".") else []
-        command = _command("gpuenv", "solve", *request.args(), *(self.machine or ()), *output, "--install")
-        return f"{command}{' (on the GPU machine)' if self.machine is None else ''} makes an environment {purpose}."
+        output = ["-o", str(folder)] if folder and not _is_same_path(folder, ".") else []
+        command = _command("gpuenv", "solve", *request.args(), *(self.machine_flags or ()), *output, "--install")
+        return (
+            f"{command}{' (on the GPU machine)' if self.machine_flags is None else ''} makes an environment {purpose}."
+        )
 
-    def other_build(self) -> str:
+    def newest_build(self) -> str:
         request = replace(self._request(), cuda=None, python=None)
-        for name in (*request.frameworks(), "jaxlib", *_solvable()):
+        for name in (*request.frameworks(), "jaxlib", *_matched_to_torch()):
             request = request.with_specifier(name, "")
         return self._solve(request, "with the newest build that runs there")
 
-    def fresh(self, purpose: str, *names: str) -> str:
-        """The same frameworks again, by the solver's rules. `names` are packages that must come along."""
+    def recreate(self, purpose: str, *names: str) -> str:
+        """Say how to make the environment anew with the same frameworks, and with the packages in `names`."""
         lock = self.locked and self.locked.lock
         if lock and all(name in lock.names() or lock.find(name, conda_name(name)) for name in names):
             return f"{self._install('--force')} makes the environment anew from its lock."
-        if beyond := next(filter(self._is_beyond, names), None):
-            return f"Compile {beyond} again in this environment, or install a release that was built for it."
+        if unbuildable := next(filter(self._solver_cannot_build, names), None):
+            return f"Compile {unbuildable} again in this environment, or install a release that was built for it."
         return self._solve(self._request(*names), purpose)
 
     def for_gpu(self, name: str) -> str:
-        if self._is_beyond(name):
+        if self._solver_cannot_build(name):
             return f"Compile {name} again, for this GPU."
         return self._solve(self._request(name), f"with {name} built for this GPU")
 
     def for_glibc(self, glibc: object) -> str:
-        return replace(self, machine=[*(self.machine or ()), "--glibc", str(glibc)])._solve(
-            self._request(), "for this glibc"
-        )
+        flags = [*(self.machine_flags or ()), "--glibc", str(glibc)]
+        return replace(self, machine_flags=flags)._solve(self._request(), "for this glibc")
 
-    def restore(self) -> str:
+    def reinstall_lock(self) -> str:
         return f"{self._install()} installs the lock again."
 
     def _install(self, *options: str) -> str:
         assert self.locked
         path, link = self.locked.path, self.locked.link
-        words: list[str | Path] = [] if _is(path, LOCK_NAME) else [path]
-        if link and not _is(link, path.parent / DEFAULT_PREFIX):
+        words: list[str | Path] = [] if _is_same_path(path, LOCK_NAME) else [path]
+        if link and not _is_same_path(link, path.parent / DEFAULT_PREFIX):
             words += ["-p", link]
         return _command("gpuenv", "install", *words, *options)
 
-    def put(self, name: str, versions: str) -> str:
-        """Another version of one package, by the tool that installed it."""
+    def change_version(self, name: str, versions: str) -> str:
+        """Say how to install another version of one package, with the tool that installed it."""
         if self.locked and self.locked.lock.find(name, conda_name(name)):
-            return self.restore()
+            return self.reinstall_lock()
         package, python = self.packages.get(name), self.environment.python
         if package and package.is_conda:
             command = _command("conda", "install", "-p", self.environment.prefix, f"{package.name}{versions}")
@@ -120,4 +121,4 @@ class Remedies:
             command = _command("uv", "pip", "install", "--python", python, f"{name}{versions}")
         else:
             command = _command(python, "-m", "pip", "install", f"{name}{versions}")
-        return f"Run {command}. Or {self.fresh('that keeps to this bound')}"
+        return f"Run {command}. Or {self.recreate('that keeps to this bound')}"

@@ -51,7 +51,7 @@ _PREFIX = re.compile(
 )
 
 
-class Passage:
+class Excerpt:
     """Lines of a log, in their order, with the number of each."""
 
     def __init__(self, lines: Sequence[bytes], numbers: Sequence[int]) -> None:
@@ -62,7 +62,7 @@ class Passage:
 
     @cached_property
     def unwrapped(self) -> bytes:
-        """For a terminal that broke its lines in the middle of words."""
+        """The text without line breaks, for a terminal that broke its lines in the middle of words."""
         return self.text.replace(b"\n", b"")
 
     @cached_property
@@ -71,12 +71,12 @@ class Passage:
         return list(accumulate((length + 1 for length in lengths), initial=0)), list(accumulate(lengths, initial=0))
 
     def original(self, match: re.Match[bytes], group: str | int = 0) -> str:
-        """A group as the log spells it."""
+        """Return a group of a match as the log spells it."""
         _, text, start = self._around(match, group)
         return _readable(text[start : start + len(match[group])])
 
     def quote(self, match: re.Match[bytes]) -> tuple[int, str]:
-        """The number of the line in which a match starts, and the lines that hold it, cut to a readable length."""
+        """Return the number of the line where a match starts, and the lines that hold it, cut to a readable length."""
         first, text, start = self._around(match, 0)
         end = start + len(match[0])
         before, after = text[max(start - _MARGIN, 0) : start], text[end : end + _MARGIN]
@@ -88,7 +88,7 @@ class Passage:
         return self._numbers[first], _readable(before + text[start:end] + after)
 
     def _around(self, match: re.Match[bytes], group: str | int) -> tuple[int, bytes, int]:
-        """The index of the first line that holds a group, the text of all that do, and where in it the group starts."""
+        """Return the index of a group's first line, the text of all its lines, and its offset in that text."""
         unwrapped = match.string is not self.text
         starts = self._starts[unwrapped]
         first, last = (bisect_right(starts, at) - 1 for at in (match.start(group), match.end(group) - 1))
@@ -104,8 +104,8 @@ def _readable(text: bytes) -> str:
     return " ".join("".join(filter(str.isprintable, word)) for word in words)
 
 
-def passages(log: BinaryIO) -> Iterator[Passage]:
-    """A long log says the same things with other numbers, so only lines of a new shape and their neighbours count."""
+def excerpts(log: BinaryIO) -> Iterator[Excerpt]:
+    """Yield the lines of each new shape and those around them. A long log repeats itself with other numbers."""
     known: set[int] = set()
     for number, block, carried in _blocks(log):
         shapes = list(map(hash, block.translate(_RETURN_AS_NEWLINE, _VARYING).split(b"\n")))
@@ -130,13 +130,13 @@ def passages(log: BinaryIO) -> Iterator[Passage]:
         numbers = accumulate((byte == b"\n" for byte in re.findall(rb"[\r\n]", block)), initial=number)
         chosen = keep[_CONTEXT:]
         kept, kept_numbers = list(compress(lines, chosen)), list(compress(numbers, chosen))
-        yield Passage(kept, kept_numbers)
-        if len(kept) <= _MOST_READ_TWICE and (bare := list(_less_shared_prefixes(kept))) != kept:
-            yield Passage(bare, kept_numbers)
+        yield Excerpt(kept, kept_numbers)
+        if len(kept) <= _MOST_READ_TWICE and (bare := list(_without_shared_prefixes(kept))) != kept:
+            yield Excerpt(bare, kept_numbers)
 
 
-def _less_shared_prefixes(lines: Sequence[bytes]) -> Iterator[bytes]:
-    """For a prefix of no known form: each line less the words, with a number in them, that also start the one before.
+def _without_shared_prefixes(lines: Sequence[bytes]) -> Iterator[bytes]:
+    """Strip a prefix of no known form: the words that also start the line before, if there is a number in them.
 
     That may take a message's own words too, so it is a second reading and not the only one.
     """
@@ -149,7 +149,7 @@ def _less_shared_prefixes(lines: Sequence[bytes]) -> Iterator[bytes]:
 
 
 def _blocks(log: BinaryIO) -> Iterator[tuple[int, bytes, int]]:
-    """Overlapping blocks, each with the number of its first line and how many of its lines the next repeats."""
+    """Yield overlapping blocks, each with the number of its first line and how many lines the next one repeats."""
     number, tail = 1, b""
     while data := log.read(BLOCK):
         block = (tail + data + log.readline(_OVERLAP)).replace(b"\0", b"")

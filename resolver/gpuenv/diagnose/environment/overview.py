@@ -1,0 +1,46 @@
+"""The table at the top of a diagnosis: the environment, the machine, and the libraries in use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gpuenv.diagnose.environment.checks.framework import FrameworkCheck
+from gpuenv.diagnose.environment.checks.machine import Machine
+from gpuenv.diagnose.environment.context import Context
+
+_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "CUDA_VISIBLE_DEVICES", "TORCH_CUDA_ARCH_LIST")
+
+
+def _short_path(context: Context, path: Path | str) -> str:
+    """Return a path relative to the environment if it is inside, and otherwise whole."""
+    inside = Path(path).is_relative_to(context.prefix)
+    return str(Path(path).relative_to(context.prefix)) if inside else str(path)
+
+
+def _framework(context: Context, check: FrameworkCheck) -> Iterator[tuple[str, str]]:
+    framework, build = check.framework, check.build
+    kind = f"for CUDA {build.cuda}, with {build.code or 'no GPU code found'}" if build else "without CUDA"
+    kind = kind if framework.cuda_evidence else "for an unknown CUDA"
+    yield framework.name, f"{framework.version or 'of unknown version'} {kind}"
+    for library in check.loaded.values():
+        version = f"{library.version}, " if library.version else ""
+        yield f"{framework.name} {library.name}", version + _short_path(context, library.path)
+    if extensions := check.files.extensions:
+        yield f"{framework.name} extensions", ", ".join(extension.label for extension in extensions)
+
+
+def overview(
+    context: Context, python: str, machine: Machine, checks: Sequence[FrameworkCheck]
+) -> Iterator[tuple[str, str]]:
+    host, nvcc, compiler = machine.host, machine.facts.get("nvcc"), machine.facts.get("cxx")
+    yield "Environment", f"{context.prefix} (Python {python})"
+    traits = [host.platform, f"glibc {host.glibc}", f"driver {host.driver}" if host.driver else "no driver"]
+    yield "This machine", ", ".join(traits + ["WSL"] * host.wsl + ["container"] * host.container)
+    yield "Examined for", "; ".join(map(str, context.targets)) or "no GPU: none is here, and none was named"
+    for check in checks:
+        yield from _framework(context, check)
+    if "torch" in context.modules:
+        yield "nvcc", f"{nvcc['release']}, {_short_path(context, nvcc['path'])}" if nvcc and nvcc["release"] else "none"
+        yield "C++ compiler", f"{compiler['version']}, {_short_path(context, compiler['path'])}" if compiler else "none"
+    yield from ((name, context.variables[name]) for name in _VARIABLES if name in context.variables)
