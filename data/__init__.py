@@ -1,1 +1,1 @@
-"""Tables and the measured catalog. docs/data.md describes each file."""
+"""Tables and the measured catalog. docs/reference/data.md describes each file."""

@@ -113,7 +113,8 @@ def test_a_failure_of_no_known_cause_does_not_turn_harmless_lines_into_one():
 def test_every_cause_has_a_log_a_signature_and_a_row_in_the_manual():
     assert {report["cause"] for report in REPORTS.values() if "cause" in report} == set(CAUSES) - {"no-kernel-image"}
     assert {signature.cause for signature in signatures()} - {""} == set(CAUSES)
-    assert set(re.findall(r"(?m)^\| `([\w-]+)`", (DOCS / "causes.md").read_text("utf-8"))) == set(CAUSES)
+    from_logs = (DOCS / "reference/causes.md").read_text("utf-8").partition("## Only from doctor")[0]
+    assert set(re.findall(r"(?m)^\| `([\w-]+)`", from_logs)) == set(CAUSES)
 
 
 def test_no_log_hides_another_of_its_name():

@@ -29,7 +29,7 @@ def training(dice: random.Random) -> bytes:
 def prose() -> Callable[[random.Random], bytes]:
     """Lines of which no two are alike, as when a language model's output is logged. None can be skipped."""
     docs = Path(__file__).parents[2] / "docs"
-    words = [word for word in (docs / "environments.md").read_bytes().split() if word.isalpha()]
+    words = [word for word in (docs / "concepts/environments.md").read_bytes().split() if word.isalpha()]
     return lambda dice: b" ".join(dice.choices(words, k=16)) + b"\n"
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     id: str
-    """One of the ids in docs/causes.md."""
+    """One of the ids in docs/reference/causes.md."""
     summary: str
     """The cause, in a sentence about this case."""
     evidence: tuple[str, ...]

@@ -1,4 +1,4 @@
-"""The language of signatures, which docs/explain.md describes. Every repetition in it has a bound."""
+"""The language of signatures, which docs/reference/data.md describes. Every repetition in it has a bound."""
 
 from __future__ import annotations
 
