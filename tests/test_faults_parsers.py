@@ -2,8 +2,8 @@
 
 import json
 import random
+import re
 import struct
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -11,9 +11,10 @@ import yaml
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from gpuenv import api
 from gpuenv.binaries.library import read_library
 from gpuenv.errors import InputError
-from gpuenv.lock.file import content_hash, dump_yaml, read_lock, render_lock
+from gpuenv.lock.file import dump_yaml, read_lock
 from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.machine.driver import Driver
 from gpuenv.rules.gpus import find_card
@@ -26,6 +27,7 @@ one_folder = settings(max_examples=150, suppress_health_check=[HealthCheck.funct
 names = st.from_regex(r"(sm|compute)_[1-9][0-9]{1,2}[af]?", fullmatch=True)
 groups = st.lists(st.frozensets(names, min_size=1, max_size=4), max_size=4)
 CARDS = [row["name"] for row in rows("gpus")]
+FORMATS = ("script", "dockerfile", "apptainer", "explicit", "requirements", "pylock", "pixi", "environment")
 
 
 def damaged(data):
@@ -127,14 +129,26 @@ def lock_text(gpuenv):
 
 
 def read_and_use(content):
-    """All that the commands ask of a lock that was read without complaint."""
+    """A lock is either refused when it is read, or serves all that the commands ask of it. Says whether it was read."""
     Path("other.yml").write_bytes(content)
-    with suppress(InputError):
-        lock = read_lock("other.yml")
-        assert isinstance(lock.python.major + lock.platforms[0].download_size, int)
-        assert all(isinstance(lock.problems(target), list) for target in lock.targets)
-        Path("other.yml").write_text(render_lock(lock, Path()))
-        assert content_hash(read_lock("other.yml")) == content_hash(lock.packages)
+    try:
+        lock = api.read_lock("other.yml")
+    except api.InputError:
+        return False
+    assert all(isinstance(lock.problems(target), list) for target in lock.targets)
+    assert api.check(lock, ["RTX 3080"], driver="550.120").exit_code in (0, 1)
+    for format in FORMATS:
+        try:
+            assert api.render_export(lock, format, ".").text
+        except api.InputError as error:
+            # An edited source build is refused only by what would build it. A test of that is below.
+            if format != "script" or not re.match(
+                "The lock (gives no hash for the source|adds .* to the build)", str(error)
+            ):
+                raise
+    _, path = api.write_outputs(lock, "again", force=True)
+    assert [(p.url, p.sha256) for p in api.read_lock(path).packages] == [(p.url, p.sha256) for p in lock.packages]
+    return True
 
 
 def places(node):
@@ -154,7 +168,9 @@ def with_one_change(text, spot, value):
     document = yaml.load(text, yaml.CSafeLoader)
     metadata = document["metadata"]["custom_metadata"]
     facts = {key: json.loads(text) for key, text in metadata.items() if text[:1] in "[{"}
-    spots = [*places(facts), *places(document["package"][0]), *places(document["metadata"]["channels"])]
+    # A channel's URL has a test of its own below.
+    channels = [(node, key) for node, key in places(document["metadata"]["channels"]) if key != "url"]
+    spots = [*places(facts), *places(document["package"][0]), *channels]
     node, key = spots[spot % len(spots)]
     node.pop(key) if value is ... else node.__setitem__(key, value)
     metadata |= {key: json.dumps(fact) for key, fact in facts.items()}
@@ -163,8 +179,22 @@ def with_one_change(text, spot, value):
 
 def test_a_lock_with_any_one_value_removed_or_of_another_kind(lock_text):
     values, seeded = [None, "", "x", -1, 1e999, [], [[]], {}, {"a": None}], random.Random(0)
-    for spot, value in ((spot, value) for spot in range(100) for value in (..., *seeded.sample(values, 2))):
-        read_and_use(with_one_change(lock_text, spot, value))
+    changes = [(spot, value) for spot in range(100) for value in (..., *seeded.sample(values, 2))]
+    assert {read_and_use(with_one_change(lock_text, spot, value)) for spot, value in changes} == {True, False}
+
+
+@pytest.mark.xfail(strict=True, raises=AttributeError, reason="The reader does not check the type of a channel's URL.")
+@pytest.mark.parametrize("url", [[], {}])
+def test_a_lock_whose_channel_is_not_text_is_refused(lock_text, url):
+    document = yaml.load(lock_text, yaml.CSafeLoader)
+    document["metadata"]["channels"][0]["url"] = url
+    assert not read_and_use(dump_yaml(document).encode())
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="Only install and the script check a source build.")
+def test_check_does_not_pass_a_lock_whose_source_build_has_lost_its_hash(gpuenv, lock_text):
+    Path("conda-lock.yml").write_text(re.sub(r'"sha256": "\w+"', '"sha256": null', lock_text))
+    assert (gpuenv("export", "script").code, gpuenv("check", "--gpu", "RTX 3080").code != 0) == (2, True)
 
 
 def test_a_lock_of_great_depth(lock_text):

@@ -1,4 +1,7 @@
-"""Laws that hold for every card and driver, over the whole measured catalog."""
+"""Laws that hold for every card and driver, over the whole measured catalog.
+
+Those about which build is picked are in test_picks.py.
+"""
 
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -10,7 +13,6 @@ from gpuenv.model.request import Policy
 from gpuenv.resolve.refusals.groups import fewest_groups
 from gpuenv.rules.catalog import catalog
 from gpuenv.rules.eligibility import driver_obstacle, is_eligible, lowest_driver
-from gpuenv.rules.ranking import ranked, suits_gpus
 from gpuenv.rules.toolkit import toolkits
 
 BUILDS = [*catalog("torch", Evidence.MEASURED)]
@@ -20,34 +22,11 @@ targets = st.sampled_from([target for target in ALL if not driver_obstacle(targe
 policies = st.builds(Policy, st.booleans(), st.booleans())
 
 
-def best(fleet, policy):
-    eligible = [build for build in BUILDS if is_eligible(build, fleet, policy)]
-    return next(iter(ranked(eligible, fleet, lambda build: build.cuda >= (12, 0))), None)
-
-
-@given(targets, policies)
-def test_a_newer_driver_that_supports_the_card_never_gives_an_older_torch(target, policy):
-    later = [t for t in ALL if t.capability == target.capability and t.driver.branch >= target.driver.branch]
-    picks = [best([t], policy) for t in later if not driver_obstacle(t)]
-    assume(picks[0])
-    # A last resort may give way to an older release whose CUDA knows the card; nothing else may.
-    order = [(suits_gpus(build, [target]), build.version) for build in picks]
-    assert order == sorted(order)
-    if policy == Policy():
-        assert [build.version for build in picks] == sorted(build.version for build in picks)
-
-
-@given(st.lists(targets, min_size=2, max_size=4), policies)
-def test_a_fleets_build_suits_each_member_in_any_order(fleet, policy):
-    build = best(fleet, policy)
-    assert build == best(fleet[::-1], policy)
-    assert build is None or all(is_eligible(build, [target], policy) for target in fleet)
-
-
-@given(targets, policies)
-def test_the_lowest_driver_is_exactly_the_lowest(target, policy):
-    build = best([target], policy)
-    assume(build)
+@given(targets, policies, st.data())
+def test_the_lowest_driver_is_exactly_the_lowest(target, policy, data):
+    eligible = [build for build in BUILDS if is_eligible(build, [target], policy)]
+    assume(eligible)
+    build = data.draw(st.sampled_from(eligible))
     floor = lowest_driver([build], target, policy)
     below = Driver(".".join(map(str, (*floor.parts[:-1], floor.parts[-1] - 1))))
     assert is_eligible(build, [Target(capability=target.capability, driver=floor)], policy)
