@@ -15,6 +15,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuenv.model.brief import Brief
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.capability import Capability, GpuCode
 from gpuenv.model.machine.driver import Driver
 from gpuenv.model.release import Release
@@ -79,6 +80,8 @@ def _converter(folder: Path) -> Converter:
         return tuple(converter.structure(item, kind.__args__[0]) for item in _exactly(list, data))
 
     converter.register_structure_hook_func(lambda kind: getattr(kind, "__origin__", None) is tuple, read_tuple)
+    # An Evidence is a str, whose hooks would write its name and read it back as plain text.
+    register(Evidence, Evidence, lambda evidence: evidence.value)
     register(GpuCode, lambda data: GpuCode.of(converter.structure(data, tuple[str, ...])), lambda code: code.names)
     register(Path, lambda data: (folder / data).resolve(), lambda path: os.path.relpath(path.resolve(), folder))
     _register_request(converter)
