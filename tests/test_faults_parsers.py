@@ -4,6 +4,7 @@ import json
 import random
 import re
 import struct
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -165,13 +166,16 @@ def test_a_lock_with_damaged_bytes(lock_text, data):
 
 
 def with_one_change(text, spot, value):
+    """Returns None if the lock has no spot of that number."""
     document = yaml.load(text, yaml.CSafeLoader)
     metadata = document["metadata"]["custom_metadata"]
     facts = {key: json.loads(text) for key, text in metadata.items() if text[:1] in "[{"}
     # A channel's URL has a test of its own below.
     channels = [(node, key) for node, key in places(document["metadata"]["channels"]) if key != "url"]
     spots = [*places(facts), *places(document["package"][0]), *channels]
-    node, key = spots[spot % len(spots)]
+    if spot >= len(spots):
+        return None
+    node, key = spots[spot]
     node.pop(key) if value is ... else node.__setitem__(key, value)
     metadata |= {key: json.dumps(fact) for key, fact in facts.items()}
     return dump_yaml(document).encode()
@@ -179,8 +183,9 @@ def with_one_change(text, spot, value):
 
 def test_a_lock_with_any_one_value_removed_or_of_another_kind(lock_text):
     values, seeded = [None, "", "x", -1, 1e999, [], [[]], {}, {"a": None}], random.Random(0)
-    changes = [(spot, value) for spot in range(100) for value in (..., *seeded.sample(values, 2))]
-    assert {read_and_use(with_one_change(lock_text, spot, value)) for spot, value in changes} == {True, False}
+    changes = ((spot, value) for spot in range(10_000) for value in (..., *seeded.sample(values, 2)))
+    locks = takewhile(bool, (with_one_change(lock_text, spot, value) for spot, value in changes))
+    assert set(map(read_and_use, locks)) == {True, False}
 
 
 @pytest.mark.xfail(strict=True, raises=AttributeError, reason="The reader does not check the type of a channel's URL.")
