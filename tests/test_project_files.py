@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gpuenv.errors import InputError
 from gpuenv.model.brief import Brief
 from gpuenv.project.project import read_project
-from gpuenv.project.reading import MAX_BYTES, MAX_DEPTH, MAX_LINES
+from gpuenv.project.scan import MAX_BYTES, MAX_DEPTH, MAX_LINES
 from tests.support.projects import asked, docker, environment, intent_of, read
 
 PROJECTS = Path(__file__).parent / "projects"

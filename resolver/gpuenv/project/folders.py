@@ -14,7 +14,7 @@ from gpuenv.errors import InputError
 from gpuenv.files import MARK, read_text
 from gpuenv.model.origin import Origin, shown
 from gpuenv.project.machines import is_for_another_machine
-from gpuenv.project.reading import MAX_BYTES, Kind, Reading
+from gpuenv.project.scan import MAX_BYTES, Kind, Scan
 from gpuenv.project.shell.commands import INSTALLS
 
 _ENVIRONMENT = r"(?m)^(dependencies|pip)\s*:"
@@ -24,7 +24,7 @@ _PINNED_INSTALL = r"(?m)\b(pip[\d.]*|conda|mamba) (install|create)\b.{0,500}\w(=
 # `install_deps.sh` sets up the project. `install_docs.sh` does something else.
 _SCRIPT_WORDS = r"install|setup|create|prepare|env(ironment)?|deps|dependencies|requirements|conda|pip|gpu|cuda|linux"
 
-# A path within the folder, and what such a file must hold. Where two files disagree, the earlier here has the say.
+# A path within the folder, and what such a file must hold. Where two files disagree, the earlier one here wins.
 _READ = (
     (r"environment\.ya?ml", ""),
     (r"requirements?\.txt", ""),
@@ -59,10 +59,10 @@ _DEPTH, _MOST_FOLDERS, _MOST_ENTRIES = 2, 300, 1000
 def files_to_read(folder: Path) -> list[Path]:
     names = _files_in(folder)
     for rules in (_READ, _READ_OTHERWISE):
-        found = [path for rule in rules for name, path in names.items() if _fits(name, path, *rule)]
+        found = [path for rule in rules for name, path in names.items() if _is_match(name, path, *rule)]
         if found := list(dict.fromkeys(found)):
             return [path for path in found if not is_for_another_machine(path.name)] or found
-    unread = sorted(_holding_requirements(folder), key=lambda found: (not found[2], len(found[0].parts)))
+    unread = sorted(_files_with_requirements(folder), key=lambda found: (not found[2], len(found[0].parts)))
     lines = [
         f"\n  {shown(path)} is not read: {why}" + (f"; {_flag_for(path)} reads it." if is_readable else ".")
         for path, why, is_readable in unread[:_UNREAD_SHOWN]
@@ -81,31 +81,31 @@ def why_unreadable(path: Path) -> str | None:
     return next((why for pattern, _, why in _UNREADABLE if re.fullmatch(pattern, path.name.lower())), None)
 
 
-def name_the_unread(reading: Reading, folder: Path) -> None:
-    read = {path.resolve() for path in reading.files}
-    for path, why, is_readable in _holding_requirements(folder):
+def report_unread(scan: Scan, folder: Path) -> None:
+    read = {path.resolve() for path in scan.files}
+    for path, why, is_readable in _files_with_requirements(folder):
         if path.resolve() not in read:
-            with reading.marking(flag=_flag_for(path) if is_readable else None):
-                reading.add(Kind.UNUSED, path.relative_to(folder).as_posix(), Origin(path), why)
+            with scan.with_fields(flag=_flag_for(path) if is_readable else None):
+                scan.add(Kind.UNUSED, path.relative_to(folder).as_posix(), Origin(path), why)
 
 
-def _holding_requirements(folder: Path) -> Iterator[tuple[Path, str, bool]]:
-    """Each such file, why it is not read unasked, and whether `--from` would read it."""
+def _files_with_requirements(folder: Path) -> Iterator[tuple[Path, str, bool]]:
+    """Yield each file that holds requirements, why it is not read by default, and whether `--from` reads it."""
     for name, path in _files_in(folder).items():
         base, is_below = path.name.lower(), "/" in name
-        unreadable = [why for *rule, why in _UNREADABLE if _fits(base, path, *rule)]
+        unreadable = [why for *rule, why in _UNREADABLE if _is_match(base, path, *rule)]
         if unreadable and (not is_below or "install" in base or base.startswith("setup.")):
             yield path, unreadable[0], False
-        elif any(_fits(name, path, *rule) for rule in _READ):
+        elif any(_is_match(name, path, *rule) for rule in _READ):
             yield path, "by its name it is for another kind of machine", True
-        elif is_below and any(_fits(base, path, *rule) for rule in _READ):
+        elif is_below and any(_is_match(base, path, *rule) for rule in _READ):
             yield path, "it is in a subfolder", True
-        elif name.count("/") < _DEPTH and any(_fits(base, path, *rule) for rule in _READ_OTHERWISE):
+        elif name.count("/") < _DEPTH and any(_is_match(base, path, *rule) for rule in _READ_OTHERWISE):
             yield path, "its name does not say that it is the project's list of requirements", True
 
 
-def _fits(name: str, path: Path, pattern: str, content: str) -> bool:
-    """Whether the file has such a name and holds such text, and gpuenv did not write it."""
+def _is_match(name: str, path: Path, pattern: str, content: str) -> bool:
+    """Return whether the file's name and text match the patterns, and gpuenv did not write it."""
     if not re.fullmatch(pattern, name):
         return False
     try:
@@ -118,7 +118,7 @@ def _fits(name: str, path: Path, pattern: str, content: str) -> bool:
 
 
 def _files_in(folder: Path) -> dict[str, Path]:
-    """By their paths within it, in lower case. Environments and hidden folders are not searched."""
+    """Return a folder's files by their relative paths in lower case, skipping environments and hidden folders."""
     files, pending = {}, [folder]
     for current in islice(pending, _MOST_FOLDERS):
         entries = []

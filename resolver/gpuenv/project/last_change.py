@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import date, datetime, timezone
 from pathlib import Path
 
-from gpuenv.project.reading import root_of
+from gpuenv.project.scan import root_of
 
 _CODE = ("*.py", "*.pyx", "*.ipynb", "*.cu", "*.cuh", "*.cpp", "*.cc")
 # Reproducible archives and images date every file 1970 or 1980.
@@ -17,9 +17,9 @@ _EARLIEST = date(2010, 1, 1)
 
 
 def last_change(paths: Sequence[Path], files: Sequence[Path]) -> date | None:
-    """`paths` are what the user named, and `files` the lists of requirements that were read.
+    """Return the day of the last change below the `paths` that the user named, or to the `files` that were read.
 
-    Commits say it best: a checkout renews every file's date, and so does an edit by the person who revives the code.
+    Commits come first: a checkout renews every file's date, and so does an edit by whoever revives the code.
     """
     roots = list(dict.fromkeys(path.resolve() if path.is_dir() else root_of(path).resolve() for path in paths))
     times = [time for root in roots if (time := _last_commit(root, files))]
@@ -31,7 +31,7 @@ def last_change(paths: Sequence[Path], files: Sequence[Path]) -> date | None:
 
 
 def _last_commit(root: Path, files: Sequence[Path]) -> float | None:
-    """None if git is not installed, or has no history of the folder."""
+    """Return the time of the last commit to code or to the files, or None if git is absent or has no history."""
     inside = [f":(literal){path.resolve()}" for path in files if path.resolve().is_relative_to(root)]
     # rev-list runs no program that a repository's own settings name, and with no protocol it fetches nothing.
     command = ["git", "-c", "core.fsmonitor=false", "rev-list", "-1", "--timestamp", "HEAD", "--", *_CODE, *inside]

@@ -16,34 +16,34 @@ def _has_any(words: list[str], text: str) -> bool:
 
 
 def is_for_another_machine(text: str) -> bool:
-    """Whether a name, or a branch of a script, speaks of a machine that is not Linux with an NVIDIA card."""
+    """Return whether a name, or a branch of a script, is for a machine that is not Linux with an NVIDIA card."""
     return _has_any(settings("projects")["other_machines"], text)
 
 
 def platforms_in_name(name: str) -> frozenset[str]:
-    """Those whose processor a file's name has in it, or else all."""
+    """Return the platforms whose processor a file's name mentions, or all if it mentions none."""
     named = {platform for platform, words in settings("projects")["processors"].items() if _has_any(words, name)}
     return frozenset(named) or EVERY_PLATFORM
 
 
 def platforms_selected(selector: str) -> frozenset[str] | None:
-    """Those for which a selector such as `linux-64`, `unix` or `not win` holds. None if it is no such selector."""
+    """Return the platforms that a selector such as `linux-64` or `not win` selects, or None if it is no selector."""
     table = settings("projects")["selectors"]
 
-    def holds(node: ast.expr) -> frozenset[str]:
+    def evaluate(node: ast.expr) -> frozenset[str]:
         match node:
             case ast.Name(name):
                 return frozenset(table[name])
             case ast.UnaryOp(ast.Not(), operand):
-                return EVERY_PLATFORM - holds(operand)
+                return EVERY_PLATFORM - evaluate(operand)
             case ast.BoolOp(operator, operands):
                 combine = frozenset.union if isinstance(operator, ast.Or) else frozenset.intersection
-                return combine(*map(holds, operands))
+                return combine(*map(evaluate, operands))
         raise KeyError(node)
 
     if re.fullmatch(r"\w+-\w+", selector):
         return EVERY_PLATFORM & {selector}
     try:
-        return holds(ast.parse(selector.strip()[:200], mode="eval").body)
+        return evaluate(ast.parse(selector.strip()[:200], mode="eval").body)
     except (SyntaxError, ValueError, KeyError):
         return None

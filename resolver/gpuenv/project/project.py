@@ -14,13 +14,13 @@ from gpuenv.errors import InputError
 from gpuenv.files import short_digest
 from gpuenv.model.origin import shown
 from gpuenv.model.urls import redact
-from gpuenv.project.folders import files_to_read, name_the_unread, why_unreadable
+from gpuenv.project.folders import files_to_read, report_unread, why_unreadable
 from gpuenv.project.formats.dockerfile import read_dockerfile
 from gpuenv.project.formats.environment_yml import read_environment
 from gpuenv.project.formats.pyproject_toml import read_toml
 from gpuenv.project.formats.requirements_txt import read_requirements
 from gpuenv.project.machines import EVERY_PLATFORM, platforms_in_name
-from gpuenv.project.reading import Kind, Line, Reading, beside
+from gpuenv.project.scan import Kind, Line, Scan, beside
 from gpuenv.project.shell.installs import read_script
 
 
@@ -30,31 +30,31 @@ class Project:
     lines: tuple[Line, ...]
 
     def digests(self) -> dict[Path, str]:
-        """Of what each file asks for, so that comments, order and encoding do not count."""
-        said: dict[Path, set[str]] = {path: set() for path in self.files}
+        """Return a digest of what each file asks for, in which comments, order and encoding do not count."""
+        requests: dict[Path, set[str]] = {path: set() for path in self.files}
         for line in self.lines:
             if line.kind != Kind.UNUSED and not line.replaced:
                 platforms = () if line.platforms == EVERY_PLATFORM else ("on", *sorted(line.platforms))
                 details = (*line.alternatives, *platforms, *[str(line.month)] * bool(line.month))
-                said[line.origin.path].add(" ".join((line.kind.value, redact(line.text), *details)))
-        return {path.resolve(): short_digest("\n".join(sorted(texts))) for path, texts in said.items() if texts}
+                requests[line.origin.path].add(" ".join((line.kind.value, redact(line.text), *details)))
+        return {path.resolve(): short_digest("\n".join(sorted(texts))) for path, texts in requests.items() if texts}
 
 
 def read_project(paths: Iterable[Path]) -> Project:
     """Read files and folders. Nothing in them is run, and nothing that they name is fetched."""
     paths, extras = list(paths), dict[Path, set[str]]()
     # A line that installs a folder may come after that folder's pyproject.toml was read, so all is read again.
-    while (found := _installed_folders(reading := _read(paths, extras))) != extras:
+    while (found := _installed_folders(scan := _read(paths, extras))) != extras:
         extras = found
     for folder in filter(Path.is_dir, paths):
-        name_the_unread(reading, folder)
-    return Project(tuple(reading.files), tuple(reading.lines))
+        report_unread(scan, folder)
+    return Project(tuple(scan.files), tuple(scan.lines))
 
 
-def _installed_folders(reading: Reading) -> dict[Path, set[str]]:
-    """The pyproject.toml of each folder that a line installs, with the extras that are asked of it."""
-    found = {path: set(extras) for path, extras in reading.extras.items()}
-    for line in reading.lines:
+def _installed_folders(scan: Scan) -> dict[Path, set[str]]:
+    """Return the pyproject.toml of each folder that a line installs, with the extras that are asked of it."""
+    found = {path: set(extras) for path, extras in scan.extras.items()}
+    for line in scan.lines:
         # One with a marker, or for one platform, stays left out as a whole.
         if line.kind == Kind.LOCATION and " ; " not in line.text and line.platforms == EVERY_PLATFORM:
             manifest = beside(line.origin, line.text.removeprefix("file:").partition("[")[0]) / "pyproject.toml"
@@ -63,22 +63,22 @@ def _installed_folders(reading: Reading) -> dict[Path, set[str]]:
     return found
 
 
-def _read(paths: list[Path], extras: dict[Path, set[str]]) -> Reading:
-    reading = Reading(extras)
+def _read(paths: list[Path], extras: dict[Path, set[str]]) -> Scan:
+    scan = Scan(extras)
     for path in paths:
         if not path.is_dir():
-            _reader(path)(reading, path)
+            _reader(path)(scan, path)
             continue
         files = files_to_read(path)
         for file in files:
-            with reading.marking(platforms=platforms_in_name(file.name) if files[1:] else EVERY_PLATFORM):
-                _reader(file)(reading, file)
+            with scan.with_fields(platforms=platforms_in_name(file.name) if files[1:] else EVERY_PLATFORM):
+                _reader(file)(scan, file)
     for manifest in extras:
-        read_toml(reading, manifest)
-    return reading
+        read_toml(scan, manifest)
+    return scan
 
 
-def _reader(path: Path) -> Callable[[Reading, Path], None]:
+def _reader(path: Path) -> Callable[[Scan, Path], None]:
     name = path.name.lower()
     if why := why_unreadable(path):
         raise InputError(f"{shown(path)} cannot be read: {why}. Give its requirements as arguments.")

@@ -15,9 +15,9 @@ class Change:
     name: str
     before: str
     after: str | None
-    """None if the requirement is dropped."""
+    """The new requirement, or None if it is dropped."""
     reason: str
-    """A clause that stands on its own."""
+    """Why it has to change, as a clause that stands on its own."""
     origin: Origin | None = None
 
 
@@ -41,4 +41,4 @@ class ProjectReport:
     left_out: tuple[Remark, ...]
     """What the project needs and the environment lacks."""
     set_aside: tuple[Remark, ...]
-    """What described another machine."""
+    """The lines that only described another machine."""

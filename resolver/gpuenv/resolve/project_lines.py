@@ -21,8 +21,8 @@ from gpuenv.model.versions import pin_of
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.or_ranges import without_gaps
-from gpuenv.project.reading import Line
 from gpuenv.project.remarks import Change, Remark
+from gpuenv.project.scan import Line
 from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.tables import settings

@@ -15,9 +15,9 @@ from pathlib import Path, PurePosixPath
 from gpuenv.model.origin import Origin
 from gpuenv.project.formats.entries import add_pip
 from gpuenv.project.machines import is_for_another_machine
-from gpuenv.project.reading import Kind, Reading
-from gpuenv.project.shell.commands import INSTALLS, Text
-from gpuenv.project.shell.installs import Installs
+from gpuenv.project.scan import Kind, Scan
+from gpuenv.project.shell.commands import INSTALLS, Heredoc
+from gpuenv.project.shell.installs import InstallShell
 from gpuenv.project.shell.words import expand, parse
 from gpuenv.tables import settings
 
@@ -30,20 +30,20 @@ _BUILT_IN = {"TARGETOS": "linux", "TARGETARCH": "$(arch)", "TARGETPLATFORM": "li
 class _Instruction:
     name: str
     value: str
-    """Without its flags."""
+    """The instruction's arguments, without its flags."""
     origin: Origin
-    heredoc: Text | None
-    """The lines after it, up to the end of its last heredoc and with that."""
+    heredoc: Heredoc | None
+    """The lines that follow it, up to and including the one that ends its last heredoc."""
 
 
-def read_dockerfile(reading: Reading, path: Path, by: Origin | None = None) -> None:
-    with reading.file(path, by) as text:
+def read_dockerfile(scan: Scan, path: Path, included_by: Origin | None = None) -> None:
+    with scan.open(path, included_by) as text:
         if text is None:
             return
         instructions = list(_instructions(text.splitlines(), path))
         if not any(instruction.name == "FROM" for instruction in instructions):
             raise Origin(path, 1).error("this is not a Dockerfile: it has no FROM.")
-        build = _Build(reading, path)
+        build = _Build(scan, path)
         for instruction in instructions:
             build.follow(instruction)
         build.finish()
@@ -65,16 +65,18 @@ def _instructions(lines: list[str], path: Path) -> Iterator[_Instruction]:
                 resume = next((n + 1 for n in range(resume, len(lines)) if lines[n].strip() == match[2]), 0)
                 if not resume:
                     raise origin.error(f"its heredoc has no line {match[2]} to end it.")
-        heredoc = Text("\n".join(line.lstrip("\t").rstrip() for line in lines[first:resume]), Origin(path, first + 1))
+        heredoc = Heredoc(
+            "\n".join(line.lstrip("\t").rstrip() for line in lines[first:resume]), Origin(path, first + 1)
+        )
         yield _Instruction(step["instruction"], value, origin, heredoc if resume > first else None)
 
 
 class _Build:
-    def __init__(self, reading: Reading, path: Path) -> None:
-        self._reading, self._shell = reading, Installs(reading, path)
-        self._outer: dict[str, str] = dict(_BUILT_IN)
+    def __init__(self, scan: Scan, path: Path) -> None:
+        self._scan, self._shell = scan, InstallShell(scan, path)
+        self._global_arguments: dict[str, str] = dict(_BUILT_IN)
         """The arguments before the first FROM."""
-        self._variables = self._outer
+        self._variables = self._global_arguments
         self._stages: dict[str, tuple[dict[str, str], PurePosixPath]] = {}
         self._stage, self._workdir = "", PurePosixPath("/")
 
@@ -83,7 +85,7 @@ class _Build:
         shell.variables, shell.files.folder = dict(self._variables), self._workdir
         match instruction.name:
             case "FROM":
-                self._begin_stage(expand(value, self._outer).replace('"', "").lower().split(), origin)
+                self._begin_stage(expand(value, self._global_arguments).replace('"', "").lower().split(), origin)
             case "ARG" | "ENV":
                 self._set_variables(instruction)
             case "WORKDIR":
@@ -93,12 +95,12 @@ class _Build:
             case "RUN" if not is_for_another_machine(self._stage):
                 self._run(instruction)
             case "RUN" if INSTALLS.search(value):
-                self._reading.add(Kind.UNUSED, f"stage {self._stage}", origin, "it is for another kind of machine")
+                self._scan.add(Kind.UNUSED, f"stage {self._stage}", origin, "it is for another kind of machine")
             case "CMD" | "ENTRYPOINT" | "ONBUILD" if INSTALLS.search(" ".join(_json_words(value)) or value):
-                shell.pass_over(value, origin, "it is not run when the image is built")
+                shell.report_skipped(value, origin, "it is not run when the image is built")
 
     def finish(self) -> None:
-        self._shell.name_uncalled()
+        self._shell.report_uncalled()
 
     def _begin_stage(self, words: list[str], origin: Origin) -> None:
         image = words[0] if words else ""
@@ -106,22 +108,21 @@ class _Build:
         variables, self._workdir = self._stages.get(image, (_BUILT_IN, PurePosixPath("/")))
         self._variables, self._stage = dict(variables), words[2] if words[1:2] == ["as"] and words[2:] else ""
         if "$" in image:
-            self._reading.add(Kind.UNUSED, image, origin, "this image depends on an argument that has no default")
+            self._scan.add(Kind.UNUSED, image, origin, "this image depends on an argument that has no default")
         if image not in self._stages and not is_for_another_machine(self._stage):
-            with self._shell.installed.command(origin), self._reading.marking(from_image=True):
+            with self._shell.history.command(origin), self._scan.with_fields(from_image=True):
                 self._read_image(image, origin)
 
     def _read_image(self, image: str, origin: Origin) -> None:
         for rule in settings("projects")["images"]:
             if match := re.search(rule["pattern"], image):
-                month = (
-                    date(2000 + int(match["year"]), int(match["month"]), 1) if "month" in match.groupdict() else None
-                )
+                has_month = "month" in match.groupdict()
+                month = date(2000 + int(match["year"]), int(match["month"]), 1) if has_month else None
                 if "requirement" in rule:
-                    with self._reading.marking(month=month):
-                        add_pip(self._reading, match.expand(rule["requirement"]), origin)
+                    with self._scan.with_fields(month=month):
+                        add_pip(self._scan, match.expand(rule["requirement"]), origin)
                 if "cuda" in rule:
-                    self._reading.add(Kind.CUDA, match.expand(rule["cuda"]), origin)
+                    self._scan.add(Kind.CUDA, match.expand(rule["cuda"]), origin)
 
     def _set_variables(self, instruction: _Instruction) -> None:
         name, rest = [*instruction.value.split(None, 1), "", ""][:2]
@@ -136,8 +137,8 @@ class _Build:
             self._variables.update(self._shell.variables)
         elif instruction.name == "ENV":
             self._variables[name] = expand(rest, self._variables).strip("\"'")
-        elif name in self._outer:
-            self._variables[name] = self._outer[name]
+        elif name in self._global_arguments:
+            self._variables[name] = self._global_arguments[name]
 
     def _copy(self, instruction: _Instruction) -> None:
         value = expand(instruction.value, self._variables)
@@ -160,12 +161,12 @@ class _Build:
         else:
             self._shell.run(shlex.join(words) if (words := _json_words(script)) else script, instruction.origin)
 
-    def _body(self, heredoc: Text) -> Text:
-        return Text(expand(heredoc.text.rpartition("\n")[0], self._variables), heredoc.origin)
+    def _body(self, heredoc: Heredoc) -> Heredoc:
+        return Heredoc(expand(heredoc.text.rpartition("\n")[0], self._variables), heredoc.origin)
 
 
 def _json_words(value: str) -> list[str]:
-    """Those of an instruction in the form `["a", "b"]`."""
+    """Return the words of an instruction in the form `["a", "b"]`, or none if it has another form."""
     with suppress(ValueError, RecursionError):
         if isinstance(words := json.loads(value), list):
             return list(map(str, words))

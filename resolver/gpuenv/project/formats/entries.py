@@ -1,4 +1,4 @@
-"""One requirement, in pip's spelling or conda's."""
+"""Reading one requirement, in pip's syntax or conda's."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from gpuenv.model.origin import Origin
-from gpuenv.project.reading import Kind, Reading
+from gpuenv.project.scan import Kind, Scan
 
 _LOCATION = re.compile(r"[a-z+]+://|file:|git\+|[.~/$]|[A-Za-z]:[\\/]|[^\s@;<>=]*(?:[\\/]|\.(?:whl|tar\.gz|zip)$)")
 _CONDA_FILE = re.compile(r"\S+/([^/]+)-([^-/]+)-([^-/]+)\.(?:conda|tar\.bz2)(?:#\S*)?")
@@ -24,16 +24,17 @@ _LEGACY_PIN = re.compile(
 _TABLE_ROW = re.compile(r"([\w.-]+)\s+(\d[\w.+!]*)")
 
 
-def add_pip(reading: Reading, text: str, origin: Origin, kind: Kind = Kind.PIP) -> None:
+def add_pip(scan: Scan, text: str, origin: Origin, kind: Kind = Kind.PIP) -> None:
     if _CONDA_FILE.fullmatch(text) or (kind == Kind.PIP and _CONDA_LINE.fullmatch(text)):
-        add_conda(reading, text, origin)
+        add_conda(scan, text, origin)
         return
     if _LOCATION.match(text):
         location, _, marker = re.sub(r" ;(?=\S)", "; ", text).partition("; ")
         egg = parse_qs(location.partition("#")[2]).get("egg")
         if not egg:
-            with reading.marking(extras=tuple(re.findall(r"[\w.-]+", location.partition("[")[2]))):
-                reading.add(Kind.LOCATION, location.strip() + (marker and f" ; {marker.strip()}"), origin)
+            scan.add_location(
+                location.strip() + (marker and f" ; {marker.strip()}"), location.partition("[")[2], origin
+            )
             return
         location = re.sub(r"egg=[^&]*&?", "", location.strip()).rstrip("#&")
         name = re.sub(r"(==|-)\d.*", "", egg[0])
@@ -41,8 +42,8 @@ def add_pip(reading: Reading, text: str, origin: Origin, kind: Kind = Kind.PIP) 
     elif row := _TABLE_ROW.fullmatch(text):
         text = f"{row[1]}=={row[2]}"
     elif legacy := _LEGACY_PIN.fullmatch(text):
-        with reading.marking(needs_torch_build="+torch" in text):
-            add_pip(reading, legacy["name"] + (legacy["version"] or "") + (legacy["marker"] or ""), origin, kind)
+        with scan.with_fields(needs_torch_build="+torch" in text):
+            add_pip(scan, legacy["name"] + (legacy["version"] or "") + (legacy["marker"] or ""), origin, kind)
         return
     try:
         # pip took `>=1.2.*` for years, and published files have it.
@@ -54,10 +55,10 @@ def add_pip(reading: Reading, text: str, origin: Origin, kind: Kind = Kind.PIP) 
     requirement.name = canonicalize_name(requirement.name)
     requirement.extras = {canonicalize_name(extra) for extra in requirement.extras}
     requirement.specifier = SpecifierSet(",".join(sorted(str(part).lower() for part in requirement.specifier)))
-    reading.add(kind, str(requirement), origin)
+    scan.add(kind, str(requirement), origin)
 
 
-def add_conda(reading: Reading, text: str, origin: Origin) -> None:
+def add_conda(scan: Scan, text: str, origin: Origin) -> None:
     from rattler import MatchSpec
     from rattler.exceptions import InvalidMatchSpecError
 
@@ -65,7 +66,7 @@ def add_conda(reading: Reading, text: str, origin: Origin) -> None:
         text = "=".join(file.groups())
     channel, _, text = text.replace("<develop>", "dev_0").replace("<pip>", "pypi_0").rpartition("::")
     if channel:
-        reading.add(Kind.CHANNEL, channel, origin)
+        scan.add(Kind.CHANNEL, channel, origin)
     # The fourth column of `conda list` is the channel.
     text = " ".join(text.split()[:3]) if _CONDA_LINE.fullmatch(text) else text
     try:
@@ -76,4 +77,4 @@ def add_conda(reading: Reading, text: str, origin: Origin) -> None:
     if not name or "/" in text:
         raise origin.error(f"{text[:80]!r} is not a conda package's name and version.")
     parts = [name[0], spec.version or ("*" if spec.build else None), spec.build]
-    reading.add(Kind.CONDA, " ".join(str(part) for part in parts if part).lower(), origin)
+    scan.add(Kind.CONDA, " ".join(str(part) for part in parts if part).lower(), origin)

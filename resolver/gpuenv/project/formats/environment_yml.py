@@ -12,38 +12,38 @@ from gpuenv.model.origin import Origin
 from gpuenv.project.formats.entries import add_conda
 from gpuenv.project.formats.requirements_txt import add_line, add_lines
 from gpuenv.project.machines import EVERY_PLATFORM, platforms_selected
-from gpuenv.project.reading import MAX_DEPTH, Kind, Reading
+from gpuenv.project.scan import MAX_DEPTH, Kind, Scan
 
 _OTHER_SECTIONS = ("channels", "dependencies", "platforms", "variables")
 
 
-def read_environment(reading: Reading, path: Path, by: Origin | None = None) -> None:
-    with reading.file(path, by) as text:
+def read_environment(scan: Scan, path: Path, included_by: Origin | None = None) -> None:
+    with scan.open(path, included_by) as text:
         if text is not None:
-            add_environment(reading, text, path)
+            add_environment(scan, text, path)
 
 
-def add_environment(reading: Reading, text: str, path: Path) -> None:
+def add_environment(scan: Scan, text: str, path: Path) -> None:
     sections, lines = _sections(_compose(text, path)), text.splitlines()
     if not sections.keys() & {"dependencies", "pip"}:
         raise Origin(path, 1).error("this is not a conda environment file: it has no `dependencies`.")
 
     def selected(node: yaml.Node) -> AbstractContextManager[None]:
-        """conda-lock and conda-build take a comment such as `# [linux]` for a selector."""
+        """Limit a node's lines to the platforms of a comment such as `# [linux]`, as conda-lock does."""
         comment = re.search(r"#\s*\[(.*)\]\s*$", "".join(lines[node.start_mark.line :][:1]))
         platforms = platforms_selected(comment[1]) if comment else None
-        return reading.marking(platforms=EVERY_PLATFORM if platforms is None else platforms)
+        return scan.with_fields(platforms=EVERY_PLATFORM if platforms is None else platforms)
 
     def add_section(key: str, value: yaml.Node) -> None:
         if key == "pip":
             for entry in _items(value, key, path):
                 with selected(entry):
-                    add_lines(reading, [(entry.start_mark.line + 1, _text(entry, path))], path)
+                    add_lines(scan, [(entry.start_mark.line + 1, _text(entry, path))], path)
         elif (selector := re.fullmatch(r"sel\((.*)\)", key)) and (on := platforms_selected(selector[1])) is not None:
-            with reading.marking(platforms=on):
+            with scan.with_fields(platforms=on):
                 add_dependency(value)
         else:
-            reading.add(Kind.UNUSED, key, _origin(value, path), "gpuenv does not read this section")
+            scan.add(Kind.UNUSED, key, _origin(value, path), "gpuenv does not read this section")
 
     def add_dependency(node: yaml.Node) -> None:
         for key, value in _sections(node).items():
@@ -51,10 +51,10 @@ def add_environment(reading: Reading, text: str, path: Path) -> None:
         if not _sections(node) and (entry := _text(node, path)):
             with selected(node):
                 # An option can only be pip's, in a section that has lost its indentation.
-                (add_line if entry.startswith("-") else add_conda)(reading, entry, _origin(node, path))
+                (add_line if entry.startswith("-") else add_conda)(scan, entry, _origin(node, path))
 
     for node in _items(sections.get("channels"), "channels", path):
-        reading.add(Kind.CHANNEL, _text(node, path), _origin(node, path))
+        scan.add(Kind.CHANNEL, _text(node, path), _origin(node, path))
     for node in _items(sections.get("dependencies"), "dependencies", path):
         add_dependency(node)
     # A `pip` section is often left unindented.
@@ -64,7 +64,7 @@ def add_environment(reading: Reading, text: str, path: Path) -> None:
 
 
 def _compose(text: str, path: Path) -> yaml.Node | None:
-    """Nodes keep their lines, and their text: 3.10 does not become 3.1."""
+    """Parse YAML into nodes, which keep their line numbers and their text, so that 3.10 does not become 3.1."""
     try:
         depth = 0
         for event in yaml.parse(text, yaml.CBaseLoader):

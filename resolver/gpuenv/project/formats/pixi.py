@@ -7,9 +7,9 @@ from typing import Any
 
 from gpuenv.project.formats.entries import add_conda, add_pip
 from gpuenv.project.formats.toml_document import Document, Keys
-from gpuenv.project.formats.toml_entries import add_entry
+from gpuenv.project.formats.toml_entries import add_entry, as_table
 from gpuenv.project.machines import EVERY_PLATFORM, platforms_selected
-from gpuenv.project.reading import Kind
+from gpuenv.project.scan import Kind
 
 _CONDA_TABLES = ("dependencies", "host-dependencies", "build-dependencies")
 
@@ -25,11 +25,8 @@ def read_pixi(document: Document, root: Keys) -> list[str]:
         _add_channels(document, (*root, heading))
     # An environment may also have its own tables, as a feature has.
     own = [(*root, "environments", name)] if isinstance(environments.get(name), dict) else []
-    for keys in (
-        *[root] * (not environment.get("no-default-feature")),
-        *((*root, "feature", f) for f in features),
-        *own,
-    ):
+    default = [] if environment.get("no-default-feature") else [root]
+    for keys in (*default, *((*root, "feature", feature) for feature in features), *own):
         _read_feature(document, keys)
     for feature in document.get(*root, "feature"):
         if feature not in features:
@@ -39,44 +36,39 @@ def read_pixi(document: Document, root: Keys) -> list[str]:
 
 def _read_feature(document: Document, keys: Keys) -> None:
     _add_channels(document, keys)
-    targets = {(*keys, "target", name): platforms_selected(name) for name in document.get(*keys, "target")}
-    targets = {target: platforms for target, platforms in targets.items() if platforms is not None}
+    selected = {(*keys, "target", name): platforms_selected(name) for name in document.get(*keys, "target")}
+    targets = [(target, platforms) for target, platforms in selected.items() if platforms is not None]
+    # The entry of the narrowest target replaces the others of its name.
+    targets.sort(key=lambda pair: len(pair[1]))
     for table in (*_CONDA_TABLES, "pypi-dependencies"):
-        # The entry of the narrowest target replaces the others of its name.
         open_platforms: dict[str, frozenset[str]] = {}
-        for target, platforms in (
-            *sorted(targets.items(), key=lambda pair: len(pair[1] or ())),
-            (keys, EVERY_PLATFORM),
-        ):
+        for target, platforms in (*targets, (keys, EVERY_PLATFORM)):
             for name, value in document.take(*target, table).items():
                 still_open = open_platforms.get(name, EVERY_PLATFORM)
-                open_platforms[name] = still_open - (platforms or frozenset())
-                with document.reading.marking(platforms=still_open & (platforms or frozenset())):
-                    _add(document, (*target, table), name, {"version": value} if isinstance(value, str) else value)
+                open_platforms[name] = still_open - platforms
+                with document.scan.with_fields(platforms=still_open & platforms):
+                    _add(document, (*target, table), name, as_table(value))
     options = document.get(*keys, "pypi-options")
-    for url in filter(None, (options.get("index-url"), *options.get("extra-index-urls", ()))):
-        document.reading.add(Kind.INDEX, url, document.origin(url))
+    document.add_urls(Kind.INDEX, options.get("index-url"), *options.get("extra-index-urls", ()))
     for name, value in document.take(*keys, "pypi-options", "dependency-overrides").items():
-        versions = value if isinstance(value, str) else value.get("version", "*")
-        add_pip(
-            document.reading, name + versions.lstrip("*"), document.origin(name, *keys, "pypi-options"), Kind.OVERRIDE
-        )
+        versions = as_table(value).get("version", "*").lstrip("*")
+        add_pip(document.scan, name + versions, document.origin(name, *keys, "pypi-options"), Kind.OVERRIDE)
 
 
 def _add(document: Document, keys: Keys, name: str, table: dict[str, Any]) -> None:
-    reading, origin, versions = document.reading, document.origin(name, *keys), table.get("version", "*")
+    scan, origin, versions = document.scan, document.origin(name, *keys), table.get("version", "*")
     if keys[-1] not in _CONDA_TABLES:
         if "index" in table:
-            reading.add(Kind.INDEX, table["index"], origin)
-        add_entry(reading, name, versions, table, origin)
+            scan.add(Kind.INDEX, table["index"], origin)
+        add_entry(scan, name, table, origin)
     elif table.keys() & {"path", "git", "url", "workspace"}:
-        reading.add(Kind.UNUSED, name, origin, "it is a conda package that comes from no channel")
+        scan.add(Kind.UNUSED, name, origin, "it is a conda package that comes from no channel")
     else:
         channel = f"{table['channel']}::" if "channel" in table else ""
-        add_conda(reading, f"{channel}{name} {versions.replace(' ', '')} {table.get('build', '')}".strip(), origin)
+        add_conda(scan, f"{channel}{name} {versions.replace(' ', '')} {table.get('build', '')}".strip(), origin)
 
 
 def _add_channels(document: Document, keys: Keys) -> None:
     for channel in document.get(*keys, "channels"):
         name = channel if isinstance(channel, str) else channel["channel"]
-        document.reading.add(Kind.CHANNEL, name, document.origin(name, *keys))
+        document.scan.add(Kind.CHANNEL, name, document.origin(name, *keys))

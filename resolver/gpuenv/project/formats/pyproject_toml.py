@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuenv.model.machine.tags import marker_environment
+from gpuenv.model.names import spec_name
 from gpuenv.model.origin import Origin
 from gpuenv.model.release import Release
 from gpuenv.project.formats.entries import add_pip
@@ -18,9 +19,9 @@ from gpuenv.project.formats.pixi import read_pixi
 from gpuenv.project.formats.poetry import read_poetry
 from gpuenv.project.formats.requirements_txt import read_requirements
 from gpuenv.project.formats.toml_document import OPTIONAL, Document, Keys
-from gpuenv.project.formats.toml_entries import add_entry, add_from_source
+from gpuenv.project.formats.toml_entries import add_entry, add_from_source, as_table
 from gpuenv.project.interpret.or_ranges import span_of
-from gpuenv.project.reading import MAX_DEPTH, Kind, Reading, beside
+from gpuenv.project.scan import MAX_DEPTH, Kind, Scan, beside
 from gpuenv.tables import settings, tomllib
 
 _LISTS: tuple[Keys, ...] = (("project", "dependencies"), ("tool", "flit", "metadata", "requires"))
@@ -31,12 +32,12 @@ _FILES = (
 )
 
 
-def read_toml(reading: Reading, path: Path, by: Origin | None = None) -> None:
-    with reading.file(path, by) as text:
+def read_toml(scan: Scan, path: Path, included_by: Origin | None = None) -> None:
+    with scan.open(path, included_by) as text:
         if text is None:
             return
         try:
-            _read(Document(reading, path, text, tomllib.loads(text)))
+            _read(Document(scan, path, text, tomllib.loads(text)))
         except tomllib.TOMLDecodeError as error:
             line = re.search(r"at line (\d+)", str(error))
             where = Origin(path, int(line[1]) if line else len(text.splitlines()))
@@ -63,22 +64,22 @@ def _read(document: Document) -> None:
 
 
 def _read_pyproject(document: Document) -> None:
-    reading = document.reading
+    scan = document.scan
     if python := document.get("project", "requires-python"):
         # The standard asks for an operator, and people leave it out or use Poetry's.
         versions = f"=={python}" if python.strip()[:1].isdigit() else span_of(python)[0] if "^" in python else python
-        add_pip(reading, f"python{versions}", document.origin("requires-python"))
+        add_pip(scan, f"python{versions}", document.origin("requires-python"))
     for keys in _LISTS:
         _add_list(document, keys)
     for keys in _FILES:
         files = document.take(*keys)
         for name in [files] if isinstance(files, str) else files:
-            read_requirements(reading, beside(document.origin(name), name), document.origin(name))
+            read_requirements(scan, beside(document.origin(name), name), document.origin(name))
     _read_uv(document)
     read_poetry(document)
     # To pixi, an extra or a group is a feature.
     features = set(map(canonicalize_name, read_pixi(document, ("tool", "pixi"))))
-    extras = _with_included(document, {*features, *reading.extras.get(document.path.resolve(), ())})
+    extras = _with_included(document, {*features, *scan.extras.get(document.path.resolve(), ())})
     for keys, wanted in ((_EXTRAS, extras), (("dependency-groups",), features)):
         for group in document.get(*keys):
             if canonicalize_name(group) in wanted:
@@ -88,7 +89,7 @@ def _read_pyproject(document: Document) -> None:
 
 
 def _name_in(text: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", text.strip())[0])
+    return canonicalize_name(spec_name(text.strip()))
 
 
 def _is_itself(document: Document, text: str) -> bool:
@@ -96,7 +97,7 @@ def _is_itself(document: Document, text: str) -> bool:
 
 
 def _with_included(document: Document, extras: set[str]) -> set[str]:
-    """One extra includes another by requiring the project itself with that."""
+    """Add the extras that these include. One extra includes another by requiring the project itself with it."""
     table = {str(canonicalize_name(name)): texts for name, texts in document.get(*_EXTRAS).items()}
     while True:
         own = [text for extra in extras for text in table.get(extra, ()) if _is_itself(document, text)]
@@ -113,41 +114,35 @@ def _add_list(document: Document, keys: Keys) -> None:
             document.leave_out(keys, "gpuenv does not follow one group into another")
         elif not _is_itself(document, text):
             source = _source_for_linux(sources.get(_name_in(text), {}))
-            add_from_source(document.reading, text, source, document.origin(text, *keys))
+            add_from_source(document.scan, text, source, document.origin(text, *keys))
 
 
 def _source_for_linux(source: Any) -> dict[str, Any]:
-    """uv takes several sources for a package, each under a marker or for an extra."""
+    """Pick the source that applies on Linux. uv takes several for a package, each under a marker or an extra."""
     machine = marker_environment(Release.parse(settings("python")["ceiling"]), "linux-64")
     choices = source if isinstance(source, list) else [source]
     plain = (choice for choice in choices if not choice.keys() & {"extra", "group"})
-    return next(
-        (choice for choice in plain if "marker" not in choice or Marker(choice["marker"]).evaluate(machine)), {}
-    )
+    applying = (choice for choice in plain if "marker" not in choice or Marker(choice["marker"]).evaluate(machine))
+    return next(applying, {})
 
 
 def _read_uv(document: Document) -> None:
     for key, kind in (("constraint-dependencies", Kind.CONSTRAINT), ("override-dependencies", Kind.OVERRIDE)):
         for text in document.take_list("tool", "uv", key):
             if isinstance(text, str):
-                add_pip(document.reading, text, document.origin(text, "tool", "uv"), kind)
+                add_pip(document.scan, text, document.origin(text, "tool", "uv"), kind)
             else:
                 document.leave_out(("tool", "uv", key), "one of its entries holds for a single package's needs")
-    settings = document.get("tool", "uv")
-    urls = [*(index.get("url") for index in settings.get("index", ())), settings.get("index-url")]
-    for url in filter(None, (*urls, *settings.get("extra-index-url", ()))):
-        document.reading.add(Kind.INDEX, url, document.origin(url))
-    for url in settings.get("find-links", ()):
-        document.reading.add(Kind.LINKS, url, document.origin(url))
+    uv = document.get("tool", "uv")
+    indexes = (index.get("url") for index in uv.get("index", ()))
+    document.add_urls(Kind.INDEX, *indexes, uv.get("index-url"), *uv.get("extra-index-url", ()))
+    document.add_urls(Kind.LINKS, *uv.get("find-links", ()))
 
 
 def _read_pipfile(document: Document) -> None:
     for key, version in document.take("requires").items():
         if key in ("python_version", "python_full_version"):
-            add_pip(document.reading, f"python=={version}", document.origin(key))
+            add_pip(document.scan, f"python=={version}", document.origin(key))
     for name, value in document.take("packages").items():
-        table = {"version": value} if isinstance(value, str) else value
-        add_entry(document.reading, name, table.get("version", "*"), table, document.origin(name, "packages"))
-    for index in document.get("source"):
-        if index.get("name") != "pypi":
-            document.reading.add(Kind.INDEX, index["url"], document.origin(index["url"]))
+        add_entry(document.scan, name, as_table(value), document.origin(name, "packages"))
+    document.add_urls(Kind.INDEX, *(index["url"] for index in document.get("source") if index.get("name") != "pypi"))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuenv.model.origin import Origin
-from gpuenv.project.reading import Kind, Reading
+from gpuenv.project.scan import Kind, Scan
 
 OPTIONAL = "optional; name what you need of it on the command line"
 _HOLDS_REQUIREMENTS = re.compile(
@@ -25,19 +25,19 @@ Keys = tuple[str, ...]
 
 
 class Document:
-    def __init__(self, reading: Reading, path: Path, text: str, tables: dict[str, Any]) -> None:
-        self.reading, self.path, self._lines, self._tables = reading, path, text.splitlines(), tables
+    def __init__(self, scan: Scan, path: Path, text: str, tables: dict[str, Any]) -> None:
+        self.scan, self.path, self._lines, self._tables = scan, path, text.splitlines(), tables
         self._taken: set[Keys] = set()
 
     def get(self, *keys: str) -> Any:
-        """An empty table if there is no such entry."""
+        """Return the entry under these keys, or an empty table if there is none."""
         value: Any = self._tables
         for key in keys:
             value = value.get(key, {})
         return value
 
     def take(self, *keys: str) -> Any:
-        """The same, for an entry that the caller accounts for."""
+        """Return an entry as `get` does, and mark it as read."""
         self._taken.add(keys)
         return self.get(*keys)
 
@@ -47,28 +47,30 @@ class Document:
         return value
 
     def origin(self, text: str, *table: str) -> Origin:
-        """TOML parsers keep no positions, so the text is looked for, from the heading of its table on."""
+        """Find the line that holds a text, from the heading of its table on. TOML parsers keep no positions."""
         headings = [f"[{'.'.join(table[:length])}" for length in range(len(table), 0, -1)]
         starts = (n for heading in headings for n, line in enumerate(self._lines) if heading in line.replace('"', ""))
         pattern = re.compile(rf"""[^#]*?(?:^|["'\s.\[]){re.escape(text)}["'\s=.\]]""")
         found = (n + 1 for n in range(next(starts, 0), len(self._lines)) if pattern.match(self._lines[n]))
         return Origin(self.path, next(found, None))
 
+    def add_urls(self, kind: Kind, *urls: str | None) -> None:
+        """Add each index or page of links that is set."""
+        for url in filter(None, urls):
+            self.scan.add(kind, url, self.origin(url))
+
     def leave_out(self, keys: Keys, why: str) -> None:
         self.take(*keys)
-        self.reading.add(Kind.UNUSED, ".".join(keys), self.origin(keys[-1], *keys[:-1]), why)
+        self.scan.add(Kind.UNUSED, ".".join(keys), self.origin(keys[-1], *keys[:-1]), why)
 
     def unread(self, keys: Keys = ()) -> Iterator[Keys]:
-        """The entries that by their names hold requirements, and that nobody has taken."""
+        """Yield the keys of the entries that by their names hold requirements, and that have not been read."""
         for key, value in self.get(*keys).items():
             here = (*keys, key)
             if here in self._taken or not value or _HOLD_NONE.match(".".join(here)):
                 continue
-            is_entered = any(taken[: len(here)] == here for taken in self._taken if self._has(taken))
+            is_entered = any(taken[: len(here)] == here for taken in self._taken if self.get(*taken))
             if _HOLDS_REQUIREMENTS.fullmatch(key) and isinstance(value, (list, dict)) and not is_entered:
                 yield here
             elif isinstance(value, dict):
                 yield from self.unread(here)
-
-    def _has(self, keys: Keys) -> bool:
-        return bool(self.get(*keys))

@@ -8,13 +8,13 @@ from typing import Any
 
 from gpuenv.model.origin import Origin
 from gpuenv.project.formats.entries import add_pip
-from gpuenv.project.reading import Kind, Reading
+from gpuenv.project.scan import Kind, Scan
 
 _PARTS = re.compile(r"\s*([\w.-]*\s*(?:\[[^\]]*\])?)[^;]*(;.*)?", re.DOTALL)
 
 
-def add_from_source(reading: Reading, text: str, source: Mapping[str, Any], origin: Origin) -> None:
-    """`text` is the requirement. `source` may name a repository, a file or a folder in place of its versions."""
+def add_from_source(scan: Scan, text: str, source: Mapping[str, Any], origin: Origin) -> None:
+    """Add the requirement `text`. `source` may name a repository, a file or a folder in place of its versions."""
     parts = _PARTS.fullmatch(text)
     assert parts
     name, marker = parts[1].strip(), f" {parts[2]}" if parts[2] else ""
@@ -27,15 +27,19 @@ def add_from_source(reading: Reading, text: str, source: Mapping[str, Any], orig
     elif "path" in source:
         text = (source["path"] if source["path"].startswith((".", "/")) else f"./{source['path']}") + marker
     elif source.get("workspace"):
-        reading.add(Kind.UNUSED, name, origin, "a member of the project's own workspace")
+        scan.add(Kind.UNUSED, name, origin, "a member of the project's own workspace")
         return
-    add_pip(reading, text, origin)
+    add_pip(scan, text, origin)
 
 
-def add_entry(
-    reading: Reading, name: str, versions: str, table: Mapping[str, Any], origin: Origin, marker: str = ""
-) -> None:
-    """`versions` is in pip's spelling, or a bare version, or `*`. `marker` is one besides those of the table."""
+def as_table(entry: Any) -> Any:
+    """Return an entry as a table. A plain string is short for a table with only a version."""
+    return {"version": entry} if isinstance(entry, str) else entry
+
+
+def add_entry(scan: Scan, name: str, table: Mapping[str, Any], origin: Origin, marker: str = "") -> None:
+    """Add the requirement that a table describes. Its version is a pip range, a bare version or `*`."""
+    versions = table.get("version", "*")
     markers = [marker, table.get("markers", ""), table.get("env-markers", "")]
     markers += [f"sys_platform == '{table['platform']}'"] if "platform" in table else []
     markers += [
@@ -45,4 +49,4 @@ def add_entry(
     condition = " and ".join(f"({marker})" if " or " in marker and markers[1:] else marker for marker in markers)
     extras = f"[{','.join(table['extras'])}]" if "extras" in table else ""
     versions = "" if versions.strip() == "*" else f"=={versions}" if versions[:1].isdigit() else versions
-    add_from_source(reading, f"{name}{extras}{versions}" + (condition and f" ; {condition}"), table, origin)
+    add_from_source(scan, f"{name}{extras}{versions}" + (condition and f" ; {condition}"), table, origin)

@@ -1,4 +1,4 @@
-"""The one Python and the one CUDA that a project's many lines speak of."""
+"""Choosing one Python and one CUDA from all the lines that name them."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from gpuenv.model.origin import Origin
 from gpuenv.model.request import Request
-from gpuenv.project.reading import Line
 from gpuenv.project.remarks import Change, Remark
+from gpuenv.project.scan import Line
 from gpuenv.project.specs.markers import allowed_pythons
 
 OVERRIDDEN = "the command line says otherwise"
@@ -19,7 +19,7 @@ OVERRIDDEN = "the command line says otherwise"
 @dataclass
 class Choices:
     given: Request
-    """Its Python and CUDA override the project's."""
+    """What the command line asks for. Its Python and CUDA override the project's."""
     changes: list[Change]
     set_aside: list[Remark]
     origins: dict[str, Origin] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class Choices:
         return self.given.cuda or self._cuda
 
     def read_python(self, versions: str, line: Line) -> None:
-        """A patch release is an accident: each channel has its own."""
+        """Narrow the Python by a line. Its patch release is ignored, since each channel has its own."""
         versions = re.sub(r"^==(\d)$", r"==\1.*", versions)
         try:
             specifier = SpecifierSet(re.sub(r"==(\d+\.\d+)[\w.*]*", r"==\1.*", versions))
@@ -58,7 +58,7 @@ class Choices:
         self.origins.setdefault("python", line.origin)
 
     def read_cuda(self, versions: str, line: Line) -> bool:
-        """False if the line names no one release."""
+        """Narrow the CUDA by a line. Returns False if the line does not name a single release."""
         match = re.fullmatch(r"=*(\d{1,2}(?:\.\d+)?)(?:\.[\w.*]*)?", versions)
         if match and self.given.cuda:
             self.set_aside.append(Remark(str(line), OVERRIDDEN, line.origin))

@@ -10,8 +10,8 @@ from packaging.specifiers import SpecifierSet
 from gpuenv.model.origin import Origin
 from gpuenv.model.request import Request, name_of
 from gpuenv.project.interpret.choices import OVERRIDDEN
-from gpuenv.project.reading import Kind, Line
 from gpuenv.project.remarks import Change, Remark
+from gpuenv.project.scan import Kind, Line
 
 
 @dataclass

@@ -21,8 +21,8 @@ from gpuenv.project.interpret.locations import read_location
 from gpuenv.project.interpret.or_ranges import span_of
 from gpuenv.project.interpret.sources import with_sources
 from gpuenv.project.project import Project
-from gpuenv.project.reading import Kind, Line
 from gpuenv.project.remarks import Remark
+from gpuenv.project.scan import Kind, Line
 from gpuenv.project.specs.markers import (
     Pythons,
     allowed_pythons,

@@ -10,8 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
-from packaging.version import InvalidVersion
+from packaging.utils import parse_wheel_filename
 
 from gpuenv.backends.source_metadata import of_folder
 from gpuenv.files import read_input
@@ -20,8 +19,8 @@ from gpuenv.model.request import name_of
 from gpuenv.model.urls import filename_of
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.sources import FLAG
-from gpuenv.project.reading import Line, beside
 from gpuenv.project.remarks import Remark
+from gpuenv.project.scan import Line, beside
 from gpuenv.project.specs.parsing import is_framework_part
 from gpuenv.tables import settings
 
@@ -29,10 +28,10 @@ from gpuenv.tables import settings
 def read_location(
     location: str, requirement: Requirement | None, line: Line, draft: Draft, *, fetch: bool
 ) -> Requirement | None:
-    """Returns the requirement to read in its place, if it stands for one."""
+    """Add a path or URL to the draft, or return the requirement that is to be read in its place."""
     pin, remote = _wheel_pin(location), _is_remote(location)
     name = name_of(Requirement(pin)) if pin else name_of(requirement) if requirement else None
-    path, url = _local_path(location), _fetchable(location)
+    path, url = _local_path(location), _public_url(location)
     if pin and name and not (remote or is_framework_part(name)) and os.path.isfile(beside(line.origin, path)):
         # PyPI's package of that name may be anybody's.
         draft.left_out.append(Remark(line.text, "a wheel on one machine cannot be locked", line.origin))
@@ -68,14 +67,14 @@ def _read_folder(folder: Path, line: Line, draft: Draft) -> None:
         folders = {of_folder(folder.resolve()).name: folder.resolve()} | request.folders
         draft.request = request = replace(request, folders=folders)
     if folder.resolve() not in request.folders.values():
-        draft.left_out.append(_about_folder(line.text, folder, line.origin))
+        draft.left_out.append(_folder_remark(line.text, folder, line.origin))
 
 
 def _wheel_pin(location: str) -> str | None:
-    """`name==version`, if the location is that of a wheel."""
+    """Return `name==version` if the location is that of a wheel."""
     try:
         name, version, _, _ = parse_wheel_filename(filename_of(location.replace("\\", "/")).replace("%2B", "+"))
-    except (InvalidWheelFilename, InvalidVersion, ValueError):
+    except ValueError:
         return None
     return f"{name}=={version}"
 
@@ -89,8 +88,8 @@ def _is_remote(location: str) -> bool:
     return "://" in location and not location.startswith("file:")
 
 
-def _fetchable(url: str) -> str | None:
-    """The URL in a form that anybody can fetch and that can be locked, if it has one."""
+def _public_url(url: str) -> str | None:
+    """Return the URL in a form that anybody can fetch and that can be locked, or None if it has none."""
     # Hosts have closed the unencrypted git:// port.
     url = re.sub(r"^(git\+)?git://", "git+https://", url)
     return url if re.match(r"(git\+)?https?://|git\+file://", url) and "${" not in url else None
@@ -106,11 +105,11 @@ def _is_absolute(path: str) -> bool:
 
 
 def _is_extension(folder: Path) -> bool:
-    """Whether its setup.py compiles CUDA code against torch."""
+    """Return whether a folder's setup.py compiles CUDA code against torch."""
     return os.path.isfile(folder / "setup.py") and b"CUDAExtension" in read_input(folder / "setup.py", "build script")
 
 
-def _about_folder(text: str, folder: Path, origin: Origin) -> Remark:
+def _folder_remark(text: str, folder: Path, origin: Origin) -> Remark:
     flag = f"--build {shlex.quote(os.path.join('.', shown(folder)).removesuffix('/.'))}"
     absent = "" if os.path.exists(folder) else ", missing from this checkout"
     return Remark(text, f"the project's own code{absent}", origin, flag)

@@ -13,9 +13,9 @@ from packaging.version import Version
 
 
 def span_of(text: str) -> tuple[str, tuple[str, ...]]:
-    """Read a constraint in Poetry's spelling. Returns its span, and its alternatives if there are gaps between them.
+    """Read a constraint in Poetry's syntax. Returns its span, and its alternatives if there are gaps between them.
 
-    All are in pip's spelling. Raises ValueError.
+    All are in pip's syntax. Raises ValueError.
     """
     from poetry.core.constraints.version import VersionRange, parse_constraint
 
@@ -23,13 +23,13 @@ def span_of(text: str) -> tuple[str, tuple[str, ...]]:
     if constraint.is_empty():
         raise ValueError("no version satisfies it")
     if "||" not in str(constraint):
-        return _in_pips_spelling(constraint), ()
+        return _as_pip_range(constraint), ()
     first, *_, last = ranges = constraint.flatten()
     span = VersionRange(first.min, last.max, first.include_min, last.include_max)
-    return _in_pips_spelling(span), tuple(map(_in_pips_spelling, ranges))
+    return _as_pip_range(span), tuple(map(_as_pip_range, ranges))
 
 
-def _in_pips_spelling(constraint: object) -> str:
+def _as_pip_range(constraint: object) -> str:
     text = str(constraint)
     # pip allows a local version only after `==`.
     text = re.sub(r"([<>]=?[^,+]*)\+[^,]*", r"\1", text)
@@ -38,7 +38,7 @@ def _in_pips_spelling(constraint: object) -> str:
 
 
 def without_gaps(span: SpecifierSet, alternatives: Sequence[str], releases: Iterable[Version]) -> SpecifierSet:
-    """The span, less those of the releases that no alternative allows."""
+    """Return the span, narrowed to exclude each release that no alternative allows."""
     within = sorted({Version(version.public) for version in span.filter(releases)})
     ranges = list(map(SpecifierSet, alternatives))
     allowed = {version for version in within if any(each.contains(version, prereleases=True) for each in ranges)}

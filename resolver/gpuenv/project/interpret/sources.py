@@ -9,8 +9,8 @@ from dataclasses import replace
 from gpuenv.model.build import CONDA_FORGE
 from gpuenv.model.request import Request
 from gpuenv.model.urls import is_url
-from gpuenv.project.reading import Kind, Line
 from gpuenv.project.remarks import Remark
+from gpuenv.project.scan import Kind, Line
 
 FLAG = "--project-sources"
 _TORCH_INDEX = re.compile(r"(.+/whl(?:/nightly|/test)?)(?:/(?:cu\d+|cpu|lts/.*))?(?:/torch(?:_\w+\.html)?)?/?")

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from gpuenv.model.origin import Origin
 from gpuenv.project.machines import is_for_another_machine
-from gpuenv.project.reading import MAX_DEPTH
-from gpuenv.project.shell.conditions import Status, answer_of_test, holds, matches, negated
+from gpuenv.project.scan import MAX_DEPTH
+from gpuenv.project.shell.conditions import Status, evaluate_expression, evaluate_test, matches, negated
 from gpuenv.project.shell.words import BREAK, expand, parse, source_of, value_of, words_of
 
 if TYPE_CHECKING:
@@ -22,13 +22,13 @@ INSTALLS = re.compile(
     r"""(?i)(pip|conda|mamba|\bmim|\buv|poetry|pixi)[\w.}"']{0,20}\s(?:[^|;&\n]|(?<=\\)\n){0,200}?"""
     r"\b(install|create|sync|env update)\b|pip_install|setup\.py"
 )
-"""Finds the text of a command that may install a package."""
+"""Matches the text of a command that may install a package."""
 _ALL_BUT_OPEN_QUOTES = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\[\s\S])*"|(?<!\S)#.*|[^'"]""")
 _MAX_STEPS = 100_000
 
 
 @dataclass(frozen=True)
-class Text:
+class Heredoc:
     """What a heredoc holds, and where it begins."""
 
     text: str
@@ -39,12 +39,14 @@ class Text:
 class Command:
     words: list[str]
     origin: Origin
-    input: Text | None = None
+    input: Heredoc | None = None
     output: str | None = None
     """The file to which it writes."""
 
 
 class Shell(ABC):
+    """Walks a script's syntax tree, and hands each command that would run to `execute`."""
+
     def __init__(self) -> None:
         self.variables: dict[str, str] = {"OSTYPE": "linux-gnu"}
         self._functions: dict[str, tuple[Node, Origin]] = {}
@@ -55,36 +57,36 @@ class Shell(ABC):
     def execute(self, command: Command) -> Status: ...
 
     @abstractmethod
-    def pass_over(self, text: str, origin: Origin, why: str) -> None:
-        """Told of each command that installs something and is not followed."""
+    def report_skipped(self, text: str, origin: Origin, why: str) -> None:
+        """Report a command that installs something and is not followed."""
 
     def run(self, script: str, origin: Origin) -> Status:
-        """`origin` is where the script's first line is."""
+        """Follow a script whose first line is at `origin`."""
         root = parse(script)
         try:
-            self._name_unparsed(root, script.split("\n"), origin)
+            self._report_unparsed(root, script.split("\n"), origin)
             return self._nested(root, origin)
         except RecursionError:
             raise origin.error("its commands are nested too deeply to be read.") from None
 
-    def name_uncalled(self) -> None:
-        """At the end of a script, pass over the functions that it has not called."""
+    def report_uncalled(self) -> None:
+        """At the end of a script, report the installs in the functions that it has not called."""
         for function, (body, origin) in self._functions.items():
             if function not in self._called:
                 self._skip([body], origin)
 
-    def _name_unparsed(self, node: Node, lines: list[str], origin: Origin) -> None:
-        """The grammar lacks a few things that bash has. They matter only where they hide an install."""
+    def _report_unparsed(self, node: Node, lines: list[str], origin: Origin) -> None:
+        """Report the installs in the parts of a script that the grammar cannot parse."""
         if not (node.is_error or node.is_missing):
             for child in (child for child in node.children if child.has_error or child.is_missing):
-                self._name_unparsed(child, lines, origin)
+                self._report_unparsed(child, lines, origin)
             return
         for row in range(node.start_point[0], min(node.end_point[0] + 1, len(lines))):
             if INSTALLS.search(lines[row]):
                 where = Origin(origin.path, (origin.line or 1) + row)
                 if _ALL_BUT_OPEN_QUOTES.sub("", "\n".join(lines[node.start_point[0] :])):
                     raise where.error("a quote is left open.")
-                self.pass_over(lines[row].strip(), where, "gpuenv cannot parse all of this command")
+                self.report_skipped(lines[row].strip(), where, "gpuenv cannot parse all of this command")
 
     def _nested(self, node: Node, origin: Origin) -> Status:
         if self._depth == MAX_DEPTH:
@@ -113,30 +115,27 @@ class Shell(ABC):
             case "function_definition":
                 self._functions[source_of(parts[0])] = (parts[-1], origin)
             case "test_command":
-                return holds(parts[0], self.variables) if parts else False
+                return evaluate_expression(parts[0], self.variables) if parts else False
             case "negated_command":
                 return negated(self._run(parts[0], origin, redirects))
             case "if_statement":
                 self._choose(self._branches_of_if(node, origin), origin)
             case "case_statement":
-                self._choose(
-                    [(matches(parts[0], item, self.variables), item, _after(")", item)) for item in parts[1:]], origin
-                )
+                cases = [(matches(parts[0], item, self.variables), item, _after(")", item)) for item in parts[1:]]
+                self._choose(cases, origin)
             case "for_statement":
-                items = [
-                    word for item in node.children_by_field_name("value") for word in words_of(item, self.variables)
-                ]
-                for item in items:
+                values = node.children_by_field_name("value")
+                for item in [word for value in values for word in words_of(value, self.variables)]:
                     self.variables[source_of(parts[0])] = item
                     self._run(parts[-1], origin)
             case "while_statement":
                 # Such a loop reads arguments, or retries.
                 self._choose([(None, parts[0], parts[-1:])] * bool(INSTALLS.search(source_of(node))), origin)
             case _:
-                return self._all(parts, origin, redirects)
+                return self._run_all(parts, origin, redirects)
         return True
 
-    def _all(self, nodes: Sequence[Node], origin: Origin, redirects: Sequence[Node] = ()) -> Status:
+    def _run_all(self, nodes: Sequence[Node], origin: Origin, redirects: Sequence[Node] = ()) -> Status:
         statuses = [self._run(node, origin, redirects if node == nodes[-1] else ()) for node in nodes]
         return statuses[-1] if statuses else None
 
@@ -152,7 +151,7 @@ class Shell(ABC):
         return status
 
     def _then(self, status: Status, is_or: bool, node: Node, origin: Origin, redirects: Sequence[Node] = ()) -> Status:
-        """The command after `&&` or `||`."""
+        """Run or skip the command after `&&` or `||`."""
         if status is is_or:
             self._skip([node], origin)
             return status
@@ -170,25 +169,25 @@ class Shell(ABC):
 
     def _command(self, node: Node, origin: Origin, redirects: Sequence[Node]) -> Status:
         arguments = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
-        command = Command([], _at(node, origin))
-        for redirect in (
-            *redirects,
-            *(inner for outer in redirects for inner in outer.children_by_field_name("redirect")),
-        ):
-            # It also takes the arguments after a redirection for further destinations.
+        command = Command([], _origin_of(node, origin))
+        nested = [inner for outer in redirects for inner in outer.children_by_field_name("redirect")]
+        for redirect in (*redirects, *nested):
+            # The parser takes the arguments after a redirection for further destinations.
             targets = redirect.children_by_field_name("destination")
             arguments += [*targets[1:], *redirect.children_by_field_name("argument")]
             if targets and re.match("1?>[^&]", source_of(redirect)):
                 command = replace(command, output=value_of(targets[0], self.variables))
             for body in (child for child in redirect.children if child.type == "heredoc_body"):
-                command = replace(command, input=Text(expand(source_of(body), self.variables), _at(body, origin)))
+                command = replace(
+                    command, input=Heredoc(expand(source_of(body), self.variables), _origin_of(body, origin))
+                )
         words = [word for argument in arguments for word in words_of(argument, self.variables)]
         if not words:
             return True
         if words[0] in self._functions:
             return self._call(words[0], words[1:])
         if words[0] == "test":
-            return answer_of_test(words[1:])
+            return evaluate_test(words[1:])
         if words[0] in ("true", ":", "false"):
             return words[0] != "false"
         return self.execute(replace(command, words=words))
@@ -221,11 +220,11 @@ class Shell(ABC):
             body = _after("then", clause)
             condition = [child for child in clause.named_children if child not in body and child.type != "comment"]
             body = [child for child in body if not child.type.endswith("_clause")]
-            branches.append((self._all(condition, origin), condition[0] if condition else clause, body))
+            branches.append((self._run_all(condition, origin), condition[0] if condition else clause, body))
         return branches
 
     def _choose(self, branches: Sequence[tuple[Status, Node, list[Node]]], origin: Origin) -> None:
-        """Each branch comes with whether its condition holds. Of those that may be taken, one for a GPU machine is."""
+        """Run one branch. Of those whose condition may hold, it is one that installs something on a GPU machine."""
         possible = []
         for status, condition, body in branches:
             if status is not False:
@@ -237,7 +236,7 @@ class Shell(ABC):
         *_, taken, _ = best = min(possible, key=lambda branch: branch[:2], default=(False, False, [], None))
         if best[0] and not any(status for *_, status in possible):
             taken = []
-        self._all(taken, origin)
+        self._run_all(taken, origin)
         for _, _, body in branches:
             if body is not taken:
                 self._skip(body, origin)
@@ -251,13 +250,12 @@ class Shell(ABC):
                 continue
             words = [word for part in node.named_children for word in words_of(part, self.variables)] or [""]
             function = self._functions.get(words[0])
-            if words[0] not in ("echo", "printf") and INSTALLS.search(
-                source_of(function[0]) if function else " ".join(words)
-            ):
-                self.pass_over(" ".join(words), _at(node, origin), "it is in a branch that is not taken")
+            text = source_of(function[0]) if function else " ".join(words)
+            if words[0] not in ("echo", "printf") and INSTALLS.search(text):
+                self.report_skipped(" ".join(words), _origin_of(node, origin), "it is in a branch that is not taken")
 
 
-def _at(node: Node, origin: Origin) -> Origin:
+def _origin_of(node: Node, origin: Origin) -> Origin:
     return Origin(origin.path, (origin.line or 1) + node.start_point[0])
 
 

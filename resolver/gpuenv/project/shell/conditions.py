@@ -16,24 +16,27 @@ Status = bool | None
 """Whether a command succeeds. None if only running it would tell."""
 
 
-def holds(node: Node, variables: Mapping[str, str]) -> Status:
-    """Whether the expression within `[ ]` or `[[ ]]` is true."""
+def evaluate_expression(node: Node, variables: Mapping[str, str]) -> Status:
+    """Return whether the expression within `[ ]` or `[[ ]]` is true."""
     parts = node.children
     if node.type == "binary_expression" and parts[1].type in ("&&", "||"):
-        sides, decisive = (holds(parts[0], variables), holds(parts[-1], variables)), parts[1].type == "||"
+        sides, decisive = (
+            (evaluate_expression(parts[0], variables), evaluate_expression(parts[-1], variables)),
+            parts[1].type == "||",
+        )
         return decisive if decisive in sides else None if None in sides else not decisive
     if node.type == "unary_expression" and parts[0].type == "!":
-        return negated(holds(parts[-1], variables))
+        return negated(evaluate_expression(parts[-1], variables))
     operands = parts if node.type.endswith("_expression") else [node]
     if any(operand.type.endswith("_expression") for operand in operands):
         return None
-    return answer_of_test([value_of(operand, variables) for operand in operands])
+    return evaluate_test([value_of(operand, variables) for operand in operands])
 
 
 def matches(subject: Node, item: Node, variables: Mapping[str, str]) -> Status:
-    """Whether a pattern of one item of a `case` matches its subject."""
+    """Return whether a pattern of one item of a `case` matches its subject."""
     value = value_of(subject, variables)
-    tests = [answer_of_test([value, "=", value_of(p, variables)]) for p in item.children_by_field_name("value")]
+    tests = [evaluate_test([value, "=", value_of(p, variables)]) for p in item.children_by_field_name("value")]
     return True if True in tests else None if None in tests else False
 
 
@@ -41,8 +44,8 @@ def negated(status: Status) -> Status:
     return None if status is None else not status
 
 
-def answer_of_test(words: list[str]) -> Status:
-    """The answer of `test`, where it does not depend on the machine. A variable that is not set is empty."""
+def evaluate_test(words: list[str]) -> Status:
+    """Return what `test` answers, where that does not depend on the machine. A variable that is not set is empty."""
     match [re.sub(r"\$\w+", "", word) for word in words]:
         case [_, "=" | "==", "*"]:
             return True

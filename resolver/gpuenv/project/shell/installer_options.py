@@ -16,7 +16,7 @@ class Arguments:
     options: list[tuple[str, str]] = field(default_factory=list)
     """Each option under its first long name, with its value if it takes one."""
     others: list[str] = field(default_factory=list)
-    doubtful: list[tuple[str, str]] = field(default_factory=list)
+    ambiguous: list[tuple[str, str]] = field(default_factory=list)
     """Each unknown option with the word after it, which may be its value or a package."""
 
     def values(self, *options: str) -> list[str]:
@@ -29,7 +29,7 @@ class _Parser(optparse.OptionParser):
 
 
 def parse_arguments(installer: str, words: Sequence[str]) -> Arguments:
-    """`installer` is `pip`, `uv` or `conda`. Raises ValueError if an option lacks its value."""
+    """Split the arguments of `pip`, `uv` or `conda`. Raises ValueError if an option lacks its value."""
     parser, rest, found = _parser(installer), list(words), Arguments()
     while True:
         try:
@@ -44,28 +44,28 @@ def parse_arguments(installer: str, words: Sequence[str]) -> Arguments:
             rest = unread[has_value:]
             # A word with a version in it is a requirement, whatever comes before it.
             if rest and not has_value and not rest[0].startswith("-") and not set(rest[0]) & set("<=>"):
-                found.doubtful.append((error.__context__.opt_str, rest.pop(0)))
+                found.ambiguous.append((error.__context__.opt_str, rest.pop(0)))
         else:
             return found
 
 
 @cache
 def _parser(installer: str) -> optparse.OptionParser:
-    """The installer's options without their effects, since some of pip's print, exit or read its configuration."""
+    """Make a parser that only records the options, since some of pip's print, exit or read its configuration."""
 
     def record(option: optparse.Option, _: str, value: str | None, parser: optparse.OptionParser) -> None:
         assert parser.values
         parser.values.found.append((option.get_opt_string(), value or ""))
 
     parser = _Parser(add_help_option=False, conflict_handler="resolve")
-    for spelling in _spellings(installer):
-        kind = "string" if spelling.endswith("=") else None
-        parser.add_option(*spelling.rstrip("=").split("/"), action="callback", callback=record, type=kind)
+    for definition in _option_definitions(installer):
+        kind = "string" if definition.endswith("=") else None
+        parser.add_option(*definition.rstrip("=").split("/"), action="callback", callback=record, type=kind)
     return parser
 
 
-def _spellings(installer: str) -> Iterator[str]:
-    """Such as `-r/--requirement=`, where `=` says that it takes a value. Of two with one name, the later holds."""
+def _option_definitions(installer: str) -> Iterator[str]:
+    """Yield options such as `-r/--requirement=`, where `=` means that it takes a value. The later of a name wins."""
     if installer != "conda":
         from pip._internal.commands import create_command
 

@@ -13,12 +13,12 @@ from gpuenv.model.origin import Origin
 from gpuenv.project.formats.entries import add_conda, add_pip
 from gpuenv.project.formats.environment_yml import add_environment, read_environment
 from gpuenv.project.formats.pyproject_toml import read_toml
-from gpuenv.project.formats.requirements_txt import add_line, add_lines, read_requirements
-from gpuenv.project.reading import Kind, Reading
-from gpuenv.project.shell.commands import INSTALLS, Command, Shell, Text
+from gpuenv.project.formats.requirements_txt import REMOTE_FILE, add_line, add_lines, read_requirements
+from gpuenv.project.scan import Kind, Scan
+from gpuenv.project.shell.commands import INSTALLS, Command, Heredoc, Shell
 from gpuenv.project.shell.conditions import Status
 from gpuenv.project.shell.installer_options import Arguments, parse_arguments
-from gpuenv.project.shell.reinstalls import Installed
+from gpuenv.project.shell.reinstalls import InstallHistory
 from gpuenv.project.shell.script_files import ScriptFiles
 
 _INSTALLER = re.compile(r"(?:.*/)?(?:-m)?(?:(?P<pip>pip[\d.]*|mim)|(?P<conda>conda|mamba|micromamba))")
@@ -33,24 +33,26 @@ _MANIFESTS = {
 # An installer's name among the arguments of these is only a word.
 _NO_WRAPPERS = ("echo", "printf", "apt", "apt-get", "yum", "dnf", "apk", "which", "ln", "grep", "sed", "pipx")
 _LARGEST_SCRIPT = 1 << 20
-"""A larger one is an installer with an archive inside, as Miniconda's is."""
+"""A larger script is an installer with an archive inside, as Miniconda's is."""
 _UNCLEAR = "gpuenv cannot tell what this command installs"
 _UNSET = "it depends on a variable or a program's output that the file does not give"
 
 
-def read_script(reading: Reading, path: Path, by: Origin | None = None) -> None:
-    installs = Installs(reading, path)
-    installs.run_file(path, by)
-    installs.name_uncalled()
+def read_script(scan: Scan, path: Path, included_by: Origin | None = None) -> None:
+    installs = InstallShell(scan, path)
+    installs.run_file(path, included_by)
+    installs.report_uncalled()
 
 
-class Installs(Shell):
-    def __init__(self, reading: Reading, path: Path) -> None:
+class InstallShell(Shell):
+    """A shell that adds to a scan what each command would install."""
+
+    def __init__(self, scan: Scan, path: Path) -> None:
         super().__init__()
-        self.reading, self.files, self.installed = reading, ScriptFiles(path), Installed(reading)
+        self.scan, self.files, self.history = scan, ScriptFiles(path), InstallHistory(scan)
 
-    def run_file(self, path: Path, by: Origin | None) -> None:
-        with self.reading.file(path, by) as text:
+    def run_file(self, path: Path, included_by: Origin | None) -> None:
+        with self.scan.open(path, included_by) as text:
             self.run("\n".join((text or "").splitlines()), Origin(path, 1))
 
     def execute(self, command: Command) -> Status:
@@ -63,10 +65,10 @@ class Installs(Shell):
         elif program == "cat" and command.input and command.output:
             self.files.note_written(command.output, command.input)
         elif program == "uv" and (python := _UV_PYTHON.search(" ".join(words))):
-            with self.installed.command(origin):
-                add_pip(self.reading, f"python=={python[1]}", origin)
+            with self.history.command(origin):
+                add_pip(self.scan, f"python=={python[1]}", origin)
         elif program in ("echo", "printf") and re.search("requirements|constraints", command.output or ""):
-            self.pass_over(" ".join(words), origin, "gpuenv does not follow what this command writes")
+            self.report_skipped(" ".join(words), origin, "gpuenv does not follow what this command writes")
         elif program == "eval":
             return self.run(" ".join(words[1:]), origin)
         elif program not in _NO_WRAPPERS:
@@ -74,7 +76,7 @@ class Installs(Shell):
         return True if program in ("cd", "pushd", "echo", "printf") else None
 
     def _install(self, command: Command) -> Status:
-        """True if the command is an installer's. Before that may come sudo, `python -m` or `conda run`."""
+        """Read an installer's command, also after sudo, `python -m` or `conda run`. Returns None for any other."""
         words, origin = command.words, command.origin
         verb = next((index for index, word in enumerate(words) if word in (*_VERBS, "develop", "add")), 0)
         installers = {index: found for index, word in enumerate(words[:verb]) if (found := _INSTALLER.fullmatch(word))}
@@ -89,7 +91,7 @@ class Installs(Shell):
         elif manager and words[verb] in ("install", "sync") and "tool" not in words and "python" not in words[1:verb]:
             self._read_manifest(manager, origin)
         elif (manager and words[verb] == "add") or ("$" in words[0] and re.search("(?i)install|==", " ".join(words))):
-            self.pass_over(" ".join(words), origin, _UNCLEAR)
+            self.report_skipped(" ".join(words), origin, _UNCLEAR)
         else:
             return None
         return True
@@ -103,13 +105,13 @@ class Installs(Shell):
                 raise origin.error(f"{installer} would refuse this command: {error}.") from None
             arguments = Arguments()
         if verb in ("uninstall", "remove"):
-            self.installed.remove(arguments.others, origin)
+            self.history.remove(arguments.others, origin)
             return
         if "xargs" in command.words:
-            self.pass_over(" ".join(command.words), origin, _UNCLEAR)
-        for option, word in arguments.doubtful:
-            self.pass_over(word, origin, f"it may be the value of {option}, an option that gpuenv does not know")
-        with self.installed.command(origin, upgrades=bool(arguments.values("--upgrade"))):
+            self.report_skipped(" ".join(command.words), origin, _UNCLEAR)
+        for option, word in arguments.ambiguous:
+            self.report_skipped(word, origin, f"it may be the value of {option}, an option that gpuenv does not know")
+        with self.history.command(origin, upgrades=bool(arguments.values("--upgrade"))):
             if installer == "conda":
                 self._conda(verb, arguments, origin)
             else:
@@ -127,54 +129,54 @@ class Installs(Shell):
                 self._read_file(value, Kind.PIP if option == "--requirement" else Kind.CONSTRAINT, command)
             elif option == "--editable":
                 self._add_requirement(value if re.search("://|[/@]", value) else f"./{value}", origin)
-            elif option in ("--index-url", "--extra-index-url", "--find-links") and self._is_known(value, origin):
-                add_line(self.reading, f"{option} {shlex.quote(value)}", origin)
+            elif option in ("--index-url", "--extra-index-url", "--find-links") and self._check_expanded(value, origin):
+                add_line(self.scan, f"{option} {shlex.quote(value)}", origin)
             elif option in ("--group", "--requirements-from-script", "--overrides"):
-                self.pass_over(f"{option} {value}", origin, "name what you need of it on the command line")
+                self.report_skipped(f"{option} {value}", origin, "name what you need of it on the command line")
 
     def _add_requirement(self, word: str, origin: Origin) -> None:
         if re.match(r"[./~]|[\w-]+/", word) and not re.search(r"\.(whl|tar\.gz|zip)$|\$", word):
             self._add_folder(word, origin)
-        elif self._is_known(word, origin):
-            add_pip(self.reading, word, origin)
+        elif self._check_expanded(word, origin):
+            add_pip(self.scan, word, origin)
 
     def _conda(self, verb: str, arguments: Arguments, origin: Origin) -> None:
         for word in arguments.others:
-            if word != "env" and verb != "update" and self._is_known(word, origin):
-                add_conda(self.reading, word, origin)
+            if word != "env" and verb != "update" and self._check_expanded(word, origin):
+                add_conda(self.scan, word, origin)
         for channel in arguments.values("--channel"):
-            self.reading.add(Kind.CHANNEL, channel, origin)
+            self.scan.add(Kind.CHANNEL, channel, origin)
         default = ["environment.yml"] * (arguments.others[:1] == ["env"])
         for name in arguments.values("--file") or default:
             # To `conda install`, -f once meant --force.
             if "." in name and "=" not in name:
                 self._read_file(name, Kind.PIP, Command([], origin))
-            elif not name.startswith("-") and self._is_known(name, origin):
-                add_conda(self.reading, name, origin)
+            elif not name.startswith("-") and self._check_expanded(name, origin):
+                add_conda(self.scan, name, origin)
 
     def _read_file(self, name: str, kind: Kind, command: Command) -> None:
         origin, is_yaml = command.origin, name.endswith((".yml", ".yaml"))
         found = command.input if name in ("-", "/dev/stdin") else self.files.find(name)
-        if isinstance(found, Text) and is_yaml:
-            add_environment(self.reading, "\n" * ((found.origin.line or 1) - 1) + found.text, found.origin.path)
-        elif isinstance(found, Text):
-            add_lines(self.reading, enumerate(found.text.splitlines(), found.origin.line or 1), found.origin.path, kind)
+        if isinstance(found, Heredoc) and is_yaml:
+            add_environment(self.scan, "\n" * ((found.origin.line or 1) - 1) + found.text, found.origin.path)
+        elif isinstance(found, Heredoc):
+            add_lines(self.scan, enumerate(found.text.splitlines(), found.origin.line or 1), found.origin.path, kind)
         elif found is None:
-            why = "download it, and give it to --from as well" if "://" in name else "the project has no such file"
-            self.pass_over(name, origin, _UNSET if "$" in name else why)
+            why = REMOTE_FILE if "://" in name else "the project has no such file"
+            self.report_skipped(name, origin, _UNSET if "$" in name else why)
         elif is_yaml:
-            read_environment(self.reading, found, origin)
+            read_environment(self.scan, found, origin)
         elif found.suffix == ".toml":
-            read_toml(self.reading, found, origin)
+            read_toml(self.scan, found, origin)
         else:
-            read_requirements(self.reading, found, origin, kind)
+            read_requirements(self.scan, found, origin, kind)
 
     def _read_manifest(self, manager: str, origin: Origin) -> None:
         found = [path for name in _MANIFESTS[manager] if isinstance(path := self.files.find(name), Path)]
         if found:
-            read_toml(self.reading, found[0], origin)
+            read_toml(self.scan, found[0], origin)
         else:
-            self.pass_over(_MANIFESTS[manager][0], origin, "the project has no such file")
+            self.report_skipped(_MANIFESTS[manager][0], origin, "the project has no such file")
 
     def _run_script(self, command: Command) -> Status:
         """Follow `bash -c`, a heredoc that is given to a shell, and the project's own scripts."""
@@ -192,12 +194,12 @@ class Installs(Shell):
                 return self.run(command.input.text, command.input.origin)
             is_script = name.endswith((".sh", ".bash")) or (shell is not None and not name.endswith("activate"))
             script = self.files.find(name) if is_script else None
-            if isinstance(script, Text):
+            if isinstance(script, Heredoc):
                 self.run(script.text, script.origin)
-            elif script and not self.reading.is_open(script) and script.stat().st_size < _LARGEST_SCRIPT:
+            elif script and not self.scan.is_open(script) and script.stat().st_size < _LARGEST_SCRIPT:
                 self.run_file(script, origin)
             elif any(INSTALLS.search(word) for word in words if " " in word):
-                self.pass_over(" ".join(words), origin, _UNCLEAR)
+                self.report_skipped(" ".join(words), origin, _UNCLEAR)
         return None
 
     @contextmanager
@@ -209,13 +211,13 @@ class Installs(Shell):
 
     def _add_folder(self, name: str, origin: Origin) -> None:
         folder, _, extras = name.partition("[")
-        with self.reading.marking(extras=tuple(re.findall(r"[\w.-]+", extras))):
-            self.reading.add(Kind.LOCATION, self.files.location_of(folder, origin), origin)
+        self.scan.add_location(self.files.location_of(folder, origin), extras, origin)
 
-    def _is_known(self, word: str, origin: Origin) -> bool:
+    def _check_expanded(self, word: str, origin: Origin) -> bool:
+        """Return whether all of a word's variables are known, and report the word if they are not."""
         if "$" in word and word != "$@":
-            self.pass_over(word, origin, _UNSET)
+            self.report_skipped(word, origin, _UNSET)
         return "$" not in word
 
-    def pass_over(self, text: str, origin: Origin, why: str) -> None:
-        self.reading.add(Kind.UNUSED, text if len(text) < 120 else f"{text[:116]} ...", origin, why)
+    def report_skipped(self, text: str, origin: Origin, why: str) -> None:
+        self.scan.add(Kind.UNUSED, text if len(text) < 120 else f"{text[:116]} ...", origin, why)

@@ -1,4 +1,4 @@
-"""Commands run one after another, so a later one replaces what an earlier one, or the base image, installed."""
+"""Tracking how a later command replaces what an earlier one, or the base image, installed."""
 
 from __future__ import annotations
 
@@ -12,62 +12,59 @@ from packaging.utils import canonicalize_name
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.names import pip_versions, pypi_name
 from gpuenv.model.origin import Origin
-from gpuenv.project.reading import Kind, Line, Reading
+from gpuenv.project.scan import Kind, Line, Scan
 from gpuenv.tables import settings
 
 
-class Installed:
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
+class InstallHistory:
+    def __init__(self, scan: Scan) -> None:
+        self._scan = scan
         self._by_name: dict[str, dict[int, Requirement]] = {}
-        """What has been installed so far, each under its place among the project's lines."""
+        """For each package, the requirements that are installed so far, by their indexes in the scan's lines."""
 
     @contextmanager
     def command(self, origin: Origin, *, upgrades: bool = False) -> Iterator[None]:
-        """Everything that is read within is installed by one command."""
-        with self._reading.collecting() as places:
+        """Treat all that the block reads as installed by one command."""
+        with self._scan.recording() as indexes:
             yield
-        lines = self._reading.lines
-        new = {place: r for place in sorted(places) if not lines[place].replaced and (r := _requirement(lines[place]))}
-        for place, later in new.items():
+        lines = self._scan.lines
+        new = {index: r for index in sorted(indexes) if not lines[index].replaced and (r := _requirement(lines[index]))}
+        for index, later in new.items():
             # With a file, --upgrade is a habit, and no wish to lose an earlier pin.
-            is_upgraded = upgrades and lines[place].origin == origin
+            is_upgraded = upgrades and lines[index].origin == origin
             for old, earlier in list(self._by_name.get(later.name, {}).items()):
                 clashes = later.url or (earlier.specifier & later.specifier).is_unsatisfiable()
-                if (
-                    old not in new
-                    and later.marker in (None, earlier.marker)
-                    and (clashes or (is_upgraded and earlier.specifier))
-                ):
-                    self._replace(later.name, old, f"{origin} installs {lines[place]} in its place")
+                may_replace = old not in new and later.marker in (None, earlier.marker)
+                if may_replace and (clashes or (is_upgraded and earlier.specifier)):
+                    self._replace(later.name, old, f"{origin} installs {lines[index]} in its place")
             if later.name in settings("torch")["compiled_dependents"] and "==" in str(later.specifier):
                 for old, earlier in list(self._by_name.get("torch", {}).items()):
                     if lines[old].from_image and earlier.specifier:
-                        self._replace("torch", old, f"{lines[place]} ({origin}) brings the torch that it needs")
-        for place, requirement in new.items():
-            self._by_name.setdefault(requirement.name, {})[place] = requirement
+                        self._replace("torch", old, f"{lines[index]} ({origin}) brings the torch that it needs")
+        for index, requirement in new.items():
+            self._by_name.setdefault(requirement.name, {})[index] = requirement
 
     def remove(self, names: Iterable[str], origin: Origin) -> None:
         for name in (pypi_name(canonicalize_name(name)) for name in names):
-            for place in list(self._by_name.get(name, ())):
-                self._replace(name, place, f"{origin} uninstalls it")
+            for index in list(self._by_name.get(name, ())):
+                self._replace(name, index, f"{origin} uninstalls it")
 
-    def _replace(self, name: str, place: int, reason: str) -> None:
-        del self._by_name[name][place]
-        lines = self._reading.lines
-        lines[place] = replace(lines[place], replaced=reason)
-        if lines[place].from_image and name in FRAMEWORKS:
+    def _replace(self, name: str, index: int, reason: str) -> None:
+        del self._by_name[name][index]
+        lines = self._scan.lines
+        lines[index] = replace(lines[index], replaced=reason)
+        if lines[index].from_image and name in FRAMEWORKS:
             # The image's CUDA is that of its own framework.
             for other, line in enumerate(lines):
-                if (line.kind, line.origin) == (Kind.CUDA, lines[place].origin):
+                if (line.kind, line.origin) == (Kind.CUDA, lines[index].origin):
                     lines[other] = replace(line, replaced=reason)
 
 
 def _requirement(line: Line) -> Requirement | None:
-    """In pip's terms, under PyPI's name."""
+    """Return a pip or conda line as a pip requirement under PyPI's name, or None if it cannot be one."""
     if line.kind not in (Kind.PIP, Kind.CONDA):
         return None
-    name, versions, *_ = [*line.text.split(), ""]
+    name, versions, _ = line.conda_parts
     try:
         requirement = Requirement(line.text if line.kind == Kind.PIP else name + pip_versions(versions))
     except InvalidRequirement:

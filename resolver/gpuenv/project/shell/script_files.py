@@ -6,8 +6,8 @@ import os
 from pathlib import Path, PurePosixPath
 
 from gpuenv.model.origin import Origin
-from gpuenv.project.reading import root_of
-from gpuenv.project.shell.commands import Text
+from gpuenv.project.scan import root_of
+from gpuenv.project.shell.commands import Heredoc
 
 _CLONE_OPTIONS_WITH_VALUE = ("-b", "--branch", "--depth", "-j", "--jobs", "-c", "--config", "-o", "--origin")
 
@@ -17,11 +17,11 @@ class ScriptFiles:
         beside, root = script.parent, root_of(script)
         self._roots = [beside, *[Path(os.path.normpath(beside / ".."))] * (root != beside.absolute())]
         self.folder = PurePosixPath("/")
-        """The one that the script is in at this point."""
+        """The folder that the script is in at this point."""
         self._pushed: list[PurePosixPath] = []
         self._clones: dict[str, str] = {}
-        """From the name of a folder to the URL that was cloned into it."""
-        self._made: dict[PurePosixPath, Path | Text] = {}
+        """The URL that was cloned into each folder, by the folder's name."""
+        self._made: dict[PurePosixPath, Path | Heredoc] = {}
 
     def _absolute(self, name: str) -> PurePosixPath:
         return PurePosixPath(os.path.normpath(self.folder / name))
@@ -39,21 +39,21 @@ class ScriptFiles:
         if words and "://" in words[0]:
             self._clones[self._absolute(words[-1]).name.removesuffix(".git")] = words[0]
 
-    def note_written(self, name: str, content: Text) -> None:
+    def note_written(self, name: str, content: Heredoc) -> None:
         self._made[self._absolute(name)] = content
 
     def note_copy(self, source: str, destination: str) -> None:
-        """A Dockerfile's COPY, which may give a file another name."""
+        """Record a Dockerfile's COPY, which may give a file another name."""
         for path in (root / source.lstrip("/") for root in reversed(self._roots)):
             if os.path.exists(path):
                 is_renamed = os.path.isdir(path) or self._absolute(destination).suffix
                 self._made[self._absolute(destination if is_renamed else f"{destination}/{path.name}")] = path
                 return
 
-    def find(self, name: str) -> Path | Text | None:
-        """The file of the project, or the text that the script wrote."""
+    def find(self, name: str) -> Path | Heredoc | None:
+        """Return the project's file that a name stands for, or the text that the script wrote there."""
         path = self._absolute(name)
-        if isinstance(written := self._made.get(path), Text):
+        if isinstance(written := self._made.get(path), Heredoc):
             return written
         clone = next((folder for folder in self._clones if folder in path.parts), None)
         # A Dockerfile often clones its own project.
@@ -63,22 +63,21 @@ class ScriptFiles:
         return found if os.path.isfile(found) else None
 
     def location_of(self, name: str, origin: Origin) -> str:
-        """A folder as a requirements file at `origin` would give it: as a git URL, or relative to that file."""
+        """Return a folder as a requirements file at `origin` would give it: as a git URL, or relative to that file."""
         parts = self._absolute(name).parts
         for folder, url in self._clones.items():
             if folder in parts:
                 below = "/".join(parts[len(parts) - parts[::-1].index(folder) :])
                 return f"git+{url}" + (below and f"#subdirectory={below}")
         found = self._locate(self._absolute(name))
-        here = (
-            os.path.relpath(found, origin.path.parent)
-            if os.path.isdir(found)
-            else "/".join(parts[2:] or parts[1:] * (name != "."))
-        )
+        if os.path.isdir(found):
+            here = os.path.relpath(found, origin.path.parent)
+        else:
+            here = "/".join(parts[2:] or parts[1:] * (name != "."))
         return os.path.join(".", here).removesuffix("/.").rstrip("/")
 
     def _locate(self, path: PurePosixPath) -> Path:
-        """Where it was copied from, or else the longest tail of it that is beside or above the script."""
+        """Return where a path was copied from, or else its longest tail that exists beside or above the script."""
         copies = [(self._made.get(above), above) for above in (path, *path.parents)]
         paths = [source / path.relative_to(above) for source, above in copies if isinstance(source, Path)]
         paths += [root.joinpath(*path.parts[start:]) for start in range(1, len(path.parts)) for root in self._roots]

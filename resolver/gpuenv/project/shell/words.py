@@ -42,7 +42,7 @@ def words_of(node: Node, variables: Mapping[str, str]) -> list[str]:
 
 
 def value_of(node: Node, variables: Mapping[str, str], *, split: bool = False) -> str:
-    """With `split`, white space that comes from outside quotes breaks the word."""
+    """Return a node's text, unquoted and expanded. With `split`, white space from outside quotes breaks the word."""
     text = source_of(node)
     if node.type in ("concatenation", "command_name"):
         return "".join(value_of(child, variables, split=split) for child in node.children)

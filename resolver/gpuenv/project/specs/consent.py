@@ -27,7 +27,7 @@ def other_sources(brief: Brief) -> dict[str, tuple[str, ...]]:
     addresses += [spec for spec in given.conda if re.search(r"::|/|\b(channel|url)\s*=", spec)]
     if brief.project_sources:
         from gpuenv.project.project import read_project
-        from gpuenv.project.reading import Kind
+        from gpuenv.project.scan import Kind
 
         lines = read_project(brief.paths).lines
         addresses += [line.text for line in lines if "://" in line.text or line.kind == Kind.CHANNEL]

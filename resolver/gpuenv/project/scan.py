@@ -1,4 +1,4 @@
-"""What every reader of a project's files yields, and the limits that they all keep."""
+"""The lines that the readers find in a project's files, and the limits that they all keep."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ from gpuenv.project.machines import EVERY_PLATFORM
 MAX_BYTES = 4 << 20
 MAX_LINES = 5000
 MAX_DEPTH = 16
-GATHERING_FOLDERS = ("requirements", "docker", "dockerfiles", ".devcontainer", "scripts")
+_SUBFOLDERS = ("requirements", "docker", "dockerfiles", ".devcontainer", "scripts")
 
 
 class Kind(Enum):
     PIP = "pip"
     CONSTRAINT = "constraint"
     OVERRIDE = "override"
-    """Versions that hold in place of all that is otherwise asked of a package."""
+    """Versions that replace all that is otherwise asked of a package."""
     CONDA = "conda"
     """`name`, `name versions` or `name versions build`."""
     LOCATION = "location"
@@ -45,79 +45,91 @@ class Kind(Enum):
 class Line:
     kind: Kind
     text: str
-    """In one spelling, however the file has it."""
+    """The line in a normal form, however the file spells it."""
     origin: Origin
     why: str = ""
     flag: str | None = None
-    """Of an unused line: why, and the arguments that would include it."""
+    """For an unused line, `why` says why it is unused, and `flag` has the arguments that would include it."""
     platforms: frozenset[str] = EVERY_PLATFORM
-    """Those that the line is for."""
+    """The platforms that the line is for."""
     alternatives: tuple[str, ...] = ()
-    """If there are any, the text has the range that spans them."""
+    """The version ranges that the line joins by "or". `text` then has the one range that spans them."""
     extras: tuple[str, ...] = ()
-    """Those that are asked of a folder."""
+    """The extras that are asked of a folder."""
     needs_torch_build: bool = False
     """Whether the line asked for a wheel that somebody compiled against one torch."""
     from_image: bool = False
     month: date | None = None
-    """Of an image that is named by its month, and not by the version of its framework."""
+    """The month of an image that is named by its month, and not by the version of its framework."""
     replaced: str = ""
-    """How a later command undoes the line."""
+    """How a later command undoes the line, if one does."""
+
+    @property
+    def conda_parts(self) -> list[str]:
+        """The name, versions and build of a conda line. Those that it lacks are empty."""
+        return [*self.text.split(), "", ""][:3]
 
     def __str__(self) -> str:
         if self.kind != Kind.CONDA:
             return "CUDA " * (self.kind == Kind.CUDA) + redact(self.text)
-        name, versions, build = [*self.text.split(), "", ""][:3]
+        name, versions, build = self.conda_parts
         exact = versions.removeprefix("==").removesuffix(".*")
         versions = f"={exact}" if exact[:1].isalnum() or exact == "*" else versions
         return name + versions + (f"={build}" if "cu" in build or "cpu" in build else "")
 
 
 @dataclass
-class Reading:
+class Scan:
+    """Collects the lines of a project's files as they are read."""
+
     extras: dict[Path, set[str]] = field(default_factory=dict)
     """For each pyproject.toml of a folder that the project installs, the extras that it asks for."""
     lines: list[Line] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
     _open: list[Path] = field(default_factory=list)
     _done: dict[tuple[Path, Kind], set[int]] = field(default_factory=dict)
-    """The places of each file's lines, those of the files that it includes among them."""
-    _collectors: list[set[int]] = field(default_factory=list)
-    _marks: dict[str, Any] = field(default_factory=dict)
+    """The indexes in `lines` of each file's lines, with those of the files that it includes."""
+    _recorders: list[set[int]] = field(default_factory=list)
+    _fields: dict[str, Any] = field(default_factory=dict)
     _bytes: int = 0
 
     def add(self, kind: Kind, text: str, origin: Origin, why: str = "") -> None:
         if len(self.lines) == MAX_LINES:
             raise origin.error(f"the project has more than {MAX_LINES} requirements, which is gpuenv's limit.")
-        for places in self._collectors:
-            places.add(len(self.lines))
+        for indexes in self._recorders:
+            indexes.add(len(self.lines))
         for url in re.findall(r"(?<!\+)https?://\S+", text):
             mask_tokens_of(url, is_file=kind not in (Kind.INDEX, Kind.LINKS, Kind.CHANNEL))
-        self.lines.append(Line(kind, text, origin, why, **self._marks))
+        self.lines.append(Line(kind, text, origin, why, **self._fields))
+
+    def add_location(self, location: str, extras: str, origin: Origin) -> None:
+        """Add a path or URL that is to be installed. `extras` is the text that follows its `[`."""
+        with self.with_fields(extras=tuple(re.findall(r"[\w.-]+", extras))):
+            self.add(Kind.LOCATION, location, origin)
 
     @contextmanager
-    def marking(self, **fields: Any) -> Iterator[None]:
-        """The lines that are added within get these fields."""
-        outer = self._marks
+    def with_fields(self, **fields: Any) -> Iterator[None]:
+        """Set these fields on every line that is added within the block."""
+        outer = self._fields
         if "platforms" in fields:
             fields["platforms"] &= outer.get("platforms", EVERY_PLATFORM)
-        self._marks = outer | fields
+        self._fields = outer | fields
         yield
-        self._marks = outer
+        self._fields = outer
 
     @contextmanager
-    def collecting(self) -> Iterator[set[int]]:
-        """The places among `lines` of all that is read within, whether or not it had been read before."""
-        self._collectors.append(set())
-        yield self._collectors[-1]
-        self._collectors.pop()
+    def recording(self) -> Iterator[set[int]]:
+        """Record the indexes in `lines` of all that the block reads, even if it had been read before."""
+        self._recorders.append(set())
+        yield self._recorders[-1]
+        self._recorders.pop()
 
     def is_open(self, path: Path) -> bool:
         return path.resolve() in self._open
 
     @contextmanager
-    def file(self, path: Path, included_by: Origin | None = None, role: Kind = Kind.PIP) -> Iterator[str | None]:
-        """The text of a file, or None if it has been read in that role already."""
+    def open(self, path: Path, included_by: Origin | None = None, role: Kind = Kind.PIP) -> Iterator[str | None]:
+        """Yield the text of a file, or None if it has been read in that role already."""
 
         def refuse(text: str) -> InputError:
             return included_by.error(text) if included_by else InputError(text)
@@ -129,8 +141,8 @@ class Reading:
             cycle = [*self._open[self._open.index(real) :], real]
             raise refuse(f"these files include each other: {' -> '.join(map(shown, cycle))}.")
         if (real, role) in self._done:
-            for places in self._collectors:
-                places |= self._done[real, role]
+            for indexes in self._recorders:
+                indexes |= self._done[real, role]
             yield None
             return
         if len(self._open) == MAX_DEPTH:
@@ -144,16 +156,17 @@ class Reading:
         text = read_text(path, "project file")
         if "\0" in text:
             raise Origin(path, text.count("\n", 0, text.index("\0")) + 1).error("this is not text, or mixes encodings.")
-        with self.collecting() as self._done[real, role]:
+        with self.recording() as self._done[real, role]:
             yield text
         self._open.pop()
 
 
 def beside(origin: Origin, name: str) -> Path:
+    """Return the path that a name in a file stands for, which is relative to that file's folder."""
     return Path(os.path.normpath(origin.path.parent / name))
 
 
 def root_of(file: Path) -> Path:
-    """The folder of the project that a file describes. Some folders only gather such files."""
+    """Return the folder of the project that a file describes, which for docker/Dockerfile is the one above."""
     folder = file.absolute().parent
-    return folder.parent if folder.name.lower() in GATHERING_FOLDERS else folder
+    return folder.parent if folder.name.lower() in _SUBFOLDERS else folder
