@@ -13,22 +13,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from measure import GPUENV, HEADER, Run, compare
+from measure import GPUENV, HEADER, Run, at_commit, compare
+from solve import tool
 from uv import find_uv_bin
 
-from gpuenv.backends.conda.channels import Channels
-from gpuenv.backends.conda.config import CondaConfig
-from gpuenv.backends.conda.tools import tool_python
 from gpuenv.lock.file import read_lock, render_lock
-from gpuenv.progress import SILENT
 
 SMALL_STACK = ("torchvision", "--gpu", "T4", "--driver", "410.79")
-
-
-def micromamba() -> Path:
-    config = CondaConfig.load()
-    channels = Channels([config.channel("conda-forge")], config)
-    return tool_python("micromamba", ["micromamba"], channels, SILENT).with_name("micromamba")
 
 
 def runs(lock_file: Path, folder: Path) -> list[Run]:
@@ -38,7 +29,17 @@ def runs(lock_file: Path, folder: Path) -> list[Run]:
     conda, wheels = folder / "conda-only-lock.yml", folder / "wheels.txt"
     conda.write_text(render_lock(lock.with_changes(packages=tuple(lock.managed_by("conda"))), folder))
     wheels.write_text("".join(f"{p.name} @ {p.url} --hash=sha256:{p.sha256}\n" for p in lock.managed_by("pip")))
-    create: list[str | Path] = [micromamba(), "create", "--yes", "--quiet", "--no-pyc", "-f", conda, "-p", prefix]
+    create: list[str | Path] = [
+        tool("micromamba", "micromamba"),
+        "create",
+        "--yes",
+        "--quiet",
+        "--no-pyc",
+        "-f",
+        conda,
+        "-p",
+        prefix,
+    ]
     add: list[str | Path] = [find_uv_bin(), "--no-config", "--no-python-downloads", "pip", "install"]
     add += ["--no-deps", "--require-hashes", "--python", prefix / "bin" / "python", "-r", wheels]
     variables = {
@@ -65,12 +66,15 @@ def main() -> None:
     parser.add_argument("lock", nargs="?", type=Path, help="a lock without source builds")
     parser.add_argument("--only", choices=("cold", "warm"))
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--against", metavar="COMMIT", help="compare with gpuenv at this commit, in place of its peers")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="gpuenv-benchmark-") as name:
         folder = Path(name)
         if not options.lock:
             subprocess.run([GPUENV, "solve", *SMALL_STACK, "-o", folder], check=True, stdout=sys.stderr)
         peers = runs(options.lock or folder / "conda-lock.yml", folder)
+        if options.against:
+            peers = [peers[0], at_commit(peers[0], options.against)]
         print(HEADER)
         for work, gone in {"cold": ("made", "cache"), "warm": ("made",)}.items():
             if options.only in (None, work):

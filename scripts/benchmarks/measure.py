@@ -11,11 +11,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from commits import gpuenv_at
+
 GPUENV = str(Path(sys.executable).with_name("gpuenv"))
-HEADER = "| Work | Command | Wall, s | CPU, s | Peak, MB | gpuenv's wall time over this |\n|---|---|--:|--:|--:|--:|"
+HEADER = (
+    "| Work | Command | Wall, s | CPU, s | Peak, MB | gpuenv's wall time over this | And its CPU time |\n"
+    "|---|---|--:|--:|--:|--:|--:|"
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,17 @@ class Cost:
     cpu: float
     megabytes: float
     """The peak resident size of the largest process."""
+
+
+def at_commit(run: Run, commit: str) -> Run:
+    """Return the same run with the gpuenv of another commit, which gets a cache of its own."""
+    program = gpuenv_at(commit)
+    return replace(
+        run,
+        label=f"{run.label} at {commit}",
+        commands=[[program if word == GPUENV else word for word in command] for command in run.commands],
+        variables={**run.variables, "GPUENV_CACHE_DIR": f"{run.variables['GPUENV_CACHE_DIR']}/other-commit"},
+    )
 
 
 def once(run: Run) -> Cost:
@@ -65,7 +81,9 @@ def compare(work: str, runs: Sequence[Run], times: int = 5, *, warm_up: bool = T
         for column in zip(*rounds, strict=True)
     ]
     for index, (run, cost) in enumerate(zip(runs, costs, strict=True)):
-        title, ratio = ("", f"{costs[0].wall / cost.wall:.2f}x") if index else (work, "")
+        title, ratio = (
+            ("", f"{costs[0].wall / cost.wall:.2f}x | {costs[0].cpu / cost.cpu:.2f}x") if index else (work, "|")
+        )
         # Linux starts a child's peak at the size of its parent.
         floor = "≤" * (cost.megabytes <= resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
         figures = f"{cost.wall:.2f} | {cost.cpu:.2f} | {floor}{cost.megabytes:.0f}"

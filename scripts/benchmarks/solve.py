@@ -16,7 +16,7 @@ from pathlib import Path
 
 import inputs
 import yaml
-from measure import GPUENV, HEADER, Run, compare
+from measure import GPUENV, HEADER, Run, at_commit, compare
 
 from gpuenv.backends.conda.channels import Channels
 from gpuenv.backends.conda.config import CondaConfig
@@ -36,7 +36,8 @@ def tool(name: str, *specs: str) -> Path:
 
 
 class Bench:
-    def __init__(self, folder: Path, times: int) -> None:
+    def __init__(self, folder: Path, times: int, against: str | None) -> None:
+        self.against = against
         self.folder, self.times, self.out, self.cache = folder, times, folder / "out", folder / "cache"
         self.variables = {
             "GPUENV_CACHE_DIR": str(self.cache / "gpuenv"),
@@ -59,12 +60,18 @@ class Bench:
         command = [GPUENV, "solve", *arguments, "-o", str(self.out)]
         return Run(label, [command], self.variables, lambda: shutil.rmtree(self.out, ignore_errors=True), code)
 
+    def compare(self, work: str, runs: list[Run], times: int, *, warm_up: bool = True) -> None:
+        """Compare the first run with the others, or with itself at the commit of --against."""
+        compare(work, [runs[0], at_commit(runs[0], self.against)] if self.against else runs, times, warm_up=warm_up)
+
     def once(self, run: Run) -> None:
         run.prepare()
         subprocess.run(run.commands[0], env={**os.environ, **run.variables}, check=True, capture_output=True)
 
     def with_conda(self, *arguments: str) -> list[Run]:
         ours = self.solve(f"`{' '.join(['gpuenv solve', *arguments])}`", *RTX_3080, *arguments)
+        if self.against:
+            return [ours]
         self.once(ours)
         specs = [
             s for s in yaml.safe_load((self.out / "environment.yml").read_text())["dependencies"] if isinstance(s, str)
@@ -88,21 +95,23 @@ class Bench:
         ]
 
     def warm(self) -> None:
-        compare("Warm solve", self.with_conda(), self.times)
-        compare("Warm solve, torch from conda", self.with_conda("--source", "conda"), self.times)
+        self.compare("Warm solve", self.with_conda(), self.times)
+        self.compare("Warm solve, torch from conda", self.with_conda("--source", "conda"), self.times)
 
     def cold(self) -> None:
         def empty() -> None:
             for path in (self.cache, self.out):
                 shutil.rmtree(path, ignore_errors=True)
 
-        compare("Cold solve", [replace(run, prepare=empty) for run in self.with_conda()], self.times, warm_up=False)
+        self.compare(
+            "Cold solve", [replace(run, prepare=empty) for run in self.with_conda()], self.times, warm_up=False
+        )
 
     def larger(self) -> None:
         with inputs.larger_channel(self.folder / "channels", 10) as alias:
             usual = self.variables
             self.variables = usual | dict.fromkeys(("CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"), alias)
-            compare("Warm solve, 10x the index", self.with_conda(), self.times)
+            self.compare("Warm solve, 10x the index", self.with_conda(), self.times)
             self.variables = usual
 
     def refusal(self) -> None:
@@ -110,7 +119,7 @@ class Bench:
             self.solve("`gpuenv solve torch==1.4.0`", "torch==1.4.0", *RTX_3080, code=1),
             self.solve("`gpuenv solve`", *RTX_3080),
         ]
-        compare("Refusal, two alternatives", runs, self.times)
+        self.compare("Refusal, two alternatives", runs, self.times)
 
     def start(self) -> None:
         self.once(self.solve("", *RTX_3080))
@@ -119,7 +128,7 @@ class Bench:
         commands = {"--help": [], "detect": [], "check": [str(self.out), *RTX_3080], "explain": [str(log), *RTX_3080]}
         for name, arguments in commands.items():
             ours = Run(f"`gpuenv {name}`", [[GPUENV, name, *arguments]], self.variables, code=int(name == "explain"))
-            compare("Start", [ours, Run("`python -c pass`", [[sys.executable, "-c", "pass"]])], 3 * self.times)
+            self.compare("Start", [ours, Run("`python -c pass`", [[sys.executable, "-c", "pass"]])], 3 * self.times)
 
     def _project(self, name: str, lines: list[str]) -> tuple[str, str]:
         (self.folder / name).write_text("\n".join(lines))
@@ -130,14 +139,14 @@ class Bench:
 
     def scale(self) -> None:
         fleets = [self.solve(f"{count:,} hosts", *inputs.host_flags(self.folder, count)) for count in (1000, 100)]
-        compare("10x the hosts", fleets, self.times)
+        self.compare("10x the hosts", fleets, self.times)
         lines = self._freeze("2.1.2", "3.10", "2024-03-01")
         tenth = [line for line in lines if line.startswith("torch==")] + lines[5::10][:29]
         projects = [self._project(f"{len(part)}.txt", part) for part in (lines, tenth)]
         runs = [
             self.solve(f"{count} pins", *project, *RTX_3080) for count, project in zip((300, 30), projects, strict=True)
         ]
-        compare("10x the requirements", runs, self.times)
+        self.compare("10x the requirements", runs, self.times)
 
     def freeze(self) -> None:
         cases = {
@@ -154,17 +163,18 @@ class Bench:
                 Run("`uv pip compile`", [command], self.variables),
                 Run("`uv pip compile --offline`", [[*command, "--offline"]], self.variables),
             ]
-            compare(work, [ours, *peers], self.times)
+            self.compare(work, [ours, *peers], self.times)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=WORKS)
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--against", metavar="COMMIT", help="compare with gpuenv at this commit, in place of its peers")
     options = parser.parse_args()
     print(HEADER)
     with tempfile.TemporaryDirectory(prefix="gpuenv-benchmark-") as folder:
-        bench = Bench(Path(folder), options.runs)
+        bench = Bench(Path(folder), options.runs, options.against)
         for work in options.only or WORKS:
             getattr(bench, work)()
 
