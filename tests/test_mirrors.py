@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -193,3 +194,26 @@ def test_a_source_that_cannot_be_reached_says_how_to_name_its_mirror(gpuenv, wor
     monkeypatch.delenv("PIP_INDEX_URL")
     result = gpuenv(*SOLVE)
     assert (result.code, "PIP_INDEX_URL" in result.err) == (4, True), result
+
+
+@pytest.mark.parametrize("first", range(4))
+def test_pips_files_outrank_each_other_as_they_do_for_pip(world, tmp_path, monkeypatch, first):
+    files = [
+        tmp_path / name for name in ("named.conf", "home/.config/pip/pip.conf", "home/.pip/pip.conf", "pip/pip.conf")
+    ]
+    monkeypatch.delenv("PIP_INDEX_URL")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(files[0]))
+    monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path))
+    for number, path in list(enumerate(files))[first:]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"[install]\nIndex_URL: {world.url}/{number}/simple\n")
+    listed = subprocess.check_output([sys.executable, "-m", "pip", "install", "--help"], text=True)
+    assert PipConfig.load().index_url == f"{world.url}/{first}/simple"
+    assert PipConfig.load().index_url in "".join(listed.split())
+
+
+def test_a_broken_pip_conf_is_named_without_quoting_it(gpuenv, tmp_path, monkeypatch):
+    (tmp_path / "pip.conf").write_text("password s3cret\n")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    result = gpuenv(*SOLVE)
+    assert (result.code, "pip.conf" in result.err, "s3cret" in result.err) == (2, True, False)
