@@ -39,7 +39,7 @@ def test_a_solve_gives_the_same_lock_from_a_damaged_cache(solved, world, damage)
     world.headers = {"Cache-Control": "max-age=600"}
     arguments = (*SOLVE[1:], "torch-scatter", "trainer")
     lock = solved(*arguments)
-    for path in [path for path in CACHE.rglob("*") if path.is_file() and not path.name.endswith(".info.json")]:
+    for path in [path for path in CACHE.rglob("*") if path.is_file()]:
         if "stubs" not in path.parts:
             damage(path)
     for name in ("conda-lock.yml", "environment.yml"):
@@ -64,7 +64,7 @@ def test_a_login_page_does_not_stay_in_the_cache(gpuenv, world):
 
 @pytest.fixture
 def sized(gpuenv, tmp_path):
-    """The arguments for a conda package and a wheel that, like real ones, list the sizes of their files."""
+    """A server, and the arguments for its conda package and wheel, which like real ones list their files' sizes."""
     index = {"name": "fromconda", "version": "1", "build": "0", "build_number": 0, "subdir": "linux-64"}
     paths = {
         "paths_version": 1,
@@ -80,11 +80,12 @@ def sized(gpuenv, tmp_path):
             content = plain.read(member).replace(b"frompip.py,,", b"frompip.py,,4")
             archive.writestr(member, content.replace(b"RECORD,,", b"RECORD,,0"))
     with Server(tmp_path / "served") as server:
-        yield "--channel", server.url, "conda:fromconda", f"frompip @ {server.url}/{name}"
+        yield server, ("--channel", server.url, "conda:fromconda", f"frompip @ {server.url}/{name}")
 
 
 def test_a_package_that_was_damaged_in_the_cache_is_fetched_again(gpuenv, world, sized):
-    result = gpuenv(*SOLVE, *sized, "--install")
+    server, arguments = sized
+    result = gpuenv(*SOLVE, *arguments, "--install")
     assert result.code == 0, result.err
     assert gpuenv("install", "-p", "sound", "--offline").code == 0
     world.requests.clear()
@@ -95,12 +96,59 @@ def test_a_package_that_was_damaged_in_the_cache_is_fetched_again(gpuenv, world,
     result = gpuenv("install", "-p", "edited")
     assert result.code == 0, result.err
     assert imports("fromconda, frompip", Path("edited"))
-    for path in list(CACHE.rglob("from*.py")):
-        path.unlink()
-    offline = gpuenv("install", "-p", "cleaned", "--offline")
-    assert (offline.code, "fromconda-1" in offline.err, "frompip-1" in offline.err) == (4, True, True)
-    assert (gpuenv("install", "-p", "cleaned").code, imports("fromconda, frompip", Path("cleaned"))) == (0, True)
+    for name in ("fromconda", "frompip"):
+        (cached,) = CACHE.rglob(f"{name}.py")
+        cached.unlink()
+        served = len(server.requests)
+        offline = gpuenv("install", "-p", name, "--offline")
+        assert (offline.code, f"fetching:\n  {name}-1" in offline.err, len(server.requests)) == (4, True, served)
+        assert (gpuenv("install", "-p", name).code, imports("fromconda, frompip", Path(name))) == (0, True)
     assert [path for path in world.requests if path.endswith(".bz2")] == []
+
+
+@pytest.mark.parametrize("name", ["METADATA", "WHEEL", "RECORD"])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"")], ids=["deleted", "emptied"])
+def test_a_wheel_whose_metadata_was_damaged_in_the_cache_is_fetched_again(gpuenv, name, damage):
+    assert gpuenv(*SOLVE, "six", "low", "--install").code == 0
+    for package in ("six", "low"):
+        (info,) = CACHE.rglob(f"{package}-*.dist-info")
+        (info.parent / package / "__init__.py").unlink()
+        damage(info / name)
+    result = gpuenv("install", "-p", "second")
+    assert result.code == 0, result.err
+    assert imports("six, low; six.__version__, low.__version__", Path("second"))
+
+
+def test_a_cache_without_receipts_installs_offline_and_is_still_checked(gpuenv, sized):
+    """An earlier gpuenv, or an install that was interrupted, leaves such a cache."""
+    assert gpuenv(*SOLVE, *sized[1], "--install").code == 0
+    shutil.rmtree(CACHE / "receipts")
+    assert gpuenv("install", "-p", "offline", "--offline").code == 0
+    shutil.rmtree(CACHE / "receipts")
+    next(CACHE.rglob("frompip.py")).write_text("raise SystemExit('an experiment')")
+    assert (gpuenv("install", "-p", "edited").code, imports("frompip", Path("edited"))) == (0, True)
+
+
+def test_what_an_index_said_is_used_for_ten_minutes_and_no_longer(solved, growing):
+    def versions(minutes_later):
+        for path in (*CACHE.glob("pages/*"), *CACHE.glob("answers/*")):
+            os.utime(path, (path.stat().st_mtime - 60 * minutes_later,) * 2)
+        lock = solved(*SOLVE[1:], "low")
+        for name in ("conda-lock.yml", "environment.yml"):
+            Path(name).unlink()
+        return lock.find("low").version, lock.find("ninja").version
+
+    first = versions(0)
+    growing.clock_stopped = True
+    growing.wheel("low", "9.0")
+    growing.conda("ninja", "2.0")
+    assert [versions(6), versions(6)] == [first, ("9.0", "2.0")]
+
+
+def test_a_channels_index_that_has_left_the_cache_is_fetched_again(gpuenv):
+    assert gpuenv(*SOLVE).code == 0
+    shutil.rmtree(CACHE / "repodata")
+    assert gpuenv(*SOLVE, "--json").json["lock_changes"] == []
 
 
 def serve_wheel(folder, listing):
@@ -119,8 +167,13 @@ def test_a_wheel_whose_record_is_wrong_is_sound_until_it_changes(gpuenv, tmp_pat
     listing = f"ops.py,sha256={sha256},4\nops-1.dist-info/METADATA,,24834\nnever/packed.py,,9\n"
     name = serve_wheel(tmp_path / "served", listing)
     with Server(tmp_path / "served") as server:
-        assert gpuenv(*SOLVE, f"ops @ {server.url}/{name}", "--install").code == 0
+        server.headers = {"Cache-Control": "max-age=600"}
+        assert gpuenv(*SOLVE, f"ops @ {server.url}/{name}").code == 0
+        server.served.clear()
+        assert (gpuenv("install").code, len(server.served)) == (0, 1)
         assert gpuenv("install", "-p", "second", "--offline").code == 0
+        server.served.clear()
+        assert (gpuenv("install", "-p", "online").code, server.served) == (0, [])
         (cached,) = CACHE.rglob("ops.py")
         cached.write_text("1/0\n")
         assert (gpuenv("install", "-p", "third").code, imports("ops", Path("third"))) == (0, True)

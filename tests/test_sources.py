@@ -117,7 +117,7 @@ def test_only_wheels_for_cpython_3_on_linux_keep_a_source_distribution_from_bein
 def test_the_interpreter_waits_at_exit_for_a_thread_that_it_did_not_start():
     """A bare thread stands in for rattler's, whose timing a test cannot set."""
     script = """
-import _thread, threading, time, gpuenv.sources.conda_client
+import _thread, threading, time, gpuenv.backends.conda.client
 started = threading.Event()
 _thread.start_new_thread(lambda: (started.set(), time.sleep(0.2), print("left", flush=True)), ())
 started.wait()

@@ -51,5 +51,5 @@ class GrowingWorld(Server):
     def _let_time_pass(self):
         if self.clock_stopped:
             return
-        for part in ("index", "history", "repodata"):
+        for part in ("pages", "answers", "repodata"):
             shutil.rmtree(self.cache / part, ignore_errors=True)

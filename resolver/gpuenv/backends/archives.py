@@ -9,15 +9,15 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from email.message import Message
 from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.downloads import is_whole_archive
 from gpuenv.errors import ExternalError, InputError
-from gpuenv.files import cache_dir, short_digest, write_atomically
 from gpuenv.model.urls import filename_of, is_url, local_path, redact
 
 if TYPE_CHECKING:
@@ -76,16 +76,16 @@ def parse_metadata(path: Path) -> Message:
 
 
 def published_requirements(wheel_url: str, http: Http) -> list[str]:
-    """A wheel's Requires-Dist lines. Files on an index never change, so each is read once."""
-    cached = cache_dir("metadata") / f"{short_digest(redact(wheel_url))}.json"
-    with suppress(OSError, ValueError, TypeError):
-        return list(json.loads(cached.read_bytes()))
+    """Return a wheel's Requires-Dist lines. Files on an index never change, so each is read once."""
+    cached = Entry("metadata", f"requirements {wheel_url}")
+    if text := cached.read():
+        return list(json.loads(text))
     requirements = [
         line
         for _, path in members(wheel_url, is_wheel_metadata, http)
         for line in parse_metadata(path).get_all("Requires-Dist", [])
     ]
-    write_atomically(cached, json.dumps(requirements))
+    cached.write(json.dumps(requirements))
     return requirements
 
 

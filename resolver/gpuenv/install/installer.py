@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuenv.backends.cache import require_locks
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
-from gpuenv.backends.unpacked import require_locks
 from gpuenv.errors import IncompatibleError, InputError
 from gpuenv.files import short_digest
 from gpuenv.host.detect import detect, this_glibc, this_platform

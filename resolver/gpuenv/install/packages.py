@@ -8,30 +8,39 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from rattler import PackageRecord, RepoDataRecord
 from rattler.exceptions import InvalidPackageNameError, InvalidUrlError, InvalidVersionError
 from rattler.package import BuildString
 
+from gpuenv.backends.cache import not_cached
 from gpuenv.backends.conda.channels import Channels
 from gpuenv.backends.conda.config import CondaConfig
+from gpuenv.backends.conda.installer import uncached
 from gpuenv.backends.index.files import signed_links, unhashed_on_mirror
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig, is_pypi_file
-from gpuenv.backends.unpacked import wheel_sizes
+from gpuenv.backends.uv.failures import from_first_error
 from gpuenv.backends.uv.running import Result, run_uv, started_uv
 from gpuenv.errors import ExternalError, InputError
 from gpuenv.install.downloads import check_downloads
 from gpuenv.install.environment import Environment
+from gpuenv.install.integrity import site_packages
+from gpuenv.install.receipts import InstalledWheels, read_receipt, write_conda_receipts
 from gpuenv.lock.lock import Lock
 from gpuenv.model.package import Package
 from gpuenv.model.request import Request
-from gpuenv.model.urls import redact
+from gpuenv.model.urls import is_url, redact
 from gpuenv.progress import Progress
 from gpuenv.runtime.setup.sources.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
 
 _INSTALL = ("pip", "install", "--no-deps", "--requirements=-")
+_NOT_FETCHED = re.compile(r"Failed to download `([\w.-]+)")
+_NOT_READ = re.compile(r"Failed to (?:install: |read `)([\w.-]+?)(?:-\d\S*\.whl|==| @)")
+_DISK_FULL = re.compile("No space left|quota exceeded")
 
 
 def _record(package: Package) -> RepoDataRecord:
@@ -60,19 +69,22 @@ def install_conda(lock: Lock, prefix: Path, progress: Progress, *, offline: bool
         records = list(map(_record, packages))
     except (InvalidPackageNameError, InvalidUrlError, InvalidVersionError, ValueError) as error:
         raise InputError(f"The lock has a malformed conda package: {error}. Solve again with --force.") from error
-    missing = check_downloads(lock, prefix, offline=offline)
+    missing = check_downloads(lock, uncached(records), prefix, offline=offline)
     wheels = [package for package in missing if package.manager == "pip"]
-    early = wheels if len(wheels) < len(missing) else []
-    progress.step(f"Installing {len(packages)} conda packages" + ", and fetching the wheels" * bool(early))
-    # A terminal has room for one installer's bars: that which has the framework to fetch.
-    uv_bars = progress.bars and bool(early) and lock.builds[0].is_wheel
-    with _fetching(early, lock, bars=uv_bars):
+    progress.step(f"Installing {len(packages)} conda packages" + ", and fetching the wheels" * bool(wheels))
+    # A terminal has room for one installer's bars: that which has more to fetch.
+    uv_bars = progress.bars and bool(wheels) and (wheels == missing or any(build.is_wheel for build in lock.builds))
+    with _fetching(wheels, lock, bars=uv_bars):
         channels.install(records, prefix, bars=progress.bars and not uv_bars)
+    write_conda_receipts(packages, prefix)
 
 
 @contextmanager
 def _fetching(wheels: Sequence[Package], lock: Lock, *, bars: bool) -> Iterator[None]:
-    """uv fills its cache only by installing. The real install meets any failure again, and reports it."""
+    """Fill uv's cache while the block runs, by installing into a temporary folder, which is uv's only way to.
+
+    A failure is ignored: the real install meets it again, and reports it.
+    """
     if not wheels:
         yield
         return
@@ -100,7 +112,7 @@ def _requirement(package: Package, http: Http, link: str | None) -> str:
 
 
 def _requirements(packages: Sequence[Package], http: Http, links: Mapping[str, str] | None = None) -> str:
-    """`links` leads from a package's locked URL to the one to fetch it from."""
+    """Return the lines for uv. `links` leads from a package's locked URL to the one to fetch it from."""
     return "".join(_requirement(package, http, (links or {}).get(package.url)) for package in packages)
 
 
@@ -109,57 +121,93 @@ def install_wheels(lock: Lock, environment: Environment, http: Http, progress: P
     if not packages:
         return
     progress.step(f"Installing {len(packages)} wheels")
+    site, wheels = site_packages(environment.prefix, lock), [p for p in packages if p.filename.endswith(".whl")]
+    installer = _UvInstaller(lock.request, environment, http)
     # A repository has its commit in place of a hash, and uv checks either all hashes or none.
-    _install([p for p in packages if not p.is_git], ["--require-hashes"], lock.request, environment, http, progress)
-    _install([p for p in packages if p.is_git], [], lock.request, environment, http, progress)
+    try:
+        installer.install([p for p in packages if not p.is_git], ["--require-hashes"])
+    except ExternalError as error:
+        # uv stops at the first wheel that it lacks.
+        lacking = [p.filename for p in wheels if is_url(p.url) and not read_receipt(p)]
+        if http.offline and lacking and "in the cache" in str(error):
+            raise not_cached(lacking) from error
+        raise
+    installed = InstalledWheels(wheels, site)
+    if damaged := installed.damaged(http.freshness.started):
+        installer.install(damaged, ["--require-hashes"], fetch_again=damaged)
+        installed = InstalledWheels(wheels, site)
+    installed.write_receipts()
+    installer.install([p for p in packages if p.is_git], [])
 
 
-def _link_mode() -> list[str]:
-    """With the user's UV_LINK_MODE=symlink, an edit would change the cache, and deleting the cache the environment."""
-    return ["--link-mode=hardlink"] if os.environ.get("UV_LINK_MODE") == "symlink" else []
+@dataclass(frozen=True)
+class _UvInstaller:
+    request: Request
+    environment: Environment
+    http: Http
+
+    def install(self, packages: Sequence[Package], flags: Sequence[str], fetch_again: Sequence[Package] = ()) -> None:
+        """Install the packages. `fetch_again` are those that are known to be damaged in uv's cache."""
+        refetched = [*fetch_again]
+        while packages:
+            result = self._attempt(packages, [*flags, *self._drop_from_cache(fetch_again)])
+            if not result.returncode:
+                return
+            said = from_first_error(result.stderr)
+            unread = None if _DISK_FULL.search(said) else _named(_NOT_READ, said, packages)
+            if unread is None or unread in refetched or not unread.filename.endswith(".whl"):
+                raise self._failure(said, packages)
+            fetch_again = [unread]
+            refetched.append(unread)
+
+    def _drop_from_cache(self, wheels: Sequence[Package]) -> list[str]:
+        """Have uv forget the wheels, and return the flags that make it install them anew."""
+        if wheels and self.http.offline:
+            raise not_cached([wheel.filename for wheel in wheels])
+        if wheels:
+            result = run_uv(["cache", "clean", *(wheel.name for wheel in wheels)], self.http)
+            if result.returncode:
+                raise ExternalError(f"uv could not remove damaged wheels from its cache. It said:\n{result.stderr}")
+        return [f"--reinstall-package={wheel.name}" for wheel in wheels]
+
+    def _attempt(self, packages: Sequence[Package], flags: Sequence[str]) -> Result:
+        """Run uv, and again if other links to the files or an earlier setuptools may mend its failure."""
+        # A source distribution is built by the environment's compilers. Activating them is slow, and wheels need none.
+        only_wheels = all(package.filename.endswith(".whl") for package in packages)
+        # Through symlinks, an edit would change the cache, and deleting the cache would break the environment.
+        link_mode = ["--link-mode=hardlink"] if os.environ.get("UV_LINK_MODE") == "symlink" else []
+
+        def run(links: Mapping[str, str], build_constraints: Sequence[str] = ()) -> Result:
+            return run_uv(
+                [*_INSTALL, *flags, *link_mode, f"--python={self.environment.python}"],
+                self.http,
+                stdin=_requirements(packages, self.http, links),
+                environment=os.environ if only_wheels else self.environment.variables(),
+                settings={"build-constraint-dependencies": list(build_constraints)},
+            )
+
+        links: dict[str, str] = {}
+        result = run(links)
+        if result.returncode and (links := self._other_links(packages)):
+            result = run(links)
+        if result.returncode and lacks_pkg_resources(result.stderr):
+            result = run(links, [WITH_PKG_RESOURCES])
+        return result
+
+    def _other_links(self, packages: Sequence[Package]) -> dict[str, str]:
+        projects = {package.url: package.name for package in packages}
+        indexes = [*filter(None, [self.request.torch_index]), *self.request.indexes]
+        return unhashed_on_mirror(projects, self.http) | signed_links(projects, indexes, self.request.links, self.http)
+
+    def _failure(self, said: str, packages: Sequence[Package]) -> ExternalError:
+        if not (package := _named(_NOT_FETCHED, said, packages)):
+            return ExternalError(f"Installing the wheels failed.\n{said}".strip())
+        mirror = self.http.config.index_url
+        where = f"{package.filename} from {mirror}" if _is_mirrored(package, self.http) else package.url
+        return ExternalError(f"Cannot fetch {redact(where)}. uv said:\n{said}")
 
 
-def _signed_links(projects: Mapping[str, str], request: Request, http: Http) -> dict[str, str]:
-    return signed_links(projects, [*filter(None, [request.torch_index]), *request.indexes], request.links, http)
-
-
-def _install(
-    packages: Sequence[Package],
-    flags: Sequence[str],
-    request: Request,
-    environment: Environment,
-    http: Http,
-    progress: Progress,
-) -> None:
-    if not packages:
-        return
-    # A source distribution is built by the environment's compilers. Activating them is slow, and wheels need none.
-    only_wheels = all(package.filename.endswith(".whl") for package in packages)
-    # With all of them fetched, uv would only list them a second time.
-    # With bars its output goes unread, and that of a build has to be read.
-    bars = progress.bars and only_wheels and None in wheel_sizes((p.name, p.version, p.filename) for p in packages)
-
-    def attempt(links: Mapping[str, str], build_constraints: Sequence[str] = ()) -> Result:
-        return run_uv(
-            [*_INSTALL, *flags, *_link_mode(), f"--python={environment.python}"],
-            http,
-            stdin=_requirements(packages, http, links),
-            environment=os.environ if only_wheels else environment.variables(),
-            bars=bars,
-            settings={"build-constraint-dependencies": list(build_constraints)},
-        )
-
-    projects, links = {p.url: p.name for p in packages}, dict[str, str]()
-    result = attempt(links)
-    if result.returncode and (links := unhashed_on_mirror(projects, http) | _signed_links(projects, request, http)):
-        result = attempt(links)
-    if result.returncode and lacks_pkg_resources(result.stderr or ""):
-        result = attempt(links, [WITH_PKG_RESOURCES])
-    if result.returncode:
-        said = (result.stderr or "")[max((result.stderr or "").find("error:"), 0) :]
-        named = re.search(r"Failed to download `([\w.-]+)", said)
-        package = next((package for package in packages if named and package.name == named[1]), None)
-        if package is None:
-            raise ExternalError(redact(f"Installing the wheels failed.\n{said}".strip()))
-        where = f"{package.filename} from {http.config.index_url}" if _is_mirrored(package, http) else package.url
-        raise ExternalError(redact(f"Cannot fetch {where}. uv said:\n{said}".strip()))
+def _named(pattern: re.Pattern[str], said: str, packages: Sequence[Package]) -> Package | None:
+    """Return the package whose name the pattern finds in uv's error."""
+    found = pattern.search(said)
+    return next((package for package in packages if found and package.name == canonicalize_name(found[1])), None)

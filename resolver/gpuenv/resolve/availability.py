@@ -40,7 +40,7 @@ class Availability:
     def matching(self, requirement: Requirement) -> Iterator[Published]:
         """Newest first."""
         pin = pin_of(requirement.specifier)
-        history = self._histories.of(name_of(requirement), pin)
+        history = self._histories.of(name_of(requirement))
         if pin:
             yield from filter(None, [history.get(pin)])
         else:
@@ -60,7 +60,7 @@ class Availability:
         if (python, pinned_only) not in self._lacking:
             applying = set(self._request.on(python, self._platform).requirements)
             wanted = [r for r in self.ordinary if r in applying and (not pinned_only or pin_of(r.specifier))]
-            self._histories.fetch({name_of(r): pin_of(r.specifier) for r in wanted})
+            self._histories.fetch(map(name_of, wanted))
             self._lacking[python, pinned_only] = [
                 r
                 for r in wanted

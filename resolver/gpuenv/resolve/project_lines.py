@@ -35,14 +35,14 @@ def check_against_sources(draft: Draft, targets: Sequence[Target], context: Cont
     for name, line in draft.image_months.items():
         _pin_to_month(name, line, draft, context)
     wheels = Availability(draft.request, targets, context.histories)
-    context.histories.fetch({name_of(r): pin_of(r.specifier) for r in wheels.ordinary})
+    context.histories.fetch(map(name_of, wheels.ordinary))
     for requirement in wheels.ordinary:
         name = name_of(requirement)
         if name in draft.conda_lines and _moves_to_conda(requirement, draft, wheels, targets[0].platform, context):
             continue
         # Only uv reads a project's own indexes.
         elsewhere = draft.request.indexes or draft.request.links
-        if name in draft.origins and not (elsewhere or context.histories.of(name, pin_of(requirement.specifier))):
+        if name in draft.origins and not (elsewhere or context.histories.of(name)):
             where = "neither PyPI nor the channels have a" if name in draft.conda_lines else "PyPI has no"
             _drop(requirement, draft, f"{where} package of that name")
     for line in draft.unnamed:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
 from collections.abc import Callable, Coroutine, Sequence
@@ -10,28 +9,33 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from rattler import Channel as RattlerChannel
 from rattler import Client, Gateway, RepoDataRecord, SourceConfig, Subdir
 from rattler.exceptions import GatewayError
 from rattler.package_streaming import download_bytes
 
-from gpuenv.backends.conda.client import Stalled, make_client, root_cause, run_watched
+from gpuenv.backends.cache import Entry, Freshness, not_cached, require_locks
+from gpuenv.backends.conda.client import Stalled, make_client, offline_client, root_cause, run_watched
 from gpuenv.backends.conda.config import Channel, CondaConfig
 from gpuenv.backends.conda.installer import install_records
-from gpuenv.backends.index.pages import FRESH_SECONDS
 from gpuenv.backends.timeouts import TransientError, retrying, silence
-from gpuenv.backends.unpacked import not_cached, require_locks
 from gpuenv.errors import ExternalError
-from gpuenv.files import cache_dir, short_digest, write_atomically
+from gpuenv.files import cache_dir, short_digest
 from gpuenv.model.urls import is_url, local_path, redact, unmasked
 
 T = TypeVar("T")
 
 
+class _Gateway(NamedTuple):
+    rattler: Gateway
+    is_from_cache: bool
+    """Whether it takes conda-forge's index from the cache without asking the server."""
+
+
 class Channels:
-    """Locks and `records` see only canonical URLs; mirrors and credentials are applied to each request."""
+    """The channels of one run. Locks and `records` see canonical URLs; each request gets its mirror and login."""
 
     def __init__(
         self, channels: Sequence[Channel], config: CondaConfig, *, offline: bool = False, refresh: bool = False
@@ -41,7 +45,9 @@ class Channels:
             channel if offline else replace(channel, fetch_url=unmasked(channel.fetch_url)) for channel in channels
         ]
         self.config = config
-        self.offline, self._refresh = offline, refresh
+        self.offline, self.freshness = offline, Freshness(offline, refresh)
+        self._gateways: dict[str, _Gateway] = {}
+        """The gateway for each platform."""
         self._records: dict[tuple[str, str], list[RepoDataRecord]] = {}
         self._sharded = True
         if config.proxies or isinstance(config.ssl_verify, str):
@@ -54,12 +60,12 @@ class Channels:
 
     @property
     def index_urls(self) -> list[str]:
-        """What to give rattler as channels. `locked_url` takes a record of theirs back to its canonical URL."""
+        """The addresses to give rattler. `locked_url` takes a record of theirs back to its canonical URL."""
         return [channel.index_url for channel in self.channels]
 
     @cached_property
     def client(self) -> Client:
-        return make_client(self.channels, self.config)
+        return offline_client() if self.offline else make_client(self.channels, self.config)
 
     def network_variables(self) -> dict[str, str]:
         return self.config.variables(self.channels[0].fetch_url)
@@ -69,41 +75,51 @@ class Channels:
         # Two mirrors of one channel may differ, so each gets a cache of its own.
         return cache_dir("repodata", short_digest(redact(self.channels[0].fetch_url)))
 
-    @cached_property
-    def gateway(self) -> Gateway:
-        self._lend_lifetime()
-        config = SourceConfig(
-            sharded_enabled=self._sharded, cache_action="force-cache-only" if self.offline else "cache-or-fetch"
-        )
-        return Gateway(self._cache, config, client=self.client)
-
-    def _lend_lifetime(self) -> None:
-        """Some mirrors give no way to ask whether an index has changed, so rattler would fetch all of it each time."""
-        for path in self._cache.glob("*.info.json"):
-            with suppress(OSError, ValueError, AttributeError):
-                info = json.loads(path.read_bytes())
-                lifetime = f"public, max-age={0 if self._refresh else FRESH_SECONDS}"
-                lent = info.get("lent_by_gpuenv") or not info.keys() & {"etag", "mod", "cache_control"}
-                if lent and info.get("cache_control") != lifetime:
-                    write_atomically(path, json.dumps(info | {"cache_control": lifetime, "lent_by_gpuenv": True}))
-
-    def ask(self, question: Callable[[Gateway], Coroutine[Any, Any, T]]) -> T:
-        """Wait for a rattler call that reads the channels' indexes, and repeat it if that may help."""
+    def ask(self, platform: str, question: Callable[[Gateway], Coroutine[Any, Any, T]]) -> T:
+        """Wait for a rattler call that reads a platform's and noarch's indexes, and repeat it if that may help."""
         try:
-            return retrying(lambda: self.run(question(self.gateway)))
+            return retrying(lambda: self._ask_once(platform, question))
         except ExternalError as error:
             # Mirrors refuse or garble the shards in many ways, and the whole index holds the same records.
             if not self._sharded or "repodata.json" in str(error) or silence() in str(error):
                 raise
         self._sharded = False
-        self.__dict__.pop("gateway", None)
-        return self.ask(question)
+        self._gateways.clear()
+        return self.ask(platform, question)
 
-    def run(self, call: Coroutine[Any, Any, T]) -> T:
-        """One attempt at such a call."""
+    def _ask_once(self, platform: str, question: Callable[[Gateway], Coroutine[Any, Any, T]]) -> T:
+        """Make one attempt. conda-forge's index is large, and some mirrors give no way to ask whether it has changed.
+
+        So while the last fetch is fresh, rattler is told to use its cache alone. If that fails, it may fetch.
+        """
+        fetched = Entry("answers", f"index of {self.channels[0].fetch_url} for {platform}")
+        is_new = platform not in self._gateways
+        if is_new:
+            is_fresh = self._sharded and not self.offline and self.freshness.read(fetched) is not None
+            self._gateways[platform] = self._new_gateway(from_cache=is_fresh)
+        if self._gateways[platform].is_from_cache:
+            with suppress(GatewayError, Stalled):
+                return run_watched(question(self._gateways[platform].rattler), self._pulse)
+            self._gateways[platform], is_new = self._new_gateway(from_cache=False), True
+        answer = self._run(question(self._gateways[platform].rattler), platform)
+        if is_new and self._sharded and not self.offline:
+            fetched.write()
+        return answer
+
+    def _new_gateway(self, *, from_cache: bool) -> _Gateway:
+        usual = SourceConfig(sharded_enabled=self._sharded)
+        cached = replace(usual, cache_action="force-cache-only")
+        conda_forge = {f"{_base_url(self.channels[0])}/": cached} if from_cache else {}
+        return _Gateway(
+            Gateway(self._cache, cached if self.offline else usual, conda_forge, client=self.client), from_cache
+        )
+
+    def _run(self, call: Coroutine[Any, Any, T], platform: str) -> T:
+        """Wait for a rattler call. If it fails, say why, and leave the next attempt to start with a new gateway."""
         try:
             return run_watched(call, self._pulse)
         except (GatewayError, Stalled) as error:
+            gateway = self._gateways.pop(platform).rattler
             where = ", ".join(channel.fetch_url for channel in self.channels)
             mode = " from the cache (--offline)" if self.offline else ""
             damaged = str(error).startswith("failed to parse")
@@ -114,24 +130,19 @@ class Channels:
             if self.offline or not (damaged or isinstance(error, Stalled) or str(error).startswith("error decoding")):
                 raise ExternalError(message) from error
             if damaged:
-                self._forget()
-            self.__dict__.pop("gateway", None)
+                # rattler would keep an index that it cannot parse for as long as the server's headers allow.
+                for url in self.index_urls:
+                    gateway.clear_repodata_cache(url, [Subdir(platform), Subdir("noarch")], clear_disk=True)
             raise TransientError(message) from error
 
     def _pulse(self) -> object:
-        """A download grows a file in the cache, whichever run makes it, and a long solve uses the processor."""
+        """Return a value that changes while any run downloads into the cache, or this one uses the processor."""
         with suppress(FileNotFoundError):
             return [entry.stat().st_mtime_ns for entry in os.scandir(self._cache)], int(time.process_time())
         return time.monotonic()
 
-    def _forget(self) -> None:
-        """rattler keeps an index that it cannot parse for as long as the server's headers allow."""
-        for path in self._cache.rglob("*"):
-            if path.is_file() and path.suffix != ".lock":
-                path.unlink(missing_ok=True)
-
     def records(self, name: str, platform: str) -> list[RepoDataRecord]:
-        """Every build of one package."""
+        """Return every build of one package."""
         if (name, platform) not in self._records:
             records = self._query([name], platform)
             for record in records:
@@ -144,22 +155,19 @@ class Channels:
     def _query(self, names: Sequence[str], platform: str) -> list[RepoDataRecord]:
         subdirs = [Subdir(platform), Subdir("noarch")]
         groups = self.ask(
+            platform,
             lambda gateway: gateway.query(
                 self.index_urls, subdirs, names, recursive=False, channel_relations="disabled"
-            )
+            ),
         )
         return [record for group in groups for record in group]
 
     def check_platform(self, platform: str) -> None:
         """Raise if conda-forge's mirror has no index for the platform. Both solvers take that for an empty one."""
-        subdirs, url = [Subdir(platform)], f"{self.urls[0]}/{platform}/repodata.json"
-        pythons = self.ask(
-            lambda gateway: gateway.query(
-                self.index_urls[:1], subdirs, ["python"], recursive=False, channel_relations="disabled"
-            )
-        )
-        if any(pythons):
+        pythons = self._query(["python"], platform)
+        if any(record.subdir == platform and self.channel_of(record) == self.channels[0] for record in pythons):
             return
+        url = f"{self.urls[0]}/{platform}/repodata.json"
         if not is_url(self.address(url)):
             if not local_path(self.address(url)).is_file():
                 raise ExternalError(f"The mirror of conda-forge has no {self.address(url)}.")
@@ -167,7 +175,7 @@ class Channels:
         if self.offline:
             raise not_cached([redact(self.address(url))])
         try:
-            self.run(download_bytes(self.client, url))
+            self._run(download_bytes(self.client, url), platform)
         except (OSError, RuntimeError) as error:
             raise ExternalError(redact(f"Cannot fetch {self.address(url)}: {root_cause(error)}.")) from error
 
@@ -206,7 +214,7 @@ class Channels:
         return bool(following)
 
     def address(self, url: str) -> str:
-        """Where a canonical URL is fetched from."""
+        """Return where a canonical URL is fetched from."""
         channel = next((channel for channel in self.channels if url.startswith(f"{channel.url}/")), None)
         return channel.fetch_url + url.removeprefix(channel.url) if channel else url
 

@@ -29,6 +29,7 @@ from gpuenv.errors import InputError
 from gpuenv.model.urls import is_url, login_of, without_userinfo
 
 T = TypeVar("T")
+OFFLINE = "--offline forbids fetching"
 
 
 def make_client(channels: Sequence[Channel], config: CondaConfig) -> Client:
@@ -56,8 +57,17 @@ def make_client(channels: Sequence[Channel], config: CondaConfig) -> Client:
         return Client(middlewares)
 
 
+def offline_client() -> Client:
+    """Return a client that fails each request before it is sent, with OFFLINE in the error."""
+
+    def refuse(_host: str, _path: str) -> None:
+        raise OSError(OFFLINE)
+
+    return Client([AddHeadersMiddleware(refuse)])
+
+
 def _netrc_login(channel: Channel, config: CondaConfig) -> tuple[str, str] | None:
-    """rattler reads .netrc itself, but without verification it looks for the canonical host and not the mirror."""
+    """Return a mirror's login from .netrc where rattler misses it: unverified, it looks up the canonical host."""
     if config.ssl_verify is not False or channel.fetch_url == channel.url:
         return None
     from requests.utils import get_netrc_auth
@@ -68,7 +78,7 @@ def _netrc_login(channel: Channel, config: CondaConfig) -> tuple[str, str] | Non
 def _unverified_client(
     channels: Sequence[Channel], mirrors: dict[str, list[str]], logins: dict[str | None, dict[str, str]]
 ) -> Client:
-    """Only a client made from a Config can skip verification, and that one sends its headers to every host."""
+    """Return a client that checks no certificate. It takes a Config, and then sends a login to every host."""
     hosts = {urlsplit(channel.fetch_url).hostname for channel in channels} - {None}
     if logins and len(hosts) > 1:
         raise InputError(
@@ -119,7 +129,7 @@ def run_watched(call: Coroutine[Any, Any, T], pulse: Callable[[], object]) -> T:
 
 @atexit.register
 def _let_threads_leave() -> None:
-    """rattler's thread delivers a result and then needs the interpreter again. If that is shutting down, it aborts."""
+    """Wait for rattler's threads, which need the interpreter after they deliver a result and abort if it is gone."""
     for _ in range(500):
         time.sleep(0.002)
         if sys._current_frames().keys() <= {thread.ident for thread in threading.enumerate()}:
@@ -127,6 +137,6 @@ def _let_threads_leave() -> None:
 
 
 def root_cause(error: Exception) -> str:
-    """The last of the causes that rattler lists."""
+    """Return the last of the causes that rattler lists."""
     cause = str(error).rpartition("\nCaused by: ")[2]
     return "the connection closed before the end of the file" if "before message length" in cause else cause

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 import shutil
 import time
@@ -12,18 +13,20 @@ from pathlib import Path
 from rattler import Client, RepoDataRecord, install
 from rattler.exceptions import InstallerError
 from rattler.install import InstallerReporter
+from rattler.package_cache import PackageCache, ValidationMode
 
-from gpuenv.backends.conda.client import Stalled, root_cause, run_watched
+from gpuenv.backends.cache import not_cached
+from gpuenv.backends.conda.client import OFFLINE, Stalled, root_cause, run_watched
 from gpuenv.backends.timeouts import TransientError
 from gpuenv.errors import ExternalError
 from gpuenv.files import cache_dir
 from gpuenv.model.urls import redact
 
-_SETTLING_SECONDS = 3
+_LINKING_SECONDS = 3
 
 
 class _Downloads(InstallerReporter):
-    """rattler calls it from its own threads. A package is known by the token that was returned for it."""
+    """The progress of an install, as rattler's threads report it. A package goes by the number returned for it."""
 
     def __init__(self) -> None:
         self.names: dict[int, str] = {}
@@ -66,8 +69,19 @@ class _Downloads(InstallerReporter):
             self.failed_scripts.append(self.scripts[index])
 
     def pulse(self) -> object:
-        """Linking, and waiting for another run's lock on the cache, may take any time."""
+        """Return a value that stops changing only when a download stalls, and not while linking or awaiting a lock."""
         return (self.bytes.copy(), len(self.cached)) if self.open else time.monotonic()
+
+
+def _package_cache() -> PackageCache:
+    """Return rattler's cache, set to fetch a package again if one of its files was deleted or changed there."""
+    return PackageCache.new_layered([cache_dir("conda")], validation_mode=ValidationMode.full())
+
+
+def uncached(records: Sequence[RepoDataRecord]) -> list[str]:
+    """Return the file names of the packages that rattler's cache lacks."""
+    index = asyncio.run(_package_cache().index())
+    return [record.file_name for record in records if not index.contains_record(record)]
 
 
 def install_records(
@@ -80,14 +94,14 @@ def install_records(
     call = install(
         list(records),
         prefix,
-        cache_dir("conda"),
+        package_cache=_package_cache(),
         installed_packages=[],
         execute_link_scripts=True,
         client=client,
         reporter=downloads,
     )
     try:
-        with _bar(downloads, len(records), shown=bars), _settling(downloads, prefix):
+        with _bar(downloads, len(records), shown=bars), _finishing_links(downloads, prefix):
             run_watched(call, downloads.pulse)
     except (InstallerError, Stalled) as error:
         if isinstance(error, Stalled):
@@ -100,6 +114,8 @@ def install_records(
             raise ExternalError(f"No space left in {full[0]} for the conda packages.") from error
         if not failed:
             raise ExternalError(redact(f"Installing the conda packages into {prefix} failed: {error}")) from error
+        if OFFLINE in str(error):
+            raise not_cached([record.file_name for record in failed]) from error
         message = redact(f"Cannot fetch {address(failed[0].url)}: {_cause(error)}.")
         # rattler has retried by itself whatever failed before the body began.
         if isinstance(error, Stalled) or "response body" in str(error):
@@ -112,12 +128,12 @@ def install_records(
 
 
 @contextmanager
-def _settling(downloads: _Downloads, prefix: Path) -> Iterator[None]:
-    """rattler's threads go on linking after a failure. The prefix cannot be cleared until each has left its record."""
+def _finishing_links(downloads: _Downloads, prefix: Path) -> Iterator[None]:
+    """After a failure, wait for rattler's threads to finish linking, since until then the prefix cannot be cleared."""
     try:
         yield
     except BaseException:
-        deadline = time.monotonic() + _SETTLING_SECONDS
+        deadline = time.monotonic() + _LINKING_SECONDS
         while time.monotonic() < deadline and len([*prefix.glob("conda-meta/*.json")]) < len(downloads.linking):
             time.sleep(0.05)
         raise
@@ -136,7 +152,7 @@ def _cause(error: Exception) -> str:
 
 @contextmanager
 def _bar(downloads: _Downloads, total: int, *, shown: bool) -> Iterator[None]:
-    """rattler draws no bars of its own once it has a reporter."""
+    """Show a line of progress, since rattler draws none of its own once it has a reporter."""
     if not shown:
         yield
         return

@@ -11,12 +11,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from gpuenv.backends.cache import FRESH_SECONDS, not_cached
 from gpuenv.backends.conda.channels import Channels
 from gpuenv.backends.conda.tools import tool_python
 from gpuenv.backends.problems import CondaProblem, Unsatisfiable, dependency_map
 from gpuenv.backends.timeouts import TransientError, retries, retrying, timeout
 from gpuenv.backends.trust import system_bundle
-from gpuenv.backends.unpacked import not_cached
 from gpuenv.errors import ExternalError
 from gpuenv.files import cache_dir, write_atomically
 from gpuenv.model.package import Package
@@ -26,7 +26,7 @@ from gpuenv.runtime import libmamba
 
 
 def users_conda_python() -> Path | None:
-    """The Python of the base environment, which has conda in its `bin` or `condabin`."""
+    """Return the Python of the base environment, which has conda in its `bin` or `condabin`."""
     conda = os.environ.get("CONDA_EXE") or shutil.which("conda")
     python = Path(conda).resolve().parent.parent / "bin" / "python" if conda else None
     return python if python and python.exists() else None
@@ -34,7 +34,7 @@ def users_conda_python() -> Path | None:
 
 @contextmanager
 def _private_cache() -> Iterator[None]:
-    """conda notes each index's URL, with its password or token, in its cache. They are hidden, then taken out."""
+    """Hide conda's cache from other users, and afterwards remove the credentials that conda has noted there."""
     notes = cache_dir("libmamba", "cache")
     with suppress(PermissionError):
         notes.chmod(0o700)
@@ -80,7 +80,7 @@ class LibmambaSolver:
         return answer
 
     def _ask(self, python: Path, problem: CondaProblem) -> dict[str, Any] | None:
-        """None means that this conda has no libmamba solver, or is of a release that gpuenv does not know."""
+        """Return conda's answer, or None if it has no libmamba solver, or is of a release that gpuenv does not know."""
         question = asdict(problem) | {"channels": [channel.fetch_url for channel in self._channels.channels]}
         self._progress.detail(f"conda-libmamba-solver runs under {python}")
         with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder, _private_cache():
@@ -99,7 +99,7 @@ class LibmambaSolver:
             return dict(json.loads(answer.read_bytes()))
 
     def _environment(self, problem: CondaProblem) -> dict[str, str]:
-        """Only the ways to reach a channel are taken over from the user's configuration."""
+        """Return conda's variables. Of the user's configuration they keep only the ways to reach a channel."""
         # The bundles have been weighed already, and requests would let them outrank `ssl_verify`.
         dropped = ("CONDA", "MAMBA", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
         variables = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
@@ -111,7 +111,7 @@ class LibmambaSolver:
             "PKGS_DIRS": cache_dir("libmamba"),
             "SSL_VERIFY": (system_bundle() or True) if verify is True else verify,
             "OFFLINE": self._channels.offline,
-            "LOCAL_REPODATA_TTL": 600,
+            "LOCAL_REPODATA_TTL": 0 if self._channels.freshness.refresh else FRESH_SECONDS,
             "CHANNEL_PRIORITY": "flexible",
             "ADD_PIP_AS_PYTHON_DEPENDENCY": False,
             "NOTIFY_OUTDATED_CONDA": False,

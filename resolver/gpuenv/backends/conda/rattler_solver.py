@@ -26,6 +26,7 @@ class RattlerSolver:
         kept = self._records(problem)
         try:
             records = self._channels.ask(
+                problem.platform,
                 lambda gateway: solve(
                     self._channels.index_urls,
                     # Strings would be parsed strictly, which forbids the dots in the pytorch channel's build strings.
@@ -40,7 +41,7 @@ class RattlerSolver:
                     locked_packages=kept,
                     channel_priority=ChannelPriority.Flexible,
                     channel_relations="disabled",
-                )
+                ),
             )
         except SolverError as error:
             raise Unsatisfiable("conda", str(error)) from None

@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from filelock import FileLock
-from rattler import VirtualPackage, solve
+from rattler import Subdir, VirtualPackage, solve
 from rattler.exceptions import SolverError
 
+from gpuenv.backends.cache import not_cached
 from gpuenv.backends.conda.channels import Channels
-from gpuenv.backends.unpacked import conda_size, not_cached
+from gpuenv.backends.conda.installer import uncached
 from gpuenv.errors import ExternalError
 from gpuenv.files import cache_dir
 from gpuenv.progress import Progress
 
 
 def tool_python(name: str, specs: Sequence[str], channels: Channels, progress: Progress) -> Path:
-    """The Python of a private environment for this machine, which is made on first use."""
+    """Return the Python of a private environment for this machine, which is made on first use."""
+    from filelock import FileLock
+
     prefix = cache_dir("tools") / name
     complete = prefix / ".complete"
     with FileLock(f"{prefix}.lock"):
@@ -24,12 +26,12 @@ def tool_python(name: str, specs: Sequence[str], channels: Channels, progress: P
             try:
                 machine = VirtualPackage.detect()
                 records = channels.ask(
-                    lambda gateway: solve(channels.index_urls[:1], specs, gateway, virtual_packages=machine)
+                    str(Subdir.current()),
+                    lambda gateway: solve(channels.index_urls[:1], specs, gateway, virtual_packages=machine),
                 )
             except SolverError as error:
                 raise ExternalError(f"conda-forge has no {name} for this machine: {error}") from error
-            missing = [record.file_name for record in records if conda_size(record.file_name) is None]
-            if missing and channels.offline:
+            if channels.offline and (missing := uncached(records)):
                 raise not_cached(missing)
             channels.install(records, prefix)
             complete.touch()

@@ -5,29 +5,30 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from filelock import FileLock
-
+from gpuenv.backends.cache import require_locks
 from gpuenv.backends.index.http import Http
-from gpuenv.backends.unpacked import require_locks
 from gpuenv.errors import ExternalError, InputError
 from gpuenv.files import cache_dir, file_digest, short_digest
 from gpuenv.model.urls import filename_of, redact
 
 
 def cached_archive(url: str, sha256: str | None) -> Path:
-    """Where an archive is kept. One without a hash is known by its URL, which names a commit."""
+    """Return where an archive is kept. One without a hash is known by its URL, which names a commit."""
     if filename_of(url) in ("", "..") or "\0" in filename_of(url):
         raise InputError(f"{redact(url)} does not name a file.")
     return cache_dir("sources", sha256 or short_digest(redact(url))) / filename_of(url)
 
 
 def intact_archive(url: str, sha256: str | None) -> Path | None:
-    """The cached copy, if it is sound. A solve that had no hash to go by left it under its URL."""
+    """Return the cached copy, if it is sound. A solve that had no hash to go by left it under its URL."""
     paths = dict.fromkeys([cached_archive(url, sha256), cached_archive(url, None)])
     return next((path for path in paths if path.exists() and not _fault(path, sha256)), None)
 
 
 def fetch_archive(url: str, sha256: str | None, http: Http) -> Path:
+    """Return the cached copy of an archive, downloading it first if there is no sound one."""
+    from filelock import FileLock
+
     path = cached_archive(url, sha256)
     require_locks()
     with FileLock(path.parent / ".lock"):
@@ -50,7 +51,7 @@ def _fault(path: Path, sha256: str | None) -> str | None:
 
 
 def is_whole_archive(path: Path) -> bool:
-    """For a download without a hash. It tells the file from a part of it, or from a network's login page."""
+    """Return whether a download is a complete archive, and not a part of one or a network's login page."""
     if zipfile.is_zipfile(path):
         return True
     try:

@@ -2,30 +2,21 @@
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from packaging.utils import canonicalize_version
 from packaging.version import InvalidVersion, Version
 
 from gpuenv.backends.index.http import Http
-from gpuenv.backends.index.pages import FRESH_SECONDS, Listed, fetch_page, page_url
-from gpuenv.files import cache_dir, short_digest, write_atomically
-from gpuenv.model.urls import redact
+from gpuenv.backends.index.pages import Page, read_page
 
-_PINNED_FRESH_SECONDS = 24 * 3600
-"""A release that is there already rarely gains a wheel."""
-
-_WHEEL = re.compile(r"[^-]+-(?P<version>[^-]+)(?:-[^-]+)?-(?P<tag>[^-]+-[^-]+-[^-]+)\.whl")
-_SOURCE = re.compile(r".+-(?P<version>\d[^-]*)\.(?:tar\.\w+|tgz|zip)")
-_OURS = re.compile(r"(\S*\.)?(py|cp)3\S*-(\S*linux\S*|any)")
+_PYTHON_3_ON_LINUX = re.compile(r"(\S*\.)?(py|cp)3\S*-(\S*linux\S*|any)")
 
 
 class Published(NamedTuple):
@@ -34,7 +25,7 @@ class Published(NamedTuple):
     """None if the index does not say."""
     requires_python: str
     tags: list[str]
-    """Of its wheels for Python 3 on Linux, as file names have them."""
+    """The tags of its wheels for Python 3 on Linux, as file names have them."""
     has_source: bool
     yanked: bool
 
@@ -44,77 +35,60 @@ class Published(NamedTuple):
 
 
 class History:
-    def __init__(self, rows: Mapping[str, Any]) -> None:
-        self._rows = rows
+    """The releases on one project's page."""
+
+    def __init__(self, page: Page) -> None:
+        self._page = page
+        self._spellings: dict[Version, list[str]] = defaultdict(list)
+        """The ways in which file names write each version, such as 1.0 and 1.0.0."""
+        for text in page.versions:
+            with suppress(InvalidVersion):
+                self._spellings[Version(text)].append(text)
+        self._summaries: dict[Version, Published] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._rows)
+        return bool(self._spellings)
 
     def get(self, version: Version | str) -> Published | None:
-        row = self._rows.get(canonicalize_version(version))
-        return Published(*row) if row else None
+        with suppress(InvalidVersion):
+            if (parsed := Version(str(version))) in self._spellings:
+                return self._release(parsed)
+        return None
 
     @cached_property
     def releases(self) -> dict[Version, Published]:
-        """Oldest first."""
-        return dict(sorted((Version(row[0]), Published(*row)) for row in self._rows.values()))
+        """Every release, the oldest first."""
+        return {version: self._release(version) for version in sorted(self._spellings)}
+
+    def _release(self, version: Version) -> Published:
+        if version not in self._summaries:
+            spellings = self._spellings[version]
+            files = [file for text in spellings for file in self._page.files_of(text)]
+            tags = ["-".join(file.filename[:-4].split("-")[-3:]) for file in files if file.filename.endswith(".whl")]
+            self._summaries[version] = Published(
+                version=str(Version(spellings[0])),
+                day=min((file.day for file in files if file.day), default=None),
+                requires_python=next((file.requires_python for file in files if file.requires_python), ""),
+                tags=list(filter(_PYTHON_3_ON_LINUX.fullmatch, tags)),
+                has_source=len(tags) < len(files),
+                yanked=all(file.yanked for file in files),
+            )
+        return self._summaries[version]
 
 
 class Histories:
+    """The history of each project on PyPI, worked out once in a run."""
+
     def __init__(self, http: Http) -> None:
         self._http = http
-        self._known: dict[str, tuple[History, bool]] = {}
+        self._known: dict[str, History] = {}
 
-    def fetch(self, projects: Mapping[str, str | None]) -> None:
-        """Read many pages side by side. Each project comes with its pinned version, if it has one."""
-        if missing := [(project, pin) for project, pin in projects.items() if not self._cached(project, pin)]:
-            with ThreadPoolExecutor(8) as pool:
-                list(pool.map(lambda pair: self.of(*pair), missing))
+    def fetch(self, projects: Iterable[str]) -> None:
+        """Read many projects' pages side by side."""
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(self.of, [project for project in dict.fromkeys(projects) if project not in self._known]))
 
-    def of(self, project: str, pin: str | None = None) -> History:
-        """With `pin`, only that release need be up to date."""
-        if not self._cached(project, pin):
-            rows = _summarise(fetch_page(self._http.config.index_url, project, self._http))
-            write_atomically(self._path(project), json.dumps(rows))
-            self._known[project] = History(rows), True
-        return self._known[project][0]
-
-    def _path(self, project: str) -> Path:
-        url = page_url(self._http.config.index_url, project)
-        return cache_dir("history") / f"{project}-{short_digest(redact(url))}.json"
-
-    def _cached(self, project: str, pin: str | None) -> bool:
+    def of(self, project: str) -> History:
         if project not in self._known:
-            with suppress(OSError, ValueError, TypeError, AttributeError):
-                path = self._path(project)
-                rows = json.loads(path.read_bytes())
-                if self._http.is_fresh(path, _PINNED_FRESH_SECONDS) and all(
-                    len(row) == len(Published._fields) for row in rows.values()
-                ):
-                    self._known[project] = History(rows), self._http.is_fresh(path, FRESH_SECONDS)
-        history, fresh = self._known.get(project, (None, False))
-        return fresh or bool(history and pin and history.get(pin))
-
-
-def _summarise(files: Iterable[Listed]) -> dict[str, Published]:
-    by_spelling: dict[str, list[Listed]] = {}
-    for file in files:
-        if name := _WHEEL.fullmatch(file.filename) or _SOURCE.fullmatch(file.filename):
-            by_spelling.setdefault(name["version"], []).append(file)
-    releases: dict[Version, list[Listed]] = {}
-    for text, group in by_spelling.items():
-        with suppress(InvalidVersion):
-            releases.setdefault(Version(text), []).extend(group)
-    return {canonicalize_version(version): _release(version, group) for version, group in releases.items()}
-
-
-def _release(version: Version, files: list[Listed]) -> Published:
-    wheels = [name["tag"] for file in files if (name := _WHEEL.fullmatch(file.filename))]
-    return Published(
-        version=str(version),
-        day=min((file.day for file in files if file.day), default=None),
-        requires_python=next((file.requires_python for file in files if file.requires_python), ""),
-        tags=list(filter(_OURS.fullmatch, wheels)),
-        has_source=len(wheels) < len(files),
-        yanked=all(file.yanked for file in files),
-    )
+            self._known[project] = History(read_page(self._http.config.index_url, project, self._http))
+        return self._known[project]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlsplit
 
+from gpuenv.backends.cache import Freshness
 from gpuenv.backends.index.pip_config import PipConfig, mirror_advice
 from gpuenv.backends.timeouts import TransientError, retrying, silence, timeout
 from gpuenv.errors import ExternalError
@@ -20,6 +20,8 @@ from gpuenv.runtime.url_tokens import listed_urls
 
 if TYPE_CHECKING:
     import requests
+
+    from gpuenv.backends.index.pages import Page
 
 T = TypeVar("T")
 
@@ -31,15 +33,13 @@ class Http:
         """`logins` are URLs whose credentials are also sent for other files on their hosts."""
         self.config = config
         self.offline = offline
-        self.refresh = refresh
-        """Whether pages that an earlier run has cached are fetched again."""
-        self._started = time.time()
+        self.freshness = Freshness(offline, refresh)
         self._logins: dict[str, tuple[str, str]] = {}
         self._with_tokens: dict[str, str] = {}
         """From a URL without its token to the URL with it."""
         self.urls_with_logins: dict[str, None] = {}
-        self.signed_pages: dict[str, Any] = {}
-        """Index pages whose links have tokens of their own, and so cannot be kept on disk."""
+        self.pages: dict[str, Page] = {}
+        """The index pages that this run has read, by their URLs."""
         for url in (*listed_urls(), config.index_url, *logins):
             self.remember_login(url)
 
@@ -72,12 +72,8 @@ class Http:
         session.mount("file://", FolderAdapter())
         return session
 
-    def is_fresh(self, cached: Path, seconds: float) -> bool:
-        written = cached.stat().st_mtime
-        return self.offline or written > (self._started if self.refresh else time.time() - seconds)
-
     def options(self, url: str) -> dict[str, Any]:
-        """The keyword arguments of a request for the URL."""
+        """Return the keyword arguments of a request for the URL."""
         if self.offline and not url.startswith("file:"):
             raise ExternalError(f"{redact(url)} is not in the cache, and --offline forbids fetching it.")
         parts, proxy = urlsplit(url), self.config.proxy
@@ -98,7 +94,7 @@ class Http:
         return url
 
     def with_login(self, url: str) -> str:
-        """The URL with its token and its host's credentials in it, for a tool that takes them no other way."""
+        """Return the URL with its token and its host's credentials in it, for a tool that takes them no other way."""
         url = self.with_token(url) if self.offline else unmasked(self.with_token(url))
         login = self._logins.get(_server(url))
         if not login or login_of(url):
@@ -171,9 +167,9 @@ def _response(error: BaseException) -> requests.Response | None:
 
 
 def _failure(lead: str, error: Exception, advice: str) -> ExternalError:
-    """The libraries wrap a failure up to five times, and only the innermost says what happened.
+    """Return an error that gives the innermost cause: the libraries wrap a failure up to five times.
 
-    The advice is for a server that was not reached at all.
+    The advice is added for a server that was not reached at all.
     """
     from http.client import IncompleteRead
     from ssl import SSLCertVerificationError

@@ -1,111 +1,179 @@
-"""A project's page on a package index."""
+"""A project's page on a package index, and the one cache of such pages."""
 
 from __future__ import annotations
 
+import json
 import re
+from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urljoin
 
+from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.http import Http
 from gpuenv.errors import ExternalError
-from gpuenv.files import cache_dir, short_digest
-from gpuenv.model.urls import is_url, local_path, redact
+from gpuenv.model.urls import is_url, local_path, redact, without_userinfo
 
 if TYPE_CHECKING:
     from requests import Response
-
-FRESH_SECONDS = 600
-"""How long a page is used without asking again; PyPI gives its pages the same lifetime."""
 
 _DAY = 24 * 60 * 60
 _JSON = "application/vnd.pypi.simple.v1+json"
 _ACCEPT = f"{_JSON}, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"
 _CACHE_HEADERS = ("Cache-Control", "ETag", "Last-Modified")
 _LISTING = re.compile("links for|index of|directory listing", re.IGNORECASE)
+_WHEEL_VERSION = re.compile(r"[^-]+-([^-\s]+)(?:-[^-]+){3,4}\.whl")
+_SOURCE_VERSION = re.compile(r".+-(\d[^-\s]*)\.(?:tar\.\w+|tgz|zip)")
 
 
-class Listed(NamedTuple):
+class ListedFile(NamedTuple):
     filename: str
     url: str
     sha256: str | None
     requires_python: str
     day: str
-    """Of its upload, as YYYY-MM-DD. Empty if the index does not say."""
+    """The day of its upload, as YYYY-MM-DD. Empty if the index does not say."""
     yanked: bool
 
 
-def page_url(index_url: str, project: str) -> str:
-    return f"{index_url.rstrip('/')}/{project}/"
+class Page:
+    """The files that a page lists.
+
+    Its text has a line for each file: the version, a tab, and the file as JSON. A project's pins need one release from
+    each of hundreds of long pages, so a line is parsed only when it is asked for.
+    """
+
+    def __init__(self, text: str, *, is_forbidden: bool = False) -> None:
+        """A page that `is_forbidden` is empty because the server answered 403."""
+        self._text, self.is_forbidden = text, is_forbidden
+
+    @cached_property
+    def files(self) -> list[ListedFile]:
+        """All the files, in the page's order."""
+        return _parse_rows([line.partition("\t")[2] for line in self._text.splitlines()])
+
+    @cached_property
+    def _rows(self) -> dict[str, list[str]]:
+        rows = defaultdict(list)
+        for line in self._text.splitlines():
+            version, _, row = line.partition("\t")
+            rows[version].append(row)
+        return rows
+
+    @property
+    def versions(self) -> list[str]:
+        """The versions of the wheels and source distributions, spelled as in their file names."""
+        return list(filter(None, self._rows))
+
+    def files_of(self, version: str) -> list[ListedFile]:
+        return _parse_rows(self._rows[version])
 
 
-def fetch_page(index_url: str, project: str, http: Http) -> list[Listed]:
-    """All that the index lists for a project now. Raises if what it sends is no index page."""
-    return fetch_listing(page_url(index_url, project), project, http)
+def _parse_rows(rows: Sequence[str]) -> list[ListedFile]:
+    return list(map(ListedFile._make, json.loads(f"[{','.join(rows)}]")))
 
 
-def fetch_listing(url: str, project: str | None, http: Http, *, forbidden_is_absent: bool = False) -> list[Listed]:
-    """The same for any page of links to packages."""
+def _page_text(files: Sequence[ListedFile]) -> str:
+    def version(filename: str) -> str:
+        found = _WHEEL_VERSION.fullmatch(filename) or _SOURCE_VERSION.fullmatch(filename)
+        return found[1] if found else ""
 
-    def attempt() -> Response | None:
-        response = http.session.get(url, headers={"Accept": _ACCEPT}, **http.options(url))
-        # An index on S3, such as PyTorch's, answers 403 for a page that does not exist.
-        absent = forbidden_is_absent or b"AccessDenied" in response.content
-        if response.status_code == 404 or (response.status_code == 403 and absent):
-            return None
-        response.raise_for_status()
-        return response
+    return "".join(f"{version(file.filename)}\t{json.dumps(file)}\n" for file in files)
 
-    if (response := http.transfer(url, attempt)) is None:
-        if url.startswith("file:") and not local_path(url).parent.is_dir():
-            raise ExternalError(f"The index's folder {local_path(url).parent} is not there.")
-        return []
-    try:
-        is_json = response.headers.get("Content-Type", "").startswith(_JSON)
-        files = _from_json(response) if is_json else _from_html(response, project or "")
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ExternalError(f"{redact(url)} is not a package index page: {redact(str(error))}") from error
-    if project and url == page_url(http.config.index_url, project):
-        cacheable = not is_url(url) or any(name in response.headers for name in _CACHE_HEADERS)
-        if cacheable:
-            _mark(http.config.index_url, "no-cache-headers").unlink(missing_ok=True)
-        else:
-            _mark(http.config.index_url, "no-cache-headers").touch()
+
+def page_url(source: str, project: str | None) -> str:
+    """Return the address of a project's page on an index. Without a project, the source is itself a page of links."""
+    return f"{source.rstrip('/')}/{project}/" if project else source
+
+
+def read_page(source: str, project: str | None, http: Http, *, forbidden_is_absent: bool = False) -> Page:
+    """Return a page from the cache while it is fresh, and otherwise as `fetch_page` does."""
+    url = page_url(source, project)
+    page = http.pages.get(url) or _cached_page(url, http)
+    if page is None or (page.is_forbidden and not forbidden_is_absent):
+        return fetch_page(source, project, http, forbidden_is_absent=forbidden_is_absent)
+    http.pages[url] = page
+    return page
+
+
+def _cached_page(url: str, http: Http) -> Page | None:
+    kind, _, text = (http.freshness.read(Entry("pages", url)) or "").partition("\n")
+    # The cache has no tokens. Offline a link needs none, since it only names what was downloaded before.
+    if not kind or (kind == "signed" and not http.offline):
+        return None
+    return Page(text, is_forbidden=kind == "forbidden")
+
+
+def fetch_page(source: str, project: str | None, http: Http, *, forbidden_is_absent: bool = False) -> Page:
+    """Return a page as the server sends it now, and cache it. Raises if what it sends is no index page."""
+    url = page_url(source, project)
+    response = http.transfer(url, lambda: _get(url, http, forbidden_is_absent=forbidden_is_absent))
+    if not response.ok and url.startswith("file:") and not local_path(url).parent.is_dir():
+        raise ExternalError(f"The index's folder {local_path(url).parent} is not there.")
+    files = _parse_response(response, url, project) if response.ok else []
     if files:
-        source = url.removesuffix(f"/{project}/") if project else url
-        _mark(source, "signed-links" if any("?" in file.url for file in files) else "plain-links").touch()
-    return files
+        _trait("signed links" if any("?" in file.url for file in files) else "plain links", source).write("True")
+        has_headers = any(name in response.headers for name in _CACHE_HEADERS)
+        _trait("no cache headers", source).write(str(is_url(url) and not has_headers))
+    bare = [file._replace(url=redact(file.url)) for file in files]
+    is_signed = bare != files and any(
+        http.with_token(kept.url) != without_userinfo(file.url) for kept, file in zip(bare, files, strict=True)
+    )
+    is_forbidden, text = _is_forbidden(response), _page_text(bare)
+    Entry("pages", url).write(f"{'signed' if is_signed else 'forbidden' if is_forbidden else 'plain'}\n{text}")
+    page = http.pages[url] = Page(text if bare == files else _page_text(files), is_forbidden=is_forbidden)
+    return page
 
 
-def _mark(source: str, trait: str) -> Path:
-    """A file that is there while an index or a page of links is known to have the trait."""
-    return cache_dir("index") / f"{short_digest(redact(source).rstrip('/'))}.{trait}"
+def _get(url: str, http: Http, *, forbidden_is_absent: bool) -> Response:
+    """Return the server's answer if it is the page, or says that there is no such page."""
+    response = http.session.get(url, headers={"Accept": _ACCEPT}, **http.options(url))
+    if response.status_code not in (403, 404) or (_is_forbidden(response) and not forbidden_is_absent):
+        response.raise_for_status()
+    return response
+
+
+def _is_forbidden(response: Response) -> bool:
+    # An index on S3, such as PyTorch's, answers 403 with this code for a page that does not exist.
+    return response.status_code == 403 and b"AccessDenied" not in response.content
+
+
+def _trait(name: str, source: str) -> Entry:
+    """Return the entry that says, as True or False, whether a source's pages were seen to have a trait."""
+    return Entry("pages", f"{name} {redact(source).rstrip('/')}")
 
 
 def signs_links(source: str, projects: Sequence[str | None], http: Http) -> bool:
-    """Whether an index puts a query, which may be a token, into its links. For a page of links, the project is None.
+    """Return whether a source puts a query, which may be a token, into its links.
 
-    Unless that was seen in the last day, the projects' pages are read until one has links.
+    Unless it is known to, or was seen not to in the last day, the projects' pages are read until one has links.
     """
-    signed, plain = _mark(source, "signed-links"), _mark(source, "plain-links")
-    if is_url(source) and not (http.offline or signed.exists() or (plain.exists() and http.is_fresh(plain, _DAY))):
+    signed, plain = _trait("signed links", source), _trait("plain links", source)
+    if is_url(source) and not (http.offline or signed.read() or http.freshness.read(plain, _DAY)):
         for project in projects:
-            url = page_url(source, project) if project else source
-            if fetch_listing(url, project, http, forbidden_is_absent=True):
+            if fetch_page(source, project, http, forbidden_is_absent=True).files:
                 break
-    return signed.exists()
+    return signed.read() == "True"
 
 
 def lacks_cache_headers(http: Http) -> bool:
-    """Whether PyPI's mirror gives its pages no lifetime, and no way to ask whether they have changed."""
-    return _mark(http.config.index_url, "no-cache-headers").exists()
+    """Return whether PyPI's mirror gives its pages no lifetime, and no way to ask whether they have changed."""
+    return _trait("no cache headers", http.config.index_url).read() == "True"
 
 
-def _from_json(response: Response) -> list[Listed]:
-    """pypi-simple's models cost ten times the CPU time of this, and a project has hundreds of pages."""
+def _parse_response(response: Response, url: str, project: str | None) -> list[ListedFile]:
+    try:
+        is_json = response.headers.get("Content-Type", "").startswith(_JSON)
+        return _from_json(response) if is_json else _from_html(response, project or "")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ExternalError(redact(f"{url} is not a package index page: {error}")) from error
+
+
+def _from_json(response: Response) -> list[ListedFile]:
+    # pypi-simple's models cost ten times the CPU time of this, and a project has hundreds of pages.
     return [
-        Listed(
+        ListedFile(
             file["filename"],
             file["url"] if is_url(file["url"]) else urljoin(response.url, file["url"]),
             file["hashes"].get("sha256"),
@@ -117,7 +185,7 @@ def _from_json(response: Response) -> list[Listed]:
     ]
 
 
-def _from_html(response: Response, project: str) -> list[Listed]:
+def _from_html(response: Response, project: str) -> list[ListedFile]:
     from pypi_simple import ProjectPage, UnsupportedRepoVersionError
 
     try:
@@ -127,6 +195,6 @@ def _from_html(response: Response, project: str) -> list[Listed]:
     if not (any(file.version for file in page.packages) or page.repository_version or _LISTING.search(response.text)):
         raise ValueError("does the network or a proxy want a login?")
     return [
-        Listed(file.filename, file.url, file.digests.get("sha256"), file.requires_python or "", "", file.is_yanked)
+        ListedFile(file.filename, file.url, file.digests.get("sha256"), file.requires_python or "", "", file.is_yanked)
         for file in page.packages
     ]

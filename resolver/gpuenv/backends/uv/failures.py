@@ -12,11 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from packaging.utils import canonicalize_name
 
-from gpuenv.backends.index.files import check_links, check_page
+from gpuenv.backends.cache import not_cached
 from gpuenv.backends.index.git import git_failure
 from gpuenv.backends.index.http import Http
-from gpuenv.backends.index.pages import fetch_page, page_url
-from gpuenv.backends.unpacked import not_cached
+from gpuenv.backends.index.pages import fetch_page, page_url, read_page
 from gpuenv.errors import ExternalError
 from gpuenv.model.urls import filename_of, redact
 
@@ -68,22 +67,23 @@ def check_all_seen(log: str, requirements: str, http: Http) -> None:
     if never_chosen and (status := re.search("status code failure: (.*)", log)):
         raise ExternalError(f"Cannot fetch {redact(page_url(index, never_chosen[0]))}: HTTP {status[1]}.")
     for name in never_chosen:
-        check_page(index, name, http)
+        # Reading a page raises if the server sends a login page or the like in its place.
+        read_page(index, name, http)
         _check_skipped_links(name, re.findall(rf'Skipping file for {name}: "(.*?)"', log), http)
     # uv passes over a further index that wants a login, and takes the package of that name from another.
     further = re.findall(r"^--extra-index-url (\S+)", requirements, re.MULTILINE)
     pages = [(url, name) for url in further for name in names("Searching for a compatible version of ")]
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda page: check_page(page[0], page[1], http, forbidden_is_absent=True), pages))
+        list(pool.map(lambda page: read_page(page[0], page[1], http, forbidden_is_absent=True), pages))
     for url in re.findall(r"^--find-links (https?://\S+)", requirements, re.MULTILINE):
-        check_links(url, http)
+        read_page(url, None, http)
 
 
 def _check_skipped_links(name: str, links: Iterable[str], http: Http) -> None:
     """Raise if the page that uv was sent had links that are neither the project's files nor on the real page."""
     index = http.config.index_url
     foreign = [link for link in links if link.strip("./") and not canonicalize_name(link).startswith(name)]
-    if foreign and not any(filename_of(file.url) in foreign for file in fetch_page(index, name, http)):
+    if foreign and not any(filename_of(file.url) in foreign for file in fetch_page(index, name, http).files):
         raise ExternalError(
             f"{redact(page_url(index, name))} is not a package index page: does the network or a proxy want a login?"
         )

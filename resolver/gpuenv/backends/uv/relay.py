@@ -8,21 +8,20 @@ from __future__ import annotations
 
 import base64
 import html
-import json
 import os
 import re
 import secrets
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
 
 from gpuenv.backends.index.http import Http
-from gpuenv.backends.index.pages import Listed, fetch_listing, page_url
+from gpuenv.backends.index.pages import ListedFile, fetch_page, page_url, read_page
 from gpuenv.errors import ExternalError
-from gpuenv.files import cache_dir, short_digest, write_atomically
+from gpuenv.files import short_digest
 from gpuenv.model.urls import filename_of, redact
 
 HOST = "127.0.0.1"
@@ -35,24 +34,15 @@ class _Origin:
     url: str
     http: Http
     is_file: bool
-    pages: dict[str, list[Listed]] = field(default_factory=dict)
 
-    def listing(self, project: str, *, again: bool = False) -> list[Listed]:
-        """Return a page's files. A copy without tokens is kept, from which --offline learns their real URLs."""
-        if again or project not in self.pages:
-            url, name = (self.url, None) if project == _LINKS else (page_url(self.url, project), project)
-            kept = cache_dir("index") / f"{short_digest(redact(url))}.relayed"
-            if self.http.offline and kept.exists():
-                self.pages[project] = [Listed(*row) for row in json.loads(kept.read_bytes())]
-            else:
-                self.pages[project] = files = fetch_listing(url, name, self.http)
-                write_atomically(kept, json.dumps([file._replace(url=redact(file.url)) for file in files]))
-        return self.pages[project]
+    def fetch_files(self, project: str) -> list[ListedFile]:
+        return fetch_page(self.url, None if project == _LINKS else project, self.http).files
 
     def file_url(self, project: str, filename: str) -> str | None:
         if self.is_file:
             return self.url
-        return next((file.url for file in self.listing(project) if file.filename == filename), None)
+        files = read_page(self.url, None if project == _LINKS else project, self.http).files
+        return next((self.http.with_token(file.url) for file in files if file.filename == filename), None)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -70,7 +60,7 @@ class _Handler(BaseHTTPRequestHandler):
             origin = self.server.origins.get(key)
             if origin and filename and (url := origin.file_url(project, filename)):
                 return self._send(HTTPStatus.TEMPORARY_REDIRECT, {"Location": origin.http.with_login(url)}, "")
-            if origin and not filename and (files := origin.listing(project, again=True)):
+            if origin and not filename and (files := origin.fetch_files(project)):
                 return self._send(HTTPStatus.OK, {"Content-Type": "text/html"}, "".join(map(_link, files)))
         except ExternalError as error:
             self.server.failures.append(error)
@@ -88,7 +78,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body.encode() if self.command == "GET" else b"")
 
 
-def _link(file: Listed) -> str:
+def _link(file: ListedFile) -> str:
     attributes = {
         "href": quote(file.filename) + (f"#sha256={file.sha256}" if file.sha256 else ""),
         "data-requires-python": file.requires_python,

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,15 +13,15 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.http import Http
-from gpuenv.backends.index.pages import FRESH_SECONDS, lacks_cache_headers
+from gpuenv.backends.index.pages import lacks_cache_headers
 from gpuenv.backends.problems import Unsatisfiable, WheelProblem
 from gpuenv.backends.sdist_metadata import ReleaseMetadata
 from gpuenv.backends.uv.failures import from_first_error
 from gpuenv.backends.uv.running import Result, run_uv, without_tokens
 from gpuenv.backends.uv.stubs import BUNDLE, bundle, stub, stub_folder
 from gpuenv.errors import ExternalError
-from gpuenv.files import cache_dir, digest, short_digest, write_atomically
 from gpuenv.model.machine.tags import MACHINES
 from gpuenv.model.names import spec_name
 from gpuenv.model.urls import local_path, redact
@@ -90,6 +90,30 @@ class Resolved:
 
 
 def compile_wheels(problem: WheelProblem, sdists: Sdists, http: Http) -> dict[str, Resolved]:
+    """Return the release that uv picks for each package.
+
+    From a mirror that sends no cache headers, uv fetches every page for every question. So gpuenv remembers such a
+    mirror's answers for the lifetime of a page. No request can name a local file, which could change sooner.
+    """
+    question = repr((http.config.index_url, problem, sorted(sdists.refused), sdists.metadata))
+    if http.offline or not lacks_cache_headers(http):
+        return _ask_uv(problem, sdists, http)
+    cached = Entry("answers", question)
+    if text := http.freshness.read(cached):
+        return {
+            name: Resolved(entry, version, tuple(needed_by)) for name, entry, version, needed_by in json.loads(text)
+        }
+    answer = _ask_uv(problem, sdists, http)
+    # The upload times in a pylock table, which nothing reads, become strings.
+    text = json.dumps(
+        [(name, found.entry, found.version, found.needed_by) for name, found in answer.items()], default=str
+    )
+    if redact(text) == text:
+        cached.write(text)
+    return answer
+
+
+def _ask_uv(problem: WheelProblem, sdists: Sdists, http: Http) -> dict[str, Resolved]:
     with tempfile.TemporaryDirectory(prefix="gpuenv-") as name:
         folder = Path(name)
 
@@ -118,11 +142,8 @@ def compile_wheels(problem: WheelProblem, sdists: Sdists, http: Http) -> dict[st
 
         # Only the requirements format says who needs whom, and only pylock has the URLs. An existing
         # output file is how uv takes preferences.
-        def resolve(*flags: str) -> _Annotations:
-            pins = write("pins.txt", (f"{name}=={version}" for name, version in problem.preferred))
-            return _read_annotations(ask(*flags, "--annotation-style=line", "--output-file", pins))
-
-        needed_by = _sparing_the_mirror(resolve, problem, http)
+        pins = write("pins.txt", (f"{name}=={version}" for name, version in problem.preferred))
+        needed_by = _read_annotations(ask("--annotation-style=line", "--output-file", pins))
         exact = [line for line, _ in needed_by.values() if " @ " not in line]
         arguments += ["--constraints", write("exact.in", exact), "--format=pylock.toml"]
         try:
@@ -140,26 +161,6 @@ def compile_wheels(problem: WheelProblem, sdists: Sdists, http: Http) -> dict[st
         for entry in tomllib.loads(pylock).get("packages", [])
         if entry["name"] != BUNDLE
     }
-
-
-def _sparing_the_mirror(resolve: Callable[..., _Annotations], problem: WheelProblem, http: Http) -> _Annotations:
-    """Without cache headers uv fetches every page each time that it is asked.
-
-    So for the lifetime that PyPI gives its pages, a question that was answered is put to uv's cache alone.
-    """
-    if http.offline or not lacks_cache_headers(http):
-        return resolve()
-    answered = cache_dir("index") / f"{short_digest(redact(f'{http.config.index_url} {problem}'))}.answered"
-    with suppress(OSError, ExternalError, Unsatisfiable, BuildNeeded):
-        # A cache that has lost a file could give another answer.
-        if (
-            http.is_fresh(answered, FRESH_SECONDS)
-            and digest(repr(again := resolve("--offline"))).encode() == answered.read_bytes()
-        ):
-            return again
-    answer = resolve()
-    write_atomically(answered, digest(repr(answer)))
-    return answer
 
 
 def index_options(indexes: Sequence[str], links: Sequence[str]) -> list[str]:
@@ -190,7 +191,7 @@ def static_name(url: str, http: Http) -> str | None:
 
 
 def _requirements(problem: WheelProblem) -> list[str]:
-    """uv can take the lowest of all direct requirements, so the other ranges are made indirect."""
+    """Return the lines to give uv. It can take the lowest of all direct requirements, so the others are bundled."""
     if not problem.lowest:
         return list(problem.requirements)
     direct = [

@@ -15,14 +15,15 @@ from typing import Any
 import tomli_w
 from packaging.utils import canonicalize_name
 
+from gpuenv.backends.cache import require_locks
 from gpuenv.backends.index.git import git_variables
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import signs_links
 from gpuenv.backends.timeouts import retries, retrying, timeout
 from gpuenv.backends.trust import certificate_variables, proxy_variables
-from gpuenv.backends.unpacked import uv_cache
 from gpuenv.backends.uv import relay
 from gpuenv.backends.uv.failures import LOG_FILTER, check_all_seen, check_blame, without_log
+from gpuenv.files import cache_dir
 from gpuenv.model.urls import has_token, is_url, login_of, without_userinfo
 from gpuenv.runtime.setup.sources.build_variables import variables_for_builds
 
@@ -42,22 +43,17 @@ def run_uv(
     *,
     stdin: str = "",
     environment: Mapping[str, str] = os.environ,
-    bars: bool = False,
     may_build: bool = True,
     settings: Mapping[str, Any] | None = None,
 ) -> Result:
-    """Run uv to its end. `stdin` holds requirements, and `settings` what a uv.toml would.
-
-    With `bars`, uv writes to this process's standard error instead of having it captured.
-    """
+    """Run uv to its end. `stdin` holds requirements, and `settings` what a uv.toml would."""
     if may_build:
         _fetch_repositories(stdin, http)
-    if not bars:
-        environment = {**environment, "RUST_LOG": LOG_FILTER}
+    environment = {**environment, "RUST_LOG": LOG_FILTER}
 
     def attempt() -> Result:
         with started_uv(
-            arguments, http, stdin=stdin, environment=environment, bars=bars, may_build=may_build, settings=settings
+            arguments, http, stdin=stdin, environment=environment, may_build=may_build, settings=settings
         ) as wait:
             result = _with_real_urls(wait())
         if result.returncode:
@@ -125,13 +121,17 @@ def started_uv(
     *,
     stdin: str,
     environment: Mapping[str, str] = os.environ,
-    bars: bool,
+    bars: bool = False,
     may_build: bool = True,
     settings: Mapping[str, Any] | None = None,
 ) -> Iterator[Callable[[], Result]]:
-    """Yield a function that waits for uv. If it is still running when the block is left, it is ended."""
+    """Yield a function that waits for uv. If it is still running when the block is left, it is ended.
+
+    With `bars`, uv writes to this process's standard error instead of having it captured.
+    """
     from uv import find_uv_bin
 
+    require_locks()
     variables = _variables(environment, http)
     index, stdin = http.config.index_url, without_tokens(stdin, http)
     # A build fetches its requirements from the index, even if all that is installed comes from URLs.
@@ -198,7 +198,8 @@ def _variables(environment: Mapping[str, str], http: Http) -> dict[str, str]:
         **{name: value for name, value in environment.items() if name[:3] != "UV_" or name.startswith(_HARMLESS)},
         **proxy_variables(dict.fromkeys(("http", "https"), config.proxy)),
         **certificate_variables(config.cert),
-        "UV_CACHE_DIR": str(uv_cache().absolute()),
+        # Never the user's own, since gpuenv has uv delete damaged packages from this one.
+        "UV_CACHE_DIR": str(cache_dir("uv")),
         "UV_NO_WRAP": "1",
         # uv would otherwise ask GitHub's API, a host that nobody named, in place of the repository.
         "UV_NO_GITHUB_FAST_PATH": "1",

@@ -19,6 +19,7 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from gpuenv.backends.archives import local_copy
+from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.history import Histories
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import canonical_file_url
@@ -33,7 +34,7 @@ from gpuenv.backends.uv.resolving import (
     static_name,
 )
 from gpuenv.backends.uv.sdists import SourceReader
-from gpuenv.files import cache_dir, file_digest, short_digest, write_atomically
+from gpuenv.files import file_digest
 from gpuenv.model.machine.tags import tag_ranks
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
@@ -126,7 +127,7 @@ class WheelSolver:
         sdists.metadata = [*(other for other in sdists.metadata if need.version or other.name != need.name), found]
 
     def _has_wheels(self, name: str, version: str) -> bool:
-        release = self._histories.of(name, version).get(version)
+        release = self._histories.of(name).get(version)
         return bool(release and release.tags)
 
     def package(self, name: str, resolved: dict[str, Resolved], problem: WheelProblem, kept: Container[str]) -> Package:
@@ -169,11 +170,11 @@ class WheelSolver:
         if sha256 := file.get("hashes", {}).get("sha256"):
             return str(sha256)
         location = file.get("url") or file["path"]
-        cached = cache_dir("metadata") / f"{short_digest(redact(location))}.sha256"
-        if not (is_url(location) and cached.exists() and self._http.is_fresh(cached, math.inf)):
+        cached = Entry("metadata", f"sha256 {location}")
+        if not (sha256 := is_url(location) and self._http.freshness.read(cached, math.inf)):
             with local_copy(location, self._http) as path:
-                write_atomically(cached, file_digest(path))
-        return cached.read_text(encoding="utf-8")
+                cached.write(sha256 := file_digest(path))
+        return sha256
 
 
 def _fitting_wheels(entry: dict[str, Any], problem: WheelProblem) -> list[dict[str, Any]]:

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 from packaging.version import Version
 
 from gpuenv.backends.archives import members, published_requirements
+from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.files import IndexWheel, has_files, linux_wheels
 from gpuenv.backends.index.http import Http
 from gpuenv.errors import ExternalError
-from gpuenv.files import cache_dir, short_digest, write_atomically
 from gpuenv.model.build import PYPI, TORCH_INDEX, Build
 from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.release import Release
@@ -80,11 +80,11 @@ def on_torch_index(index_url: str, platform: str, http: Http) -> Iterator[Build]
 
 def _is_cuda_build(url: str, http: Http) -> bool:
     """Ask the wheel itself: each CUDA's page lists CPU wheels too, and a mirror may put them in its folder."""
-    cached = cache_dir("metadata") / f"{short_digest(redact(url))}.torch-version"
-    if not cached.exists():
+    cached = Entry("metadata", f"torch/version.py {url}")
+    if (text := cached.read()) is None:
         files = members(url, lambda name: name == "torch/version.py", http)
-        write_atomically(cached, "".join(path.read_text(errors="replace") for _, path in files))
-    return not re.search(r"^cuda\b.*= None", cached.read_text(encoding="utf-8"), re.MULTILINE)
+        cached.write(text := "".join(path.read_text(errors="replace") for _, path in files))
+    return not re.search(r"^cuda\b.*= None", text, re.MULTILINE)
 
 
 def expected_on_torch_index(published: Iterable[Build]) -> Iterator[Build]:

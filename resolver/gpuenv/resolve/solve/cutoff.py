@@ -24,7 +24,7 @@ _WITHHELD_SHOWN = 6
 
 def released(build: Build, context: Context) -> date | None:
     """For a version that PyPI never had, the day of the next."""
-    history = context.histories.of(build.framework, str(build.version))
+    history = context.histories.of(build.framework)
     release = history.get(build.version)
     release = release or next((r for version, r in history.releases.items() if version > build.version), None)
     return release.date if release else None
@@ -57,7 +57,7 @@ def about_dates(lock: Lock, day: date | None, context: Context) -> Iterator[str]
         if name in versions and not (pin_of(request.specifier(name)) or request.url(name))
     }
     if request.exclude_newer:
-        releases = {name: context.histories.of(name, version).get(version) for name, version in unpinned.items()}
+        releases = {name: context.histories.of(name).get(version) for name, version in unpinned.items()}
         if late := [f"{name} {r.version}" for name, r in releases.items() if r and (r.date or day) > day]:
             yield f"Published after {day}, as nothing earlier would do: {', '.join(late)}."
     elif withheld := list(_withheld(unpinned, lock, day, context)):

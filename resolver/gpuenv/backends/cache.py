@@ -1,0 +1,92 @@
+"""What gpuenv remembers between runs, and for how long.
+
+rattler and uv have folders of their own in gpuenv's cache. Only they read or change what is in those.
+"""
+
+from __future__ import annotations
+
+import errno
+import math
+import sys
+import time
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from gpuenv.errors import ExternalError
+from gpuenv.files import cache_dir, short_digest, write_atomically
+from gpuenv.model.urls import redact
+
+FRESH_SECONDS = 600
+"""How long what an index said is used without asking again. PyPI gives its pages the same lifetime."""
+
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+
+class Entry:
+    """One text in the cache. It is stored under a checksum, so a damaged entry reads as an absent one."""
+
+    def __init__(self, folder: str, key: str) -> None:
+        """Credentials in the key's URLs do not count."""
+        self._path = cache_dir(folder) / short_digest(redact(key))
+
+    @property
+    def written_at(self) -> float:
+        """The time of the last write, or minus infinity if there was none."""
+        with suppress(FileNotFoundError):
+            return self._path.stat().st_mtime
+        return -math.inf
+
+    def read(self) -> str | None:
+        with suppress(FileNotFoundError):
+            checksum, _, data = self._path.read_bytes().partition(b"\n")
+            if checksum == b"%d" % zlib.crc32(data):
+                return data.decode()
+        return None
+
+    def write(self, text: str = "") -> None:
+        write_atomically(self._path, f"{zlib.crc32(text.encode())}\n{text}")
+
+
+@dataclass(frozen=True)
+class Freshness:
+    """The rule for when a run may use an entry in place of asking again."""
+
+    offline: bool = False
+    """Whether an entry of any age will do."""
+    refresh: bool = False
+    """Whether only an entry that this run has written will do."""
+    started: float = field(default_factory=time.time)
+
+    def read(self, entry: Entry, lifetime: float = FRESH_SECONDS) -> str | None:
+        """Return the entry's text, or None if it is absent or too old."""
+        oldest = self.started if self.refresh else time.time() - lifetime
+        return entry.read() if self.offline or entry.written_at > oldest else None
+
+
+def not_cached(names: Sequence[str]) -> ExternalError:
+    return ExternalError("Not in the cache, and --offline forbids fetching:\n  " + "\n  ".join(names))
+
+
+def require_locks() -> None:
+    """Raise if the cache is on a file system without flock, where neither rattler nor uv can work."""
+    if sys.platform != "win32" and not _has_locks(folder := cache_dir()):
+        raise ExternalError(
+            f"The cache {folder} is on a file system with no file locks (flock), which rattler and uv need. "
+            "Set GPUENV_CACHE_DIR to a folder on another one, such as a local disk. The project can stay where it is."
+        )
+
+
+@cache
+def _has_locks(folder: Path) -> bool:
+    import fcntl
+
+    try:
+        with (folder / ".lock").open("a+b") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in _NO_LOCKS
+    return True
