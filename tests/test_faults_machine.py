@@ -89,7 +89,8 @@ def test_runs_on_one_empty_cache(gpuenv, world, monkeypatch):
 
 def test_free_space_is_checked_before_downloading_what_the_cache_lacks(gpuenv, world):
     gpuenv(*SOLVE)
-    huge = replace(read_lock("."), download_size=shutil.disk_usage(".").total)
+    lock = read_lock(".")
+    huge = replace(lock, platforms=(replace(lock.platforms[0], download_size=shutil.disk_usage(".").total),))
     world.requests.clear()
     with pytest.raises(ExternalError, match=r"needs at least .* GB in .*/cache, which has .* free"):
         install(huge)
