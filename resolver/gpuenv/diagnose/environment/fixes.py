@@ -64,7 +64,7 @@ class Fixes:
         )
 
     def _solver_cannot_build(self, name: str) -> bool:
-        """The solver compiles only against torch, and only what has a name to ask for."""
+        """Return whether the solver cannot compile a package. It needs torch, and a name that it can ask for."""
         return name not in _matched_to_torch() and not (self.packages.get(name) and self.packages.get("torch"))
 
     def _solve(self, request: Request, purpose: str) -> str:

@@ -10,13 +10,14 @@ from pathlib import Path
 from packaging.version import Version
 
 from gpuenv.binaries.library import read_own_code
-from gpuenv.diagnose.environment.packages import InstalledPackage, Packages, version_of
+from gpuenv.diagnose.environment.packages import InstalledPackage, Packages
 from gpuenv.errors import InputError
 from gpuenv.host.detect import this_platform
 from gpuenv.model.build import PYPI, Build
 from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.release import Release
+from gpuenv.model.versions import as_version
 from gpuenv.rules.declared import conda_cuda, conda_cudnn, wheel_cuda, wheel_cudnn
 from gpuenv.rules.inference import lookup
 from gpuenv.runtime.layout import (
@@ -60,7 +61,7 @@ class InstalledFramework:
         version = Version(self.version.base_version if self.version else "0")
         source = self.package.channel if self.package and self.is_conda else PYPI
         known = lookup(self.name, version, self.cuda, source, this_platform())
-        cudnn = self._cudnn() or (str(known.cudnn) if known and known.cudnn else None)
+        cudnn = self._cudnn() or (str(known.cudnn) if known and known.cudnn else "")
         return Build(
             framework=self.name,
             version=version,
@@ -69,7 +70,7 @@ class InstalledFramework:
             cuda=self.cuda,
             code=self._code(),
             evidence=Evidence.MEASURED,
-            cudnn=version_of(cudnn and cudnn.removeprefix(">=")),
+            cudnn=as_version(cudnn.removeprefix(">=")),
         )
 
     def _code(self) -> GpuCode:
@@ -108,7 +109,7 @@ def _release(text: str | None) -> Release | None:
 
 def _torch(site: Path, packages: Packages) -> InstalledFramework:
     file, package = site / "torch/version.py", packages.get("torch")
-    version = version_of(assigned_string(file, "__version__")) or (package.release if package else None)
+    version = as_version(assigned_string(file, "__version__") or "") or (package.release if package else None)
     cuda, rocm = assigned_string(file, "cuda"), assigned_string(file, "hip")
     cuda_evidence = f"{file} names " + (f"CUDA {cuda}" if cuda else f"ROCm {rocm} and no CUDA" if rocm else "no CUDA")
     return InstalledFramework("torch", version, site, package, _release(cuda), cuda_evidence * ("cuda" in _text(file)))

@@ -14,16 +14,10 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from gpuenv.model.names import pypi_name
-
-
-def version_of(text: str | None) -> Version | None:
-    try:
-        return Version(text or "")
-    except InvalidVersion:
-        return None
+from gpuenv.model.versions import as_version
 
 
 @dataclass(frozen=True)
@@ -39,7 +33,7 @@ class InstalledPackage:
 
     @property
     def release(self) -> Version | None:
-        return version_of(self.version)
+        return as_version(self.version)
 
     @property
     def build(self) -> str:

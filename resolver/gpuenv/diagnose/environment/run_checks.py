@@ -55,15 +55,13 @@ def _targets(options: Options, machine: Machine, locked: FoundLock | None) -> tu
     if options.names_gpus:
         fleet = select_fleet(options.gpus, driver=options.driver, hosts=options.hosts, wsl=options.wsl)
         return list(fleet.actual_targets), fleet.args()
-    driver = one_driver(options.driver)
-    known = tuple(
-        gpu for gpu in machine.host.gpus if gpu.capability and str(gpu.capability) not in machine.display_cards
-    )
+    driver, host = one_driver(options.driver), machine.host
+    known = tuple(gpu for gpu in host.gpus if gpu.capability and str(gpu.capability) not in machine.display_cards)
     if known:
-        local = host_targets(replace(machine.host, status=Status.OK, gpus=known), None)
+        local = host_targets(replace(host, status=Status.OK, gpus=known), None)
         targets = [replace(target, driver=driver or machine.driver, wsl=options.wsl or target.wsl) for target in local]
         # Without flags, `gpuenv solve` is for every card of this machine, or beside a lock for that lock's.
-        if machine.host.status == Status.OK and tuple(targets) == local and not machine.display_cards:
+        if host.status == Status.OK and tuple(targets) == local and not machine.display_cards:
             return targets, ["--gpu", "auto"] if locked else []
         # As in any solve for this machine, a newer glibc than the portable one is not asked for.
         return targets, fleet_of([replace(t, glibc=min(t.glibc, PORTABLE_GLIBC)) for t in targets]).args()
@@ -96,9 +94,8 @@ def _package_faults(context: Context) -> Iterator[Finding]:
     if locked and (changes := differences(locked.lock, context.prefix, context.packages)):
         more = [f"and {len(changes) - 8} more"] * (len(changes) > 8)
         summary = f"The environment no longer matches {locked.path}."
-        yield Finding(
-            id="lock-drift", summary=summary, evidence=(*changes[:8], *more), fix=context.fixes.reinstall_lock()
-        )
+        fix = context.fixes.reinstall_lock()
+        yield Finding(id="lock-drift", summary=summary, evidence=(*changes[:8], *more), fix=fix)
 
 
 def _compiler_faults(
@@ -128,6 +125,7 @@ def _rank(finding: Finding) -> float:
 def _diagnose(
     options: Options, context: Context, machine: Machine, checks: list[FrameworkCheck], notes: list[str]
 ) -> tuple[list[Finding], Finding | None]:
+    """Return the faults in order, and the finding that there is no GPU here, if that is so."""
     is_here = not options.names_gpus
     faults = [*gpu_code.driver_findings(context), *_package_faults(context)]
     for check in checks:
@@ -138,7 +136,7 @@ def _diagnose(
             faults += machine.unlinked_libcuda(cudnn.path if cudnn else None)
             faults += machine.shared_memory() if framework.name == "torch" else ()
     # These imports fail only because there is no driver.
-    need_driver = [finding for e in checks if e.lacks_driver for finding in e.failed_import()]
+    need_driver = [finding for check in checks if check.lacks_driver for finding in check.failed_import()]
     fault, absent = (machine.driver_fault(context), machine.absent_gpu()) if is_here else (None, None)
     if fault:
         faults.append(fault.causing(*need_driver))
@@ -159,6 +157,7 @@ def run_checks(
     build_tools: Probe,
     host: Future[Host],
 ) -> Diagnosis:
+    """Read the environment's files while its probes run, and then check both against the GPUs."""
     prefix, path = Path(survey["prefix"]).resolve(), tuple(map(Path, dict.fromkeys(survey["path"])))
     modules = {name: Path(file) for name, file in survey["modules"].items()}
     notes: list[str] = []

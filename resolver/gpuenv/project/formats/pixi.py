@@ -49,7 +49,7 @@ def _read_feature(document: Document, keys: Keys) -> None:
                 with document.scan.with_fields(platforms=still_open & platforms):
                     _add(document, (*target, table), name, as_table(value))
     options = document.get(*keys, "pypi-options")
-    document.add_urls(Kind.INDEX, options.get("index-url"), *options.get("extra-index-urls", ()))
+    document.add_urls(Kind.INDEX, filter(None, (options.get("index-url"), *options.get("extra-index-urls", ()))))
     for name, value in document.take(*keys, "pypi-options", "dependency-overrides").items():
         versions = as_table(value).get("version", "*").lstrip("*")
         add_pip(document.scan, name + versions, document.origin(name, *keys, "pypi-options"), Kind.OVERRIDE)

@@ -17,7 +17,7 @@ def read_poetry(document: Document) -> None:
             for choice in value if isinstance(value, list) else [value]:
                 _add(document.scan, name, as_table(choice), document.origin(name, *keys))
     indexes = document.get("tool", "poetry", "source")
-    document.add_urls(Kind.INDEX, *(index["url"] for index in indexes if "url" in index))
+    document.add_urls(Kind.INDEX, (index["url"] for index in indexes if "url" in index))
     for group in document.get("tool", "poetry", "group"):
         if group != "main":
             document.leave_out(("tool", "poetry", "group", group), OPTIONAL)

@@ -135,8 +135,8 @@ def _read_uv(document: Document) -> None:
                 document.leave_out(("tool", "uv", key), "one of its entries holds for a single package's needs")
     uv = document.get("tool", "uv")
     indexes = (index.get("url") for index in uv.get("index", ()))
-    document.add_urls(Kind.INDEX, *indexes, uv.get("index-url"), *uv.get("extra-index-url", ()))
-    document.add_urls(Kind.LINKS, *uv.get("find-links", ()))
+    document.add_urls(Kind.INDEX, filter(None, (*indexes, uv.get("index-url"), *uv.get("extra-index-url", ()))))
+    document.add_urls(Kind.LINKS, uv.get("find-links", ()))
 
 
 def _read_pipfile(document: Document) -> None:
@@ -145,4 +145,4 @@ def _read_pipfile(document: Document) -> None:
             add_pip(document.scan, f"python=={version}", document.origin(key))
     for name, value in document.take("packages").items():
         add_entry(document.scan, name, as_table(value), document.origin(name, "packages"))
-    document.add_urls(Kind.INDEX, *(index["url"] for index in document.get("source") if index.get("name") != "pypi"))
+    document.add_urls(Kind.INDEX, (index["url"] for index in document.get("source") if index.get("name") != "pypi"))

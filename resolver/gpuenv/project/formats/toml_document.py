@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -54,9 +54,9 @@ class Document:
         found = (n + 1 for n in range(next(starts, 0), len(self._lines)) if pattern.match(self._lines[n]))
         return Origin(self.path, next(found, None))
 
-    def add_urls(self, kind: Kind, *urls: str | None) -> None:
-        """Add each index or page of links that is set."""
-        for url in filter(None, urls):
+    def add_urls(self, kind: Kind, urls: Iterable[str]) -> None:
+        """Add a line for each index, or each page of links."""
+        for url in urls:
             self.scan.add(kind, url, self.origin(url))
 
     def leave_out(self, keys: Keys, why: str) -> None:

@@ -22,12 +22,12 @@ def with_sources(request: Request, lines: Iterable[Line], allowed: bool) -> tupl
     remarks = []
     for line in lines:
         if line.kind == Kind.CHANNEL and line.text not in (CONDA_FORGE, "nodefaults"):
-            if _ANACONDA.fullmatch(line.text) or not re.fullmatch(r"\w[\w./-]*|https?://\S+", line.text):
-                remarks.append(Remark(f"channel {line.text}", "conda-forge is used instead", line.origin))
-            elif allowed:
+            usable = re.fullmatch(r"\w[\w./-]*|https?://\S+", line.text) and not _ANACONDA.fullmatch(line.text)
+            if usable and allowed:
                 request = replace(request, channels=tuple(dict.fromkeys((*request.channels, line.text))))
             else:
-                remarks.append(Remark(f"channel {line.text}", "conda-forge is used instead", line.origin, FLAG))
+                flag = FLAG if usable else None
+                remarks.append(Remark(f"channel {line.text}", "conda-forge is used instead", line.origin, flag))
         elif line.kind in (Kind.INDEX, Kind.LINKS):
             if not is_url(line.text) or "${" in line.text:
                 remarks.append(Remark(line.text, "a source on one machine cannot be locked", line.origin))

@@ -83,6 +83,7 @@ def _code(file: Path) -> Code:
 def find_extensions(
     path: Iterable[Path], packages: Packages, frameworks: Iterable[str], python: str
 ) -> list[Extension]:
+    """Find the libraries on Python's path that are compiled against one of the frameworks, grouped by package."""
     patterns = {name: family.user_pattern() for name in frameworks if (family := framework_family(name))}
     folders = {folder: "" for folder in path if folder.name != "lib-dynload"} | dict(_editable_folders(packages))
     tag = "".join(python.split(".")[:2])

@@ -17,9 +17,10 @@ from gpuenv.binaries.library import dynamic_strings
 from gpuenv.binaries.loading import Fault, LoaderError
 from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.environment.frameworks import InstalledFramework
-from gpuenv.diagnose.environment.packages import InstalledPackage, version_of
+from gpuenv.diagnose.environment.packages import InstalledPackage
 from gpuenv.diagnose.environment.probes import ProbeResult
 from gpuenv.diagnose.finding import Finding
+from gpuenv.model.versions import as_version
 from gpuenv.tables import settings
 
 _SUFFIX = r"(?:[-.][0-9a-f]{8})?\.so\b"
@@ -124,18 +125,18 @@ class Libraries:
         wheels = [package for package in self._suppliers(family) if not package.is_conda]
         if len(wheels) == 1 and path.resolve().is_relative_to(wheels[0].record.parent.resolve() / "nvidia"):
             numbers = wheels[0].version
-        return version_of(numbers) if "." in numbers else None
+        return as_version(numbers) if "." in numbers else None
 
     def loaded(self, family: LibraryFamily) -> LoadedLibrary | None:
         path = min(filter(family.has, self._loaded_files), key=lambda path: len(path.name), default=None)
-        asked = version_of(self.result.facts.get(family.package))
+        asked = as_version(self.result.facts.get(family.package) or "")
         return LoadedLibrary(family.name, path, asked or self._version(family, path)) if path else None
 
     def _built_with(self, family: LibraryFamily, cudnn: Version | None) -> Version | None:
         if family.package == "cudnn":
-            return version_of(self.result.facts.get("cudnn_compiled")) or cudnn
+            return as_version(self.result.facts.get("cudnn_compiled") or "") or cudnn
         pins = (re.match(r"nvidia[-_]nccl\S*?[ (]*== *([\d.]+)", line) for line in self.framework.requires)
-        return next((version_of(pin[1]) for pin in pins if pin), None) if family.package == "nccl" else None
+        return next((as_version(pin[1]) for pin in pins if pin), None) if family.package == "nccl" else None
 
     def _shadowed_copies(self, family: LibraryFamily) -> list[tuple[Path, Path]]:
         """Return each file that is loaded in place of the environment's own copy, paired with that copy."""
