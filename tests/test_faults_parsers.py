@@ -137,16 +137,14 @@ def read_and_use(content):
     except api.InputError:
         return False
     assert all(isinstance(lock.problems(target), list) for target in lock.targets)
-    assert api.check(lock, ["RTX 3080"], driver="550.120").exit_code in (0, 1)
-    for format in FORMATS:
-        try:
-            assert api.render_export(lock, format, ".").text
-        except api.InputError as error:
-            # An edited source build is refused only by what would build it. A test of that is below.
-            if format != "script" or not re.match(
-                "The lock (gives no hash for the source|adds .* to the build)", str(error)
-            ):
-                raise
+    try:
+        assert api.check(lock, ["RTX 3080"], driver="550.120").exit_code in (0, 1)
+    except api.InputError as error:
+        # Such a lock still opens, so that it can be solved again.
+        if re.match("The lock (gives no hash for the source|adds .* to the build)", str(error)):
+            return False
+        raise
+    assert all(api.render_export(lock, format, ".").text for format in FORMATS)
     _, path = api.write_outputs(lock, "again", force=True)
     assert [(p.url, p.sha256) for p in api.read_lock(path).packages] == [(p.url, p.sha256) for p in lock.packages]
     return True
@@ -188,7 +186,6 @@ def test_a_lock_with_any_one_value_removed_or_of_another_kind(lock_text):
     assert set(map(read_and_use, locks)) == {True, False}
 
 
-@pytest.mark.xfail(strict=True, raises=AttributeError, reason="The reader does not check the type of a channel's URL.")
 @pytest.mark.parametrize("url", [[], {}])
 def test_a_lock_whose_channel_is_not_text_is_refused(lock_text, url):
     document = yaml.load(lock_text, yaml.CSafeLoader)
@@ -196,7 +193,6 @@ def test_a_lock_whose_channel_is_not_text_is_refused(lock_text, url):
     assert not read_and_use(dump_yaml(document).encode())
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="Only install and the script check a source build.")
 def test_check_does_not_pass_a_lock_whose_source_build_has_lost_its_hash(gpuenv, lock_text):
     Path("conda-lock.yml").write_text(re.sub(r'"sha256": "\w+"', '"sha256": null', lock_text))
     assert (gpuenv("export", "script").code, gpuenv("check", "--gpu", "RTX 3080").code != 0) == (2, True)

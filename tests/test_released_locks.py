@@ -49,8 +49,6 @@ with zipfile.ZipFile(os.path.join(folder, backend.build_wheel(folder)), "a") as 
     for module in ("amp_C", "fused_layer_norm_cuda"):
         wheel.writestr(module + ".py", "")
 """
-GAINS = dict.fromkeys(("add-on", "added-add-on"), ("cuda-profiler-api",))
-"""Since a53adf0, each lock that compiles an add-on has the profiler's header, which then only apex's had."""
 
 each_kind = pytest.mark.parametrize("kind", MODULES)
 needs_the_locked_python = pytest.mark.skipif(
@@ -67,11 +65,9 @@ def stored_fact(name):
     return json.loads(document()["metadata"]["custom_metadata"][f"gpuenv_{name}"])
 
 
-def files_in_lock(but=()):
+def files_in_lock():
     """The URL and hash of each package, from the part of the lock that CEP 37 defines."""
-    return {
-        (package["url"], package["hash"]["sha256"]) for package in document()["package"] if package["name"] not in but
-    }
+    return {(package["url"], package["hash"]["sha256"]) for package in document()["package"]}
 
 
 @pytest.fixture
@@ -164,9 +160,8 @@ def test_it_solves_again_to_the_same_files_for_the_same_request_and_targets(gpue
         assert gpuenv("solve", "--project-sources").code == 0
     result = gpuenv("solve", "--json")
     assert result.code == 0, result
-    gains = GAINS.get(kind, ())
-    assert [(change["name"], change["before"]) for change in result.json["lock_changes"]] == [(n, None) for n in gains]
-    assert files_in_lock(but=gains) == files
+    assert result.json["lock_changes"] == []
+    assert files_in_lock() == files
     assert {key: result.json["request"][key] for key in request} == request
     assert [{key: target[key] for key in targets[0]} for target in result.json["targets"]] == targets
     assert [(source["location"], source["sha256"]) for source in result.json["source_builds"]] == [

@@ -7,6 +7,7 @@ from functools import partial
 
 from tests.support.packages import Channel, Index
 from tests.support.server import Handler, Server
+from tests.support.world import extension_source
 
 TORCH_DAYS = {"1.4.0": "2020-01-15", "1.10.2": "2022-01-27", "2.0.1": "2023-05-08", "2.1.0": "2023-10-04"}
 TORCH_DAYS |= {"2.5.1": "2024-10-29", "2.6.0": "2025-01-29", "2.7.1": "2025-06-04", "2.10.0": "2026-01-21"}
@@ -39,6 +40,10 @@ class GrowingWorld(Server):
     def wheel(self, name, version, requires=(), tag="py3-none-any", day="2015-01-01"):
         Index(self.folder / "simple").add(name, version, requires, tag)
         self.days[name, version] = day
+        self._let_time_pass()
+
+    def sdist(self, name, version):
+        Index(self.folder / "simple").add_sdist(name, version, extension_source(name, version))
         self._let_time_pass()
 
     def conda(self, name, version, **details):

@@ -4,57 +4,63 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
-from typing import Literal, Protocol
+from typing import Protocol
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpuenv.model.build import FRAMEWORKS
+from gpuenv.model.addition import Addition
 from gpuenv.model.machine.tags import MACHINES
 from gpuenv.model.machine.target import Target
 from gpuenv.model.names import spec_name
+from gpuenv.model.outcome import Conflict, Failure, Needs
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
-from gpuenv.model.request import Request
+
+_NOT_ON_CHANNELS = re.compile(
+    r"─ ([\w.-]+[^,\n]*), (?:for which no candidates|which does not exist)|No candidates were found for (.+)\."
+)
 
 
 class Unsatisfiable(Exception):
-    """A solver has proved that there is no solution. The message is its own."""
+    """Carries a Conflict from a back end up to the stage that asked it."""
 
-    def __init__(self, half: Literal["conda", "pip", "source"], text: str) -> None:
-        super().__init__(text)
-        self.half = half
-
-    def mentioned(self, names: Iterable[str]) -> list[str]:
-        words = set(map(canonicalize_name, re.findall(r"[A-Za-z0-9][\w.-]*\w", str(self))))
-        return [name for name in names if name in words]
+    def __init__(self, conflict: Conflict) -> None:
+        super().__init__(conflict.log)
+        self.conflict = conflict
 
 
 class BuildFailed(Unsatisfiable):
     """A release has no wheel, and its source distribution does not build."""
 
-    def __init__(self, name: str, text: str) -> None:
-        super().__init__("pip", text)
-        self.name, self.imports_torch = name, "No module named 'torch'" in text
-        self.release = name
-        """The name with its version, once the solver has said which release it was."""
+    def __init__(self, name: str, log: str) -> None:
+        imports_torch = "No module named 'torch'" in log
+        super().__init__(
+            Conflict(
+                failure=Failure.SOURCE_BUILD, package=name, names=names_in(log), imports_torch=imports_torch, log=log
+            )
+        )
 
 
 class AlsoNeeded(Exception):
-    """Some package depends on a compiled add-on or a framework, which must be solved as if it had been asked for."""
+    """Carries Needs in the same way."""
 
-    def __init__(self, name: str, version: str | None, *, from_source: bool = False) -> None:
-        super().__init__(name)
-        self._name, self._version, self._from_source = name, version, from_source
+    def __init__(self, addition: Addition) -> None:
+        super().__init__(addition.name)
+        self.needs = Needs(addition)
 
-    def added_to(self, request: Request) -> Request:
-        added = [Requirement(f"{self._name}=={self._version}" if self._version else self._name)]
-        if self._name not in FRAMEWORKS and "torch" not in request.frameworks():
-            added.append(Requirement("torch"))
-        from_source = (*request.from_source, *[self._name] * self._from_source)
-        return replace(request, requirements=(*request.requirements, *added), from_source=from_source)
+
+def names_in(log: str) -> frozenset[str]:
+    """Return each word of a solver's message that could be the name of a package."""
+    return frozenset(map(canonicalize_name, re.findall(r"[A-Za-z0-9][\w.-]*\w", log)))
+
+
+def conda_conflict(log: str) -> Conflict:
+    """Read the message with which rattler or libmamba says that there is no solution."""
+    absent = _NOT_ON_CHANNELS.search(log)
+    missing = (absent[1] or absent[2]) if absent else None
+    return Conflict(failure=Failure.CONDA, names=names_in(log), missing_from_channels=missing, log=log)
 
 
 @dataclass(frozen=True)
@@ -90,8 +96,8 @@ class WheelProblem:
     """Names and versions to keep unless something rules them out."""
     provided: tuple[tuple[str, str], ...] = ()
     """Names and versions that are there already, with all that they depend on."""
-    offered: tuple[tuple[str, str], ...] = ()
-    """Like `provided`, but the resolver chooses among several versions of a name."""
+    offered: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
+    """Names, versions and requirements of releases that the resolver may choose in place of those on the index."""
     excluded: tuple[str, ...] = ()
     """Names whose requirements are passed over."""
     wheels_only: tuple[str, ...] = ()
@@ -107,9 +113,9 @@ class CondaSolver(Protocol):
         """Raises Unsatisfiable, or ExternalError if the question could not be answered."""
 
 
-def virtual_packages(targets: Iterable[Target], cuda: Release) -> tuple[tuple[str, str, str], ...]:
+def virtual_packages(targets: Iterable[Target], cuda: Release | None = None) -> tuple[tuple[str, str, str], ...]:
     """The machine that both conda solvers see: the least of the targets, never the one that they run on."""
-    targets = list(targets)
+    targets, cuda = list(targets), cuda or Release(0, 0)
     # A driver newer than the table supports at least the major that it was found eligible for.
     supported = max(min(target.effective_driver.cuda or cuda for target in targets), Release(cuda.major, 0))
     return (

@@ -87,6 +87,7 @@ def command(
     strict_driver: Annotated[
         bool, Option("--strict-driver", help="Do not rely on minor-version compatibility.")
     ] = False,
+    no_torch: Annotated[bool, Option("--no-torch", help="Do not add torch when no framework is named.")] = False,
     folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="Where to write the files.")] = Path(),
     then_install: Annotated[bool, Option("--install", help="Go on to install.")] = False,
     then_verify: Annotated[bool, Option("--verify", help="Go on to install and verify.")] = False,
@@ -110,7 +111,7 @@ def command(
     from gpuenv.export.outputs import write_outputs
     from gpuenv.lock.file import LOCK_NAME
     from gpuenv.model.brief import Brief
-    from gpuenv.project.specs.parsing import parse_request, with_framework
+    from gpuenv.project.specs.parsing import parse_request
 
     if compile_only and not then_verify:
         raise InputError("--compile-only goes with --verify.")
@@ -134,6 +135,7 @@ def command(
         torch_index=torch_index,
         allow_ptx_jit=allow_ptx_jit,
         strict_driver=strict_driver,
+        no_torch=no_torch,
         exclude_newer=exclude_newer,
         partial=True,
     )
@@ -162,7 +164,7 @@ def command(
     from gpuenv.resolve.refusals.refusal import Refusal
     from gpuenv.resolve.solver import solve
 
-    solving = partial(solve, with_framework(brief.given))
+    solving = partial(solve, brief.given)
     if brief.paths or brief.relax:
         from gpuenv.resolve.project import solve_project
 

@@ -16,6 +16,7 @@ from gpuenv.files import digest, has_conflict, read_text
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.metadata import FORMAT, from_metadata, to_metadata
 from gpuenv.model.build import FRAMEWORKS
+from gpuenv.model.codec import from_json
 from gpuenv.model.machine.target import PLATFORMS
 from gpuenv.model.names import pypi_name
 from gpuenv.model.package import Package
@@ -162,7 +163,7 @@ def parse_lock(text: str, path: Path, *, check_hash: bool = True) -> Lock:
             raise NewerLockError(
                 f"{path} has lock format {version}, and this gpuenv reads up to {FORMAT}. Upgrade gpuenv."
             )
-        channels = tuple(channel["url"] for channel in document["metadata"]["channels"])
+        channels = tuple(from_json(channel["url"], str) for channel in document["metadata"]["channels"])
         lock = from_metadata(metadata, path.parent, channels, partial(_packages, document["package"]))
         if not (lock.targets and lock.platforms and lock.find("python")) or lock.platform not in PLATFORMS:
             raise ValueError("it lacks its targets, its platform or its Python")

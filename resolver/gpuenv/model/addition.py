@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -46,3 +46,9 @@ def without_additions(changed: Request, asked: Request, additions: Sequence[Addi
     added -= {name for name in FRAMEWORKS if changed.specifier(name)}
     plain = changed.without(str(r) for r in changed.requirements if name_of(r) in added)
     return replace(plain, from_source=tuple(name for name in plain.from_source if name in asked.from_source))
+
+
+def needed_by(users: Iterable[str], name: str, version: str | None = None, named: Container[str] = ()) -> Addition:
+    """Return the addition of a package that others depend on. Its reason names one of them, a `named` one if it can."""
+    user = min(users, key=lambda user: (user not in named, user), default="another package")
+    return Addition(Requirement(f"{name}=={version}" if version else name), f"{user} needs it")

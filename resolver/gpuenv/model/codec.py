@@ -91,7 +91,6 @@ def _converter(folder: Path) -> Converter:
 def _register_request(converter: Converter) -> None:
     """A request's keys are named after the arguments of `gpuenv solve`."""
     keys: dict[str, Any] = {"from_source": override(rename="build"), "origins": override(omit=True)}
-    keys |= dict.fromkeys(("revived", "last_change", "upgraded", "cuda_hint"), override(omit=True))
     read, write = (
         make_dict_structure_fn(Request, converter, **keys),
         make_dict_unstructure_fn(Request, converter, **keys),

@@ -86,14 +86,6 @@ class Request:
     """Whether NVIDIA's cuda-compat may stand in for an old driver."""
     origins: dict[str, Origin] = field(default_factory=dict, compare=False)
     """Where a project names each package, `python` and `cuda`. The rest came from the command line."""
-    revived: bool = False
-    """True with `--from` or `--relax`."""
-    last_change: date | None = None
-    """The day on which the project last changed. It stands in for `exclude_newer`."""
-    upgraded: frozenset[str] = frozenset()
-    """The packages that `last_change` does not hold back."""
-    cuda_hint: Release | None = None
-    """Builds for this CUDA, or near it, come first."""
 
     def __post_init__(self) -> None:
         """From here on, no message, lock or cache gets a token that is in the path of one of the sources."""
@@ -131,7 +123,7 @@ class Request:
         ]
 
     def frameworks(self) -> list[str]:
-        """There is at least one. The first has the first say in which CUDA they share."""
+        """Return the frameworks that are named. The first has the first say in which CUDA they share."""
         return [name for name in FRAMEWORKS if name in self._by_name]
 
     def names(self) -> list[str]:
@@ -144,10 +136,6 @@ class Request:
     def allows_python(self, python: Release) -> bool:
         """Whether any patch release of that Python will do."""
         return not self.python or _admits_any_patch(self.python_specifier, python)
-
-    def last_day(self, name: str | None = None) -> date | None:
-        """The day up to which releases are preferred, for one package or for packages in general."""
-        return self.exclude_newer or (None if name in self.upgraded else self.last_change)
 
     def allows_cuda(self, cuda: Release) -> bool:
         return self.cuda in (None, str(cuda), str(cuda.major))

@@ -4,24 +4,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuenv.backends.index.http import Http
+from gpuenv.model.addition import Addition
 from gpuenv.model.build import Build
 from gpuenv.model.names import conda_name
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.packages.plan import Plan
 from gpuenv.tables import settings
-
-
-@dataclass(frozen=True)
-class Bound:
-    requirement: Requirement
-    reason: str
 
 
 class Framework(ABC):
@@ -54,10 +48,10 @@ class Framework(ABC):
         version = self.version_of(condition.name, build, request)
         return version is not None and condition.specifier.contains(version, prereleases=True)
 
-    def bounds(self, build: Build, request: Request) -> list[Bound]:
-        """Those that the packages' own metadata lacks."""
+    def bounds(self, build: Build, request: Request) -> list[Addition]:
+        """Return the limits on other packages that the build needs, and that their own metadata lacks."""
         return [
-            Bound(Requirement(rule["require"]), rule["reason"])
+            Addition(Requirement(rule["require"]), rule["reason"], "bound")
             for rule in settings(self.name)["bounds"]
             if self.applies(rule["when"], build, request) and build.source.endswith(rule.get("source", ""))
         ]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
@@ -28,11 +29,21 @@ from gpuenv.packages.published import on_channels
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.builds import on_torch_index
 from gpuenv.progress import Progress
-from gpuenv.resolve.previous import NOTHING, PreviousLock
+from gpuenv.resolve.previous import EVERYTHING, NOTHING, PreviousLock
 from gpuenv.resolve.threads import in_background
 
 SolverName = Literal["rattler", "libmamba"]
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ProjectHints:
+    """What a project suggests without asking for it."""
+
+    last_change: date | None = None
+    """The day on which it last changed. It stands in for `--exclude-newer`."""
+    cuda: Release | None = None
+    """Builds for this CUDA, or near it, come first."""
 
 
 class Context:
@@ -47,17 +58,19 @@ class Context:
             [config.channel(name) for name in (CONDA_FORGE, *request.channels)],
             config,
             offline=offline,
-            refresh=previous.upgrading,
+            refresh=bool(previous.upgraded),
         )
-        self._offline, self._logins = offline, request.urls()
+        self.offline, self._logins = offline, request.urls()
         self.previous = previous
+        self.project: ProjectHints | None = None
+        """None unless the run is for `--from` or `--relax`."""
         self.progress = progress
         self._solver_name = solver
         self._answers: dict[Hashable, Any] = {}
 
     @cached_property
     def http(self) -> Http:
-        return Http(PipConfig.load(), offline=self._offline, refresh=self.previous.upgrading, logins=self._logins)
+        return Http(PipConfig.load(), offline=self.offline, refresh=bool(self.previous.upgraded), logins=self._logins)
 
     @cached_property
     def histories(self) -> Histories:
@@ -74,6 +87,11 @@ class Context:
 
             return LibmambaSolver(self.channels, self.progress)
         return RattlerSolver(self.channels)
+
+    def last_day(self, request: Request, name: str | None = None) -> date | None:
+        """Return the day up to which releases are preferred, for one package or for packages in general."""
+        is_upgraded = not self.previous.upgraded.isdisjoint((name, EVERYTHING))
+        return request.exclude_newer or (self.project.last_change if self.project and not is_upgraded else None)
 
     def _python(self, python: Release) -> Path:
         return tool_python(f"python-{python}", [f"python {python}.*"], self.channels, self.progress)

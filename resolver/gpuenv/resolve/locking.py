@@ -14,23 +14,26 @@ from gpuenv.backends.archives import published_requirements
 from gpuenv.errors import ExternalError
 from gpuenv.lock.lock import OLDEST_GLIBC, Lock
 from gpuenv.lock.platform import PlatformLock, with_facts_of
+from gpuenv.model.addition import Addition
 from gpuenv.model.machine.tags import glibc_floor
+from gpuenv.model.names import pypi_name
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
-from gpuenv.model.request import name_of
+from gpuenv.model.request import Request, name_of
+from gpuenv.packages.registry import BY_NAME
 from gpuenv.resolve.context import Context
-from gpuenv.resolve.solve.stack import Stack, python_packages
+from gpuenv.resolve.solve.stack import Solved, python_packages
 from gpuenv.rules.declared import conda_glibc
-from gpuenv.rules.sharing import joint
 from gpuenv.tables import settings
 
 
-def make_lock(stack: Stack, context: Context) -> Lock:
+def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], context: Context) -> Lock:
+    """`request` is what the user asked for, and `additions` the packages that were solved along with it."""
     conda = {package.name: package for package in stack.conda}
     if unhashed := [package.filename for package in stack.conda if not package.sha256]:
         raise ExternalError(f"The channel gives no SHA-256 for {unhashed[0]}, so it cannot be locked.")
-    shared = joint(stack.builds)
-    doubles = {name for name in stack.wheels if shared.cuda_from_conda and _conda_has_library(name, conda)}
+    cuda_from_conda = all(build.cuda_from_conda for build in stack.builds)
+    doubles = {name for name in stack.wheels if stack.builds and cuda_from_conda and _conda_has_library(name, conda)}
     doubles = doubles - stack.header_wheels | set(stack.plan.stand_ins)
     if "ninja" in stack.wheels:
         # conda's package and the wheel write the same bin/ninja. The wheel has a Python module as well.
@@ -55,25 +58,37 @@ def make_lock(stack: Stack, context: Context) -> Lock:
     def release(*options: str) -> Release | None:
         return next((Release.parse(conda[name].version) for name in options if name in conda), None)
 
-    runtime = release("cudatoolkit", "pytorch-cuda", "cuda-version") if shared.cuda_from_conda else None
+    runtime = release("cudatoolkit", "pytorch-cuda", "cuda-version") if cuda_from_conda else None
     platform = PlatformLock(
-        platform=stack.attempt.targets[0].platform,
-        cuda=runtime or shared.cuda,
+        platform=stack.attempt.platform,
+        cuda=runtime or max((build.cuda for build in stack.builds), default=None),
         nvcc=release("cuda-nvcc"),
         machine_nvcc=None if "cuda-nvcc" in conda else stack.plan.machine_nvcc,
         glibc=max(filter(None, map(_glibc, packages)), default=OLDEST_GLIBC),
         packages=with_facts_of((replace(build, cudnn=_cudnn(stack, conda)) for build in stack.builds), packages),
+        additions=(*sorted(additions, key=lambda addition: addition.name), *_bounds(stack, packages)),
         chosen=tuple(sorted(stack.chosen & set(conda))),
         no_deps=tuple(sorted(no_deps)),
         source_builds=tuple(stack.plan.source_builds),
         download_size=sum(package.size or 0 for package in packages),
     )
     return Lock(
-        request=stack.attempt.request,
+        request=request,
         targets=tuple(stack.attempt.targets),
         channels=tuple(context.channels.urls),
         platforms=(platform,),
     )
+
+
+def _bounds(stack: Solved, packages: Iterable[Package]) -> list[Addition]:
+    """Return the bounds from gpuenv's tables that limit a package of the lock."""
+    names = {pypi_name(package.name) for package in packages}
+    return [
+        bound
+        for build in stack.builds
+        for bound in BY_NAME[build.framework].bounds(build, stack.attempt.request)
+        if bound.name in names
+    ]
 
 
 def _conda_has_library(wheel: str, conda: Iterable[str]) -> bool:
@@ -81,10 +96,10 @@ def _conda_has_library(wheel: str, conda: Iterable[str]) -> bool:
     return bool(stem and set(settings("names")["libraries"].get(stem[1], ())) & set(conda))
 
 
-def _needing_what_pip_would_fetch(stack: Stack, context: Context) -> set[str]:
+def _needing_what_pip_would_fetch(stack: Solved, context: Context) -> set[str]:
     """The wheels that need a source build, or reject conda's torch by its own name, such as 2.5.1.post303."""
     built = {source.name for source in stack.plan.source_builds}
-    torch = None if stack.builds[0].is_wheel else stack.wheels.get("torch")
+    torch = None if all(build.is_wheel for build in stack.builds[:1]) else stack.wheels.get("torch")
     # uv does not say who needs a package that it was told to pass over, but an add-on's users need torch too.
     suspects = stack.wheels["torch"].needed_by if torch or (built and "torch" in stack.wheels) else ()
     found = set()
@@ -106,7 +121,7 @@ def _with_dependents(names: set[str], wheels: list[Package]) -> set[str]:
     return names & {wheel.name for wheel in wheels}
 
 
-def _cudnn(stack: Stack, conda: dict[str, Package]) -> Version | None:
+def _cudnn(stack: Solved, conda: dict[str, Package]) -> Version | None:
     if not stack.builds[0].cuda_from_conda:
         versions = [found.version for name, found in stack.wheels.items() if re.fullmatch(r"nvidia-cudnn-cu\d+", name)]
         versions = versions if len(versions) == 1 else []

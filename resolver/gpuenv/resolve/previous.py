@@ -6,12 +6,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
+from packaging.version import Version
+
 from gpuenv.errors import InputError
 from gpuenv.lock.lock import Lock
 from gpuenv.model.build import Build
 from gpuenv.model.names import pypi_name
 from gpuenv.model.package import Package, SourceBuild
 from gpuenv.model.release import Release
+from gpuenv.model.versions import as_version
 from gpuenv.packages.registry import BY_NAME
 
 EVERYTHING = "*"
@@ -30,21 +33,18 @@ class PreviousLock:
     commits: dict[str, str] = field(default_factory=dict, hash=False)
     """From the URL of a git requirement, which may name a branch, to the one that was locked."""
 
-    upgrading: bool = False
-    """If so, the newest releases must be seen, however recently the indexes were read."""
+    upgraded: frozenset[str] = frozenset()
+    """The PyPI names that `--upgrade` frees, with all that must move along with them, or `*`."""
 
     @classmethod
     def of(cls, lock: Lock | None, upgrade: Iterable[str] = ()) -> PreviousLock:
-        """All of a lock but the packages that are named, by their PyPI or conda names. `*` names all."""
-        names = list(upgrade)
-        if lock is None or EVERYTHING in names:
-            return cls(upgrading=bool(names), machine_nvcc=lock.machine_nvcc if lock else None)
-        freed = {pypi_name(name.lower()) for name in names}
-        if unknown := freed - locked_names(lock):
+        """Keep all of a lock but the packages that are named, by their PyPI or conda names. `*` names all."""
+        named = {pypi_name(name.lower()) for name in upgrade}
+        freed = _with_what_moves_along(named, lock)
+        if lock is None or EVERYTHING in named:
+            return cls(upgraded=freed, machine_nvcc=lock.machine_nvcc if lock else None)
+        if unknown := named - locked_names(lock):
             raise InputError(f"--upgrade {min(unknown)}: the lock has no such package.")
-        for framework in BY_NAME.values():
-            together = {framework.name, *framework.companions}
-            freed |= together if freed & together else set()
         packages = [package for package in lock.packages if pypi_name(package.name) not in freed]
         return cls(
             builds=tuple(build for build in lock.builds if build.framework not in freed),
@@ -61,10 +61,18 @@ class PreviousLock:
                 and _repository(url) == _repository(package.url)
             },
             machine_nvcc=lock.machine_nvcc,
-            upgrading=bool(names),
+            upgraded=freed,
             hashes=frozenset(package.sha256 for package in packages),
             sources=tuple(source for source in lock.source_builds if source.name not in freed),
         )
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """The version of each package that PyPI may have too, whether it was locked as a wheel or a source."""
+        return {source.name: source.version for source in self.sources if as_version(source.version)} | self.wheels
+
+    def version_of(self, framework: str) -> Version | None:
+        return next((build.version for build in self.builds if build.framework == framework), None)
 
     def distance(self, build: Build) -> int:
         """0 for the locked build, 1 for another of its release, and 2 for any other."""
@@ -75,10 +83,22 @@ class PreviousLock:
         return next((source.version for source in self.sources if source.name == name and source.version != "0"), None)
 
 
+def _with_what_moves_along(names: set[str], lock: Lock | None) -> frozenset[str]:
+    """A framework and its companions move together. So do conda's torch and the packages that conda builds for it."""
+    freed = set(names)
+    for package in lock.managed_by("conda") if lock else ():
+        if pypi_name(package.name) in names and package.dependencies.get("pytorch", "*") != "*":
+            freed.add("torch")
+    for framework in BY_NAME.values():
+        together = {framework.name, *framework.companions}
+        freed |= together if freed & together else set()
+    return frozenset(freed)
+
+
 def locked_names(lock: Lock) -> set[str]:
     """The PyPI names of all that a lock holds or asks for."""
     packages = {pypi_name(package.name) for package in lock.packages}
-    return packages | {source.name for source in lock.source_builds} | set(lock.request.names())
+    return packages | {source.name for source in lock.source_builds} | set(lock.names())
 
 
 def _repository(url: str) -> tuple[str, str, str]:

@@ -9,10 +9,9 @@ from datetime import date
 from gpuenv.host.fleet import Fleet
 from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Brief
-from gpuenv.model.names import pypi_name, spec_name
+from gpuenv.model.names import spec_name
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
-from gpuenv.packages.registry import BY_NAME
 from gpuenv.progress import SILENT, Progress
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.lines import drafts_of
@@ -21,13 +20,12 @@ from gpuenv.project.last_change import last_change
 from gpuenv.project.project import Project, read_project
 from gpuenv.project.remarks import Change, ProjectReport, Remark
 from gpuenv.project.specs.markers import about_markers
-from gpuenv.project.specs.parsing import is_framework_part
-from gpuenv.resolve.context import Context, SolverName
+from gpuenv.resolve.choose.choices import choose_and_solve
+from gpuenv.resolve.context import Context, ProjectHints, SolverName
 from gpuenv.resolve.locking import make_lock
 from gpuenv.resolve.notes import on_torch_index
-from gpuenv.resolve.previous import EVERYTHING, PreviousLock
+from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.project_lines import check_against_sources
-from gpuenv.resolve.refusals.reasons import listing
 from gpuenv.resolve.refusals.refusal import Alternative, Refusal
 from gpuenv.resolve.relax.changes import changes
 from gpuenv.resolve.relax.least_change import loosened, relax
@@ -49,8 +47,7 @@ def solve_project(
 ) -> Solution:
     """As `solve`, for a project's files. Without `brief.relax`, a refusal lists every change that would be needed."""
     project = read_project(brief.paths)
-    upgrade = list(upgrade)
-    kept, day = PreviousLock.of(previous, upgrade), None if EVERYTHING in upgrade else _last_day(brief, project)
+    kept, day = PreviousLock.of(previous, upgrade), _last_day(brief, project)
     platform = fleet.targets[0].platform
     drafts = list(
         drafts_of(project, brief.given, platform, project_sources=brief.project_sources, preferred=kept.python)
@@ -60,48 +57,43 @@ def solve_project(
     failed = []
     for draft in drafts:
         hint = Release.parse(draft.cuda_hint.text) if draft.cuda_hint and not draft.request.cuda else None
-        draft.request = replace(
-            draft.request, revived=True, cuda_hint=hint, last_change=day, upgraded=_upgraded(upgrade)
-        )
+        context.project = ProjectHints(day, hint)
         check_against_sources(draft, fleet.targets, context)
-        search = Search(draft.request, fleet.targets, context)
-        if lock := search.run():
+        search, solved = choose_and_solve(replace(draft.request, origins=draft.origins), fleet.targets, context)
+        if solved:
             break
-        failed.append((draft, search))
+        failed.append((draft, search, context.project))
     else:
-        draft, search = failed[0]
-    needed = list(draft.changes)
-    if not lock:
+        draft, search, context.project = failed[0]
+    needed, request, first_search = list(draft.changes), search.asked, search
+    if not solved:
         progress.step("Looking for the least change that runs")
-        relaxed = relax(search.request, _firm(brief, draft.given), fleet.targets, context)
-        if not relaxed:
-            loose = Search(loosened(search.request, _firm(brief, draft.given)), fleet.targets, context)
+        if not (relaxed := relax(search, _firm(brief, draft.given))):
+            loose = Search(loosened(request, _firm(brief, draft.given)), fleet.targets, context, choice=search.choice)
             loose.run()
             refusal = refusal_of(loose, fleet)
             refusal.account = _account(project, draft, needed)
             raise refusal
-        needed[:0] = changes(search.request, relaxed, draft.origins, context)
-        lock = make_lock(with_date_limit(relaxed.stack, context), context)
+        needed[:0] = changes(relaxed)
+        search, solved = relaxed.search, with_date_limit(relaxed.stack, context)
+        request = search.as_asked(solved.attempt.request)
+        if not solved.builds:
+            # The pins have moved for their own sake. Only now is there a request that a default torch can join.
+            again, with_torch = choose_and_solve(request, fleet.targets, context)
+            search, solved = (again, with_torch) if with_torch else (search, solved)
+    lock = make_lock(solved, request, search.choice.additions, context)
     account = _account(project, draft, needed, lock)
     if needed and not brief.relax:
-        raise _refusal(brief, account, lock, search, fleet)
-    solution = solution_of(replace(lock, brief=replace(brief, digests=project.digests())), search)
-    notes = (*solution.warnings, *about_markers(brief.given, draft.given, lock.python, lock.platform))
-    if brief.paths and not any(map(is_framework_part, (*draft.origins, *brief.given.names()))):
-        notes += ("The project names no framework, so torch was added. Name another beside --from to have that.",)
-    return replace(solution, account=account, warnings=notes, why_not_newer=None if needed else solution.why_not_newer)
+        raise _refusal(brief, account, lock, first_search, fleet)
+    notes = about_markers(brief.given, draft.given, lock.python, lock.platform)
+    solution = solution_of(replace(lock, brief=replace(brief, digests=project.digests())), solved, search, notes)
+    return replace(solution, account=account, why_not_newer=None if needed else solution.why_not_newer)
 
 
 def _last_day(brief: Brief, project: Project) -> date | None:
     """That of the project's last change, unless it is today."""
     day = last_change(brief.paths, project.files)
     return day if day and day < date.today() else None
-
-
-def _upgraded(names: Iterable[str]) -> frozenset[str]:
-    """By their PyPI names. A framework and its companions move together."""
-    named = {pypi_name(name.lower()) for name in names}
-    return frozenset(named | {name for name, framework in BY_NAME.items() if named & set(framework.companions)})
 
 
 def _firm(brief: Brief, given: Request) -> set[str]:
@@ -112,7 +104,7 @@ def _firm(brief: Brief, given: Request) -> set[str]:
 
 def _account(project: Project, draft: Draft, needed: list[Change], lock: Lock | None = None) -> ProjectReport:
     set_aside, hint = list(draft.set_aside), draft.cuda_hint
-    if lock and hint and hint.text not in (str(lock.builds[0].cuda), draft.request.cuda):
+    if lock and lock.builds and hint and hint.text not in (str(lock.builds[0].cuda), draft.request.cuda):
         reason = f"the framework brings its own CUDA, {lock.builds[0].cuda}"
         set_aside.append(Remark(f"CUDA {hint.text}", reason, hint.origin))
     return ProjectReport(project.files, tuple(needed), tuple(draft.left_out), tuple(dict.fromkeys(set_aside)))
@@ -120,9 +112,9 @@ def _account(project: Project, draft: Draft, needed: list[Change], lock: Lock | 
 
 def _refusal(brief: Brief, account: ProjectReport, lock: Lock, search: Search, fleet: Fleet) -> Refusal:
     count = len(account.changes)
-    what = f"With {count} change{'s' * (count > 1)}: {listing(list(map(str, lock.builds)))}, Python {lock.python}"
+    what = f"With {count} change{'s' * (count > 1)}: {', '.join([*map(str, lock.builds), f'Python {lock.python}'])}"
     offers = [Alternative(what, (*replace(brief, relax=True).args(), *fleet.args()), solved=True)]
-    if not search.runnable:
+    if not search.fits_the_machines:
         elsewhere = None
         if any(remark.flag == FLAG for remark in account.set_aside):
             elsewhere = replace(brief, project_sources=True), "the project's own"

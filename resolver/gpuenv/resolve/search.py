@@ -1,169 +1,161 @@
-"""Try the eligible builds, best first, until one solves."""
+"""Within one Choice, try the eligible builds, best first, until one solves."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations, product
 
 from packaging.version import Version
 
-from gpuenv.backends.problems import AlsoNeeded, CondaProblem, Unsatisfiable, WheelProblem, virtual_packages
-from gpuenv.lock.lock import Lock
-from gpuenv.model.build import FRAMEWORKS, PYPI, Build
+from gpuenv.backends.problems import CondaProblem, Unsatisfiable, WheelProblem, virtual_packages
+from gpuenv.backends.uv.resolving import Resolved
+from gpuenv.model.addition import Addition, with_additions, without_additions
+from gpuenv.model.build import PYPI, Build
 from gpuenv.model.machine.target import Target
+from gpuenv.model.outcome import Conflict, Dependency, Failure, Needs
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
-from gpuenv.packages.registry import BY_NAME
+from gpuenv.packages.registry import BY_NAME, implied_frameworks
 from gpuenv.packages.torch.companions import exact_pin, is_compiled_dependent
 from gpuenv.resolve.availability import Availability
+from gpuenv.resolve.candidates import Candidates
 from gpuenv.resolve.context import Context
-from gpuenv.resolve.locking import make_lock
-from gpuenv.resolve.solve.addons import Addons, Mismatch
-from gpuenv.resolve.solve.cutoff import released
+from gpuenv.resolve.open_problem import open_problem
 from gpuenv.resolve.solve.dating import with_date_limit
-from gpuenv.resolve.solve.nvcc import has_nvcc
-from gpuenv.resolve.solve.stack import Attempt, Stack, python_spec, solve_stack
-from gpuenv.rules.eligibility import is_eligible
-from gpuenv.rules.ranking import cuda_distance, ranked, suits_gpus
-from gpuenv.rules.recipes import is_addon, recipe_for
-from gpuenv.rules.sharing import can_share
-from gpuenv.tables import settings
+from gpuenv.resolve.solve.stack import Attempt, Solved, python_spec, solve_stack
+from gpuenv.rules.eligibility import driver_obstacle
+from gpuenv.rules.recipes import is_addon
 
 
-def pythons_for(build: Build, request: Request) -> list[Release]:
-    """Best first: the newest up to the ceiling, then those above it."""
-    floor, ceiling = (Release.parse(settings("python")[key]) for key in ("floor", "ceiling"))
-    allowed = [python for python in build.pythons if python >= floor and request.allows_python(python)]
-    return sorted(allowed, key=lambda python: (python > ceiling, abs(python.minor - ceiling.minor)))
+@dataclass(frozen=True)
+class Choice:
+    """What the Choose stage has settled, and the Solve stage keeps to."""
 
+    additions: tuple[Addition, ...] = ()
+    floors: tuple[tuple[str, Version], ...] = ()
+    """The lowest versions of the named packages that will do."""
+    ceilings: tuple[tuple[str, Version], ...] = ()
+    """The newest releases of the frameworks that those versions accept."""
+    pythons: tuple[Release, ...] | None = None
+    """The Pythons that have those versions. None is any."""
+    wheels_first: bool = False
+    """Whether a named package is compiled against the framework's wheel."""
 
-def is_requested(build: Build, request: Request) -> bool:
-    return BY_NAME[build.framework].admits(build, request)
+    def adding(self, addition: Addition, request: Request) -> Choice:
+        """Return the choice with one more package and the framework that it needs, which replaces a default torch."""
+        kept = (*(other for other in self.additions if other.kind != "default"), addition)
+        return replace(self, additions=(*kept, *implied_frameworks(with_additions(request, kept))))
 
 
 class Search:
     """Goes through the builds of one framework. Each is tried with the best of the others that share its CUDA."""
 
     def __init__(
-        self, request: Request, targets: Sequence[Target], context: Context, framework: str | None = None
+        self,
+        request: Request,
+        targets: Sequence[Target],
+        context: Context,
+        framework: str = "",
+        choice: Choice | None = None,
     ) -> None:
-        self.targets, self.context = targets, context
-        self.framework = framework or request.frameworks()[0]
-        self.published = context.published(self.framework, request, targets[0].platform)
-        self._start(request)
+        self.asked, self.targets, self.context = request, targets, context
+        self._named_framework = framework
+        self._start(choice or Choice())
 
-    def _start(self, request: Request) -> None:
-        self.request, self.addons = request, Addons(request, self.targets, self.context)
-        self.wheels = Availability(request, self.targets, self.context.histories)
-        self.requested = self._requested(self.published)
-        self.runnable = self._runnable(self.requested)
-        """Best first: the requested builds that run on the targets."""
-        self._others = {
-            name: self._runnable(self._requested(self.context.published(name, request, self.targets[0].platform)))
-            for name in request.frameworks()
-            if name != self.framework
-        }
-        possible = not self.addons.beyond_the_gpu()
-        self.eligible = [build for build in self.runnable if possible and not self.mismatch(build)]
-        """Those of them that can have the add-ons and the other frameworks."""
-        self.failures: dict[Build, Unsatisfiable] = {}
+    def _start(self, choice: Choice) -> None:
+        self.choice = choice
+        self.request = with_additions(self.asked, choice.additions)
+        """All that is solved: what was asked for, and the additions."""
+        self.builds = Candidates(
+            self.request, self.targets, self.context, self._named_framework, wheels_first=choice.wheels_first
+        )
+        self.framework = self.builds.framework
+        """Empty if there is none."""
+        self.wheels = Availability(self.request, self.targets, self.context.histories)
+        self.conflicts: dict[Build | None, Conflict] = {}
+        """The first conflict of each build that has been tried. Without a framework, the key is None."""
         # For each framework, Python and source, ranges (above, up to] that the other requirements rule out.
-        self._ruled_out: dict[tuple[str, Release, str], list[tuple[Version | None, Version, Unsatisfiable]]] = {}
+        self._ruled_out: dict[tuple[str, Release, str], list[tuple[Version | None, Version, Conflict]]] = {}
 
-    def _requested(self, builds: list[Build]) -> list[Build]:
-        return [build for build in builds if is_requested(build, self.request) and pythons_for(build, self.request)]
+    def as_asked(self, changed: Request) -> Request:
+        """Return a variant of `request` as the user would state it, without what gpuenv added."""
+        return without_additions(changed, self.asked, self.choice.additions)
 
-    def _runnable(self, builds: list[Build]) -> list[Build]:
-        best_first = ranked(
-            (build for build in builds if is_eligible(build, self.targets, self.request.policy)),
-            self.targets,
-            lambda build: has_nvcc(build, self.context),
-            self.addons.are_known_to_build,
-            self.addons.count_prebuilt,
-        )
-        return sorted(best_first, key=self._distance)
+    @property
+    def fits_the_machines(self) -> bool:
+        """Whether anything could run on the targets, whatever the other packages need."""
+        return bool(self.builds.runnable) if self.framework else not any(map(driver_obstacle, self.targets))
 
-    def _distance(self, build: Build) -> tuple[int, bool, bool, int, int]:
-        """From an earlier lock, and from the day and the CUDA that the request leans to."""
-        day, hint = self.request.last_day(build.framework), self.request.cuda_hint
-        published = day and released(build, self.context)
-        return (
-            self.context.previous.distance(build),
-            not suits_gpus(build, self.targets),
-            not self.addons.are_known_to_build(build),
-            max((published - day).days, 0) if published and day else 0,
-            cuda_distance(build.cuda, hint) if hint else 0,
-        )
+    def attempts(self, builds: Sequence[Build] | None = None) -> Iterator[tuple[Build | None, Attempt]]:
+        """Yield what the choice allows of these builds, by default all that are eligible, each with its attempts."""
+        choice, eligible = self.choice, self.builds.eligible
+        attempt = partial(Attempt, request=self.request, targets=self.targets, floors=choice.floors)
+        pythons = [python for python in self.builds.pythons() if choice.pythons is None or python in choice.pythons]
+        if not self.framework and self.fits_the_machines:
+            published = self.context.releases("python", self.targets[0].platform)
+            yield from ((None, attempt((), python)) for python in pythons if python in published)
+        ceilings = dict(choice.ceilings)
+        for build in eligible if builds is None else [build for build in builds if build in eligible]:
+            for members, python in self.builds.combinations(build):
+                if python in pythons and all(m.version <= ceilings.get(m.framework, m.version) for m in members):
+                    yield build, attempt(members, python)
 
-    def _partners(self, build: Build, name: str) -> Iterator[Build]:
-        return (
-            other
-            for other in self._others[name]
-            if can_share(build, other) and set(build.pythons) & set(other.pythons) and not self.addons.mismatch(other)
-        )
-
-    def mismatch(self, build: Build) -> Mismatch | None:
-        for name in self._others:
-            if not any(self._partners(build, name)):
-                return Mismatch(
-                    name, f"shares its CUDA libraries and Python with no {name}{self.request.specifier(name)}"
-                )
-        return self.addons.mismatch(build)
-
-    def attempts(self, build: Build) -> Iterator[Attempt]:
-        """Best first: the build with each choice of partners and Python."""
-        for others in product(*(list(self._partners(build, name)) for name in self._others)):
-            builds = sorted((build, *others), key=lambda member: FRAMEWORKS.index(member.framework))
-            if all(can_share(*pair) for pair in combinations(others, 2)):
-                pythons = sorted(
-                    pythons_for(build, self.request), key=lambda python: python != self.context.previous.python
-                )
-                for python in pythons:
-                    if all(python in other.pythons for other in others):
-                        yield Attempt(tuple(builds), python, self.request, self.targets)
-
-    def run(self, builds: Sequence[Build] | None = None) -> Lock | None:
+    def run(self, builds: Sequence[Build] | None = None) -> Solved | None:
         """Try these builds in this order, or by default all that are eligible."""
-        try:
-            for build in self.eligible if builds is None else [build for build in builds if build in self.eligible]:
-                for attempt in self.attempts(build):
-                    try:
-                        return make_lock(with_date_limit(self.solve(attempt), self.context), self.context)
-                    except Unsatisfiable as failure:
-                        self.failures.setdefault(build, failure)
-                self.failures.setdefault(build, Unsatisfiable("source", f"the partners of {build} share no CUDA"))
-        except AlsoNeeded as need:
-            self._start(need.added_to(self.request))
-            return self.run(builds)
+        is_default = any(addition.kind == "default" for addition in self.choice.additions)
+        last_version = None
+        for build, attempt in self.attempts(builds):
+            if build and last_version not in (None, build.version):
+                break
+            outcome = self.solve(attempt)
+            if isinstance(outcome, Solved):
+                return with_date_limit(outcome, self.context)
+            if isinstance(outcome, Needs):
+                self._start(self.choice.adding(outcome.addition, self.asked))
+                return self.run(builds)
+            self.conflicts.setdefault(build, outcome)
+            # An older torch would suit a named package only by being too old to object, and nobody asked for it.
+            if build and is_default and outcome.mentioned(dict(self.choice.floors)):
+                last_version = build.version
         return None
 
-    def solve(self, attempt: Attempt) -> Stack:
-        builds, python = attempt.builds, attempt.python
-        applying = self.request.on(python, builds[0].platform)
-        for build in builds:
+    def conflict_of(self, build: Build) -> Conflict:
+        """Return why an eligible build has failed. One that was never tried had no partners that suit each other."""
+        return self.conflicts.get(build) or Conflict(failure=Failure.NO_SHARED_CUDA, build=build)
+
+    def solve(self, attempt: Attempt) -> Solved | Needs | Conflict:
+        if conflict := self._known_conflict(attempt):
+            return conflict
+        self.context.progress.step(f"Solving {attempt}")
+        outcome = solve_stack(attempt, self.context)
+        if isinstance(outcome, Conflict):
+            for build in attempt.builds:
+                self._learn(build, attempt.python, outcome)
+        return outcome
+
+    def _known_conflict(self, attempt: Attempt) -> Conflict | None:
+        """Return a conflict that the tables, the index or an earlier attempt show, with no need for a solver."""
+        python = attempt.python
+        applying = self.request.on(python, attempt.platform)
+        for build in attempt.builds:
             for bound in BY_NAME[build.framework].bounds(build, self.request):
-                pin = exact_pin(name_of(bound.requirement), applying)
-                if pin and not bound.requirement.specifier.contains(pin, prereleases=True):
-                    raise Unsatisfiable("source", f"{build} needs {bound.requirement}, not {pin}: {bound.reason}")
-            for above, up_to, failure in self._ruled_out.get((build.framework, python, build.source), ()):
+                pin, versions = exact_pin(bound.name, applying), bound.requirement.specifier
+                if pin and not versions.contains(pin, prereleases=True):
+                    limit = Dependency(str(build), "", bound.name, str(versions), bound.reason)
+                    return Conflict(failure=Failure.BOUND, package=bound.name, version=str(pin), dependencies=(limit,))
+            for above, up_to, conflict in self._ruled_out.get((build.framework, python, build.source), ()):
                 if (above is None or above < build.version) and build.version <= up_to:
-                    raise failure
+                    return conflict
         if not (self.request.indexes or self.request.links):
             for lacking in self.wheels.lacking(python, pinned_only=True):
-                raise Unsatisfiable("pip", f"{lacking} has no usable wheels for Python {python}")
-        self.context.progress.step(f"Solving {' and '.join(map(str, builds))} with Python {python}")
-        try:
-            return solve_stack(attempt, self.context)
-        except Unsatisfiable as failure:
-            for build in builds:
-                self._learn(build, python, failure)
-            raise
+                return Conflict(failure=Failure.WHEELS, package=name_of(lacking), lacks_wheels=True)
+        return None
 
-    def _learn(self, build: Build, python: Release, failure: Unsatisfiable) -> None:
+    def _learn(self, build: Build, python: Release, conflict: Conflict) -> None:
         """One question with the framework left open saves trying every build that fails for the same reason."""
         request = self.request
-        if failure.half == "pip" and request.names() != request.frameworks():
+        if conflict.is_in_wheels and request.names() != request.frameworks():
             if not build.is_wheel:
                 # On the conda route, what PyPI has of the compiled dependents does not count.
                 names = [name for name in request.names() if is_compiled_dependent(name, request) or is_addon(name)]
@@ -172,51 +164,50 @@ class Search:
             accepted = ask()
             if accepted and accepted > build.version:
                 accepted = ask(build.version)
-        elif failure.half == "conda" and request.conda and not self.conda_solves(request, python):
+        elif conflict.failure == Failure.CONDA and request.conda and not self.conda_solves(request, python):
             accepted = None
         else:
             return
-        self._ruled_out.setdefault((build.framework, python, build.source), []).append(
-            (accepted, build.version, failure)
-        )
+        ranges = self._ruled_out.setdefault((build.framework, python, build.source), [])
+        ranges.append((accepted, build.version, conflict))
 
     def newest_accepted(
         self, request: Request, python: Release, name: str, up_to: Version | None = None, *, on_pypi: bool = False
     ) -> Version | None:
-        """The newest release that the other wheels accept, whatever it runs on.
+        """Return the newest release of a framework that the other wheels accept, whatever it runs on.
 
         What it needs itself counts only with `on_pypi`, since the builds of other sources need other things.
         """
         versions = sorted({build.version for build in self.context.published(name, request, self.targets[0].platform)})
-        prebuilt = tuple(n for n in request.names() if recipe_for(n).wheels and n not in request.from_source)
-        passed_over = {*settings("addons"), *request.from_source, *request.folders, *FRAMEWORKS, "jaxlib"}
-        problem = WheelProblem(
-            requirements=(
-                f"{name}<={up_to or versions[-1]}",
-                *(str(r) for r in request.requirements if name_of(r) != name),
-            ),
-            python=python,
-            platform=self.targets[0].platform,
-            glibc=min(target.glibc for target in self.targets),
-            offered=() if on_pypi else tuple((name, str(version)) for version in versions),
-            excluded=tuple(sorted(passed_over - {name, *prebuilt})),
-            wheels_only=prebuilt,
-            constraints=tuple(map(str, request.constraints)),
-            overrides=tuple(str(r) for r in request.overrides if name_of(r) != name),
-            indexes=request.indexes,
-            links=request.links,
+        problem = open_problem(request, python, self.targets, [name])
+        wheels = self._wheels_or_none(
+            replace(
+                problem,
+                requirements=(f"{name}<={up_to or versions[-1]}", *problem.requirements),
+                constraints=(*problem.constraints, *(f"{other}>={floor}" for other, floor in self.choice.floors)),
+                offered=() if on_pypi else tuple((name, str(version), ()) for version in versions),
+            )
         )
+        return Version(wheels[name].version) if wheels else None
+
+    def wheels_solve(self, request: Request, python: Release) -> bool:
+        """Whether the wheels solve with some release of the framework, whatever that runs on."""
+        if self.framework:
+            return bool(self.newest_accepted(request, python, self.framework))
+        problem = open_problem(request, python, self.targets, [])
+        return not problem.requirements or self._wheels_or_none(problem) is not None
+
+    def _wheels_or_none(self, problem: WheelProblem) -> dict[str, Resolved] | None:
         try:
-            return Version(self.context.solve_wheels(problem)[name].version)
+            return self.context.solve_wheels(problem)
         except Unsatisfiable:
             return None
 
     def conda_solves(self, request: Request, python: Release) -> bool:
         """Whether the `conda:` specs solve on their own."""
-        virtual = virtual_packages(self.targets, Release(0, 0))
         specs = (python_spec(python, request), *request.conda)
         try:
-            self.context.solve_conda(CondaProblem(specs, (), self.targets[0].platform, virtual))
+            self.context.solve_conda(CondaProblem(specs, (), self.targets[0].platform, virtual_packages(self.targets)))
         except Unsatisfiable:
             return False
         return True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 
 from gpuenv.host.fleet import Fleet
@@ -11,8 +11,11 @@ from gpuenv.lock.lock import Lock
 from gpuenv.model.request import Request
 from gpuenv.progress import SILENT, Progress
 from gpuenv.project.remarks import ProjectReport
-from gpuenv.project.specs.markers import about_markers, as_asked, cases
+from gpuenv.project.specs.markers import about_markers, cases
+from gpuenv.resolve.choose.choices import choose_and_solve
 from gpuenv.resolve.context import Context, SolverName
+from gpuenv.resolve.held_back import HeldBack, held_back
+from gpuenv.resolve.locking import make_lock
 from gpuenv.resolve.notes import warnings, why_not_newer
 from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.refusals.alternatives import alternatives, nvcc_alternatives
@@ -22,18 +25,21 @@ from gpuenv.resolve.refusals.reasons import closest_mismatch, why_none_eligible
 from gpuenv.resolve.refusals.refusal import Refusal
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.cutoff import about_dates, cutoff
+from gpuenv.resolve.solve.stack import Solved
 
 
 @dataclass(frozen=True)
 class Solution:
     lock: Lock
     why_not_newer: str | None
-    """None if the build is of the newest release."""
+    """Why the first framework is older than its newest release, if it is."""
     warnings: tuple[str, ...]
     cutoff: date | None = None
     """The day up to which releases were preferred for what is not pinned."""
     account: ProjectReport | None = None
     """For a project."""
+    held_back: tuple[HeldBack, ...] = ()
+    """The named packages that are older than the request allows."""
 
 
 def solve(
@@ -50,44 +56,47 @@ def solve(
 
     What `previous` has is kept where it can be, but for the packages named in `upgrade`.
     """
-    return solve_in(Context(request, solver, offline, progress, PreviousLock.of(previous, upgrade)), request, fleet)
+    context = Context(request, solver, offline, progress, PreviousLock.of(previous, upgrade))
+    return solve_in(context, request, fleet)
 
 
 def solve_in(context: Context, request: Request, fleet: Fleet) -> Solution:
+    """As `solve`, but several requests can share the context and the answers in it."""
     context.progress.step("Reading the package indexes")
     failed = []
     for case in cases(request, fleet.targets[0].platform, context.previous.python):
-        search = Search(case, fleet.targets, context)
-        if lock := search.run():
-            solution = solution_of(lock, search)
-            notes = (*solution.warnings, *about_markers(request, case, lock.python, lock.platform))
-            return replace(solution, lock=replace(lock, request=as_asked(request, case, lock.request)), warnings=notes)
+        search, solved = choose_and_solve(case, fleet.targets, context)
+        if solved:
+            lock = make_lock(solved, request, search.choice.additions, context)
+            return solution_of(lock, solved, search, about_markers(request, case, lock.python, lock.platform))
         failed.append(search)
     raise refusal_of(failed[0], fleet)
 
 
-def solution_of(lock: Lock, search: Search) -> Solution:
-    day = cutoff(lock.builds, lock.request, search.context)
-    notes = (*warnings(lock), *about_dates(lock, day, search.context))
-    return Solution(lock, why_not_newer(lock, search), notes, day)
+def solution_of(lock: Lock, solved: Solved, search: Search, notes: Iterable[str]) -> Solution:
+    day = cutoff(search.request, search.context)
+    notes = (*warnings(lock, search), *about_dates(lock, day, search.context), *notes)
+    return Solution(lock, why_not_newer(lock, search), notes, day, held_back=tuple(held_back(solved, search)))
 
 
 def refusal_of(search: Search, fleet: Fleet) -> Refusal:
-    """For a search that has run and found nothing."""
+    """Explain a search that has run and found nothing."""
     context = search.context
     context.progress.step("Looking for the nearest request that works")
-    if len(kinds_of(fleet)) > 1 and (split := split_fleet(search.request, fleet, context)):
+    if search.framework and len(kinds_of(fleet)) > 1 and (split := split_fleet(search, fleet)):
         return Refusal(split.reason, [*split.alternatives, *nvcc_alternatives(search, fleet)], groups=split.groups)
     # A framework that cannot run on its own is a deeper cause than its not fitting the others.
-    searches = (Search(search.request, fleet.targets, context, name) for name in search.request.frameworks()[1:])
-    search = next((other for other in searches if search.runnable and not other.runnable), search)
-    if not search.eligible:
+    others = (
+        Search(search.asked, fleet.targets, context, name, search.choice) for name in search.request.frameworks()[1:]
+    )
+    search = next((other for other in others if search.builds.runnable and not other.builds.runnable), search)
+    if not (search.builds.eligible if search.framework else search.fits_the_machines):
         return Refusal(why_none_eligible(search), alternatives(search, fleet, _addons_at_fault(search)))
     clash = find_clash(search)
     return Refusal(clash.reason, alternatives(search, fleet, clash.specs))
 
 
 def _addons_at_fault(search: Search) -> list[str]:
-    beyond, mismatch = search.addons.beyond_the_gpu(), closest_mismatch(search)
+    beyond, mismatch = search.builds.addons.beyond_the_gpu(), closest_mismatch(search)
     name = beyond[0] if beyond else mismatch[1].name if mismatch else None
     return [spec for spec in search.request.specs if project_of(spec) == name]

@@ -1,6 +1,7 @@
 """The order of preference among eligible builds."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from gpuenv.model.build import CONDA_FORGE, PYPI, TORCH_INDEX, Build
 from gpuenv.model.machine.target import Target
@@ -21,25 +22,41 @@ def cuda_distance(cuda: Release, wanted: Release) -> int:
     return abs((cuda.major - wanted.major) * 100 + cuda.minor - wanted.minor)
 
 
-def ranked(
-    builds: Iterable[Build],
-    targets: Sequence[Target],
-    has_nvcc: Callable[[Build], bool],
-    proven: Callable[[Build], bool] = bool,
-    prebuilt: Callable[[Build], int] = bool,
-) -> list[Build]:
-    """Best first. `proven` and `prebuilt` speak of the add-ons: are all known to build, and how many need not?"""
-    return sorted(
-        builds,
-        key=lambda build: (
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """What speaks for or against a build, beyond what the build itself says."""
+
+    from_lock: int = 0
+    """0 for the build of an earlier lock, 1 for another of its release, and 2 for any other."""
+    suits_wheels: bool = True
+    """False if a named wheel is compiled against the framework's wheel, and the build is not a wheel."""
+    builds_addons: bool = True
+    """Whether all the add-ons are known to build with it."""
+    days_late: int = 0
+    """How long after the project's time it was released."""
+    from_project_cuda: int = 0
+    has_nvcc: bool = False
+    prebuilt_addons: int = 0
+
+
+def ranked(builds: Iterable[Build], targets: Sequence[Target], standing_of: Callable[[Build], Standing]) -> list[Build]:
+    """Return builds that run on the targets in the order of preference, best first."""
+
+    def merit(build: Build) -> tuple[object, ...]:
+        standing = standing_of(build)
+        return (
+            -standing.from_lock,
             suits_gpus(build, targets),
-            proven(build),
+            standing.suits_wheels,
+            standing.builds_addons,
+            -standing.days_late,
+            -standing.from_project_cuda,
             build.version,
-            has_nvcc(build),
-            prebuilt(build),
+            standing.has_nvcc,
+            standing.prebuilt_addons,
             all(has_full_driver(build.cuda, target) for target in targets),
             _SOURCE_ORDER.get(build.source, 0),
             build.cuda,
-        ),
-        reverse=True,
-    )
+        )
+
+    return sorted(builds, key=merit, reverse=True)

@@ -14,6 +14,7 @@ from gpuenv.host.fleet import DriverNames, host_targets, is_auto, pair_drivers, 
 from gpuenv.host.machine_nvcc import missing_nvcc, nvcc_need
 from gpuenv.host.profile import Host, Status, read_profile
 from gpuenv.lock.lock import Lock
+from gpuenv.lock.untrusted import check_recipe
 from gpuenv.model.machine.driver import Driver
 from gpuenv.model.machine.target import Target
 from gpuenv.project.staleness import staleness
@@ -57,6 +58,8 @@ def check(
     wsl: bool = False,
 ) -> LockCheck:
     """With neither GPUs nor host profiles, the machine is this one."""
+    for source in lock.source_builds:
+        check_recipe(source)
     pairs, common_driver = pair_drivers(gpus, driver)
     judge = cache(partial(_judge, lock, wsl))
 

@@ -14,7 +14,7 @@ from typing import Any
 from gpuenv.backends.cache import FRESH_SECONDS, not_cached
 from gpuenv.backends.conda.channels import Channels
 from gpuenv.backends.conda.tools import tool_python
-from gpuenv.backends.problems import CondaProblem, Unsatisfiable, dependency_map
+from gpuenv.backends.problems import CondaProblem, Unsatisfiable, conda_conflict, dependency_map
 from gpuenv.backends.timeouts import TransientError, retries, retrying, timeout
 from gpuenv.backends.trust import system_bundle
 from gpuenv.errors import ExternalError
@@ -57,7 +57,7 @@ class LibmambaSolver:
     def solve(self, problem: CondaProblem) -> list[Package]:
         answer = retrying(lambda: self._answer(problem))
         if "unsatisfiable" in answer:
-            raise Unsatisfiable("conda", redact(answer["unsatisfiable"]))
+            raise Unsatisfiable(conda_conflict(redact(answer["unsatisfiable"])))
         return [self._package(record) for record in answer["records"]]
 
     def _answer(self, problem: CondaProblem) -> dict[str, Any]:

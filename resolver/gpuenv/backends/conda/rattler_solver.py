@@ -14,7 +14,7 @@ from rattler.exceptions import SolverError
 from rattler.package import BuildString
 
 from gpuenv.backends.conda.channels import Channels
-from gpuenv.backends.problems import CondaProblem, Unsatisfiable, dependency_map
+from gpuenv.backends.problems import CondaProblem, Unsatisfiable, conda_conflict, dependency_map
 from gpuenv.model.package import Package
 
 
@@ -44,7 +44,7 @@ class RattlerSolver:
                 ),
             )
         except SolverError as error:
-            raise Unsatisfiable("conda", str(error)) from None
+            raise Unsatisfiable(conda_conflict(str(error))) from None
         return [
             Package(
                 name=record.name.normalized,

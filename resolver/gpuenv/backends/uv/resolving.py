@@ -18,6 +18,7 @@ from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import lacks_cache_headers
 from gpuenv.backends.problems import Unsatisfiable, WheelProblem
 from gpuenv.backends.sdist_metadata import ReleaseMetadata
+from gpuenv.backends.uv.conflicts import read_conflict
 from gpuenv.backends.uv.failures import from_first_error
 from gpuenv.backends.uv.running import Result, run_uv, without_tokens
 from gpuenv.backends.uv.stubs import BUNDLE, bundle, stub, stub_folder
@@ -31,6 +32,7 @@ from gpuenv.tables import tomllib
 _COMPILE = ("pip", "compile", "-", "--no-header", "--no-sources")
 _UV_MANYLINUX = (17, 28, *range(31, 41))
 _BUILD_FAILED = re.compile(r"Failed to (?:download and )?build `([\w.+-]+)(?:==([^`\s]+)| @ ([^`\s]+))?")
+_INCLUDED_BY = re.compile(r"was included because `([\w.-]+)")
 _BACKEND_STARTED = "The build backend returned an error"
 _TRANSFER_FAILED = re.compile(r"Failed to fetch|HTTP status|error sending request|[Nn]etwork connectivity is disabled")
 # uv words these as a failure to resolve, though it never saw the packages.
@@ -49,6 +51,7 @@ class BuildNeeded(Exception):
         """A release from an index has a version, and any other source a URL."""
         super().__init__(text)
         self.name, self.version, self.url = canonicalize_name(name), version, url
+        self.users: list[str] = _INCLUDED_BY.findall(text)[:1]
         self.is_malformed = _BACKEND_STARTED not in text
 
 
@@ -137,8 +140,13 @@ def _ask_uv(problem: WheelProblem, sdists: Sdists, http: Http) -> dict[str, Reso
         if problem.offered:
             arguments.append(f"--find-links={stub_folder(problem.offered).as_uri()}")
 
+        # Should a stub not do, uv turns to the index's wheel of the same release, which must then say the same.
+        offered = [
+            ReleaseMetadata(name, version, list(requires), "", []) for name, version, requires in problem.offered
+        ]
+
         def ask(*flags: str) -> str:
-            return _compile(requirements, [*arguments, *flags], http, sdists.metadata)
+            return _compile(requirements, [*arguments, *flags], http, [*sdists.metadata, *offered])
 
         # Only the requirements format says who needs whom, and only pylock has the URLs. An existing
         # output file is how uv takes preferences.
@@ -151,7 +159,7 @@ def _ask_uv(problem: WheelProblem, sdists: Sdists, http: Http) -> dict[str, Reso
         except ExternalError:
             # An index can forbid caching, and uv never looks up a git branch in its cache.
             pylock = ask()
-    stubbed = {name for name, _ in (*problem.provided, *problem.offered)}
+    stubbed = {name for name, *_ in (*problem.provided, *problem.offered)}
     return {
         entry["name"]: Resolved(
             {} if entry["name"] in stubbed else entry,
@@ -241,7 +249,7 @@ def output_of(result: Result) -> str:
     if (failed := _BUILD_FAILED.search(text)) and not _TRANSFER_FAILED.search(text):
         raise BuildNeeded(failed[1], failed[2], failed[3], text)
     if text.startswith("error: No solution found") and not _UNSEEN.search(text):
-        raise Unsatisfiable("pip", text)
+        raise Unsatisfiable(read_conflict(text))
     raise ExternalError(f"uv could not read the package index. It said:\n{text}")
 
 

@@ -34,9 +34,9 @@ def bundle(requirements: Sequence[str]) -> str:
     return f"{BUNDLE} @ {stub(BUNDLE, '0', short_digest(repr(requirements)), requirements).as_uri()}"
 
 
-def stub_folder(releases: Sequence[tuple[str, str]]) -> Path:
+def stub_folder(releases: Sequence[tuple[str, str, Sequence[str]]]) -> Path:
     """A folder for --find-links. Each stub has a local version, which sorts above the real wheel of its release."""
     group = short_digest(repr(releases))
-    for name, version in releases:
-        stub(name, f"{version}+stub", group)
+    for name, version, requires in releases:
+        stub(name, f"{version}+stub", group, requires)
     return cache_dir("stubs", group)

@@ -35,7 +35,9 @@ from gpuenv.backends.uv.resolving import (
 )
 from gpuenv.backends.uv.sdists import SourceReader
 from gpuenv.files import file_digest
+from gpuenv.model.addition import needed_by
 from gpuenv.model.machine.tags import tag_ranks
+from gpuenv.model.outcome import Conflict, Failure
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
 from gpuenv.model.request import name_of
@@ -63,17 +65,18 @@ class WheelSolver:
                 resolved = compile_wheels(problem, sdists, self._http)
             except BuildNeeded as need:
                 if is_addon(need.name):
-                    raise AlsoNeeded(need.name, None if recipe_for(need.name).revisions else need.version) from None
+                    version = None if recipe_for(need.name).revisions else need.version
+                    raise AlsoNeeded(needed_by(need.users, need.name, version)) from None
                 try:
                     self._answer(need, problem, sdists)
                 except BuildFailed as failure:
-                    failure.release = f"{need.name}=={need.version}" if need.version else need.name
-                    raise
+                    raise Unsatisfiable(replace(failure.conflict, version=need.version)) from None
                 continue
             for name, found in resolved.items():
                 if is_addon(name) and found.entry and name not in problem.wheels_only:
                     recipe = recipe_for(name)
-                    raise AlsoNeeded(name, None if recipe.revisions or recipe.wheels else found.version)
+                    version = None if recipe.revisions or recipe.wheels else found.version
+                    raise AlsoNeeded(needed_by(found.needed_by, name, version))
             unfit = {
                 name
                 for name, found in resolved.items()
@@ -143,7 +146,7 @@ class WheelSolver:
         same = (file for file in fitting if self._sha256(file) in kept) if kept and len(fitting) > 1 else ()
         file = entry.get("archive") or next(chain(same, fitting), None) or entry.get("sdist")
         if not file:
-            raise Unsatisfiable("pip", f"{name}=={entry['version']} has no wheel for glibc {problem.glibc}")
+            raise Unsatisfiable(Conflict(failure=Failure.WHEELS, package=name, lacks_wheels=True))
         url = redact(file.get("url") or Path(file["path"]).as_uri())
         if "archive" not in entry and self._http.config.is_mirror and self._is_on_pypi(name, entry, url, problem):
             url = canonical_file_url(url, name)

@@ -18,7 +18,7 @@ from gpuenv.model.brief import Brief
 from gpuenv.model.urls import redact
 from gpuenv.project.specs import consent
 from gpuenv.project.specs.combining import changed_by, dropped, joined
-from gpuenv.project.specs.parsing import parse_request, with_framework
+from gpuenv.project.specs.parsing import or_torch, parse_request
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,8 +72,7 @@ def gather(asked: CommandLine) -> Inputs:
         added
     )
     if earlier and asked.new_request:
-        whole = replace(brief, given=with_framework(brief.given))
-        if lost := max((dropped(old, whole) for old in earlier.briefs), key=len, default=None):
+        if lost := max((dropped(old, brief) for old in earlier.briefs), key=len, default=None):
             notes.append(f"In the earlier lock, and no longer asked for: {shlex.join(lost)}.")
     elif earlier and len(earlier.briefs) > 1:
         notes.append(f"The sides of the merge together ask for: {shlex.join(brief.args())}.")
@@ -174,6 +173,7 @@ def _brief(asked: CommandLine, earlier: Recovered | None, added: Sequence[str]) 
     edited = changed_by(base, Brief(given=parse_request(added, partial=True)), unpin=True)
     brief = changed_by(edited, changes)
     given = replace(brief.given, source="auto") if asked.any_source and changes.given.source == "auto" else brief.given
+    given = given if brief.paths else or_torch(given)
     return replace(brief, given=given, project_sources=brief.project_sources and bool(brief.paths))
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import shlex
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,12 +15,14 @@ from gpuenv.cli.solving.project_report import account_json, print_changes, print
 if TYPE_CHECKING:
     from gpuenv.lock.lock import Lock
     from gpuenv.model.package import SourceBuild
+    from gpuenv.resolve.held_back import HeldBack
     from gpuenv.resolve.refusals.refusal import Alternative, Refusal
     from gpuenv.resolve.solver import Solution
 
 _BUILD_KEYS = ("framework", "version", "source", "platform", "cuda", "cudnn", "code", "evidence")
 _TARGETS_SHOWN = 4
 _REQUESTED_SHOWN = 8
+_HELD_BACK_SHOWN = 3
 _REFUSAL_LINES = 12
 _LONGEST_COMMAND = 400
 
@@ -61,6 +64,7 @@ def solution_json(solution: Solution) -> dict[str, object]:
         "packages": [{"name": p.name, "version": p.version, "manager": p.manager} for p in lock.packages],
         "download_size": platform["download_size"],
         "why_not_newer": solution.why_not_newer,
+        "held_back": list(map(asdict, solution.held_back)),
         "warnings": solution.warnings,
         "exclude_newer": solution.cutoff and str(solution.cutoff),
         **(account_json(solution.account) if solution.account else {}),
@@ -70,10 +74,30 @@ def solution_json(solution: Solution) -> dict[str, object]:
 def _requested(lock: Lock) -> str:
     from gpuenv.model.names import conda_name, spec_name
 
-    names = [name for name in (*lock.request.names(), *map(spec_name, lock.request.conda)) if not lock.build_of(name)]
+    names = [name for name in (*lock.names(), *map(spec_name, lock.request.conda)) if not lock.build_of(name)]
     found = [f"{name} {version}" for name in names if (version := _version(lock, name, conda_name(name)))]
     more = len(found) - _REQUESTED_SHOWN
     return ", ".join(found[:_REQUESTED_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _added(lock: Lock) -> str:
+    added = [addition for addition in lock.additions if addition.kind in ("needed", "default")]
+    text = "; ".join(f"{addition.name}, as {addition.reason}" for addition in added)
+    return text + " (--no-torch leaves it out)" * any(addition.kind == "default" for addition in added)
+
+
+def _held_back(packages: Sequence[HeldBack], *, verbose: bool) -> list[str]:
+    lines = [f"{each.name} {each.version} ({each.newest} is out): {each.reason}" for each in packages]
+    if not verbose and len(lines) > _HELD_BACK_SHOWN + 1:
+        lines[_HELD_BACK_SHOWN:] = [f"and {len(lines) - _HELD_BACK_SHOWN} more (-v lists them)"]
+    return lines
+
+
+def _libraries(lock: Lock) -> str | None:
+    stack = _stack(lock)
+    if not lock.builds:
+        return stack["cuda"] and f"CUDA {lock.cuda}"
+    return f"CUDA {lock.cuda}, cuDNN {stack['cudnn'] or 'built in'}, NCCL {stack['nccl'] or 'built in'}"
 
 
 def _source(source: SourceBuild) -> str:
@@ -102,13 +126,13 @@ def _driver(lock: Lock) -> str:
 def print_solution(solution: Solution, *, verbose: bool = False) -> None:
     if solution.account:
         print_files(solution.account)
-    _print_stack(solution)
+    _print_stack(solution, verbose=verbose)
     if solution.account:
         print_changes(solution.account.changes)
         print_remarks(solution.account, verbose=verbose)
 
 
-def _print_stack(solution: Solution) -> None:
+def _print_stack(solution: Solution, *, verbose: bool) -> None:
     lock = solution.lock
     stack = _stack(lock)
     targets = [str(target) for target in lock.targets]
@@ -132,15 +156,18 @@ def _print_stack(solution: Solution) -> None:
         ("Python", stack["python"]),
         (
             "Libraries",
-            f"CUDA {lock.cuda}, cuDNN {stack['cudnn'] or 'built in'}, NCCL {stack['nccl'] or 'built in'}",
+            _libraries(lock),
         ),
         ("Compilers", _compilers(lock)),
-        ("Also", _requested(lock)),
+        ("Also" if lock.builds else "Packages", _requested(lock)),
+        ("Added", _added(lock)),
+        ("Not judged", not lock.builds and "the GPU code of these packages: only a framework's is examined"),
         ("From source", ", ".join(map(_source, lock.source_builds))),
         ("Not pinned", day and day < date.today() and f"releases up to {day} are preferred"),
         ("Needs driver", _driver(lock)),
         ("Needs system", f"{lock.platform}, glibc {lock.glibc} or newer{toolkit}"),
         ("Why not newer", solution.why_not_newer),
+        *(("Held back", text) for text in _held_back(solution.held_back, verbose=verbose)),
         ("Download", f"{'over ' * unknown}{size} in {counts}"),
     ]
     print_rows(((label, value) for label, value in rows if value), "  ")

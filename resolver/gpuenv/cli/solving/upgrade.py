@@ -9,7 +9,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from gpuenv.lock.recovery import recover
-from gpuenv.model.names import pypi_name
+from gpuenv.model.names import pypi_name, spec_name
+from gpuenv.model.request import CONDA_PREFIX
 from gpuenv.resolve.previous import EVERYTHING, locked_names
 
 _NAME = re.compile(r"\w[\w.-]*")
@@ -47,5 +48,4 @@ def read_upgrade(words: Sequence[str], values: Sequence[str], specs: Sequence[st
 
 
 def _name_in(spec: str) -> str:
-    name = _NAME.match(spec.removeprefix("conda:").strip())
-    return pypi_name(name[0].lower()) if name else ""
+    return pypi_name(spec_name(spec.removeprefix(CONDA_PREFIX).strip()).lower())

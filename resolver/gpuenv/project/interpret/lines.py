@@ -32,7 +32,7 @@ from gpuenv.project.specs.markers import (
     python_groups,
     shapes_the_stack,
 )
-from gpuenv.project.specs.parsing import cuda_of_variant, is_framework_part, parse_request, with_framework
+from gpuenv.project.specs.parsing import cuda_of_variant, is_framework_part, parse_request
 from gpuenv.rules.declared import conda_cuda
 from gpuenv.rules.recipes import is_addon
 from gpuenv.tables import settings
@@ -96,7 +96,7 @@ class _LineReader:
         draft = self.draft
         draft.origins |= self.choices.origins
         requirements = tuple(dict.fromkeys((*draft.requirements, *draft.request.requirements)))
-        whole = with_framework(replace(draft.request, requirements=requirements))
+        whole = replace(draft.request, requirements=requirements)
         draft.request = replace(
             whole,
             requirements=(*whole.requirements, *(r for r in draft.constraints if name_of(r) in whole.names())),

@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import cache
 
 from packaging.requirements import Requirement
 
 from gpuenv.model.machine.tags import marker_environment
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
-from gpuenv.project.specs.parsing import is_framework_part, parse_request, with_framework
+from gpuenv.project.specs.parsing import is_framework_part, parse_request
 from gpuenv.rules.recipes import is_addon
 from gpuenv.tables import settings
 
@@ -44,12 +45,23 @@ def shapes_the_stack(name: str, request: Request) -> bool:
     )
 
 
-def allowed_pythons(request: Request) -> Pythons:
-    """The likeliest first. If the request allows none that gpuenv can use, all of those."""
+@cache
+def _pythons_by_preference() -> Pythons:
+    """Return the newest Python up to the ceiling, then the older ones, and then those above it."""
     floor, ceiling = (Release.parse(settings("python")[key]).minor for key in ("floor", "ceiling"))
-    usual = tuple(Release(3, minor) for minor in (*range(ceiling, floor - 1, -1), ceiling + 1))
-    later = tuple(Release(3, minor) for minor in range(ceiling + 2, _LAST_MINOR))
-    return tuple(filter(request.allows_python, usual)) or tuple(filter(request.allows_python, later))[:1] or usual
+    return tuple(Release(3, minor) for minor in (*range(ceiling, floor - 1, -1), *range(ceiling + 1, _LAST_MINOR)))
+
+
+def usable_pythons(request: Request) -> Pythons:
+    """Return the Pythons that both gpuenv and the request allow, best first. Some have yet to be released."""
+    return tuple(filter(request.allows_python, _pythons_by_preference()))
+
+
+def allowed_pythons(request: Request) -> Pythons:
+    """Return the Pythons that markers are held against, best first. There is always one."""
+    newest = Release(3, _pythons_by_preference()[0].minor + 1)
+    usual, usable = tuple(python for python in _pythons_by_preference() if python <= newest), usable_pythons(request)
+    return tuple(python for python in usable if python in usual) or usable[:1] or usual
 
 
 def python_groups(
@@ -97,14 +109,7 @@ def decided(request: Request, pythons: Sequence[Release], platform: str) -> Requ
 def cases(request: Request, platform: str, preferred: Release | None = None) -> Iterator[Request]:
     """The requests to try in turn. There is one, unless markers pin the stack differently for different Pythons."""
     for pythons in python_groups(request.requirements, request, platform, preferred):
-        yield with_framework(replace(decided(request, pythons, platform), python=limited_to(pythons, request)))
-
-
-def as_asked(asked: Request, case: Request, solved: Request) -> Request:
-    """What a lock records: the request with its markers, and what the solve of one of its cases added."""
-    added = tuple(r for r in solved.requirements if r not in case.requirements)
-    from_source = tuple(dict.fromkeys((*asked.from_source, *solved.from_source)))
-    return replace(asked, requirements=(*asked.requirements, *added), from_source=from_source)
+        yield replace(decided(request, pythons, platform), python=limited_to(pythons, request))
 
 
 def about_markers(asked: Request, case: Request, python: Release, platform: str) -> Iterator[str]:

@@ -47,10 +47,11 @@ def parse_request(
     torch_index: str | None = None,
     allow_ptx_jit: bool = False,
     strict_driver: bool = False,
+    no_torch: bool = False,
     exclude_newer: str | None = None,
     partial: bool = False,
 ) -> Request:
-    """Read the arguments of `gpuenv solve`. With `partial`, a project's files have the rest, and nothing is added."""
+    """Read the arguments of `gpuenv solve`. No spec means torch, unless `partial` says that a project has the rest."""
     if source not in get_args(Source):
         raise InputError(f"--source must be auto, conda or pip, not {source!r}.")
     if torch_index is not None and not is_url(torch_index):
@@ -84,27 +85,19 @@ def parse_request(
         torch_index=torch_index and torch_index.rstrip("/"),
         allow_ptx_jit=allow_ptx_jit,
         strict_driver=strict_driver,
+        no_torch=no_torch,
         exclude_newer=None if exclude_newer is None else parse_date(exclude_newer),
     )
-    return request if partial else with_framework(request)
+    return request if partial else or_torch(request)
 
 
-def with_framework(request: Request) -> Request:
-    """torch is added if the request names no framework, or a package of its."""
-    names, requirements = set(request.names()), request.requirements
-    # What has a marker counts once the marker is known to hold.
-    certain = {name_of(requirement) for requirement in requirements if not requirement.marker}
-    if "jaxlib" in certain and "jax" not in names:
-        requirements += (Requirement("jax"),)
-        names.add("jax")
-    of_torch = (
-        request.folders
-        or any(map(is_addon, certain))
-        or certain & {*request.from_source, *settings("torch")["compiled_dependents"]}
-    )
-    if "torch" not in names and (of_torch or not names & set(FRAMEWORKS)):
-        requirements = (Requirement("torch"), *requirements)
-    return replace(request, requirements=requirements)
+def or_torch(request: Request) -> Request:
+    """Return the request, or one for torch if it names nothing at all."""
+    if request.specs or request.folders:
+        return request
+    if request.no_torch:
+        raise InputError("With --no-torch there is nothing to lock. Name a package, as in: cupy-cuda12x --no-torch")
+    return replace(request, requirements=(Requirement("torch"),))
 
 
 def is_framework_part(name: str) -> bool:

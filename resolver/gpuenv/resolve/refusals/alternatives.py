@@ -7,20 +7,20 @@ from dataclasses import replace
 from itertools import islice, takewhile
 
 from gpuenv.host.fleet import Fleet
-from gpuenv.lock.lock import Lock
 from gpuenv.model.build import Build
 from gpuenv.model.machine.driver import branches
 from gpuenv.model.request import Request
-from gpuenv.model.versions import versions_named
+from gpuenv.model.versions import steps_from, versions_named
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import is_compiled_dependent
-from gpuenv.resolve.context import Context
+from gpuenv.resolve.choose.choices import choose_and_solve
 from gpuenv.resolve.notes import nvidia_channel_may_help, on_torch_index
 from gpuenv.resolve.refusals.clash import project_of
 from gpuenv.resolve.refusals.reasons import listing
 from gpuenv.resolve.refusals.refusal import Alternative
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.nvcc import has_nvcc
+from gpuenv.resolve.solve.stack import Solved
 from gpuenv.rules.ranking import suits_gpus
 from gpuenv.rules.recipes import recipe_for
 from gpuenv.tables import settings
@@ -28,19 +28,23 @@ from gpuenv.tables import settings
 MOST = 3
 
 
-def offer(what: str, request: Request, fleet: Fleet, context: Context) -> Alternative | None:
-    """An alternative, if its very arguments solve."""
-    lock = Search(request, fleet.targets, context).run()
-    if lock is None:
+def offer(what: str, changed: Request, search: Search, fleet: Fleet) -> Alternative | None:
+    """Return an alternative for a variant of the search's request, if its very arguments solve."""
+    request = search.as_asked(changed)
+    if not (request.specs or request.folders):
         return None
-    return Alternative(f"{what}: {listing(list(map(str, lock.builds)))}", (*request.args(), *fleet.args()), solved=True)
+    _, solved = choose_and_solve(request, fleet.targets, search.context)
+    if solved is None:
+        return None
+    builds = listing(list(map(str, solved.builds))) if solved.builds else f"Python {solved.attempt.python}"
+    return Alternative(f"{what}: {builds}", (*request.args(), *fleet.args()), solved=True)
 
 
 def alternatives(search: Search, fleet: Fleet, clashing: list[str]) -> list[Alternative]:
     suggestions = []
-    if not search.runnable and (builds := on_torch_index(search)):
+    if not search.builds.runnable and (builds := on_torch_index(search)):
         best = max(builds, key=lambda build: (build.version, build.cuda))
-        args = (*replace(search.request, torch_index=settings("torch")["index"]).args(), *fleet.args())
+        args = (*replace(search.asked, torch_index=settings("torch")["index"]).args(), *fleet.args())
         suggestions.append(Alternative(f"Not tried, as it needs another source: {best}", args, solved=False))
     with_nvcc = nvcc_alternatives(search, fleet)
     suggestions += [alternative for alternative in with_nvcc if not alternative.solved]
@@ -50,13 +54,13 @@ def alternatives(search: Search, fleet: Fleet, clashing: list[str]) -> list[Alte
 
 def nvcc_alternatives(search: Search, fleet: Fleet) -> list[Alternative]:
     """For a request that lacks only an nvcc: the machine's own toolkit, and NVIDIA's channel."""
-    wanting = [] if search.eligible else _wanting_only_nvcc(search)
-    toolkits = (_with_machine_toolkit(*pair, fleet, search.context) for pair in wanting[:MOST])
+    wanting = [] if search.builds.eligible else _wanting_only_nvcc(search)
+    toolkits = (_with_machine_toolkit(*pair, search, fleet) for pair in wanting[:MOST])
     found = list(islice(filter(None, toolkits), 1))
-    exact = any(recipe.exact_nvcc for recipe in search.addons.recipes)
+    exact = any(recipe.exact_nvcc for recipe in search.builds.addons.recipes)
     if on_channel := next((pair for pair in wanting if nvidia_channel_may_help(*pair, exact=exact)), None):
         build, request = on_channel
-        args = (*replace(request, channels=(*request.channels, "nvidia")).args(), *fleet.args())
+        args = (*replace(search.as_asked(request), channels=(*request.channels, "nvidia")).args(), *fleet.args())
         nvcc = build.cuda if nvidia_channel_may_help(build, request) else build.cuda.major
         what = f"Not tried, as it needs another source: {build}, with nvcc {nvcc} from NVIDIA's channel"
         found.append(Alternative(what, args, solved=False))
@@ -70,21 +74,23 @@ def _wanting_only_nvcc(search: Search) -> list[tuple[Build, Request]]:
     """
 
     def wants_nvcc(build: Build, among: Search) -> bool:
-        return bool((mismatch := among.mismatch(build)) and mismatch.for_want_of_nvcc)
+        return bool((mismatch := among.builds.mismatch(build)) and mismatch.for_want_of_nvcc)
 
-    if search.framework != "torch" or not search.addons.recipes or search.addons.beyond_the_gpu():
+    if search.framework != "torch" or not search.builds.addons.recipes or search.builds.addons.beyond_the_gpu():
         return []
-    if requested := [build for build in search.runnable if wants_nvcc(build, search)]:
+    if requested := [build for build in search.builds.runnable if wants_nvcc(build, search)]:
         return [(build, search.request) for build in requested]
     free = _with_any_version(search)
     wider = Search(free, search.targets, search.context)
-    nearer = takewhile(lambda build: build not in wider.eligible, _nearest_first(wider.runnable, wider, search))
+    nearer = takewhile(
+        lambda build: build not in wider.builds.eligible, _nearest_first(wider.builds.runnable, wider, search)
+    )
     return [(b, free.with_specifier("torch", f"=={b.version}")) for b in nearer if wants_nvcc(b, wider)]
 
 
-def _with_machine_toolkit(build: Build, request: Request, fleet: Fleet, context: Context) -> Alternative | None:
+def _with_machine_toolkit(build: Build, request: Request, search: Search, fleet: Fleet) -> Alternative | None:
     what = f"With the CUDA {build.cuda} toolkit on the machine, as NVIDIA's installer or a cluster's module gives it"
-    found = offer(what, replace(request, nvcc=build.cuda), fleet, context)
+    found = offer(what, replace(request, nvcc=build.cuda), search, fleet)
     return found and replace(found, for_other_machine=True)
 
 
@@ -99,22 +105,20 @@ def _distinct(found: Iterator[Alternative | None]) -> Iterator[Alternative]:
 def _solved(search: Search, fleet: Fleet, clashing: list[str]) -> Iterator[Alternative | None]:
     request, context = search.request, search.context
     for what, looser in _one_option_less(request):
-        yield offer(what, looser, fleet, context)
-    for name in dict.fromkeys([search.framework, *request.frameworks()]):
-        yield from _nearest_versions(
-            search if name == search.framework else Search(request, search.targets, context, name), fleet
-        )
+        yield offer(what, looser, search, fleet)
+    for name in sorted(request.frameworks(), key=lambda name: name != search.framework):
+        yield from _nearest_versions(Search(search.asked, search.targets, context, name, search.choice), fleet)
     for spec in clashing:
         name = project_of(spec)
         if not spec.startswith("conda:") and request.specifier(name):
-            yield offer(f"With any version of {name}", request.with_specifier(name, ""), fleet, context)
-    if not search.runnable:
-        yield with_other_driver(request, fleet, context)
-        if not request.allow_ptx_jit:
+            yield offer(f"With any version of {name}", request.with_specifier(name, ""), search, fleet)
+    if not search.fits_the_machines:
+        yield with_other_driver(search, fleet)
+        if search.framework and not request.allow_ptx_jit:
             jit = replace(request, allow_ptx_jit=True)
-            yield offer("Through PTX, which the driver compiles slowly at first use", jit, fleet, context)
-    if clashing and request.without(clashing).frameworks():
-        yield offer(f"Without {listing(list(map(project_of, clashing)))}", request.without(clashing), fleet, context)
+            yield offer("Through PTX, which the driver compiles slowly at first use", jit, search, fleet)
+    if clashing:
+        yield offer(f"Without {listing(list(map(project_of, clashing)))}", request.without(clashing), search, fleet)
 
 
 def _one_option_less(request: Request) -> Iterator[tuple[str, Request]]:
@@ -142,14 +146,9 @@ def _with_any_version(search: Search) -> Request:
 def _nearest_first(builds: list[Build], wider: Search, search: Search) -> list[Build]:
     """Sort the builds of a wider search by how many releases lie between each and what `search` asked for."""
     asked = search.request.specifier(search.framework)
-    anchors = {build.version for build in search.requested} or versions_named(asked)
-    line = sorted({build.version for build in wider.published} | anchors)
-
-    def distance(build: Build) -> tuple[bool, int]:
-        steps = min((abs(line.index(build.version) - line.index(anchor)) for anchor in anchors), default=0)
-        return not suits_gpus(build, search.targets), steps
-
-    return sorted(builds, key=distance)
+    anchors = {build.version for build in search.builds.requested} or versions_named(asked)
+    steps = steps_from(anchors, (build.version for build in wider.builds.published))
+    return sorted(builds, key=lambda build: (not suits_gpus(build, search.targets), steps(build.version)[0]))
 
 
 def _nearest_versions(search: Search, fleet: Fleet) -> Iterator[Alternative | None]:
@@ -159,9 +158,9 @@ def _nearest_versions(search: Search, fleet: Fleet) -> Iterator[Alternative | No
         return
     free = _with_any_version(search)
 
-    def nearest(base: Request, need_nvcc: bool) -> Lock | None:
+    def nearest(base: Request, need_nvcc: bool) -> Solved | None:
         wider = Search(base, search.targets, context, framework)
-        builds = [build for build in wider.eligible if not need_nvcc or has_nvcc(build, context)]
+        builds = [build for build in wider.builds.eligible if not need_nvcc or has_nvcc(build, context)]
         return wider.run(_nearest_first(builds, wider, search))
 
     for what, need_nvcc in (
@@ -170,24 +169,24 @@ def _nearest_versions(search: Search, fleet: Fleet) -> Iterator[Alternative | No
     ):
         # The user's other choices are kept if they can be.
         for base in dict.fromkeys((free, replace(free, python=None, cuda=None, source="auto"))):
-            if lock := nearest(base, need_nvcc):
+            if solved := nearest(base, need_nvcc):
                 pinned = base.with_specifier(
-                    framework, f"=={next(b.version for b in lock.builds if b.framework == framework)}"
+                    framework, f"=={next(b.version for b in solved.builds if b.framework == framework)}"
                 )
-                yield offer(what, pinned, fleet, context)
-                if lock.nvcc or lock.machine_nvcc or framework != "torch":
+                yield offer(what, pinned, search, fleet)
+                if solved.has_nvcc or framework != "torch":
                     return
                 break
         else:
             return
 
 
-def with_other_driver(request: Request, fleet: Fleet, context: Context) -> Alternative | None:
+def with_other_driver(search: Search, fleet: Fleet) -> Alternative | None:
     """The nearest driver branch on which the request solves as it stands."""
     current = min(target.effective_driver.branch for target in fleet.targets)
     if not any(target.driver for target in fleet.targets):
         return None
     for driver in sorted(branches(), key=lambda branch: (branch.branch < current, abs(branch.branch - current))):
-        if found := offer(f"With driver {driver}", request, replace(fleet, driver=driver), context):
+        if found := offer(f"With driver {driver}", search.request, search, replace(fleet, driver=driver)):
             return replace(found, for_other_machine=True)
     return None

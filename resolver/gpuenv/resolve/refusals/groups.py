@@ -49,12 +49,12 @@ def fewest_groups(reach: dict[Build, frozenset[Kind]]) -> list[tuple[Build, froz
     return [(best_for[kinds], kinds) for kinds in cover]
 
 
-def split_fleet(request: Request, fleet: Fleet, context: Context) -> Refusal | None:
+def split_fleet(search: Search, fleet: Fleet) -> Refusal | None:
     """None if it is not the mixture that is at fault, because no machine could be served alone either."""
-    kinds = kinds_of(fleet)
+    request, context, kinds = search.request, search.context, kinds_of(fleet)
     searches = {kind: Search(request, kind, context) for kind in kinds}
-    builds = dict.fromkeys(build for search in searches.values() for build in search.eligible)
-    eligible = {kind: set(search.eligible) for kind, search in searches.items()}
+    builds = dict.fromkeys(build for each in searches.values() for build in each.builds.eligible)
+    eligible = {kind: set(each.builds.eligible) for kind, each in searches.items()}
     reach = {build: frozenset(kind for kind in kinds if build in eligible[kind]) for build in builds}
     while True:
         cover = fewest_groups(reach)
@@ -78,16 +78,16 @@ def split_fleet(request: Request, fleet: Fleet, context: Context) -> Refusal | N
         parts = listing([f"one for {_label(group)}" for group in groups])
         lines.append(f"No one build runs on all of these machines. They need {len(groups)} locks: {parts}.")
         lines += _conflict(cover, request)
-    offers = [offer(f"For {_label(group)}", request, _part(fleet, group), context) for group in groups]
+    offers = [offer(f"For {_label(group)}", request, search, _part(fleet, group)) for group in groups]
     solved = [replace(found, for_other_machine=True) for found in offers if found]
     unserved = [kind for kind in kinds if kind not in placed]
     for kind in unserved[:1]:
         others = f" (nor on {len(unserved) - 1} other kinds of machine)" if len(unserved) > 1 else ""
-        cause = "" if searches[kind].eligible else why_none_eligible(searches[kind]).splitlines()[-1]
+        cause = "" if searches[kind].builds.eligible else why_none_eligible(searches[kind]).splitlines()[-1]
         lines.append(
             f"Nothing that was asked for can be installed to run on {_label(kinds[kind])}{others}. {cause}".strip()
         )
-        if found := with_other_driver(request, _part(fleet, kinds[kind]), context):
+        if found := with_other_driver(search, _part(fleet, kinds[kind])):
             solved.append(replace(found, description=f"For {_label(kinds[kind])}, w{found.description[1:]}"))
     return Refusal("\n".join(lines), solved, groups=solved)
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gpuenv.model.build import Build
+from gpuenv.model.outcome import Conflict, Failure
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import COMPANIONS, paired_release
+from gpuenv.resolve.candidates import is_requested
 from gpuenv.resolve.notes import first_obstacle
-from gpuenv.resolve.search import Search, is_requested
+from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.addons import Mismatch
 from gpuenv.rules.eligibility import Cause, driver_obstacle, obstacles
 from gpuenv.tables import settings
@@ -30,22 +32,22 @@ def why_none_eligible(search: Search) -> str:
     for target in search.targets:
         if obstacle := driver_obstacle(target):
             return obstacle.text
-    if beyond := search.addons.beyond_the_gpu():
+    if beyond := search.builds.addons.beyond_the_gpu():
         return beyond[1]
     if mismatch := closest_mismatch(search):
         build, text = mismatch[0], mismatch[1].text
-        if len(search.runnable) == 1:
+        if len(search.builds.runnable) == 1:
             return f"{build} {text}."
         first = f"No {wanted(search)} that runs on the GPU can have {mismatch[1].name}."
         return f"{first}\nThe closest, {build}, {text}."
-    return why_none_runs(search.requested, search) if search.requested else _why_none_requested(search)
+    return why_none_runs(search.builds.requested, search) if search.builds.requested else _why_none_requested(search)
 
 
 def closest_mismatch(search: Search) -> tuple[Build, Mismatch] | None:
     """A build that lacks only an nvcc comes closer than one that an add-on cannot be built for at all."""
-    if search.addons.beyond_the_gpu():
+    if search.builds.addons.beyond_the_gpu():
         return None
-    mismatches = [(build, mismatch) for build in search.runnable if (mismatch := search.mismatch(build))]
+    mismatches = [(build, mismatch) for build in search.builds.runnable if (mismatch := search.builds.mismatch(build))]
     return min(mismatches, key=lambda pair: not pair[1].for_want_of_nvcc, default=None)
 
 
@@ -70,7 +72,7 @@ def why_none_runs(builds: list[Build], search: Search) -> str:
 
 
 def _why_none_requested(search: Search) -> str:
-    request, published = search.request, search.published
+    request, published = search.request, search.builds.published
     sources = {"auto": "PyPI or conda-forge", "pip": "PyPI", "conda": "conda-forge"}[request.source]
     if request.channels or request.torch_index:
         sources = "the named sources"
@@ -91,3 +93,17 @@ def _why_none_requested(search: Search) -> str:
         return f"{name}{request.specifier(name)} was not released with any {wanted(search)}.{pairs}"
     cudas = sorted({build.cuda for build in of_version if is_requested(build, replace(request, cuda=None))})
     return f"{absent}. It is there for CUDA {listing(list(map(str, cudas)), 20)}."
+
+
+def describe(conflict: Conflict) -> str | None:
+    """Return a clause for a conflict that gpuenv found by itself, or None for one that a solver found."""
+    match conflict.failure:
+        case Failure.BOUND:
+            return f"{conflict.dependencies[0]}, not {conflict.version}: {conflict.dependencies[0].reason}"
+        case Failure.NO_SOURCE_RELEASE:
+            return f"{conflict.package} has no source release for {conflict.build} on Python {conflict.python}"
+        case Failure.NO_NVCC:
+            return f"the channels have no nvcc that goes with {conflict.build}"
+        case Failure.NO_SHARED_CUDA:
+            return f"the other frameworks that go with {conflict.build} share no CUDA with each other"
+    return None

@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
-import re
-
-from gpuenv.backends.problems import BuildFailed, Unsatisfiable
 from gpuenv.model.build import Build
+from gpuenv.model.outcome import Conflict, Failure
 from gpuenv.packages.registry import BY_NAME
+from gpuenv.resolve.refusals.reasons import describe
 from gpuenv.resolve.solve.stack import Attempt
-
-_NEEDS = re.compile(
-    r"([\w.-]+)(?:\[\S*\])?(\S*) depends on ([\w.-]+)(?:\[\S*\])?(?:\{[^}]*\})?([<>=!~][\w<>=!~.,*+]*\w)"
-)
 
 
 def built_for(build: Build) -> str:
     return f"it must be the one built for {build.framework} {build.version}"
 
 
-def why_moved(name: str, failure: Unsatisfiable, attempt: Attempt) -> str:
-    if isinstance(failure, BuildFailed):
-        return f"{'it' if failure.name == name else failure.name} has no wheel, and building it fails"
+def why_moved(name: str, conflict: Conflict, attempt: Attempt) -> str:
+    if conflict.failure == Failure.SOURCE_BUILD:
+        return f"{'it' if conflict.package == name else conflict.package} has no wheel, and building it fails"
     for build in attempt.builds:
         if name in BY_NAME[build.framework].companions:
             return built_for(build)
-    needs = _NEEDS.findall(str(failure))
-    for user, versions, needed, wanted in sorted(needs, key=lambda need: need[2] != name):
-        if name in (user, needed):
-            return f"{user}{versions.replace('==', ' ')} needs {needed}{wanted}"
-    if failure.half == "source":
-        return str(failure)
-    if re.search("no (usable )?wheels|requested Python version", str(failure)):
+    for dependency in sorted(conflict.dependencies, key=lambda dependency: dependency.name != name):
+        if name in (dependency.user, dependency.name):
+            return str(dependency)
+    if conflict.lacks_wheels:
         return f"it, or a package that it needs, has no wheel for Python {attempt.python}"
-    return f"it does not solve with {attempt.builds[0]} on Python {attempt.python}"
+    beside = f" with {attempt.builds[0]}" if attempt.builds else ""
+    return describe(conflict) or f"it does not solve{beside} on Python {attempt.python}"

@@ -3,31 +3,31 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuenv.model.build import Build
 from gpuenv.model.names import spec_name
-from gpuenv.model.origin import Origin
 from gpuenv.model.request import Request
 from gpuenv.project.remarks import Change
+from gpuenv.project.specs.markers import allowed_pythons
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.refusals.reasons import listing, why_none_eligible
 from gpuenv.resolve.relax.least_change import Relaxed
 from gpuenv.resolve.relax.pins import specifiers, version_in
 from gpuenv.resolve.search import Search
-from gpuenv.resolve.solve.stack import Stack
+from gpuenv.resolve.solve.stack import Solved
 
 
-def changes(asked: Request, relaxed: Relaxed, origins: Mapping[str, Origin], context: Context) -> list[Change]:
-    stack = relaxed.stack
-    applying = asked.on(stack.attempt.python, stack.builds[0].platform)
+def changes(relaxed: Relaxed) -> list[Change]:
+    stack, asked, context = relaxed.stack, relaxed.search.request, relaxed.search.context
+    applying = asked.on(stack.attempt.python, stack.attempt.platform)
     found = [*_of_frameworks(asked, stack, context), *_of_packages(applying, relaxed)]
-    return [replace(change, origin=origins.get(change.name)) for change in found]
+    return [replace(change, origin=asked.origins.get(change.name)) for change in found]
 
 
-def _of_frameworks(asked: Request, stack: Stack, context: Context) -> Iterator[Change]:
-    python, first = stack.attempt.python, stack.builds[0]
+def _of_frameworks(asked: Request, stack: Solved, context: Context) -> Iterator[Change]:
+    python = stack.attempt.python
     moved = [build for build in stack.builds if not asked.specifier(build.framework).contains(build.version, True)]
     for build in moved:
         reason = _why_not(build, replace(asked, cuda=None, python=None), stack, context)
@@ -40,29 +40,31 @@ def _of_frameworks(asked: Request, stack: Stack, context: Context) -> Iterator[C
         reason = reason if moved else _why_not(build, replace(asked, python=None), stack, context)
         yield Change("cuda", f"CUDA {asked.cuda}", f"CUDA {build.cuda}", reason)
     if not asked.allows_python(python):
-        wanted = [other for other in first.pythons if asked.allows_python(other)]
-        search = Search(asked, stack.attempt.targets, context)
+        first, search = next(iter(stack.builds), None), Search(asked, stack.attempt.targets, context)
+        wanted = sorted(filter(asked.allows_python, first.pythons if first else allowed_pythons(asked)))
         lacking = [str(r) for r in search.wheels.lacking(wanted[-1])] if wanted else []
         if lacking:
             reason = f"there is no wheel of {listing(lacking, 3)} for Python {wanted[-1]}"
         else:
-            reason = f"{first} {'does not solve on' if wanted else 'has no build for'} that Python"
+            reason = f"{first or 'the request'} {'does not solve on' if wanted else 'has no build for'} that Python"
         yield Change("python", f"Python {asked.python}", f"Python {python}", reason)
 
 
-def _why_not(build: Build, asked: Request, stack: Stack, context: Context) -> str:
+def _why_not(build: Build, asked: Request, stack: Solved, context: Context) -> str:
     """Why the framework could not stay as it was asked for."""
     name = build.framework
     alone = asked.with_specifiers({other: "" for other in specifiers(asked) if other != name})
     for request in (alone, asked):
         search = Search(request, stack.attempt.targets, context, name)
-        if not search.eligible:
+        if not search.builds.eligible:
             reason = why_none_eligible(search).splitlines()[-1].removesuffix(".")
             return re.sub(r"^The closest, (.*?\)), ", r"\1 ", reason).replace("There is no", "there is no")
     search = Search(alone, stack.attempt.targets, context, name)
-    failure = None if search.run(search.eligible[:1]) else search.failures.get(search.eligible[0])
-    names = [other for other in failure.mentioned(asked.names()) if other != name] if failure else []
-    return f"{search.eligible[0]} does not solve with {listing(names or ['the other requirements'])} (-v shows why)"
+    conflict = None if search.run(search.builds.eligible[:1]) else search.conflicts.get(search.builds.eligible[0])
+    names = [other for other in conflict.mentioned(asked.names()) if other != name] if conflict else []
+    return (
+        f"{search.builds.eligible[0]} does not solve with {listing(names or ['the other requirements'])} (-v shows why)"
+    )
 
 
 def _of_packages(asked: Request, relaxed: Relaxed) -> Iterator[Change]:

@@ -2,36 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
 
 from packaging.version import Version
 
-from gpuenv.backends.problems import AlsoNeeded, Unsatisfiable
 from gpuenv.model.build import Build
-from gpuenv.model.machine.target import Target
 from gpuenv.model.names import spec_name
+from gpuenv.model.outcome import Conflict, Needs
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
-from gpuenv.model.versions import versions_named
+from gpuenv.model.versions import steps_from, versions_named
 from gpuenv.packages.registry import BY_NAME
-from gpuenv.resolve.availability import Availability
-from gpuenv.resolve.context import Context
 from gpuenv.resolve.relax.blame import built_for
 from gpuenv.resolve.relax.pins import Fitting, specifiers
 from gpuenv.resolve.search import Search
-from gpuenv.resolve.solve.stack import Attempt, Stack
+from gpuenv.resolve.solve.stack import Attempt, Solved
 from gpuenv.rules.ranking import cuda_distance, suits_gpus
 
 
 @dataclass(frozen=True)
 class Relaxed:
-    stack: Stack
+    stack: Solved
     reasons: dict[str, str]
     """Why each package had to move or go, the frameworks aside."""
+    search: Search
+    """That of the request before the change, with all that had to be added to it."""
 
 
 def loosened(request: Request, firm: set[str]) -> Request:
@@ -44,41 +42,44 @@ def loosened(request: Request, firm: set[str]) -> Request:
     )
 
 
-def relax(request: Request, firm: set[str], targets: Sequence[Target], context: Context) -> Relaxed | None:
-    """None if the request fails whatever its versions."""
-    try:
-        return _LeastChange(request, firm, Search(loosened(request, firm), targets, context)).find()
-    except AlsoNeeded as need:
-        return relax(need.added_to(request), firm, targets, context)
+def relax(search: Search, firm: set[str]) -> Relaxed | None:
+    """Return the least change to a search's request that solves, or None if it fails whatever its versions."""
+    loose = Search(loosened(search.request, firm), search.targets, search.context)
+    outcome = _LeastChange(search, firm, loose).find()
+    if isinstance(outcome, Needs):
+        choice = search.choice.adding(outcome.addition, search.asked)
+        return relax(Search(search.asked, search.targets, search.context, choice=choice), firm)
+    return outcome
 
 
 class _LeastChange:
-    def __init__(self, request: Request, firm: set[str], loose: Search) -> None:
-        self._request, self._firm, self._loose = request, firm, loose
-        self._wheels = Availability(request, loose.targets, loose.context.histories)
+    def __init__(self, search: Search, firm: set[str], loose: Search) -> None:
+        self._search, self._request, self._firm, self._loose = search, search.request, firm, loose
+        self._wheels = search.wheels
         self._steps = cache(self._count_steps)
 
-    def find(self) -> Relaxed | None:
+    def find(self) -> Relaxed | Needs | None:
         for number, attempt in enumerate(self._attempts()):
             # The first nearly always fits, and then one solve is enough.
-            if number == 0:
-                with suppress(Unsatisfiable):
-                    return self._fit(attempt, solvable=False)
-            with suppress(Unsatisfiable):
-                # The search remembers what fails whatever the pins, and then refuses its like at once.
-                self._loose.solve(attempt)
-                return self._fit(attempt, solvable=True)
+            if number == 0 and not isinstance(outcome := self._fit(attempt, solvable=False), Conflict):
+                return outcome
+            # The search remembers what fails whatever the pins, and then refuses its like at once.
+            unpinned = self._loose.solve(attempt)
+            outcome = self._fit(attempt, solvable=True) if isinstance(unpinned, Solved) else unpinned
+            if not isinstance(outcome, Conflict):
+                return outcome
         return None
 
-    def _fit(self, attempt: Attempt, *, solvable: bool) -> Relaxed:
+    def _fit(self, attempt: Attempt, *, solvable: bool) -> Relaxed | Needs | Conflict:
         context = self._loose.context
-        context.progress.step(f"Fitting the pins to {attempt.builds[0]}, Python {attempt.python}")
+        context.progress.step(f"Fitting the pins: solving {attempt}")
         request, reasons = self._request_for(attempt)
         fitting = Fitting(replace(attempt, request=request), {*request.frameworks(), *self._firm}, context)
-        return Relaxed(fitting.run(solvable=solvable), reasons | fitting.reasons)
+        outcome = fitting.run(solvable=solvable)
+        return Relaxed(outcome, reasons | fitting.reasons, self._search) if isinstance(outcome, Solved) else outcome
 
     def _attempts(self) -> Iterator[Attempt]:
-        every = [attempt for build in self._loose.eligible for attempt in self._loose.attempts(build)]
+        every = [attempt for _, attempt in self._loose.attempts()]
         costs = {builds: self._cost(builds) for builds in {attempt.builds for attempt in every}}
         every.sort(key=lambda attempt: costs[attempt.builds])
         for _, tier in groupby(every, lambda attempt: costs[attempt.builds]):
@@ -87,8 +88,8 @@ class _LeastChange:
     def _cost(self, builds: tuple[Build, ...]) -> tuple[bool, int, bool, int]:
         request, suits = self._request, all(suits_gpus(build, self._loose.targets) for build in builds)
         steps = sum(self._steps(build.framework)[build.version] for build in builds)
-        cuda = max(build.cuda for build in builds)
-        if steps or request.allows_cuda(cuda):
+        cuda = max((build.cuda for build in builds), default=None)
+        if steps or not cuda or request.allows_cuda(cuda):
             return bool(steps) and not suits, steps, False, 0
         return False, 0, not suits, 1 + cuda_distance(cuda, Release.parse(f"{request.cuda}.0"))
 
@@ -99,11 +100,8 @@ class _LeastChange:
         anchors = {build.version for build in published if BY_NAME[name].admits(build, replace(request, cuda=None))}
         anchors = anchors or {b.version for b in published if request.specifier(name).contains(b.version, True)}
         anchors = anchors or versions_named(request.specifier(name))
-        places = {version: place for place, version in enumerate(sorted({b.version for b in published} | anchors))}
-        return {
-            version: min((2 * abs(place - places[anchor]) + (version < anchor) for anchor in anchors), default=0)
-            for version, place in places.items()
-        }
+        steps = steps_from(anchors, (build.version for build in published))
+        return {build.version: 2 * steps(build.version)[0] + steps(build.version)[1] for build in published}
 
     def _python_cost(self, attempt: Attempt) -> tuple[int, int]:
         allowed = [minor for minor in range(30) if self._request.allows_python(Release(3, minor))] or [0]
@@ -111,7 +109,7 @@ class _LeastChange:
 
     def _request_for(self, attempt: Attempt) -> tuple[Request, dict[str, str]]:
         """The request with the frameworks, their companions, CUDA and Python moved to those of the attempt."""
-        request, reasons = self._request.on(attempt.python, attempt.builds[0].platform), {}
+        request, reasons = self._request.on(attempt.python, attempt.platform), {}
         for build in attempt.builds:
             framework = BY_NAME[build.framework]
             if not request.specifier(build.framework).contains(build.version, True):

@@ -6,12 +6,13 @@ from collections.abc import Container, Iterable
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 from rattler import Version as CondaVersion
 from rattler import VersionSpec
 
-from gpuenv.backends.problems import BuildFailed, Unsatisfiable
+from gpuenv.backends.problems import AlsoNeeded, Unsatisfiable
 from gpuenv.model.names import pypi_name, spec_name
+from gpuenv.model.outcome import Conflict, Failure, Needs
 from gpuenv.model.request import Request, name_of
 from gpuenv.model.versions import pin_of, versions_named
 from gpuenv.packages.registry import BY_NAME
@@ -19,7 +20,7 @@ from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.project_lines import BUILD_BY_HAND
 from gpuenv.resolve.relax.blame import why_moved
-from gpuenv.resolve.solve.stack import Attempt, Stack, python_packages, solve_stack
+from gpuenv.resolve.solve.stack import Attempt, Solved, python_packages, solve_stack
 
 
 def specifiers(request: Request) -> dict[str, SpecifierSet]:
@@ -29,7 +30,7 @@ def specifiers(request: Request) -> dict[str, SpecifierSet]:
     return {name: specifier for name, specifier in limited.items() if specifier}
 
 
-def version_in(stack: Stack, name: str) -> str | None:
+def version_in(stack: Solved, name: str) -> str | None:
     found = (
         stack.wheels.get(name)
         or python_packages(stack.conda).get(name)
@@ -51,14 +52,13 @@ class Fitting:
         self.reasons: dict[str, str] = {}
         """Why a package had to move or go."""
 
-    def run(self, *, solvable: bool) -> Stack:
-        """Raises Unsatisfiable if no pin is to blame. `solvable` says that with no pins at all it is known to solve."""
+    def run(self, *, solvable: bool) -> Solved | Needs | Conflict:
+        """A conflict means that no pin is to blame. `solvable` says that with no pins at all it is known to solve."""
         self._move_the_hopeless()
-        stack = self._solve_freeing(solvable)
-        stack = self._restore(stack)
-        return self._come_closer(stack)
+        outcome = self._solve_freeing(solvable)
+        return self._come_closer(self._restore(outcome)) if isinstance(outcome, Solved) else outcome
 
-    def _solve(self, freed: Iterable[str], pins: dict[str, str] | None = None) -> Stack:
+    def _solve(self, freed: Iterable[str], pins: dict[str, str] | None = None) -> Solved | Needs | Conflict:
         wanted, freed = specifiers(self._request), list(freed)
         preferred = tuple(
             (name, pin)
@@ -78,7 +78,7 @@ class Fitting:
         wanted = specifiers(request)
         for build in self._attempt.builds:
             for bound in BY_NAME[build.framework].bounds(build, request):
-                name = name_of(bound.requirement)
+                name = bound.name
                 bounds[name] = bounds.get(name, SpecifierSet()) & bound.requirement.specifier
                 if name in wanted and (wanted[name] & bound.requirement.specifier).is_unsatisfiable():
                     self.reasons[name] = f"{build.framework} {build.version} needs {bound.requirement}: {bound.reason}"
@@ -94,32 +94,27 @@ class Fitting:
             moves[name] = f"=={nearest}" if nearest else ""
         self._request = request.with_specifiers(moves)
 
-    def _solve_freeing(self, solvable: bool) -> Stack:
-        while True:
-            try:
-                return self._solve(self._freed)
-            except Unsatisfiable as failure:
-                limited = [
-                    *specifiers(self._request),
-                    *(spec_name(s) for s in self._request.conda if s != spec_name(s)),
-                ]
-                loose = [name for name in limited if name not in self._freed and name not in self._firm]
-                culprits = [name for name in loose if failure.mentioned([name, pypi_name(name)])]
-                if isinstance(failure, BuildFailed) and failure.name in culprits:
-                    if self._move_to_a_wheel(failure):
-                        continue
-                    culprits = [failure.name]
-                elif solvable and not culprits:
-                    culprits = loose
-                for name in culprits:
-                    self._freed[name] = culprits
-                    self.reasons.setdefault(name, why_moved(name, failure, self._attempt))
-                if not culprits:
-                    self._drop_what_cannot_be_had(failure)
+    def _solve_freeing(self, solvable: bool) -> Solved | Needs | Conflict:
+        while isinstance(outcome := self._solve(self._freed), Conflict):
+            limited = [*specifiers(self._request), *(spec_name(s) for s in self._request.conda if s != spec_name(s))]
+            loose = [name for name in limited if name not in self._freed and name not in self._firm]
+            culprits = [name for name in loose if outcome.mentioned([name, pypi_name(name)])]
+            if outcome.failure == Failure.SOURCE_BUILD and outcome.package in culprits:
+                if self._move_to_a_wheel(outcome):
+                    continue
+                culprits = [outcome.package]
+            elif solvable and not culprits:
+                culprits = loose
+            for name in culprits:
+                self._freed[name] = culprits
+                self.reasons.setdefault(name, why_moved(name, outcome, self._attempt))
+            if not culprits and not self._drop_what_cannot_be_had(outcome):
+                break
+        return outcome
 
-    def _move_to_a_wheel(self, failure: BuildFailed) -> bool:
+    def _move_to_a_wheel(self, conflict: Conflict) -> bool:
         """Once for each package: the nearest other release, with a wheel if any has one."""
-        name, wanted = failure.name, specifiers(self._request).get(failure.name)
+        name, wanted = conflict.package, specifiers(self._request).get(conflict.package)
         first, pin = name not in self._unbuildable, wanted and pin_of(wanted)
         self._unbuildable.add(name)
         if not (first and wanted and pin):
@@ -127,24 +122,25 @@ class Fitting:
         if not (nearest := self._wheels.nearest(name, wanted, self._attempt.python, SpecifierSet(f"!={pin}"))):
             return False
         self._request = self._request.with_specifier(name, f"=={nearest}")
-        self.reasons.setdefault(name, why_moved(name, failure, self._attempt))
+        self.reasons.setdefault(name, why_moved(name, conflict, self._attempt))
         return True
 
-    def _drop_what_cannot_be_had(self, failure: Unsatisfiable) -> None:
+    def _drop_what_cannot_be_had(self, conflict: Conflict) -> bool:
+        """Drop a package that no index has or that cannot be built, and return whether there was one."""
         names = [name for name in self._request.names() if name not in self._firm]
-        absent = [name for name in names if f" {name} was not found in the package registry" in str(failure)]
-        if absent:
+        if absent := [name for name in names if name in conflict.unknown]:
             name, reason = absent[0], "no index has a package of that name"
-        elif isinstance(failure, BuildFailed) and (users := failure.mentioned(names)):
-            name = failure.name if failure.name in users else users[0]
-            reason = f"{failure.name} has no wheel, and building it fails (-v shows how)"
+        elif conflict.failure == Failure.SOURCE_BUILD and (users := conflict.mentioned(names)):
+            name = conflict.package if conflict.package in users else users[0]
+            reason = f"{conflict.package} has no wheel, and building it fails (-v shows how)"
             reason = f"{BUILD_BY_HAND} and pass --build DIR" if self._request.url(name) else reason
         else:
-            raise failure
+            return False
         self._request, self.reasons[name] = self._request.without_name(name), reason
         self._freed.pop(name, None)
+        return True
 
-    def _stays(self, name: str, stack: Stack) -> bool:
+    def _stays(self, name: str, stack: Solved) -> bool:
         version, wanted = version_in(stack, name), specifiers(self._request)
         if version is None:
             return True
@@ -153,19 +149,20 @@ class Fitting:
         ranges = [spec.split()[1] for spec in self._request.conda if spec_name(spec) == name and " " in spec]
         return all(VersionSpec(text).matches(CondaVersion(version)) for text in ranges)
 
-    def _restore(self, stack: Stack) -> Stack:
+    def _restore(self, stack: Solved) -> Solved:
         """A solver may move a pin that it need not. Each is tried again, unless it is alone in its clash."""
         for name in list(self._freed):
             moved = [other for other in self._freed if not self._stays(other, stack)]
             if name in moved and any(other in moved for other in self._freed[name] if other != name):
-                try:
-                    stack = self._solve(other for other in moved if other != name)
-                except Unsatisfiable as failure:
-                    self.reasons[name] = why_moved(name, failure, self._attempt)
+                outcome = self._solve(other for other in moved if other != name)
+                if isinstance(outcome, Solved):
+                    stack = outcome
+                elif isinstance(outcome, Conflict):
+                    self.reasons[name] = why_moved(name, outcome, self._attempt)
         self._freed = {name: clash for name, clash in self._freed.items() if not self._stays(name, stack)}
         return stack
 
-    def _come_closer(self, stack: Stack) -> Stack:
+    def _come_closer(self, stack: Solved) -> Solved:
         """The solver took the newest of each freed package. Where that is above the pin, the lowest is nearer."""
         if not self._freed:
             return stack
@@ -174,7 +171,7 @@ class Fitting:
         floors = {
             name: f">={max(named)}"
             for name, version in found.items()
-            if (named := versions_named(wanted[name])) and _is_above(version, max(named)) and stack.wheels[name].entry
+            if (named := versions_named(wanted[name])) and Version(version) > max(named) and stack.wheels[name].entry
         }
         choices = [found]
         if floors:
@@ -188,18 +185,10 @@ class Fitting:
             try:
                 lowest = self._context.solve_wheels(problem)
                 choices.insert(0, {name: lowest[name].version for name in found if name in lowest})
-            except Unsatisfiable:
+            except (Unsatisfiable, AlsoNeeded):
                 pass
         for versions in choices:
-            try:
-                return self._solve(self._freed, {name: f"=={version}" for name, version in versions.items()})
-            except Unsatisfiable:
-                continue
+            outcome = self._solve(self._freed, {name: f"=={version}" for name, version in versions.items()})
+            if isinstance(outcome, Solved):
+                return outcome
         return stack
-
-
-def _is_above(version: str, other: Version) -> bool:
-    try:
-        return Version(version) > other
-    except InvalidVersion:
-        return False

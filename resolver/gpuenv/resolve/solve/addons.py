@@ -16,6 +16,7 @@ from gpuenv.backends.problems import Unsatisfiable
 from gpuenv.model.build import CONDA_FORGE, PYPI, Build
 from gpuenv.model.machine.target import Target
 from gpuenv.model.names import conda_versions
+from gpuenv.model.outcome import Conflict, Failure
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.packages.addons import choose_source
@@ -64,7 +65,7 @@ class Addons:
                         return recipe.name, f"{text} The {target.gpu} needs {recipe.name}{limit.require}."
         return None
 
-    def _limits(self, recipe: Recipe, build: Build) -> list[Limit]:
+    def limits(self, recipe: Recipe, build: Build) -> list[Limit]:
         gpus = [target.capability for target in self._targets]
         return [] if self._has_own_source(recipe) else [limit for limit in recipe.limits if limit.holds(build, gpus)]
 
@@ -85,7 +86,7 @@ class Addons:
         for recipe in self._of(build):
             if recipe.cuda and build.cuda < Release.parse(recipe.cuda):
                 return Mismatch(recipe.name, f"is too old for {recipe.name}, which needs CUDA {recipe.cuda} or newer")
-            for limit in self._limits(recipe, build):
+            for limit in self.limits(recipe, build):
                 if version := self._ruled_out(recipe, limit):
                     return Mismatch(recipe.name, f"cannot have {recipe.name} {version}, which {limit.reason}")
             if not self._prebuilt(recipe, build) and (mismatch := self._unbuildable(recipe, build)):
@@ -111,7 +112,7 @@ class Addons:
         if second != first:
             yield second
         if Supply.SOURCE in second.values() and (
-            self._context.previous.sources or self._request.revived or self._request.exclude_newer
+            self._context.previous.sources or self._context.project or self._request.exclude_newer
         ):
             yield {name: Supply.NEWEST_SOURCE if way == Supply.SOURCE else way for name, way in second.items()}
 
@@ -122,7 +123,7 @@ class Addons:
                 plan.conda_only[recipe.name] = self._conda_spec(recipe, build)
                 plan.needs_nvcc |= recipe.runtime_nvcc
             elif supplies[recipe.name] == Supply.WHEEL:
-                plan.pip_constraints += [f"{recipe.name}{limit.require}" for limit in self._limits(recipe, build)]
+                plan.pip_constraints += [f"{recipe.name}{limit.require}" for limit in self.limits(recipe, build)]
                 plan.wheels_only.append(recipe.name)
             else:
                 ranges = self._leanings(recipe, build) if supplies[recipe.name] == Supply.SOURCE else [""]
@@ -140,7 +141,9 @@ class Addons:
         found = (choose_source(recipe, build, python, request, self._context.http) for request in requests)
         chosen = next(filter(None, found), None)
         if chosen is None:
-            raise Unsatisfiable("source", f"{recipe.name} has no source release for {build} on Python {python}")
+            raise Unsatisfiable(
+                Conflict(failure=Failure.NO_SOURCE_RELEASE, package=recipe.name, build=build, python=python)
+            )
         plan.source_builds.append(chosen[0])
         plan.pip += chosen[1]
         plan.brought |= dict.fromkeys(chosen[1], chosen[0])
@@ -163,7 +166,7 @@ class Addons:
 
     def _wanted(self, recipe: Recipe, build: Build) -> tuple[set[str], SpecifierSet]:
         """The extras that were asked for, and the versions that were asked for and that suit the build and cards."""
-        limits = ",".join(limit.require for limit in self._limits(recipe, build))
+        limits = ",".join(limit.require for limit in self.limits(recipe, build))
         return self._request.extras(recipe.name), self._request.specifier(recipe.name) & limits
 
     def _has_own_source(self, recipe: Recipe) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 
 from packaging.requirements import Requirement
@@ -30,15 +30,16 @@ def released(build: Build, context: Context) -> date | None:
     return release.date if release else None
 
 
-def cutoff(builds: Iterable[Build], request: Request, context: Context) -> date | None:
-    """None if there is none, or the index gives no dates to hold against it."""
-    day = request.last_day()
-    return day if day and any(released(build, context) for build in builds) else None
+def cutoff(request: Request, context: Context) -> date | None:
+    """Return the last day for what is not pinned. None if there is none, or the index gives no dates."""
+    day = context.last_day(request)
+    histories = map(context.histories.of, request.frameworks() or request.names()) if day else ()
+    return day if any(release.date for history in histories for release in history.releases.values()) else None
 
 
 def source_cutoff(name: str, torch: Build, request: Request, context: Context) -> date | None:
     """The same for a package that is compiled against torch. It keeps up with a torch that is later than the day."""
-    day = request.last_day(name)
+    day = context.last_day(request, name)
     if not day or not (published := released(torch, context)):
         return None
     return published + GRACE if published > day and not request.exclude_newer else day
@@ -47,7 +48,7 @@ def source_cutoff(name: str, torch: Build, request: Request, context: Context) -
 def about_dates(lock: Lock, day: date | None, context: Context) -> Iterator[str]:
     request = lock.request
     if not day:
-        if request.last_day():
+        if context.last_day(request):
             yield "The index gives no dates, so what is not pinned is of today, and may not work with old code."
         return
     versions = {p.name: p.version for p in lock.managed_by("pip")} | {s.name: s.version for s in lock.source_builds}
@@ -73,7 +74,7 @@ def _withheld(versions: Mapping[str, str], lock: Lock, day: date, context: Conte
     request = lock.request
     wheels = Availability(request, lock.targets, context.histories)
     for name, version in versions.items():
-        if request.last_day(name) and not is_framework_part(name) and not recipe_for(name).revisions:
+        if context.last_day(request, name) and not is_framework_part(name) and not recipe_for(name).revisions:
             releases = wheels.matching(Requirement(f"{name}{request.specifier(name) & f'>{Version(version).public}'}"))
             later = [r for r in releases if wheels.fits(r, lock.python) and not Version(r.version).is_prerelease]
             if later and (later[-1].date or day) > day:

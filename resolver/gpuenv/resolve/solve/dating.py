@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import replace
 from datetime import date, timedelta
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpuenv.backends.problems import Dates, Unsatisfiable
+from gpuenv.backends.problems import Dates
+from gpuenv.model.outcome import Conflict, Needs
 from gpuenv.model.request import name_of
 from gpuenv.model.versions import pin_of
 from gpuenv.project.specs.parsing import is_framework_part
 from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.cutoff import cutoff
-from gpuenv.resolve.solve.stack import Stack, python_packages, solve_stack
+from gpuenv.resolve.solve.stack import Solved, python_packages, solve_stack
 
 _STEP = timedelta(days=365)
 _TRIES = 8
@@ -25,34 +25,33 @@ Limits = dict[str, date | None]
 """The packages that have a last day of their own. None is any day."""
 
 
-def with_date_limit(stack: Stack, context: Context) -> Stack:
+def with_date_limit(stack: Solved, context: Context) -> Solved:
     """Solve the same stack with a limit on dates. What cannot keep the limit gets a later one."""
-    day = cutoff(stack.builds, stack.attempt.request, context)
+    day = cutoff(stack.attempt.request, context)
     if not day:
         return stack
     limits = _limits(stack, day, context)
     if not any(_day_of(stack, name) > limit for name in stack.wheels if (limit := limits.get(name, day))):
         return stack
     for _ in range(_TRIES):
-        try:
-            return _with_none_dragged_back(_solve(stack, day, limits, context), stack, day, limits, context)
-        except Unsatisfiable as failure:
-            # uv names the packages that the limit hid; failing that, all that it speaks of get more time.
-            hints = Unsatisfiable(
-                "pip", "\n".join(line for line in str(failure).splitlines() if "exclude-newer" in line)
-            )
-            limited = [name for name in stack.wheels if limits.get(name, day)]
-            late = hints.mentioned(limited) or failure.mentioned(limited)
-            limits |= {name: (limits.get(name) or day) + _STEP for name in late}
-            day += timedelta() if late else _STEP
+        outcome = _solve(stack, day, limits, context)
+        if isinstance(outcome, Solved):
+            return _with_none_dragged_back(outcome, stack, day, limits, context)
+        # The packages that the limit hid get more time. Failing that, all in the conflict do, and then all there are.
+        limited = [name for name in stack.wheels if limits.get(name, day)]
+        late = []
+        if isinstance(outcome, Conflict):
+            late = [name for name in limited if name in outcome.hidden_by_date] or outcome.mentioned(limited)
+        limits |= {name: (limits.get(name) or day) + _STEP for name in late}
+        day += timedelta() if late else _STEP
     return stack
 
 
-def _solve(stack: Stack, day: date, limits: Limits, context: Context) -> Stack:
+def _solve(stack: Solved, day: date, limits: Limits, context: Context) -> Solved | Needs | Conflict:
     return solve_stack(replace(stack.attempt, dates=Dates(day, tuple(sorted(limits.items())))), context)
 
 
-def _with_none_dragged_back(dated: Stack, undated: Stack, day: date, limits: Limits, context: Context) -> Stack:
+def _with_none_dragged_back(dated: Solved, undated: Solved, day: date, limits: Limits, context: Context) -> Solved:
     """Give more time to the packages that fell back for the sake of a requirement that is later than the day.
 
     A package's releases of the day often exclude a later dependency, and uv then finds one that is too old to object.
@@ -62,7 +61,7 @@ def _with_none_dragged_back(dated: Stack, undated: Stack, day: date, limits: Lim
     asked = [r for r in wheels.ordinary if name_of(r) in dated.wheels and name_of(r) in undated.wheels]
     latest = max((_day_of(dated, name_of(requirement)) for requirement in asked), default=day)
 
-    def behind(stack: Stack) -> set[str]:
+    def behind(stack: Solved) -> set[str]:
         """Those that have a later release than the stack's, both within the day and in the undated stack."""
         return {
             name
@@ -78,15 +77,13 @@ def _with_none_dragged_back(dated: Stack, undated: Stack, day: date, limits: Lim
 
     if latest <= day or not (dragged := behind(dated)):
         return dated
-    with suppress(Unsatisfiable):
-        days = _inherited(dict.fromkeys(dragged, latest + _STEP), undated, day)
-        lifted = {name: max(limit, days[name]) for name in days if (limit := limits.get(name, day))}
-        if behind(again := _solve(undated, day, limits | lifted, context)) < dragged:
-            return again
-    return dated
+    days = _inherited(dict.fromkeys(dragged, latest + _STEP), undated, day)
+    lifted = {name: max(limit, days[name]) for name in days if (limit := limits.get(name, day))}
+    again = _solve(undated, day, limits | lifted, context)
+    return again if isinstance(again, Solved) and behind(again) < dragged else dated
 
 
-def _day_of(stack: Stack, name: str) -> date:
+def _day_of(stack: Solved, name: str) -> date:
     entry = stack.wheels[name].entry
     times = [
         file["upload-time"] for file in (*entry.get("wheels", ()), entry.get("sdist", {})) if "upload-time" in file
@@ -94,7 +91,7 @@ def _day_of(stack: Stack, name: str) -> date:
     return min(times).date() if times else date.min
 
 
-def _limits(stack: Stack, day: date, context: Context) -> Limits:
+def _limits(stack: Solved, day: date, context: Context) -> Limits:
     """No limit for what is pinned, upgraded or kept from a lock. What a later requirement needs may be as late."""
     request, problem = stack.attempt.request, stack.problem
     asked = [Requirement(text) for text in (*problem.requirements, *problem.constraints)]
@@ -104,7 +101,9 @@ def _limits(stack: Stack, day: date, context: Context) -> Limits:
     fixed |= {name for name in stack.wheels if name.startswith(("nvidia-", "jax-cuda")) or not stack.wheels[name].entry}
     if not request.exclude_newer:
         kept = context.previous.wheels
-        fixed |= request.upgraded | {name for name, found in stack.wheels.items() if kept.get(name) == found.version}
+        fixed |= context.previous.upgraded | {
+            name for name, found in stack.wheels.items() if kept.get(name) == found.version
+        }
     days = {name: _day_of(stack, name) for name in fixed & set(stack.wheels)}
     wheels = Availability(request, stack.attempt.targets, context.histories)
     for requirement in wheels.ordinary:
@@ -115,7 +114,7 @@ def _limits(stack: Stack, day: date, context: Context) -> Limits:
     return {**_inherited(days, stack, day), **dict.fromkeys(fixed & set(stack.wheels))}
 
 
-def _inherited(days: dict[str, date], stack: Stack, day: date) -> dict[str, date]:
+def _inherited(days: dict[str, date], stack: Solved, day: date) -> dict[str, date]:
     """The days that are later than `day`, each also given to all that its package needs."""
     limits = {name: late for name, late in days.items() if late > day}
     while inherited := {

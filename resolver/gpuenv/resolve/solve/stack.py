@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from gpuenv.backends.problems import (
     AlsoNeeded,
-    BuildFailed,
     CondaProblem,
     Dates,
     Unsatisfiable,
@@ -18,19 +17,22 @@ from gpuenv.backends.problems import (
     virtual_packages,
 )
 from gpuenv.backends.uv.resolving import Resolved
+from gpuenv.model.addition import Addition, needed_by
 from gpuenv.model.build import FRAMEWORKS, Build
 from gpuenv.model.machine.target import Target
-from gpuenv.model.names import conda_versions, pypi_name, spec_name
+from gpuenv.model.names import conda_name, conda_versions, pypi_name, spec_name
+from gpuenv.model.outcome import Conflict, Dependency, Failure, Needs
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
 from gpuenv.model.urls import redact
+from gpuenv.model.versions import as_version
 from gpuenv.packages.plan import Plan
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import exact_pin
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.addons import Addons
-from gpuenv.resolve.solve.toolchain import Headers, Toolchain, toolchains
+from gpuenv.resolve.solve.toolchain import Headers, Toolchain, toolchain_without_cuda, toolchains
 from gpuenv.rules.sharing import joint
 
 _ROUNDS = 9
@@ -39,17 +41,30 @@ _ROUNDS = 9
 @dataclass(frozen=True)
 class Attempt:
     builds: tuple[Build, ...]
-    """One of each framework, torch's first."""
+    """One of each framework, torch's first. There may be none."""
     python: Release
     request: Request
     targets: Sequence[Target]
     preferred: tuple[tuple[str, str], ...] = ()
     """Names and versions of wheels to take unless something rules them out."""
     dates: Dates | None = None
+    floors: tuple[tuple[str, Version], ...] = ()
+    """The lowest versions of the named packages that will do."""
+
+    @property
+    def platform(self) -> str:
+        return self.targets[0].platform
+
+    def __str__(self) -> str:
+        return (
+            f"{' and '.join(map(str, self.builds))} with Python {self.python}"
+            if self.builds
+            else f"for Python {self.python}"
+        )
 
 
 @dataclass(frozen=True)
-class Stack:
+class Solved:
     attempt: Attempt
     conda: list[Package]
     wheels: dict[str, Resolved]
@@ -64,6 +79,10 @@ class Stack:
     def builds(self) -> tuple[Build, ...]:
         return self.attempt.builds
 
+    @property
+    def has_nvcc(self) -> bool:
+        return bool(self.plan.machine_nvcc) or any(package.name == "cuda-nvcc" for package in self.conda)
+
 
 def python_spec(python: Release, request: Request) -> str:
     exact = request.python and request.python.count(".") != 1
@@ -75,42 +94,60 @@ def python_packages(conda: Sequence[Package]) -> dict[str, Package]:
     return {pypi_name(package.name): package for package in conda if "python" in package.dependencies}
 
 
-def solve_stack(attempt: Attempt, context: Context) -> Stack:
+def solve_stack(attempt: Attempt, context: Context) -> Solved | Needs | Conflict:
+    """Try each way to supply the add-ons, with each toolchain. If none solves, return the conflict of the first."""
+    conflicts = []
+    try:
+        for plan, choices in _plans(attempt, context):
+            for toolchain in choices:
+                try:
+                    return _Negotiation(attempt, plan, toolchain, context).run()
+                except Unsatisfiable as failure:
+                    conflict = failure.conflict
+                if conflict.imports_torch and _may_build(conflict.package, attempt.request, context):
+                    return Needs(Addition(Requirement(conflict.package), "its build imports torch", "compiled"))
+                conflicts.append(_with_source_builds(conflict, plan))
+                if conflict.is_in_wheels:
+                    break
+    except AlsoNeeded as need:
+        return need.needs
+    except Unsatisfiable as failure:
+        return failure.conflict
+    return conflicts[0] if conflicts else Conflict(failure=Failure.NO_NVCC, build=attempt.builds[0])
+
+
+def _plans(attempt: Attempt, context: Context) -> Iterator[tuple[Plan, Iterable[Toolchain]]]:
     builds, python, request, targets = attempt.builds, attempt.python, attempt.request, attempt.targets
-    addons, shared = Addons(request, targets, context), joint(builds)
-    failures = []
+    if not builds:
+        yield Plan(), [toolchain_without_cuda(request.cuda, targets, context)]
+        return
+    addons = Addons(request, targets, context)
     for supplies in addons.choices(builds[0]):
         plan = Plan()
         for build in builds:
             BY_NAME[build.framework].add_to(plan, build, python, request, context.http)
         addons.extend(plan, supplies, builds[0], python)
-        for toolchain in toolchains(shared, plan, targets, request.policy, context):
-            try:
-                return _Negotiation(attempt, plan, toolchain, context).run()
-            except Unsatisfiable as failure:
-                if isinstance(failure, BuildFailed) and failure.imports_torch and _may_build(failure.name, request):
-                    raise AlsoNeeded(failure.name, None, from_source=True) from None
-                failures.append(_with_source_builds(failure, plan))
-                if failure.half == "pip":
-                    break
-    raise next(iter(failures), Unsatisfiable("source", f"the channels have no nvcc that goes with {builds[0]}"))
+        yield plan, toolchains(joint(builds), plan, targets, request.policy, context)
 
 
-def _with_source_builds(failure: Unsatisfiable, plan: Plan) -> Unsatisfiable:
-    """Name the add-ons whose requirements are in a clash, in uv's own words."""
-    lines = [
-        f"{source.name}=={source.version} depends on {text.lower()}"
+def _with_source_builds(conflict: Conflict, plan: Plan) -> Conflict:
+    """Add the add-ons whose requirements are in a clash, since uv takes those requirements for the user's own."""
+    dependencies = [
+        Dependency(source.name, f"=={source.version}", name_of(needed), str(needed.specifier))
         for text, source in plan.brought.items()
-        if (needed := Requirement(text)).specifier and failure.mentioned([name_of(needed)])
+        if conflict.failure == Failure.WHEELS
+        and (needed := Requirement(text)).specifier
+        and conflict.mentioned([name_of(needed)])
     ]
-    if type(failure) is not Unsatisfiable or failure.half != "pip" or not lines:
-        return failure
-    return Unsatisfiable("pip", "\n".join([str(failure), *lines]))
+    names = conflict.names | {dependency.user for dependency in dependencies}
+    return replace(conflict, names=names, dependencies=(*conflict.dependencies, *dependencies))
 
 
-def _may_build(name: str, request: Request) -> bool:
+def _may_build(name: str, request: Request, context: Context) -> bool:
     """A project that lists an extension means it to be compiled. On a command line, `--build` says so."""
-    return request.revived and name not in request.from_source and not (request.url(name) or "").startswith("git+")
+    return (
+        bool(context.project) and name not in request.from_source and not (request.url(name) or "").startswith("git+")
+    )
 
 
 @dataclass
@@ -136,9 +173,9 @@ class _Negotiation:
         self.builds, self.python = self.attempt.builds, self.attempt.python
         self.request, self.targets = self.attempt.request, self.attempt.targets
 
-    def run(self) -> Stack:
+    def run(self) -> Solved:
         self.from_conda = set(self.request.names()) & set(self.plan.conda_only)
-        if self.request.revived:
+        if self.context.project:
             # A project that pins a package has run with it, and has listed the rest of what it needs.
             self.plan.implied = {n: text for n, text in self.plan.implied.items() if not exact_pin(n, self.request)}
         self.implied = set(self.request.names()) & set(self.plan.implied)
@@ -149,7 +186,7 @@ class _Negotiation:
             # Left to the solvers, a framework that only arrives as a dependency would be a CPU build or worse.
             arrived = {pypi_name(name) for name in (*wheels, *python_packages(conda))}
             for name in sorted(arrived & set(FRAMEWORKS) - set(self.request.frameworks())):
-                raise AlsoNeeded(name, None)
+                raise AlsoNeeded(needed_by(_users(name, conda, wheels), name, named=self.request.names()))
             if unread := (set(wheels) & set(self.plan.implied)) - self.implied:
                 self.implied |= unread
                 continue
@@ -169,12 +206,13 @@ class _Negotiation:
                     self.fixed |= set(disputed)
             if not _disputes(conda, wheels):
                 for_headers = {name_of(Requirement(headers.wheel)) for headers in self.headers if headers.wheel}
-                return Stack(self.attempt, conda, wheels, problem, self._chosen(conda, wheels), self.plan, for_headers)
-        raise Unsatisfiable("pip", f"conda and PyPI do not agree on a version of {', '.join(_disputes(conda, wheels))}")
+                return Solved(self.attempt, conda, wheels, problem, self._chosen(conda, wheels), self.plan, for_headers)
+        raise Unsatisfiable(Conflict(failure=Failure.WHEELS, names=frozenset(_disputes(conda, wheels))))
 
     def _lacking_headers(self, conda: list[Package], wheels: dict[str, Resolved]) -> list[Headers]:
         # Beside conda's CUDA, one of NVIDIA's wheels is locked only if it was asked for as headers.
-        names = [*(package.name for package in conda), *(() if self.builds[0].cuda_from_conda else wheels)]
+        from_conda = any(build.cuda_from_conda for build in self.builds)
+        names = [*(package.name for package in conda), *(() if from_conda else wheels)]
         return [each for each in self.toolchain.headers if each not in self.headers and not each.are_among(names)]
 
     def _conda_problem(self, *moves: str) -> CondaProblem:
@@ -190,6 +228,8 @@ class _Negotiation:
         # What is not asked for may still arrive as a dependency, and must be a CUDA build then too.
         constraints = [spec for name, spec in self.plan.conda_only.items() if name not in self.from_conda]
         constraints += [*self.plan.conda_constraints, *self.toolchain.constraints, *self.moves, *moves]
+        floors = (pair for pair in self.attempt.floors if pair[0] in self.plan.conda_only)
+        constraints += [f"{conda_name(name)} >={floor}" for name, floor in floors]
         if self.python >= (3, 8):
             # Not PyPy, and not the build without the GIL: the wheels are chosen for plain CPython.
             constraints.append(f"python_abi * *_cp{self.python.tag}")
@@ -197,14 +237,14 @@ class _Negotiation:
         return CondaProblem(
             tuple(specs),
             tuple(constraints),
-            self.builds[0].platform,
-            virtual_packages(self.targets, self.builds[0].cuda),
+            self.attempt.platform,
+            virtual_packages(self.targets, self.builds[0].cuda if self.builds else None),
             self.context.previous.conda,
         )
 
     def _wheel_problem(self, conda: list[Package]) -> WheelProblem:
         versions = {
-            name: package.version for name, package in python_packages(conda).items() if _version(package.version)
+            name: package.version for name, package in python_packages(conda).items() if as_version(package.version)
         }
         provided = {name for name in versions if name in self.plan.conda_only or name in self.fixed}
         # The plan pins the frameworks. Without their ranges, requests that differ only there share an answer.
@@ -212,11 +252,13 @@ class _Negotiation:
         wanted = [self._as_kept(r) for r in request.requirements if name_of(r) not in self.from_conda]
         wanted += [self.plan.implied[name] for name in sorted(self.implied)]
         wanted += [headers.wheel for headers in self.headers if headers.wheel]
-        preferred = self.context.previous.wheels | versions | dict(self.attempt.preferred)
+        preferred = self.context.previous.versions | versions | dict(self.attempt.preferred)
         constraints = [
             *self.plan.pip_constraints,
             *self.toolchain.wheel_constraints,
             *map(str, self.request.constraints),
+            # What conda supplies may lag behind PyPI, and that is no reason to take another framework.
+            *(f"{name}>={floor}" for name, floor in self.attempt.floors if name not in versions),
         ]
         return WheelProblem(
             requirements=(*wanted, *self.plan.pip),
@@ -228,7 +270,7 @@ class _Negotiation:
             excluded=tuple(source.name for source in self.plan.source_builds),
             wheels_only=tuple(self.plan.wheels_only),
             python=self.python,
-            platform=self.builds[0].platform,
+            platform=self.attempt.platform,
             glibc=min(target.glibc for target in self.targets),
             preferred=tuple(sorted((name, version) for name, version in preferred.items() if name not in provided)),
             provided=tuple(sorted(({name: versions[name] for name in provided} | self.plan.stand_ins).items())),
@@ -246,18 +288,17 @@ class _Negotiation:
         return names & {package.name for package in conda}
 
 
-def _version(text: str) -> Version | None:
-    try:
-        return Version(text)
-    except InvalidVersion:
-        return None
+def _users(name: str, conda: list[Package], wheels: dict[str, Resolved]) -> list[str]:
+    """Return the packages that depend on one, by its PyPI name."""
+    users = [user for key, found in wheels.items() if pypi_name(key) == name for user in found.needed_by]
+    return users or [package.name for package in conda if name in map(pypi_name, package.dependencies)]
 
 
 def _disputes(conda: list[Package], wheels: dict[str, Resolved]) -> dict[str, str]:
     """For each package that uv wants in another version than conda's, a constraint that moves conda's toward it."""
     disputed = {}
     for name, package in python_packages(conda).items():
-        have, want = _version(package.version), Version(wheels[name].version) if name in wheels else None
+        have, want = as_version(package.version), Version(wheels[name].version) if name in wheels else None
         if have and want and have != want:
             disputed[name] = f"{package.name} {'<=' if want < have else '>='}{want.public}"
     return disputed

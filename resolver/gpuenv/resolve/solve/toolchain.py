@@ -19,6 +19,9 @@ from gpuenv.rules.toolkit import toolkit, toolkits
 FIRST_SPLIT_TOOLKIT = Release(12, 0)
 """From here conda-forge has nvcc and a package for each library. Before, it has only `cudatoolkit`."""
 
+_GCC_WITHOUT_CUDA = 12
+"""What it compiles asks no more of libstdc++ than Ubuntu 22.04 has, and wheels load the machine's."""
+
 # torch's own headers include those of these libraries, ATen/cuda/CUDAContext.h for one.
 _LIBRARIES = ("cublas", "curand", "cusolver", "cusparse")
 # Many extensions include cuda_profiler_api.h, apex among them. Before CUDA 11.8 it came with nvprof.
@@ -55,8 +58,9 @@ class Toolchain:
 def toolchains(
     build: Build, plan: Plan, targets: Sequence[Target], policy: Policy, context: Context
 ) -> Iterator[Toolchain]:
-    """The choices, best first."""
-    compiler, constraints = _host_compiler(build, plan.gcc_limit, context), _constraints(build, targets)
+    """Yield the choices, best first."""
+    newest_gcc = min(toolkit(build.cuda).pick_gcc, plan.gcc_limit or 1000)
+    compiler, constraints = _host_compiler(newest_gcc, build.platform, context), _constraints(build, targets)
     if plan.needs_nvcc and not build.cuda_from_conda:
         # What a build takes from conda, such as NCCL, must be for torch's CUDA and not for the newest that would run.
         constraints += (f"cuda-version {build.cuda.major}.*",)
@@ -71,11 +75,18 @@ def toolchains(
     for specs in choices[:1] if plan.exact_cuda else choices:
         own_nvcc = any(spec.startswith("cuda-nvcc") for spec in specs)
         if own_nvcc or plan.machine_nvcc or not plan.needs_nvcc:
-            profiler = _profiler_header(build, specs, context) if own_nvcc and plan.needs_nvcc else []
+            profiler = _profiler_header(build, specs, context) if own_nvcc and _wants_profiler(plan, context) else []
             headers = _headers(build, context) if own_nvcc or plan.machine_lacks_headers else ()
             yield Toolchain(
                 (*specs, *profiler, *compiler, *ninja), constraints, _wheel_constraints(build, targets), headers
             )
+
+
+def toolchain_without_cuda(cuda: str | None, targets: Sequence[Target], context: Context) -> Toolchain:
+    """Return what a lock without a framework gets: a compiler for source distributions. `cuda` limits conda's CUDA."""
+    compiler = _host_compiler(_GCC_WITHOUT_CUDA, targets[0].platform, context)
+    constraints = _platform_constraints(targets) + [f"cuda-version {cuda}.*"] * bool(cuda)
+    return Toolchain(tuple(compiler), tuple(constraints), (), ())
 
 
 def _headers(build: Build, context: Context) -> tuple[Headers, ...]:
@@ -89,6 +100,13 @@ def _headers(build: Build, context: Context) -> tuple[Headers, ...]:
     return tuple(Headers(library, f"nvidia-{library}-cu11<12") for library in _LIBRARIES)
 
 
+def _wants_profiler(plan: Plan, context: Context) -> bool:
+    """Whether add-ons need the profiler's header. A lock that builds the same ones without it stays as it is."""
+    previous = context.previous
+    is_unchanged = bool(plan.source_builds) and all(source in previous.sources for source in plan.source_builds)
+    return plan.needs_nvcc and (not is_unchanged or any(package.name in _PROFILER_HEADER for package in previous.conda))
+
+
 def _profiler_header(build: Build, specs: Sequence[str], context: Context) -> list[str]:
     """It is of nvcc's release where the specs pin that, and otherwise follows `cuda-version`."""
     pinned = next((spec.split()[1] for spec in specs if spec.startswith("cuda-nvcc ")), None)
@@ -99,19 +117,21 @@ def _profiler_header(build: Build, specs: Sequence[str], context: Context) -> li
     return []
 
 
-def _host_compiler(build: Build, limit: int | None, context: Context) -> list[str]:
-    newest = min(toolkit(build.cuda).pick_gcc, limit or 1000)
-    name = f"gxx_{build.platform}"
-    fitting = [release.major for release in context.releases(name, build.platform) if release.major <= newest]
+def _host_compiler(newest: int, platform: str, context: Context) -> list[str]:
+    name = f"gxx_{platform}"
+    fitting = [release.major for release in context.releases(name, platform) if release.major <= newest]
     kept = [Release.parse(package.version).major for package in context.previous.conda if package.name == name]
     return [f"{name} {max(set(fitting) & set(kept) or fitting)}.*"] if fitting else []
 
 
-def _constraints(build: Build, targets: Sequence[Target]) -> tuple[str, ...]:
+def _platform_constraints(targets: Sequence[Target]) -> list[str]:
     # What is compiled against a newer sysroot than the machine's glibc does not load there.
-    constraints = [f"sysroot_{build.platform} <={min(target.glibc for target in targets)}"]
-    if build.platform == "linux-aarch64":
-        constraints.append("arm-variant * sbsa")
+    sysroot = f"sysroot_{targets[0].platform} <={min(target.glibc for target in targets)}"
+    return [sysroot, "arm-variant * sbsa"] if targets[0].platform == "linux-aarch64" else [sysroot]
+
+
+def _constraints(build: Build, targets: Sequence[Target]) -> tuple[str, ...]:
+    constraints = _platform_constraints(targets)
     if build.cuda_from_conda and (versions := _cudnn_versions(build, targets)):
         constraints += [f"cudnn {versions}", f"libcudnn {versions}"]
     return tuple(constraints)

@@ -17,10 +17,10 @@ from gpuenv.diagnose.environment.frameworks import InstalledFramework, assigned_
 from gpuenv.diagnose.environment.packages import InstalledPackage, Packages
 from gpuenv.diagnose.environment.probes import ProbeResult
 from gpuenv.diagnose.finding import Finding
+from gpuenv.model.addition import Addition
 from gpuenv.model.build import Build
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
-from gpuenv.packages.framework import Bound
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import COMPANIONS, is_compiled_dependent, pairing
 from gpuenv.rules.declared import conda_cuda
@@ -38,7 +38,7 @@ class Violation:
     """An installed package that is outside a bound which the solver would have kept it to."""
 
     package: InstalledPackage
-    bound: Bound
+    bound: Addition
     id: str = "package-too-new"
     trial: str = ""
     error: str = ""

@@ -1,0 +1,114 @@
+"""Which builds of the frameworks a request could have on its targets, best first. No solver is asked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations, product
+
+from gpuenv.model.build import FRAMEWORKS, Build
+from gpuenv.model.machine.target import Target
+from gpuenv.model.release import Release
+from gpuenv.model.request import Request
+from gpuenv.packages.registry import BY_NAME
+from gpuenv.project.specs.markers import usable_pythons
+from gpuenv.resolve.context import Context
+from gpuenv.resolve.solve.addons import Addons, Mismatch
+from gpuenv.resolve.solve.cutoff import released
+from gpuenv.resolve.solve.nvcc import has_nvcc
+from gpuenv.rules.eligibility import is_eligible
+from gpuenv.rules.ranking import Standing, cuda_distance, ranked
+from gpuenv.rules.sharing import can_share
+
+
+def pythons_for(build: Build, request: Request) -> list[Release]:
+    """Return the build's Pythons that the request allows, best first."""
+    return [python for python in usable_pythons(request) if python in build.pythons]
+
+
+def is_requested(build: Build, request: Request) -> bool:
+    return BY_NAME[build.framework].admits(build, request)
+
+
+class Candidates:
+    """The builds of one framework, by default the request's first. A request without a framework has none."""
+
+    def __init__(
+        self,
+        request: Request,
+        targets: Sequence[Target],
+        context: Context,
+        framework: str = "",
+        *,
+        wheels_first: bool = False,
+    ) -> None:
+        self.request, self.targets, self.context = request, targets, context
+        self.framework = framework or next(iter(request.frameworks()), "")
+        self.addons = Addons(request, targets, context)
+        self._wheels_first = wheels_first
+        self.published = self._published(self.framework) if self.framework else []
+        self.requested = self._requested(self.published)
+        self.runnable = self._runnable(self.requested)
+        """The requested builds that run on the targets, best first."""
+        self._other_frameworks = {
+            name: self._runnable(self._requested(self._published(name)))
+            for name in request.frameworks()
+            if name != self.framework
+        }
+        possible = not self.addons.beyond_the_gpu()
+        self.eligible = [build for build in self.runnable if possible and not self.mismatch(build)]
+        """The runnable builds that can also have the add-ons and the other frameworks."""
+
+    def _published(self, framework: str) -> list[Build]:
+        return self.context.published(framework, self.request, self.targets[0].platform)
+
+    def _requested(self, builds: list[Build]) -> list[Build]:
+        return [build for build in builds if is_requested(build, self.request) and pythons_for(build, self.request)]
+
+    def _runnable(self, builds: list[Build]) -> list[Build]:
+        running = (build for build in builds if is_eligible(build, self.targets, self.request.policy))
+        return ranked(running, self.targets, self._standing)
+
+    def _standing(self, build: Build) -> Standing:
+        context = self.context
+        day, cuda = context.last_day(self.request, build.framework), context.project and context.project.cuda
+        published = day and released(build, context)
+        return Standing(
+            from_lock=context.previous.distance(build),
+            suits_wheels=build.is_wheel or not self._wheels_first,
+            builds_addons=self.addons.are_known_to_build(build),
+            days_late=max((published - day).days, 0) if published and day else 0,
+            from_project_cuda=cuda_distance(build.cuda, cuda) if cuda else 0,
+            has_nvcc=has_nvcc(build, context),
+            prebuilt_addons=self.addons.count_prebuilt(build),
+        )
+
+    def _partners(self, build: Build, framework: str) -> Iterator[Build]:
+        """Yield the builds of another framework that can share this one's CUDA and one of its Pythons."""
+        return (
+            other
+            for other in self._other_frameworks[framework]
+            if can_share(build, other) and set(build.pythons) & set(other.pythons) and not self.addons.mismatch(other)
+        )
+
+    def mismatch(self, build: Build) -> Mismatch | None:
+        """Return the framework or add-on that a runnable build cannot have, if there is one."""
+        for name in self._other_frameworks:
+            if not any(self._partners(build, name)):
+                return Mismatch(
+                    name, f"shares its CUDA libraries and Python with no {name}{self.request.specifier(name)}"
+                )
+        return self.addons.mismatch(build)
+
+    def combinations(self, build: Build) -> Iterator[tuple[tuple[Build, ...], Release]]:
+        """Yield the build with each choice of the other frameworks' builds and of Python, best first."""
+        for others in product(*(list(self._partners(build, name)) for name in self._other_frameworks)):
+            builds = tuple(sorted((build, *others), key=lambda member: FRAMEWORKS.index(member.framework)))
+            if all(can_share(*pair) for pair in combinations(others, 2)):
+                for python in self.pythons():
+                    if all(python in member.pythons for member in builds):
+                        yield builds, python
+
+    def pythons(self) -> list[Release]:
+        """Return the Pythons that the request allows, that of an earlier lock first."""
+        allowed = usable_pythons(self.request)
+        return sorted(allowed, key=lambda python: python != self.context.previous.python)

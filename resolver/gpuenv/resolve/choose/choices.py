@@ -1,0 +1,44 @@
+"""The choices for a request, from the best to the most modest, and the first of them that solves."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+
+from gpuenv.model.addition import Addition
+from gpuenv.model.machine.target import Target
+from gpuenv.model.request import Request
+from gpuenv.resolve.choose.releases import BestReleases
+from gpuenv.resolve.context import Context
+from gpuenv.resolve.search import Choice, Search
+from gpuenv.resolve.solve.stack import Solved
+
+DEFAULT_TORCH = Addition(Requirement("torch"), "no framework is named", "default")
+_ROUNDS = 3
+"""How often a floor that does not solve is lowered by one release, before all floors are given up."""
+
+
+def choose_and_solve(request: Request, targets: Sequence[Target], context: Context) -> tuple[Search, Solved | None]:
+    """Return the search that solved with its result, or else the most modest search, which a refusal explains."""
+    releases, excluded = BestReleases(request, targets, context), list[str]()
+
+    def solve(choice: Choice) -> tuple[Search, Solved | None]:
+        """torch is added by default only where it takes nothing from the packages that were named."""
+        if not (releases.has_framework or request.no_torch):
+            search = Search(request, targets, context, choice=replace(choice, additions=(DEFAULT_TORCH,)))
+            if (solved := search.run()) or DEFAULT_TORCH not in search.choice.additions:
+                return search, solved
+        search = Search(request, targets, context, choice=choice)
+        return search, search.run()
+
+    while len(excluded) < _ROUNDS and (choice := releases.find(excluded)):
+        search, solved = solve(choice)
+        if solved:
+            return search, solved
+        blamed = [pair for pair in choice.floors if any(c.mentioned(pair[:1]) for c in search.conflicts.values())]
+        if not blamed:
+            break
+        excluded.append("{}<{}".format(*blamed[-1]))
+    return solve(Choice(releases.additions))

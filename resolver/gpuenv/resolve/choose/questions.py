@@ -1,0 +1,132 @@
+"""Asking uv for the newest releases of the named packages, with the frameworks left open."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from packaging.version import Version
+
+from gpuenv.backends.problems import Dates, WheelProblem
+from gpuenv.backends.uv.resolving import Resolved
+from gpuenv.model.build import FRAMEWORKS, Build
+from gpuenv.model.names import pypi_name, spec_name
+from gpuenv.model.release import Release
+from gpuenv.model.request import Request
+from gpuenv.model.versions import pin_of
+from gpuenv.packages.registry import BY_NAME
+from gpuenv.resolve.candidates import Candidates
+from gpuenv.resolve.open_problem import open_problem
+from gpuenv.resolve.solve.cutoff import cutoff
+from gpuenv.rules.recipes import is_addon, recipe_for
+from gpuenv.tables import settings
+
+
+def chosen_by_uv(request: Request) -> list[str]:
+    """Return the named packages whose releases come from the index, in the user's order.
+
+    A framework and its companions are left out, as they follow from a build, and so is all that gpuenv compiles.
+    """
+    of_builds = {name for framework in BY_NAME.values() for name in (framework.name, *framework.companions)}
+
+    def has_wheels(name: str) -> bool:
+        if is_addon(name) or name in settings("torch")["compiled_dependents"]:
+            return request.source != "conda" and bool(recipe_for(name).wheels or not is_addon(name))
+        return True
+
+    return [
+        name
+        for name in request.names()
+        if name not in of_builds and name not in request.from_source and not request.url(name) and has_wheels(name)
+    ]
+
+
+@dataclass(frozen=True)
+class Answer:
+    python: Release
+    wheels: dict[str, Resolved]
+
+    def version(self, name: str) -> Version | None:
+        return Version(self.wheels[name].version) if name in self.wheels else None
+
+    def frameworks(self) -> dict[str, tuple[str, ...]]:
+        """Return each framework that is among the packages, with those that need it."""
+        return {pypi_name(name): each.needed_by for name, each in self.wheels.items() if pypi_name(name) in FRAMEWORKS}
+
+    def dependents(self) -> set[str]:
+        """Return the packages that need a framework, however indirectly."""
+        found = {user for users in self.frameworks().values() for user in users}
+        while more := {user for name in found & self.wheels.keys() for user in self.wheels[name].needed_by} - found:
+            found |= more
+        return found
+
+    def is_compiled(self, name: str) -> bool:
+        files = self.wheels[name].entry.get("wheels", ())
+        return any(not (file.get("url") or file["path"]).endswith("-any.whl") for file in files)
+
+
+def limits_of(build: Build, candidates: Candidates) -> dict[str, str]:
+    """Return what gpuenv's tables require of the named packages beside a build, each with a clause on why."""
+    request, addons = candidates.request, candidates.addons
+    limits = {
+        str(bound.requirement): f"{build.framework} {build.version} needs {bound.requirement}: {bound.reason}"
+        for bound in BY_NAME[build.framework].bounds(build, request)
+    }
+    for recipe in addons.recipes if build.framework == "torch" else ():
+        limits |= {
+            recipe.name + each.require: f"a later release {each.reason}" for each in addons.limits(recipe, build)
+        }
+    return {limit: reason for limit, reason in limits.items() if spec_name(limit) in request.names()}
+
+
+def question(
+    candidates: Candidates, python: Release, allowed: Mapping[str, Sequence[Build]], constraints: Sequence[str]
+) -> WheelProblem:
+    """Return the question for one Python. `allowed` has the builds of each framework that is known to be needed.
+
+    uv decides on packages in the order in which they are given, so the frameworks come last. It sees each of their
+    releases as an empty wheel, because what a framework needs itself depends on the source of its build.
+    """
+    context, targets = candidates.context, candidates.targets
+    request, previous = candidates.request.on(python, targets[0].platform), context.previous
+    problem = open_problem(request, python, targets, [*FRAMEWORKS, "jaxlib"])
+    # What is upgraded may move the rest. What is new to a lock has to suit what the lock has.
+    requirements = sorted(
+        (*problem.requirements, *_implied_extras(candidates)),
+        key=lambda text: ((name := pypi_name(spec_name(text))) not in previous.upgraded, name not in previous.versions),
+    )
+    offered: dict[tuple[str, Version], tuple[str, ...]] = {}
+    ranges = []
+    for name, builds in allowed.items():
+        offered |= {(name, build.version): tuple(limits_of(build, candidates)) for build in reversed(builds)}
+        versions = {build.version for build in builds}
+        others = sorted(set(context.histories.of(name).releases) - versions)
+        gaps = "".join(f",!={version}" for version in others if min(versions) < version < max(versions))
+        ranges.append(f"{name}>={min(versions)},<={max(versions)}{gaps}")
+    preferred = previous.versions | {name: f"{builds[0].version}+stub" for name, builds in allowed.items()}
+    return replace(
+        problem,
+        requirements=(*requirements, *ranges),
+        constraints=(*problem.constraints, *constraints),
+        offered=tuple((name, str(version), limits) for (name, version), limits in sorted(offered.items())),
+        preferred=tuple(sorted(preferred.items())),
+        dates=_dates(candidates),
+    )
+
+
+def _implied_extras(candidates: Candidates) -> list[str]:
+    """Return the extras under which some packages state the torch that they need."""
+    request, extras = candidates.request, settings("torch")["implied_extras"]
+    names = [name for name in request.names() if name in extras and not pin_of(request.specifier(name))]
+    return [f"{name}[{extras[name]}]" for name in names] if request.frameworks() == ["torch"] else []
+
+
+def _dates(candidates: Candidates) -> Dates | None:
+    """Return the limit on dates, if there is one. Like the Solve stage's, it spares what is pinned or upgraded."""
+    request, context = candidates.request, candidates.context
+    if not (day := cutoff(request, context)):
+        return None
+    spared = [
+        name for name in request.names() if pin_of(request.specifier(name)) or not context.last_day(request, name)
+    ]
+    return Dates(day, tuple((name, None) for name in sorted({*spared, *FRAMEWORKS})))

@@ -1,0 +1,117 @@
+"""The named packages that are older than their newest release, and what holds each back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from packaging.requirements import Requirement
+from packaging.tags import parse_tag
+from packaging.version import Version
+
+from gpuenv.backends.index.history import Published
+from gpuenv.backends.problems import AlsoNeeded, Unsatisfiable
+from gpuenv.model.machine.tags import glibc_floor, platform_of
+from gpuenv.model.outcome import Conflict, Dependency
+from gpuenv.model.request import Request
+from gpuenv.model.versions import pin_of
+from gpuenv.packages.registry import BY_NAME
+from gpuenv.resolve.candidates import is_requested
+from gpuenv.resolve.choose.questions import chosen_by_uv, limits_of
+from gpuenv.resolve.notes import first_obstacle
+from gpuenv.resolve.search import Search
+from gpuenv.resolve.solve.stack import Solved, python_packages
+
+_MOST_QUESTIONS = 3
+"""For so many packages uv is asked why the next release does not solve."""
+
+
+@dataclass(frozen=True)
+class HeldBack:
+    name: str
+    version: str
+    newest: str
+    """The newest release that the request allows."""
+    reason: str
+
+
+def held_back(solved: Solved, search: Search) -> Iterator[HeldBack]:
+    """What a limit on dates holds back is left to `about_dates`."""
+    request, context, questions = search.asked, search.context, 0
+    names = [name for name in chosen_by_uv(request) if name in solved.wheels and not pin_of(request.specifier(name))]
+    names = [] if context.offline else [name for name in names if not context.last_day(request, name)]
+    context.histories.fetch(dict.fromkeys(names))
+    for name in names:
+        version = Version(solved.wheels[name].version)
+        releases = search.wheels.matching(Requirement(name + str(request.specifier(name))))
+        later = [release for release in releases if Version(release.version) > version][::-1]
+        if not later:
+            continue
+        fitting = next((release for release in later if search.wheels.fits(release, solved.attempt.python)), None)
+        if context.previous.versions.get(name) == str(version):
+            reasons = [f"the lock has it already; --upgrade {name} looks for newer"]
+        else:
+            reasons = [] if later[0] == fitting else [_why_not_installable(later[0], solved)]
+            if fitting:
+                questions += 1
+                reasons.append(_why_not_solvable(name, fitting.version, solved, search, questions <= _MOST_QUESTIONS))
+        yield HeldBack(name, str(version), later[-1].version, "; ".join(reasons))
+
+
+def _why_not_installable(release: Published, solved: Solved) -> str:
+    problem = solved.problem
+    tags = [tag for text in release.tags for tag in parse_tag(text) if platform_of(tag) == problem.platform]
+    if (glibc := glibc_floor(tags)) and glibc > problem.glibc:
+        return f"{release.version} needs glibc {glibc}, and the lock is for {problem.glibc} (--glibc raises that)"
+    return f"{release.version} has no wheel for Python {problem.python} on {problem.platform}"
+
+
+def _why_not_solvable(name: str, version: str, solved: Solved, search: Search, may_ask: bool) -> str:
+    for build in solved.builds:
+        for limit, reason in limits_of(build, search.builds).items():
+            if Requirement(limit).name == name and version not in Requirement(limit).specifier:
+                return reason
+    conflict = _conflict_with(f"{name}=={version}", solved, search) if may_ask else None
+    if may_ask and not conflict:
+        return "conda supplies it" if name in python_packages(solved.conda) else "a newer one would move other packages"
+    # uv speaks of the whole range of releases that need the same.
+    dependencies = [
+        replace(dependency, user_versions=f"=={version}") if dependency.user == name else dependency
+        for dependency in (conflict.dependencies if conflict else ())
+    ]
+    for dependency in dependencies:
+        for framework in (BY_NAME[build.framework] for build in solved.builds):
+            if dependency.name in (framework.name, *framework.companions):
+                return f"{dependency}{_why_not_that_framework(framework.name, dependency, search)}"
+    if direct := [dependency for dependency in dependencies if name in (dependency.user, dependency.name)]:
+        return ", and ".join(map(str, direct[:2]))
+    return f"{version} does not solve with the other packages" + " (-v shows why)" * bool(conflict)
+
+
+def _conflict_with(pin: str, solved: Solved, search: Search) -> Conflict | None:
+    try:
+        search.context.solve_wheels(replace(solved.problem, requirements=(pin, *solved.problem.requirements)))
+    except Unsatisfiable as failure:
+        return failure.conflict
+    except AlsoNeeded:
+        pass
+    return None
+
+
+def _why_not_that_framework(name: str, dependency: Dependency, search: Search) -> str:
+    """Return a clause on why the lock has none of the releases of a framework that a package wants."""
+    request, context = search.request, search.context
+    published = context.published(name, request, search.targets[0].platform)
+    needed = Request(requirements=(Requirement(dependency.name + dependency.versions),))
+    wanted = [build for build in published if is_requested(build, needed)]
+    if wanted and not any(build.version in request.specifier(name) for build in wanted):
+        return f", and the request has {name}{request.specifier(name)}"
+    # Its wheels are what other wheels are compiled against.
+    wanted = [build for build in wanted if build.is_wheel] or wanted
+    if wanted and all(first_obstacle(build, search) for build in wanted):
+        closest = min(wanted, key=lambda build: (build.cuda, build.version))
+        obstacle = first_obstacle(closest, search)
+        return f", and {closest} {obstacle and obstacle.text}"
+    if locked := context.previous.version_of(name):
+        return f", and the lock has {name} {locked}; --upgrade {dependency.user} may move it"
+    return ""

@@ -1,0 +1,36 @@
+"""The wheels of a request as a question to uv, before any build of a framework has been chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from gpuenv.backends.problems import WheelProblem
+from gpuenv.model.build import FRAMEWORKS
+from gpuenv.model.machine.target import Target
+from gpuenv.model.release import Release
+from gpuenv.model.request import Request, name_of
+from gpuenv.rules.recipes import recipe_for
+from gpuenv.tables import settings
+
+
+def open_problem(
+    request: Request, python: Release, targets: Sequence[Target], left_open: Collection[str]
+) -> WheelProblem:
+    """Return the request less its requirements on the frameworks that are `left_open`.
+
+    uv passes over the other frameworks and whatever gpuenv compiles, since their metadata is not on the index.
+    """
+    prebuilt = tuple(name for name in request.names() if recipe_for(name).wheels and name not in request.from_source)
+    passed_over = {*settings("addons"), *request.from_source, *request.folders, *FRAMEWORKS, "jaxlib"}
+    return WheelProblem(
+        requirements=tuple(str(r) for r in request.requirements if name_of(r) not in left_open),
+        python=python,
+        platform=targets[0].platform,
+        glibc=min(target.glibc for target in targets),
+        excluded=tuple(sorted(passed_over - {*left_open, *prebuilt})),
+        wheels_only=prebuilt,
+        constraints=tuple(map(str, request.constraints)),
+        overrides=tuple(str(r) for r in request.overrides if name_of(r) not in left_open),
+        indexes=request.indexes,
+        links=request.links,
+    )
