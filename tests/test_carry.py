@@ -21,7 +21,7 @@ def slot(project, number, python, files):
         (site / name).parent.mkdir(parents=True, exist_ok=True)
         (site / name).write_bytes(content if isinstance(content, bytes) else content.format(slot=prefix).encode())
         (site / name).chmod(0o755)
-    record_location(prefix, project / ".gpuenv/env")
+    record_location(prefix, project / ".gpuenv/env", key=str(number))
     return prefix
 
 

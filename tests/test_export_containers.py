@@ -1,7 +1,6 @@
 """What a container file gives to a command that skips its entry point, and the locks that it refuses."""
 
 import io
-from dataclasses import replace
 
 import pytest
 from dockerfile_parse import DockerfileParser
@@ -37,6 +36,6 @@ def test_both_images_name_their_own_compilers_without_the_entry_point(solved):
 
 @pytest.mark.parametrize("kind", ["dockerfile", "apptainer"])
 def test_an_image_has_no_toolkit_to_lend(solved, kind):
-    lock = replace(solved(*RTX_3080), machine_nvcc=Release(11, 7))
+    lock = solved(*RTX_3080).with_changes(machine_nvcc=Release(11, 7))
     with pytest.raises(InputError, match=r"(?s)needs nvcc 11\.7 from the machine.*--channel nvidia"):
         render_export(lock, kind)

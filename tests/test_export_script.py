@@ -10,7 +10,7 @@ import pytest
 
 from gpuenv.export.exporter import write_export
 from gpuenv.export.setup_script.gpu_rules import known_capabilities
-from gpuenv.export.setup_script.plan import plan_for
+from gpuenv.export.setup_script.script import script_plan
 from gpuenv.install.environment import Environment
 from gpuenv.model.machine.capability import Capability
 from gpuenv.model.machine.driver import Driver, branches
@@ -143,7 +143,7 @@ def test_a_name_gives_the_capability_that_gpuenv_gives_it(lock):
 @pytest.mark.parametrize("specs", [(), ("torch==1.4.0", "--allow-ptx-jit")])
 def test_this_machines_gpu_joins_the_architectures_as_in_install(solved, specs):
     lock = solved("--gpu", "T4", *specs)
-    plan = plan_for(lock)
+    plan = script_plan(lock)
     assert len(plan["capabilities"]) > 5
     for name, facts in plan["capabilities"].items():
         targets = [*lock.targets, Target(capability=Capability.parse(name))]

@@ -13,8 +13,8 @@ from tests.test_named_sources import TOKEN, server  # noqa: F401
 from tests.test_sources import SECRET, files_with_secret
 
 FETCH = "cache=$PWD/fetched; read_condarc; fetch_conda_packages"
-FILL = f"""scratch=$PWD/scratch slot=$(realpath {PREFIX}); mkdir -p "$scratch"; rm -rf "$scratch"/*; unpack "$scratch"
-use_index_of_uv_toml "$slot"; inside "$slot" fill"""
+WHEELS = f"""scratch=$PWD/scratch slot=$(realpath {PREFIX}); mkdir -p "$scratch"; rm -rf "$scratch"/*; unpack "$scratch"
+use_index_of_uv_toml "$slot"; inside "$slot" wheels"""
 """The script's step for the wheels, in an environment that gpuenv has made: the quick tests have no micromamba."""
 
 
@@ -66,26 +66,26 @@ def test_pip_gets_that_index_and_shows_no_token_of_it(gpuenv, server, tmp_path, 
     export(gpuenv, "low")
     monkeypatch.delenv("PIP_INDEX_URL")
     monkeypatch.setenv("PIP_RETRIES", "1")
-    unreached = with_functions("setup.sh", FILL)
+    unreached = with_functions("setup.sh", WHEELS)
     assert (unreached.returncode, "set PIP_INDEX_URL" in unreached.stderr) == (4, True), unreached.stderr
     (tmp_path / "home/.config/uv").mkdir(parents=True)
     (tmp_path / "home/.config/uv/uv.toml").write_text(f'index-url = "{server.url}/{TOKEN}/simple"')
     server.faults = {r"low.*\.whl": 403}
-    refused = with_functions("setup.sh", FILL)
+    refused = with_functions("setup.sh", WHEELS)
     assert (refused.returncode, "403" in refused.stderr, SECRET in refused.stderr) == (4, True, False), refused.stderr
     server.mend()
-    assert (with_functions("setup.sh", FILL).returncode, imports("low")) == (0, True)
+    assert (with_functions("setup.sh", WHEELS).returncode, imports("low")) == (0, True)
 
 
 def test_a_token_folder_is_put_back(gpuenv, server, tmp_path, monkeypatch):  # noqa: F811
     assert gpuenv(*SOLVE, "--install").code == 0
     mine = f"{server.url}/{TOKEN}/mine"
     export(gpuenv, f"inhouse @ {mine}/inhouse/inhouse-1.0-py3-none-any.whl", "conda:tool", "--channel", f"{mine}/repo")
-    for step in (FETCH, FILL):
+    for step in (FETCH, WHEELS):
         result = with_functions("setup.sh", step)
         assert (result.returncode, "Set GPUENV_SOURCE_URLS" in result.stderr) == (4, True), result.stderr
     monkeypatch.setenv("GPUENV_SOURCE_URLS", f"http://127.0.0.1:9/{TOKEN}/mine/repo {server.url}/x/y\n{mine}")
-    for step in (FETCH, FILL):
+    for step in (FETCH, WHEELS):
         result = with_functions("setup.sh", f"set -e; {step}")
         assert (result.returncode, SECRET in result.stderr) == (0, False), result.stderr
     assert (imports("inhouse"), Path("fetched/setup/packages/tool-1.0-0.tar.bz2").exists()) == (True, True)
@@ -95,5 +95,5 @@ def test_a_token_folder_is_put_back(gpuenv, server, tmp_path, monkeypatch):  # n
 def test_build_code_gets_a_setuptools_with_pkg_resources(gpuenv, needs_pkg_resources):  # noqa: F811
     assert gpuenv(*SOLVE, "--install").code == 0
     export(gpuenv, "oldie")
-    result = with_functions("setup.sh", FILL)
+    result = with_functions("setup.sh", WHEELS)
     assert (result.returncode, imports("oldie")) == (0, True), result.stderr

@@ -64,7 +64,8 @@ def test_without_an_nvcc_only_a_matching_toolkit_of_the_machine_is_used(tmp_path
     (tmp_path / "cuda/bin/nvcc").write_text(nvcc_script(release))
     (tmp_path / "cuda/bin/nvcc").chmod(0o755)
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "cuda"))
-    assert (activation.variables(tmp_path / "env", "12.6", "8.6")["CUDA_HOME"] == str(tmp_path / "cuda")) is used
+    home = activation.variables(tmp_path / "env", "12.6", "8.6", ["torch"])["CUDA_HOME"]
+    assert home == (str(tmp_path / "cuda") if used else None)
 
 
 def test_cudnn_8_finds_nvrtc_under_the_name_that_it_opens(gpuenv):
@@ -148,7 +149,7 @@ def test_the_real_binary_is_checked_when_the_catalog_only_guessed(gpuenv, world,
     result = gpuenv("solve", "--gpu", "T4", "--python", PYTHON, "--install")
     assert (result.code, os.path.lexists(PREFIX)) == (1, False)
     assert "differs from the inferred facts" in result.err
-    assert "start at sm_80" in result.err
+    assert "has no code for the Tesla T4 (sm_75): it holds sm_80 sm_90" in result.err
     assert gpuenv("solve", "--gpu", "H100", "--python", PYTHON, "--install").code == 0
 
 

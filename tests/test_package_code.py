@@ -5,13 +5,13 @@ The layouts of xformers, vLLM and bitsandbytes are those of their wheels, and ap
 
 import pytest
 
-from gpuenv.install import addons
-from gpuenv.install.environment import Environment
 from gpuenv.lock.probe_settings import addon_settings, coverage_settings
 from gpuenv.model.machine.capability import Capability
 from gpuenv.model.machine.driver import Driver
 from gpuenv.model.machine.target import Target
 from gpuenv.progress import SILENT
+from gpuenv.runtime.location import BUILT
+from gpuenv.runtime.setup.sources.addons import run_step
 from tests.support.clinic import doctor, outline, patient  # noqa: F401
 from tests.support.patient import elf, put
 
@@ -64,7 +64,7 @@ def install(patient):
             for name, c in libraries.items()
         }
         patient.package("ops", "1.0", {"ops/__init__.py": "", **files})
-        put(patient.prefix / addons.BUILT, '{"ops": "ops"}')
+        put(patient.prefix / BUILT, '{"ops": "ops"}')
 
     return package
 
@@ -81,7 +81,7 @@ def verify(doctor, gpuenv, patient):
 def fault_after_build(patient, gpu, driver=None):
     target = Target(capability=Capability.parse(gpu), driver=driver and Driver(driver))
     settings = coverage_settings([target], None) | {"addons": [addon_settings("ops", "ops")]}
-    return addons._run(Environment.at(patient.prefix), "probe.addons", settings, SILENT, "")
+    return run_step(patient.prefix, "probe.addons", settings, SILENT.detail)
 
 
 @pytest.mark.parametrize(("libraries", "gpu", "unused"), WORKING)

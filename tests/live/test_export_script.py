@@ -83,7 +83,7 @@ def contents(prefix):
         if path.is_file() and not any(word in name for word in ("conda-meta", "-info/", "__pycache__", "CACHEDIR")):
             found[name] = path.read_bytes().replace(bytes(prefix), b"SLOT").replace(bytes(link), b"PREFIX")
     # activate.sh names the folder that PREFIX is in, which differs too.
-    apart = ("share/gpuenv/installed.txt", "share/gpuenv/generated.json", ".lock")
+    apart = ("share/gpuenv/generated.json", ".lock")
     found["activate.sh"] = found["activate.sh"].partition(b"_gpuenv_source()")[2]
     return {name: data for name, data in found.items() if name not in apart}
 
@@ -140,7 +140,7 @@ def test_the_real_binary_is_checked_when_the_catalog_only_guessed(solved, setup,
     solved("--gpu", "T4", "--python", PYTHON)
     result = setup()
     assert (result.returncode, os.path.lexists(PREFIX)) == (1, False)
-    assert "it holds sm_80 sm_90, none for the Tesla T4" in result.stderr
+    assert "has no code for the Tesla T4 (sm_75): it holds sm_80 sm_90" in result.stderr
 
 
 def test_the_pinned_micromamba_takes_over_from_an_installer_that_fails(solved, setup, machine, installers, world):

@@ -14,8 +14,6 @@ from gpuenv.cli.common.output import lines
 from gpuenv.errors import GpuenvError, InputError
 from gpuenv.install.environment import DEFAULT_PREFIX, prefix_flag
 
-__all__ = ["command", "local_sources", "prefix_flag", "print_installation", "print_notes"]
-
 if TYPE_CHECKING:
     from gpuenv.install.installer import Installation
 

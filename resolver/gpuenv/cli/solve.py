@@ -17,7 +17,7 @@ from gpuenv.cli.common.output import lines, passing_steps, print_json, warn
 from gpuenv.cli.solving import summary
 from gpuenv.cli.solving.project_report import print_differences
 from gpuenv.errors import Exit, InputError
-from gpuenv.install.environment import DEFAULT_PREFIX
+from gpuenv.install.environment import DEFAULT_PREFIX, prefix_flag
 from gpuenv.tables import settings
 
 if TYPE_CHECKING:
@@ -222,7 +222,7 @@ def command(
     elif then_verify:
         print(f"\n{report.describe()}")
     elif then_install:
-        print(f"Next: gpuenv verify{install_command.prefix_flag(done.prefix)}")
+        print(f"Next: gpuenv verify{prefix_flag(done.prefix)}")
     else:
         print("Next: gpuenv install" + ("" if folder == Path() else f" {shlex.quote(str(lock_file))}"))
     return code

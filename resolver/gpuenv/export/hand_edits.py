@@ -14,6 +14,7 @@ from gpuenv.errors import InputError
 from gpuenv.export.formats.environment import render_environment
 from gpuenv.files import MARK, merge_sides, read_text
 from gpuenv.lock.lock import Lock
+from gpuenv.model.names import spec_name
 from gpuenv.project.specs.parsing import parse_request
 
 _COMMENT = re.compile(r"(?<!\S)#.*\S")
@@ -29,7 +30,7 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str:
-        return re.split(r"[^\w.-]", self.text, maxsplit=1)[0].lower()
+        return spec_name(self.text).lower()
 
     @property
     def spec(self) -> str | None:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from gpuenv import runtime
 from gpuenv.host.profile import Gpu, Status
 from gpuenv.model.machine.capability import Capability
 from gpuenv.model.machine.driver import Driver
@@ -55,10 +56,10 @@ def _gpu(name: str, capability: str = "", memory: int | None = None, uuid: str |
 
 
 def _run_module(name: str, timeout: float) -> tuple[int, str] | None:
-    """Run the `main` of a module of this folder in a new Python."""
+    """Run the `main` of a module of this folder, or of gpuenv.runtime, in a new Python."""
     # Told where the modules are, the child can skip `site`, which is most of a Python's start.
     library = find_spec("pynvml")
-    folders = [os.path.dirname(path) for path in (__file__, library and library.origin) if path]
+    folders = [os.path.dirname(path) for path in (__file__, runtime.__path__[0], library and library.origin) if path]
     start = f"import sys; sys.path += sys.argv[1:]; import {name}; {name}.main()"
     return _run([sys.executable, "-I", "-S", "-c", start, *folders], timeout)
 
@@ -80,7 +81,7 @@ def ask_nvml(timeout: float) -> DriverReport:
 
 def ask_cuda(timeout: float) -> tuple[Gpu, ...]:
     """Return the GPUs that a CUDA program would see, in its order, or none if CUDA does not answer."""
-    result = _run_module("libcuda", timeout)
+    result = _run_module("runtime.probe.cards", timeout)
     with suppress(ValueError, IndexError):
         if result and result[0] == 0:
             return tuple(_gpu(**gpu) for gpu in json.loads(result[1].splitlines()[-1]))

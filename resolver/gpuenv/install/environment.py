@@ -5,19 +5,16 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
-import subprocess
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuenv import runtime
-from gpuenv.errors import ExternalError, InputError
-from gpuenv.runtime.location import INSTALLED_LOCK, is_relocated, relocation_message, shown_path
-
-__all__ = ["DEFAULT_PREFIX", "INSTALLED_LOCK", "Environment", "prefix_flag"]
+from gpuenv.errors import ExternalError, IncompatibleError, InputError
+from gpuenv.runtime.errors import BAD_INPUT, EXTERNAL, NO, SetupError
+from gpuenv.runtime.launch import active_variables, runtime_script
+from gpuenv.runtime.location import INSTALLED_LOCK, is_relocated, relocation_message
 
 if TYPE_CHECKING:
     from gpuenv.lock.lock import Lock
@@ -26,8 +23,18 @@ DEFAULT_PREFIX = Path(".gpuenv/env")
 
 
 def prefix_flag(prefix: Path) -> str:
-    """What a command needs to name this environment."""
+    """Return the -p flag that a command needs to name this environment, if it needs one."""
     return "" if prefix == DEFAULT_PREFIX else f" -p {shlex.quote(str(prefix))}"
+
+
+@contextmanager
+def as_gpuenv_error() -> Iterator[None]:
+    """Raise the failure of a runtime script as gpuenv's own error of that kind."""
+    try:
+        yield
+    except SetupError as error:
+        kinds = {NO: IncompatibleError, BAD_INPUT: InputError, EXTERNAL: ExternalError}
+        raise kinds[error.exit_code](str(error)) from error
 
 
 @dataclass(frozen=True)
@@ -61,42 +68,17 @@ class Environment:
         return read_lock(path) if path.exists() else None
 
     def variables(self) -> dict[str, str]:
-        """The process environment after activation."""
+        """Return this process's variables as they are once the environment has been activated."""
+        if (self.prefix / "conda-meta").is_dir():
+            with as_gpuenv_error():
+                return active_variables(self.prefix)
         variables = dict(os.environ)
         variables.pop("PYTHONHOME", None)
-        if (self.prefix / "conda-meta").is_dir():
-            variables.pop("VIRTUAL_ENV", None)
-            return self._activate_conda(variables)
         variables["PATH"] = os.pathsep.join([str(self.python.parent), variables.get("PATH", os.defpath)])
         if (self.prefix / "pyvenv.cfg").exists():
             variables["VIRTUAL_ENV"] = str(self.prefix)
         return variables
 
-    def _activate_conda(self, variables: dict[str, str]) -> dict[str, str]:
-        from rattler.shell import ActivationVariables, Shell, activate
-
-        # Like `conda activate`, this first undoes the scripts of the environment that is active now.
-        active = variables.get("CONDA_PREFIX")
-        current = ActivationVariables(Path(active) if active and os.path.isdir(active) else None)
-        script = activate(shown_path(self.prefix), current, Shell.bash).script
-        result = subprocess.run(
-            ["bash", "--noprofile", "--norc", "-c", f"{{\n{script}\n}} >&2\nexec /usr/bin/env -0"],
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
-        if result.returncode or not result.stdout:
-            raise ExternalError(f"Activating {self.prefix} failed: {os.fsdecode(result.stderr).strip()}")
-        return dict(entry.split("=", 1) for entry in os.fsdecode(result.stdout).split("\0") if "=" in entry)
-
-    @contextmanager
-    def script(self, name: str) -> Iterator[tuple[list[str], Path]]:
-        """The command for one of the scripts in gpuenv.runtime, and a temporary folder to run it in.
-
-        They are copied there so that nothing else of gpuenv's installation lands on the environment's path.
-        """
-        with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
-            source = Path(runtime.__file__).parent
-            shutil.copytree(source, Path(folder, "gpuenv_runtime"), ignore=shutil.ignore_patterns("__pycache__"))
-            start = f"import sys; sys.path.insert(0, '.'); from gpuenv_runtime.{name} import main; main()"
-            yield [str(self.python), "-c", start], Path(folder)
+    def script(self, module: str) -> AbstractContextManager[tuple[list[str], Path]]:
+        """Give the command for one of the scripts in gpuenv.runtime, and a temporary folder to run it in."""
+        return runtime_script(self.python, module)

@@ -10,22 +10,25 @@ from gpuenv.backends.cache import require_locks
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
 from gpuenv.errors import IncompatibleError, InputError
-from gpuenv.files import short_digest
+from gpuenv.export.setup_plan import expected_packages, setup_plan
+from gpuenv.files import cache_dir, short_digest
 from gpuenv.host.detect import detect, this_glibc, this_platform
 from gpuenv.host.fleet import Fleet, host_targets
 from gpuenv.host.machine_nvcc import missing_nvcc
 from gpuenv.host.profile import Status
-from gpuenv.install.addons import plan_jobs
-from gpuenv.install.environment import DEFAULT_PREFIX, Environment
+from gpuenv.install.environment import DEFAULT_PREFIX, Environment, as_gpuenv_error
+from gpuenv.install.packages import install_conda, install_wheels
 from gpuenv.install.slots import Slots
-from gpuenv.install.steps import Steps
-from gpuenv.lock.file import content_hash
+from gpuenv.install.sources import find_sources
+from gpuenv.lock.file import render_lock
 from gpuenv.lock.lock import Lock
+from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.machine.target import Target
 from gpuenv.progress import SILENT, Progress
-from gpuenv.runtime.setup.carry import CannotCarry
+from gpuenv.runtime.location import INSTALLED_LOCK
+from gpuenv.runtime.setup.finish import Finisher
+from gpuenv.runtime.setup.integrity import holds_packages
 from gpuenv.runtime.setup.removal import discard_unfinished
-from gpuenv.runtime.setup.switch import prepare_slot, switch_to
 
 
 @dataclass(frozen=True)
@@ -62,30 +65,42 @@ def install(
         raise IncompatibleError(f"{missing}\nNothing was downloaded.")
     require_locks()
     http = Http(PipConfig.load(), offline=offline, logins=lock.request.urls())
-    work = Steps(lock, (*lock.targets, *targets), http, progress)
-    jobs = plan_jobs(lock, work.archs, build_from or {}, http)
+    sources = find_sources(lock, build_from or {}, http)
+    plan = setup_plan(lock, (*lock.targets, *targets))
+    finisher = Finisher(plan, sources, cache_dir(), progress.step, progress.detail)
     if builds_only:
-        work.add_builds(Environment.at(prefix), jobs)
+        _finish_other_environment(lock, Environment.at(prefix).prefix, finisher)
         return Installation(Path(prefix), False, tuple(notes))
 
-    key = short_digest(" ".join([content_hash(lock.packages), *(job.key for job in jobs)]))
-    with slots.exclusive(progress):
-        slot = None if force else slots.current(key)
-        reused = bool(slot and work.is_intact(slot))
-        if not (slot and reused):
-            notes += [f"{prefix} no longer matched the lock, so it was made anew."] * bool(slot)
-            slot = slots.new(key)
+    with slots.exclusive(progress), as_gpuenv_error():
+        is_current = not force and finisher.made_current(slots.link)
+        reused = is_current and finisher.is_intact(slots.link.resolve())
+        if is_current and not reused:
+            notes.append(f"{prefix} no longer matched the lock, so it was made anew.")
+        slot = slots.link.resolve() if reused else slots.new(short_digest(plan["packages_digest"]))
         try:
             if not reused:
-                work.fill(slot)
-            prepare_slot(slot, slots.link)
-            work.finish(slot, () if reused else jobs)
-            notes += switch_to(slot, slots.link, afresh=force)
-        except CannotCarry as error:
-            raise InputError(str(error)) from error
+                install_conda(lock, slot, progress, offline=offline)
+                install_wheels(lock, Environment.at(slot), http, progress)
+            notes += finisher.finish_slot(slot, slots.link, _lock_text(lock, slot), afresh=force)
         finally:
             discard_unfinished(slot)
     return Installation(Path(prefix), reused, tuple(notes))
+
+
+def _finish_other_environment(lock: Lock, prefix: Path, finisher: Finisher) -> None:
+    """Finish an environment that another installer made, if it has the packages that an add-on's wheel is tied to."""
+    if not holds_packages(prefix, expected_packages(lock, only=(*FRAMEWORKS, "python", "pytorch", "cuda-nvcc"))):
+        raise InputError(
+            f"{prefix} does not hold the lock's Python, framework and nvcc. "
+            "--builds-only is for an environment made from this lock or its environment.yml."
+        )
+    with as_gpuenv_error():
+        finisher.finish_prefix(prefix, _lock_text(lock, prefix), with_builds=True)
+
+
+def _lock_text(lock: Lock, prefix: Path) -> str:
+    return render_lock(lock, (prefix / INSTALLED_LOCK).parent)
 
 
 def _local_targets(lock: Lock) -> tuple[Sequence[Target], list[str]]:

@@ -28,13 +28,13 @@ from gpuenv.backends.uv.running import Result, run_uv, started_uv
 from gpuenv.errors import ExternalError, InputError
 from gpuenv.install.downloads import check_downloads
 from gpuenv.install.environment import Environment
-from gpuenv.install.integrity import site_packages
 from gpuenv.install.receipts import InstalledWheels, read_receipt, write_conda_receipts
 from gpuenv.lock.lock import Lock
 from gpuenv.model.package import Package
 from gpuenv.model.request import Request
 from gpuenv.model.urls import is_url, redact
 from gpuenv.progress import Progress
+from gpuenv.runtime.location import site_packages
 from gpuenv.runtime.setup.sources.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
 
 _INSTALL = ("pip", "install", "--no-deps", "--requirements=-")
@@ -121,7 +121,7 @@ def install_wheels(lock: Lock, environment: Environment, http: Http, progress: P
     if not packages:
         return
     progress.step(f"Installing {len(packages)} wheels")
-    site, wheels = site_packages(environment.prefix, lock), [p for p in packages if p.filename.endswith(".whl")]
+    site, wheels = site_packages(environment.prefix), [p for p in packages if p.filename.endswith(".whl")]
     installer = _UvInstaller(lock.request, environment, http)
     # A repository has its commit in place of a hash, and uv checks either all hashes or none.
     try:

@@ -16,18 +16,16 @@ import platformdirs
 from gpuenv.errors import InputError
 from gpuenv.files import write_atomically
 from gpuenv.install.environment import DEFAULT_PREFIX
-from gpuenv.install.turns import taking_turns
 from gpuenv.progress import Progress
 from gpuenv.runtime.location import (
-    INSTALLED_LOCK,
     built_in,
     distant_folder_name,
-    is_relocated,
     is_slot,
     slot_behind,
     unfinished_mark,
 )
 from gpuenv.runtime.setup.removal import discard_unfinished
+from gpuenv.runtime.turns import taking_turns
 
 _PLAIN_PATH = re.compile(r"[\w/.+@-]+", re.ASCII)
 
@@ -70,18 +68,11 @@ class Slots:
         ignore = self.link.parent / ".gitignore"
         if ignore.parent.name == DEFAULT_PREFIX.parent.name and not ignore.exists():
             write_atomically(ignore, "*\n")
-        with taking_turns(self.folder / "lock", f"Waiting for another install into {self.link}", progress):
+        with taking_turns(self.folder / "lock", f"Waiting for another install into {self.link}", progress.step):
             yield
 
-    def current(self, key: str) -> Path | None:
-        """The slot that PREFIX leads to, if it was completed here for this key."""
-        if not slot_behind(self.link) or is_relocated(self.link):
-            return None
-        slot = self.link.resolve()
-        return slot if slot.name.startswith(key) and (slot / INSTALLED_LOCK).exists() else None
-
     def new(self, key: str) -> Path:
-        """The path for a new slot, which is marked as unfinished."""
+        """Return the path for a new slot, marked as unfinished, and clear away what killed installs left."""
         abandoned = [mark.with_suffix("") for mark in self.folder.glob(unfinished_mark(Path("*")).name)]
         # A name is not used again, since a uv or a compiler that outlived a killed install may still write there.
         slots = [slot for slot in (*abandoned, *self.folder.glob(f"{key}-*")) if is_slot(slot)]

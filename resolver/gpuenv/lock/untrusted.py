@@ -1,8 +1,6 @@
 """A lock may have been edited. What it says of a source build goes to setup.py, so it is checked first."""
 
 import re
-import tarfile
-from pathlib import Path, PurePosixPath
 
 from gpuenv.errors import InputError
 from gpuenv.model.package import SourceBuild
@@ -32,20 +30,3 @@ def check_recipe(source: SourceBuild) -> None:
     else:
         return
     raise InputError(f"The lock {fault} of {source.name}. Solve again with --force to replace it.")
-
-
-def check_archive(path: Path) -> None:
-    """The environment's Python unpacks it, and before 3.14 follows a tar member's name wherever it leads."""
-    if not path.is_file() or not tarfile.is_tarfile(path):
-        return
-    try:
-        with tarfile.open(path) as tar:
-            members = tar.getmembers()
-    except (tarfile.TarError, EOFError) as error:
-        raise InputError(f"{path} is a damaged archive: {error}.") from error
-    links = {PurePosixPath(member.name) for member in members if member.issym()}
-    for member in members:
-        for name in map(PurePosixPath, [member.name, member.linkname][: 1 + member.islnk()]):
-            through_link = links & {*name.parents, *([] if member.issym() else [name])}
-            if name.is_absolute() or ".." in name.parts or through_link:
-                raise InputError(f"{path.name} would unpack {member.name} outside its own folder, so it was not built.")

@@ -20,6 +20,11 @@ def is_inside(path: str) -> bool:
     return os.path.realpath(path).startswith(os.path.realpath(sys.prefix) + os.sep)
 
 
+def release_numbers(version: str) -> List[int]:
+    """Return the major and minor numbers of a CUDA version."""
+    return [int(part) for part in version.split(".")[:2] if part.isdigit()]
+
+
 def nvcc_release(nvcc: str) -> Optional[str]:
     try:
         match = re.search(r"release (\d+\.\d+)", output_of([nvcc, "--version"])[1])

@@ -1,7 +1,7 @@
 """Where an environment was built, and the lasting path by which other programs should know it.
 
 A conda prefix cannot be renamed. So each is built in a slot, a folder of its own, and PREFIX is a link to the current
-slot. export/slots.sh follows the same layout.
+slot. setup.sh has to choose the slot before there is a Python, so its slots.sh follows the same layout.
 """
 
 import hashlib
@@ -10,13 +10,42 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Optional
+from typing import Any, Dict, Optional
 
 RECORD = Path("share/gpuenv/location.json")
 INSTALLED_LOCK = Path("share/gpuenv/conda-lock.yml")
 """A copy of the lock. It is written last, so it also marks an environment as complete."""
+BUILT = Path("share/gpuenv/built.json")
+"""From the name of each add-on that was built to the name of its wheel."""
 SLOT_NAME = re.compile(r"[0-9a-f]{12}-\d+")
 _NAMED_SLOT = re.compile(rb"(?:#!|CONDA_PREFIX='?)(/.*?\.gpuenv/[0-9a-f]{12}-\d+)")
+
+
+def read_record(path: Path) -> Dict[str, Any]:
+    """Return the content of a JSON file, or nothing if it is missing or damaged."""
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+        return dict(json.loads(path.read_bytes()))
+    return {}
+
+
+def write_record(path: Path, text: str) -> None:
+    """Replace a file in one step, since programs may be running in the environment."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".tmp")
+    draft.write_bytes(text.encode("utf-8", "surrogateescape"))
+    draft.replace(path)
+
+
+def short_digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
+
+
+def site_packages(prefix: Path) -> Path:
+    """Return a conda environment's site-packages. conda's Python 3.10 and later also have a link named python3.1."""
+    sites = prefix.glob("lib/python3*/site-packages")
+    # Another Python's folder may be left from before an upgrade, without its standard library.
+    best = max(sites, key=lambda site: (site.with_name("os.py").exists(), len(site.parent.name)), default=None)
+    return best or prefix / "lib/site-packages"
 
 
 def is_slot(path: Path) -> bool:
@@ -29,7 +58,7 @@ def is_same(one: Path, other: Path) -> bool:
 
 def distant_folder_name(link: Path) -> str:
     """The name of the folder of a link's slots, where they cannot be beside it."""
-    return hashlib.sha256(os.fsencode(str(link))).hexdigest()[:12] + ".gpuenv"
+    return short_digest(str(link)) + ".gpuenv"
 
 
 def unfinished_mark(slot: Path) -> Path:
@@ -38,9 +67,13 @@ def unfinished_mark(slot: Path) -> Path:
 
 
 def _recorded(prefix: Path, key: str) -> Optional[Path]:
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
-        return Path(json.loads((prefix / RECORD).read_bytes())[key])
-    return None
+    value = read_record(prefix / RECORD).get(key)
+    return Path(value) if value else None
+
+
+def slot_key(slot: Path) -> str:
+    """Return the digest of what a slot was made to hold. gpuenv 0.1.0 kept it only in the slot's name."""
+    return str(read_record(slot / RECORD).get("key") or slot.name[:12])
 
 
 def built_in(prefix: Path) -> Optional[Path]:
@@ -77,18 +110,16 @@ def shown_path(prefix: Path) -> Path:
     return lasting if is_same(lasting, prefix) else prefix
 
 
-def record_location(slot: Path, link: Path) -> None:
+def record_location(slot: Path, link: Path, key: str) -> None:
+    """Note in a slot where it was built, for which PREFIX, and the digest of what it holds."""
     lasting = link
     if not _link_beside(slot):
         # The link has a space or a shell character in its path, and compilers would be given that path.
         lasting = slot.with_name("current")
         if not lasting.is_symlink():
             lasting.symlink_to(link)
-    record = {"slot": str(built_in(slot) or slot), "link": str(link), "lasting": str(lasting)}
-    (slot / RECORD).parent.mkdir(parents=True, exist_ok=True)
-    draft = (slot / RECORD).with_suffix(".tmp")
-    draft.write_text(json.dumps(record))
-    draft.replace(slot / RECORD)
+    record = {"slot": str(built_in(slot) or slot), "link": str(link), "lasting": str(lasting), "key": key}
+    write_record(slot / RECORD, json.dumps(record))
 
 
 def slot_behind(link: Path) -> Optional[Path]:

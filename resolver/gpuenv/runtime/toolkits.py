@@ -5,9 +5,9 @@ import os
 import re
 import shutil
 from pathlib import Path
-from typing import Dict, List, Optional, Tuple
+from typing import Dict, List, Optional
 
-from .compilers import nvcc_release, output_of
+from .compilers import nvcc_release, output_of, release_numbers
 
 STANDARD_PLACES = ("/usr/local/cuda*", "/opt/cuda*")
 RECORD = Path("share", "gpuenv", "nvcc")
@@ -37,12 +37,9 @@ def serving_release(cuda: str, releases: List[str]) -> Optional[str]:
 
     An earlier one would refuse the environment's g++, which is chosen for torch's CUDA.
     """
-
-    def parts(release: str) -> Tuple[int, ...]:
-        return tuple(map(int, release.split(".")))
-
-    later = [release for release in releases if parts(release)[0] == parts(cuda)[0] and parts(release) >= parts(cuda)]
-    return min(later, key=parts, default=None)
+    wanted = release_numbers(cuda)
+    later = [release for release in releases if wanted <= release_numbers(release) < [wanted[0] + 1]]
+    return min(later, key=release_numbers, default=None)
 
 
 def toolkit_folder(nvcc: str) -> Path:
@@ -64,10 +61,10 @@ def cuda_home(prefix: Path, cuda: str) -> Optional[str]:
     (prefix / RECORD).write_bytes(os.fsencode(found[release]))
     folder = toolkit_folder(found[release])
     is_among_system_files = (folder / "include" / "stdio.h").exists()
-    return str(_link_apart(prefix, folder) if is_among_system_files else folder)
+    return str(_link_as_nvidia_toolkit(prefix, folder) if is_among_system_files else folder)
 
 
-def _link_apart(prefix: Path, system: Path) -> Path:
+def _link_as_nvidia_toolkit(prefix: Path, system: Path) -> Path:
     """Lay out as NVIDIA does a toolkit that a distribution has spread over /usr, as Debian and Ubuntu do.
 
     The environment's g++ does not look in /usr, and must not: it has a C library of its own, in its sysroot.

@@ -16,6 +16,8 @@ from gpuenv.lock.lock import Lock
 from gpuenv.model.release import Release
 from gpuenv.model.urls import is_url
 from gpuenv.packages.torch.architectures import arch_list_for
+from gpuenv.runtime.setup.activation import LIST_SEPARATORS, earlier_value, fixed_variables
+from gpuenv.runtime.setup.loader import link_variables, needs_links
 from gpuenv.tables import settings
 
 ROOT = "/opt/gpuenv"
@@ -26,7 +28,6 @@ _DOCKER_FOLDERS = {
     "PATH": "/usr/local/nvidia/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "LD_LIBRARY_PATH": "/usr/local/nvidia/lib:/usr/local/nvidia/lib64",
 }
-_LIST_SEPARATORS = {"PATH": ":", "LD_LIBRARY_PATH": ":", "XLA_FLAGS": " "}
 
 
 def _system_packages(lock: Lock) -> list[str]:
@@ -60,18 +61,13 @@ def _variables(lock: Lock) -> dict[str, str]:
         # A comma is AND. The CUDA is that of the lowest driver, since the lock's own would refuse drivers that run it.
         "NVIDIA_REQUIRE_CUDA": f"cuda>={driver.cuda or lock.cuda},driver>={driver}",
         "PATH": f"{PREFIX}/bin",
-        # Apptainer shares the home folder with the host, whose ~/.local may have another torch.
-        "PYTHONNOUSERSITE": "1",
     }
-    if archs := arch_list_for(lock, lock.targets):
-        variables["TORCH_CUDA_ARCH_LIST"] = archs
-    if lock.find("cuda-nvcc"):
-        variables |= {"CUDA_HOME": PREFIX, "CUDA_PATH": PREFIX, "CUDACXX": f"{PREFIX}/bin/nvcc"}
+    fixed = fixed_variables(PREFIX if lock.find("cuda-nvcc") else None, arch_list_for(lock, lock.targets))
+    variables |= {name: value for name, value in fixed.items() if value}
     if lock.find(f"gxx_{lock.platform}"):
         variables |= {"CC": f"{PREFIX}/bin/cc", "CXX": f"{PREFIX}/bin/c++"}
-    if any(build.framework != "torch" for build in lock.builds):
-        variables["LD_LIBRARY_PATH"] = f"{PREFIX}/share/gpuenv/lib"
-        variables["XLA_FLAGS"] = f"--xla_gpu_cuda_data_dir={PREFIX}/share/gpuenv/xla"
+    if needs_links(build.framework for build in lock.builds):
+        variables |= link_variables(Path(PREFIX))
     return variables
 
 
@@ -84,7 +80,7 @@ def _docker_variables(lock: Lock) -> dict[str, str]:
 
 def _apptainer_exports(lock: Lock) -> list[str]:
     """A list keeps what the host and `--nv` have put in it, after the environment's own entry."""
-    rest = {name: f"${{{name}:+{separator}${name}}}" for name, separator in _LIST_SEPARATORS.items()}
+    rest = {name: earlier_value(name) for name in LIST_SEPARATORS}
     return [f'export {name}="{value}{rest.get(name, "")}"' for name, value in _variables(lock).items()]
 
 

@@ -137,9 +137,13 @@ $(tail -n 15 "$scratch/installer.log")"
 }
 
 # Sets `sources` to the arguments that say where each source build's folder or archive is.
+# The pip of slot $1 knows which mirror of PyPI to fetch them from.
 find_sources() {
     local index name path hint
     sources=()
+    ((${#source_names[@]})) || return 0
+    use_index_of_uv_toml "$1"
+    pip_index=${PIP_INDEX_URL:-$("$1/bin/python" -m pip config get global.index-url 2>/dev/null || true)}
     for index in "${!source_names[@]}"; do
         name=${source_names[index]} path=${source_locations[index]}
         hint=$'\n'"With a copy at hand, pass --build-from $name=DIR_OR_ARCHIVE."

@@ -133,27 +133,29 @@ To install the script's own packages all the same, pass --frozen."
 }
 
 install_lock() {
-    local slot forge_mirror conda_alias
+    local slot='' forge_mirror conda_alias
     read_condarc
     enter_slots
-    if [[ -z $force ]] && is_intact "$current"; then
-        slot=$current
-        say "The packages are installed already."
-    else
+    local facts=(--link "$link" --cache "$cache" "${gpus[@]}")
+    if [[ -z $force && ${current##*/} == "$key"-* && ${current%/*} -ef $slots && -x $current/bin/python ]]; then
+        find_sources "$current"
+        if inside "$current" reusable "${facts[@]}" "${sources[@]}"; then
+            say "The packages are installed already."
+            slot=$current
+        else
+            say "$prefix cannot be reused as it is, so it is made anew."
+        fi
+    fi
+    if [[ -z $slot ]]; then
         need "${programs[@]}"
-        [[ $force || $current != "$slots/$key"-* ]] || say "$prefix cannot be reused as it is, so it is made anew."
         new_slot
         slot=$unfinished
         install_conda "$slot"
+        use_index_of_uv_toml "$slot"
+        find_sources "$slot"
+        inside "$slot" wheels || exit
     fi
-    use_index_of_uv_toml "$slot"
-    if ((${#source_names[@]})); then
-        pip_index=${PIP_INDEX_URL:-$("$slot/bin/python" -m pip config get global.index-url 2>/dev/null || true)}
-    fi
-    find_sources
-    [[ -z $unfinished ]] || inside "$slot" fill || exit
-    inside "$slot" finish --link "$link" --cache "$cache" "${gpus[@]}" "${sources[@]}" || exit
-    inside "$slot" switch --link "$link" ${force:+--force} || exit
+    inside "$slot" finish "${facts[@]}" "${sources[@]}" ${force:+--force} || exit
     leave_slots
 }
 

@@ -7,30 +7,35 @@ import os
 from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from gpuenv import runtime
 from gpuenv.backends.conda.config import default_alias
 from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.export.formats.explicit import explicit_lines
-from gpuenv.export.git import from_git
+from gpuenv.export.formats.requirements import hashed_requirements
+from gpuenv.export.git import from_git, git_requirement
 from gpuenv.export.rendering import Export, has_masked_tokens, headline, local_files
-from gpuenv.export.setup_script.gpu_rules import capability_function, gpu_rule_function
-from gpuenv.export.setup_script.plan import plan_for
+from gpuenv.export.setup_plan import setup_plan
+from gpuenv.export.setup_script.gpu_rules import capability_function, gpu_rule_function, known_capabilities, rule_for
 from gpuenv.export.text import bash_word, comments, plain_url
 from gpuenv.files import short_digest
 from gpuenv.host.machine_nvcc import nvcc_advice, nvcc_need
 from gpuenv.lock.file import LOCK_NAME, content_hash, render_lock
 from gpuenv.lock.lock import Lock
+from gpuenv.lock.probe_settings import target_settings
 from gpuenv.lock.untrusted import check_recipe
+from gpuenv.model.machine.target import Target
 from gpuenv.model.package import SourceBuild
 from gpuenv.model.urls import is_url
+from gpuenv.packages.torch.architectures import arch_list_for
 from gpuenv.runtime.url_tokens import VARIABLE
 from gpuenv.tables import settings
 
 SCRIPT_NAME = "setup.sh"
 _PARTS = ("main.sh", "machine.sh", "toolkit.sh", "mirrors.sh", "fetch.sh", "slots.sh")
-_NOT_EMBEDDED = ("libmamba.py", "describe_source.py", "doctor", "__pycache__")
-"""The parts of gpuenv.runtime that only a solve or a diagnosis uses."""
+_NOT_EMBEDDED = ("libmamba.py", "describe_source.py", "installed.py", "doctor", "__pycache__")
+"""The parts of gpuenv.runtime that only gpuenv's own commands use."""
 
 
 def _read(package: str, name: str) -> str:
@@ -46,8 +51,23 @@ def runtime_files() -> dict[Path, str]:
     }
 
 
+def script_plan(lock: Lock) -> dict[str, Any]:
+    """Return the content of plan.json, which runtime/setup/script/main.py reads."""
+    runnable = [Target(capability=gpu) for gpu in known_capabilities() if not rule_for(lock, gpu).refusal]
+    return setup_plan(lock, lock.targets) | {
+        "glibc": str(lock.glibc),
+        "wheels": hashed_requirements(lock),
+        "from_git": [git_requirement(package) for package in from_git(lock)],
+        # For a machine whose GPU runs the lock without being among its targets.
+        "capabilities": {
+            str(target.capability): target_settings(target) | {"arch_list": arch_list_for(lock, [target])}
+            for target in runnable
+        },
+    }
+
+
 def _unpack_function(lock: Lock, folder: Path) -> str:
-    plan = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in plan_for(lock).items())
+    plan = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in script_plan(lock).items())
     contents = {LOCK_NAME: render_lock(lock, folder), "plan.json": f"{{{plan}}}\n"}
     contents |= {f"gpuenv_runtime/{name}": text for name, text in runtime_files().items()}
     folders = sorted({os.path.dirname(name) for name in contents} - {""})
@@ -68,11 +88,6 @@ def relative_location(source: SourceBuild, folder: Path) -> str:
     return plain_url(source.location) if is_url(source.location) else os.path.relpath(source.location, folder.resolve())
 
 
-def _slot_key(lock: Lock) -> str:
-    """Without source builds it is that of `gpuenv install`, which then finds the environment made."""
-    return short_digest(" ".join([content_hash(lock.packages), *(source.name for source in lock.source_builds)]))
-
-
 def lock_mark(lock: Lock, folder: Path) -> str:
     """A line of the script, by which a container file knows that both are from one lock."""
     return f"Lock: {short_digest(render_lock(lock, folder))}"
@@ -82,7 +97,7 @@ def _facts(lock: Lock, folder: Path) -> str:
     pin = settings("export")["micromamba"]
     archive = f"micromamba-{pin['version']}-{pin['build']}.tar.bz2"
     values = {
-        "key": _slot_key(lock),
+        "key": short_digest(content_hash(lock.packages)),
         "packages_digest": content_hash(lock.packages),
         "platform": lock.platform,
         "glibc": str(lock.glibc),

@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # A conda prefix cannot be renamed. So each is built in a slot of its own, and PREFIX is a link that is switched once
-# the build is complete. The layout is that of `gpuenv install`, so either can take over from the other.
+# the build is complete. Only what must come before there is a Python is here: choosing the slot and taking a turn.
+# The layout is that of `gpuenv install`, so either can take over from the other.
 
 is_slot() {
     [[ $1 =~ \.gpuenv/[0-9a-f]{12}-[0-9]+$ ]]
@@ -42,7 +43,7 @@ locate_slots() {
         fail 2 "$link exists, and gpuenv did not make it. Choose another -p, or --force to move it aside."
 }
 
-# Without flock, the turn goes to whoever makes a link to the text "HOST PID". See install/turns.py.
+# Without flock, the turn goes to whoever makes a link to the text "HOST PID". See runtime/turns.py.
 become_holder() {
     local other said=''
     until ln -sT "$HOSTNAME $$" "$slots/lock.holder" 2>/dev/null; do
@@ -80,17 +81,6 @@ leave_slots() {
     exec 9>&-
     [[ -z $holder ]] || rm -f "$holder"
     holder=
-}
-
-# Whether a slot was completed where it is, and neither pip nor conda has since removed or replaced a package of it.
-is_intact() {
-    local record own=$1/share/gpuenv
-    [[ ${1##*/} == "$key"-* && ${1%/*} -ef $slots && -f $own/conda-lock.yml && -f $own/installed.txt ]] || return
-    # gpuenv 0.1.0 took a slot that had been moved for a sound one.
-    [[ -f $own/location.json || ! -f $1/bin/pip || $(<"$1/bin/pip") == *"$1/"* ]] || return
-    while IFS= read -r record; do
-        [[ -e $1/$record ]] || return
-    done <"$own/installed.txt"
 }
 
 # Deletes a slot if PREFIX never led to it, since it then holds nothing of the user's.

@@ -4,6 +4,7 @@ NVML's list will not do: it has whole cards where CUDA has one MIG slice, and do
 """
 
 import ctypes
+import json
 import os
 from contextlib import suppress
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
@@ -40,15 +41,9 @@ class Card(NamedTuple):
         return self.free_mib < min(_SCARCE, self.total_mib / 2)
 
 
-def _attribute(device: ctypes.c_int, which: int) -> int:
-    value = ctypes.c_int()
-    driver.call("cuDeviceGetAttribute", ctypes.byref(value), which, device)
-    return value.value
-
-
 def _try_card(card: Card, device: ctypes.c_int) -> Card:
     """Add whether a context can be made on the card, and its memory. An error of another kind is left to the checks."""
-    mode, free, total = _attribute(device, _COMPUTE_MODE), ctypes.c_size_t(), ctypes.c_size_t()
+    mode, free, total = driver.attribute(device, _COMPUTE_MODE), ctypes.c_size_t(), ctypes.c_size_t()
     if mode == _PROHIBITED:
         return card._replace(obstacle="is in the compute mode Prohibited")
     try:
@@ -76,7 +71,9 @@ def read_cards(try_each: bool) -> List[Card]:
             device, name = driver.device(number), ctypes.create_string_buffer(256)
             driver.call("cuDeviceGetName", name, len(name), device)
             capability = "{}.{}".format(*driver.capability(device))
-            card = Card(number, name.value.decode(errors="replace"), capability, _attribute(device, _MULTIPROCESSORS))
+            card = Card(
+                number, name.value.decode(errors="replace"), capability, driver.attribute(device, _MULTIPROCESSORS)
+            )
             cards.append(_try_card(card, device) if try_each else card)
         return cards
     return []
@@ -140,3 +137,8 @@ class Cards:
             raise (Blocked if blocked else Skipped)("; ".join(blocked + self._left_out))
 
         return [(name, report)] if self._lost or blocked or self._left_out else []
+
+
+def main() -> None:
+    """Print the visible GPUs for `gpuenv detect`, without opening a context on any."""
+    print(json.dumps([{"name": card.name, "capability": card.capability} for card in read_cards(try_each=False)]))

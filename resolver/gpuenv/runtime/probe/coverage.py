@@ -10,11 +10,6 @@ def number(name: str) -> int:
     return int(name.split("_")[1].rstrip("af"))
 
 
-def release(version: str) -> List[int]:
-    """The major and minor numbers of a CUDA version."""
-    return [int(part) for part in version.split(".")[:2] if part.isdigit()]
-
-
 def listed(names: Collection[str]) -> str:
     return " ".join(sorted(names, key=lambda name: (name.startswith("compute"), number(name), name))) or "no GPU code"
 

@@ -6,6 +6,8 @@ from typing import List, Tuple
 
 from .checks import Failed
 
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+
 
 class CudaError(Failed):
     def __init__(self, function: str, code: int, words: str) -> None:
@@ -48,10 +50,14 @@ def device(index: int) -> ctypes.c_int:
     return handle
 
 
+def attribute(handle: ctypes.c_int, which: int) -> int:
+    value = ctypes.c_int()
+    call("cuDeviceGetAttribute", ctypes.byref(value), which, handle)
+    return value.value
+
+
 def capability(handle: ctypes.c_int) -> Tuple[int, int]:
-    major, minor = ctypes.c_int(), ctypes.c_int()
-    call("cuDeviceComputeCapability", ctypes.byref(major), ctypes.byref(minor), handle)
-    return major.value, minor.value
+    return attribute(handle, _CAPABILITY_MAJOR), attribute(handle, _CAPABILITY_MINOR)
 
 
 def select(index: int) -> Tuple[int, int]:

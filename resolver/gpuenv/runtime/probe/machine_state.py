@@ -44,7 +44,7 @@ def blaming_the_machine(gpu: str, card: Optional[Card]) -> Iterator[None]:
         raise
 
 
-def on_each_gpu(gpus: Sequence[str], cards: Cards, work: Callable[[int], None]) -> str:
+def on_each_gpu(gpus: Sequence[object], cards: Cards, work: Callable[[int], None]) -> str:
     """Do work that compares a GPU with the CPU on each of the framework's GPUs, and say on how many it matched.
 
     A card that is taken does not keep the others from being checked.

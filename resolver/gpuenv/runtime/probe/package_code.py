@@ -15,9 +15,10 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any, Collection, Dict, FrozenSet, Iterable, List, Mapping, Tuple
 
+from ..compilers import release_numbers
 from ..fatbin import LEADING, own_code
 from . import driver
-from .coverage import listed, number, release
+from .coverage import listed, number
 
 Code = FrozenSet[str]
 
@@ -83,7 +84,7 @@ def why_not_run(code: Code, target: Mapping[str, Any], cuda: str) -> str:
     if not serves(code, target):
         return f"has no code for the {target['gpu']}: it holds {listed(code)}"
     newest = code.isdisjoint(target["runs"]) and (target["newest_ptx"] or driver.newest_cuda())
-    if newest and release(newest) < release(cuda):
+    if newest and release_numbers(newest) < release_numbers(cuda):
         return (
             f"has only PTX for the {target['gpu']}, and the driver compiles that of CUDA {newest} at most, not {cuda}"
         )

@@ -7,8 +7,9 @@ import signal
 import subprocess
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterator, List, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Tuple
 
+from ..launch import runtime_script
 from .report import Outcome
 
 TIMEOUT_SECONDS = 600.0
@@ -32,17 +33,32 @@ def _ending(code: int, log: str) -> str:
     return f"Python {how}" + (f": {last[:300]}" if last else "")
 
 
-def framework_settings(settings: Dict[str, Any], frameworks: Sequence[str], driver: str, why: str) -> Iterator[Any]:
-    """The settings of each run of the probe. Frameworks do not always share one process peacefully.
+def run_probes(
+    python: Path,
+    variables: Dict[str, str],
+    settings: Dict[str, Any],
+    timeout: float,
+    step: Callable[[str], None],
+    detail: Callable[[str], None],
+) -> List[Outcome]:
+    """Run the probe for each framework in a process of its own, since they do not always share one peacefully.
 
-    `driver` is that of a working GPU; without one, `why` says what is the matter.
+    The settings are those that main.py describes, with two more: `frameworks`, and the `driver` if a GPU works.
     """
+    checks, frameworks = [], settings["frameworks"]
+    arch_list = variables.get("TORCH_CUDA_ARCH_LIST") if settings["locked"] else None
     for name in frameworks:
-        why_no_gpu = f"{name} finds no GPU under driver {driver}:" if driver else why
-        yield dict(settings, framework=name, with_kernel=name == frameworks[0], why_no_gpu=why_no_gpu)
+        own = dict(settings, framework=name, with_kernel=name == frameworks[0], arch_list=arch_list)
+        if settings["driver"]:
+            own["why_no_gpu"] = f"{name} finds no GPU under driver {settings['driver']}:"
+        with runtime_script(python, "probe.main") as (command, folder):
+            outcomes, output = _watch_probe(command, folder, variables, own, timeout, step)
+        detail(output.strip())
+        checks += outcomes
+    return checks
 
 
-def watch_probe(
+def _watch_probe(
     command: List[str],
     folder: Path,
     variables: Dict[str, str],

@@ -1,50 +1,24 @@
-"""Write the scripts that make an active environment build CUDA extensions.
+"""Writing the scripts that make an active environment build CUDA extensions."""
 
-Arguments: the CUDA release, TORCH_CUDA_ARCH_LIST (empty without torch), and the names of the frameworks.
-"""
-
-import json
 import os
 import shlex
-import sys
-import sysconfig
 from pathlib import Path
-from typing import Dict, List, Optional
+from typing import Dict, List, Optional, Sequence
 
-from ..location import built_for, lasting_path
+from ..launch import activation_commands
+from ..location import built_for, lasting_path, site_packages, write_record
 from ..toolkits import cuda_home
 from . import startup
-from .loader import lay_out
+from .loader import link_variables, make_links, needs_links
 
 # conda sources these in alphabetical order, and in reverse on deactivation. nvcc's own script is
 # ~cuda-nvcc_activate.sh; it sets TORCH_CUDA_ARCH_LIST, so this one has to come later.
 SCRIPT = "~~gpuenv.sh"
 WSL_DRIVER = "/usr/lib/wsl/lib"
 ENTRY = "activate.sh"
-# conda's own scripts fail under `set -u`, and a batch script is likely to have it on.
-_ENTRY_TEXT = """\
-# Written by gpuenv. Source this file in bash or zsh to activate the environment without conda.
-{guard}_gpuenv_source() {{
-    # A glob's order would depend on the locale.
-    while IFS= read -r _gpuenv_script <&3; do
-        case $_gpuenv_script in *.sh) . "$1/$_gpuenv_script" ;; esac
-    done 3<<END
-$(LC_ALL=C command ls --quoting-style=literal "$@" 2>/dev/null)
-END
-}}
-_gpuenv_options=$-
-set +eu
-[ -z "$CONDA_PREFIX" ] || _gpuenv_source "$CONDA_PREFIX/etc/conda/deactivate.d" --reverse
-export CONDA_PREFIX={prefix}
-[ ! {lasting} -ef "$CONDA_PREFIX" ] || CONDA_PREFIX={lasting}
-export PATH="$CONDA_PREFIX/bin${{PATH:+:$PATH}}"
-unset PYTHONHOME VIRTUAL_ENV
-{exports}_gpuenv_source "$CONDA_PREFIX/etc/conda/activate.d"
-case $_gpuenv_options in *e*) set -e ;; esac
-case $_gpuenv_options in *u*) set -u ;; esac
-unset -f _gpuenv_source
-unset _gpuenv_options _gpuenv_script
-"""
+_MARK = "# Written by gpuenv."
+LIST_SEPARATORS = {"PATH": ":", "CPATH": ":", "LD_LIBRARY_PATH": ":", "XLA_FLAGS": " "}
+"""The variables whose values from before activation stay, after the environment's own."""
 # In a copy of the project, PREFIX is either a folder of its own or a link that still leads to the original's slot.
 _COPY_GUARD = """\
 _gpuenv_is_copy() {{
@@ -59,11 +33,6 @@ if _gpuenv_is_copy "${{BASH_SOURCE:-$0}}"; then
 fi
 unset -f _gpuenv_is_copy
 """
-
-
-def site_packages() -> Path:
-    """By its real path. Python's own may lead through PREFIX, which is a link."""
-    return Path(sysconfig.get_paths()["purelib"]).resolve()
 
 
 def link_compilers(prefix: Path) -> None:
@@ -83,12 +52,12 @@ def prefer_own_libstdcxx(prefix: Path) -> None:
     library = prefix / "lib" / "libstdc++.so.6"
     if library.exists():
         line = f"import ctypes, os; os.path.exists({str(library)!a}) and ctypes.CDLL({str(library)!a})\n"
-        (site_packages() / "gpuenv-libstdcxx.pth").write_text(line)
+        (site_packages(prefix) / "gpuenv-libstdcxx.pth").write_text(line)
 
 
-def link_nvrtc() -> None:
+def link_nvrtc(prefix: Path) -> None:
     """cuDNN 8 opens plain libnvrtc.so, and looks beside itself. NVIDIA's wheels have no file of that name."""
-    wheels = site_packages() / "nvidia"
+    wheels = site_packages(prefix) / "nvidia"
     link = wheels / "cudnn" / "lib" / "libnvrtc.so"
     for library in wheels.glob("cuda_nvrtc/lib/libnvrtc.so.*"):
         if link.with_name("libcudnn.so.8").exists() and not os.path.lexists(str(link)):
@@ -97,16 +66,15 @@ def link_nvrtc() -> None:
 
 def include_folders(prefix: Path) -> List[Path]:
     """conda keeps CUDA's headers under targets/, and each of NVIDIA's wheels has a folder of its own."""
-    wheels = site_packages() / "nvidia"
+    wheels = site_packages(prefix) / "nvidia"
     # The runtime's headers must be those of the nvcc that reads them, so the wheel's are left out.
     libraries = [path for path in sorted(wheels.glob("*/include")) if path.parent.name != "cuda_runtime"]
     return sorted(prefix.glob("targets/*/include")) + libraries
 
 
-def variables(prefix: Path, cuda: str, arch_list: str, *frameworks: str) -> Dict[str, Optional[str]]:
-    """Each variable with the shell word for its value. None unsets it."""
-    home = str(prefix) if (prefix / "bin" / "nvcc").exists() else cuda_home(prefix, cuda)
-    values = {
+def fixed_variables(home: Optional[str], arch_list: str) -> Dict[str, Optional[str]]:
+    """Return the values that replace the user's, given the CUDA toolkit's folder. None unsets a variable."""
+    return {
         "CUDA_HOME": home,
         "CUDA_PATH": home,
         "CUDACXX": home and os.path.join(home, "bin", "nvcc"),
@@ -114,20 +82,32 @@ def variables(prefix: Path, cuda: str, arch_list: str, *frameworks: str) -> Dict
         # A torch under ~/.local would otherwise shadow the environment's.
         "PYTHONNOUSERSITE": "1",
     }
+
+
+def earlier_value(name: str) -> str:
+    """Return the shell text that adds a list variable's value from before activation, if it has one."""
+    return f"${{{name}:+{LIST_SEPARATORS[name]}${name}}}"
+
+
+def variables(prefix: Path, cuda: str, arch_list: str, frameworks: Sequence[str]) -> Dict[str, Optional[str]]:
+    """Return each variable with the shell word for its value. None unsets it."""
+    home = str(prefix) if (prefix / "bin" / "nvcc").exists() else cuda_home(prefix, cuda) if cuda else None
+    values = fixed_variables(home, arch_list)
+    if not frameworks:
+        # No toolkit can be the wrong one then, and a package such as CuPy may look for the user's.
+        values = {name: value for name, value in values.items() if value}
     for variable, name in (("CC", "cc"), ("CXX", "c++")):
         for program in prefix.glob(f"bin/*-conda*-linux-gnu-{name}"):
             values[variable] = str(program)
     words = {name: value and shlex.quote(value) for name, value in values.items()}
-    folders = include_folders(prefix) if home else []
-    before = {"CPATH": ":".join(map(str, folders))}
-    if set(frameworks) - {"torch"}:
-        before.update(lay_out(prefix, site_packages()))
+    lists = {"CPATH": ":".join(map(str, include_folders(prefix) if home else []))}
+    if needs_links(frameworks):
+        make_links(prefix)
+        lists.update(link_variables(prefix))
     if os.path.isdir(WSL_DRIVER):
         # cuDNN 8 opens libcuda.so, which WSL does not put in the loader's cache.
-        before["LD_LIBRARY_PATH"] = ":".join(filter(None, [before.get("LD_LIBRARY_PATH"), WSL_DRIVER]))
-    for name, value in before.items():
-        if value:
-            words[name] = f'{shlex.quote(value)}"${{{name}:+{" " if name == "XLA_FLAGS" else ":"}${name}}}"'
+        lists["LD_LIBRARY_PATH"] = ":".join(filter(None, [lists.get("LD_LIBRARY_PATH"), WSL_DRIVER]))
+    words.update((name, f'{shlex.quote(value)}"{earlier_value(name)}"') for name, value in lists.items() if value)
     return words
 
 
@@ -150,23 +130,21 @@ def write_scripts(prefix: Path, words: Dict[str, Optional[str]]) -> None:
         deactivate.append(f'if [ -n "${{{saved}+set}}" ]; then export {name}="${saved}"; else unset {name}; fi')
         deactivate.append(f"unset {saved}")
     for folder, lines in (("activate.d", activate), ("deactivate.d", deactivate)):
-        _write(prefix / "etc" / "conda" / folder / SCRIPT, "\n".join(["# Written by gpuenv.", *lines, ""]))
+        write_record(prefix / "etc" / "conda" / folder / SCRIPT, "\n".join([_MARK, *lines, ""]))
 
 
 def write_entry(prefix: Path) -> None:
     """Write the file that does what `conda activate` does, for a machine without conda."""
-    exports = "".join(
-        f"export {shlex.quote(name)}={shlex.quote(value)}\n"
-        for path in sorted(prefix.glob("etc/conda/env_vars.d/*.json"))
-        for name, value in json.loads(path.read_bytes()).items()
+    if (prefix / ENTRY).exists() and not (prefix / ENTRY).read_bytes().startswith(_MARK.encode()):
+        return
+    text, link = (
+        f"{_MARK} Source this file in bash or zsh to activate the environment without conda.\n",
+        built_for(prefix),
     )
-    if not (prefix / ENTRY).exists() or (prefix / ENTRY).read_bytes().startswith(b"# Written by gpuenv."):
-        link = built_for(prefix)
-        paths = {"prefix": prefix, "lasting": lasting_path(prefix)}
-        paths.update({"link_name": Path(link.name), "link_folder": link.parent} if link else {})
-        words = {name: shlex.quote(str(path)) for name, path in paths.items()}
-        guard = _COPY_GUARD.format(**words) if link else ""
-        _write(prefix / ENTRY, _ENTRY_TEXT.format(guard=guard, exports=exports, **words))
+    if link:
+        paths = {"prefix": prefix, "link_name": link.name, "link_folder": link.parent}
+        text += _COPY_GUARD.format(**{name: shlex.quote(str(path)) for name, path in paths.items()})
+    write_record(prefix / ENTRY, text + activation_commands(prefix))
 
 
 def write_startup(prefix: Path) -> None:
@@ -174,30 +152,19 @@ def write_startup(prefix: Path) -> None:
     link = built_for(prefix)
     if link:
         (prefix / startup.IN_USE).touch()
-        _write(site_packages() / "_gpuenv_startup.py", Path(startup.__file__).read_text())
+        write_record(site_packages(prefix) / "_gpuenv_startup.py", Path(startup.__file__).read_text())
         arguments = ", ".join(ascii(str(path)) for path in (prefix, link, lasting_path(prefix)))
-        _write(site_packages() / "gpuenv-startup.pth", f"import _gpuenv_startup; _gpuenv_startup.start({arguments})\n")
+        write_record(
+            site_packages(prefix) / "gpuenv-startup.pth",
+            f"import _gpuenv_startup; _gpuenv_startup.start({arguments})\n",
+        )
 
 
-def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".tmp")
-    draft.write_bytes(os.fsencode(text))
-    draft.replace(path)
-
-
-def prepare(prefix: Path, cuda: str, arch_list: str, *frameworks: str) -> None:
+def write_activation(prefix: Path, cuda: str, arch_list: str, frameworks: Sequence[str]) -> None:
+    """Write all the links and scripts. `cuda` is empty for a lock without CUDA, and `arch_list` without torch."""
     link_compilers(prefix)
     prefer_own_libstdcxx(prefix)
-    link_nvrtc()
-    write_scripts(prefix, variables(prefix, cuda, arch_list, *frameworks))
+    link_nvrtc(prefix)
+    write_scripts(prefix, variables(prefix, cuda, arch_list, frameworks))
     write_entry(prefix)
     write_startup(prefix)
-
-
-def main() -> None:
-    prepare(Path(sys.prefix).resolve(), *sys.argv[1:])
-
-
-if __name__ == "__main__":
-    main()

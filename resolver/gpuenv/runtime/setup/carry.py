@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Dict, Iterator, List, Optional, Set, Tuple
 from urllib.parse import quote
 
-from ..location import built_for, built_in, lasting_path
+from ..location import built_for, built_in, lasting_path, slot_key
 from .contents import Contents, Package, canonical_name, listed_briefly
 from .hard_links import LARGE_BYTES, LIBRARY
 
@@ -113,7 +113,7 @@ class Carrier:
         old_owner, new_owner = self.old.owners.get(name), self.new.owners.get(self._new_name(name))
         if old_owner:
             # An add-on is built again for one lock only when it no longer loads, and the edit may be the reason.
-            is_repair = old_owner.name in self.old.built and self.old.prefix.name[:12] == self.new.prefix.name[:12]
+            is_repair = old_owner.name in self.old.built and slot_key(self.old.prefix) == slot_key(self.new.prefix)
             if not new_owner or is_repair or LIBRARY.search(name):
                 return False
             return (str(old_owner), old_owner.files[name]) == (str(new_owner), new_owner.files[self._new_name(name)])

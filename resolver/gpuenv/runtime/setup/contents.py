@@ -7,17 +7,15 @@ import json
 import os
 import re
 import stat
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
+from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 from urllib.parse import unquote, urlsplit
 
-from ..location import INSTALLED_LOCK
+from ..location import BUILT, INSTALLED_LOCK, read_record, site_packages
 from .hard_links import LIBRARY
 
 GENERATED = Path("share/gpuenv/generated.json")
 """The files that were there at the end of the install without a package listing them so, each with its digest."""
-_BUILT = Path("share/gpuenv/built.json")
 _LOCKED_PACKAGE = re.compile(r"^- name: '?(.+?)'?\n  version: '?(.+?)'?\n  manager: (\w+)$", re.MULTILINE)
 # What Python, the installers and gpuenv itself write, during an install or after it.
 _BOOKKEEPING = re.compile(
@@ -62,7 +60,7 @@ def canonical_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _comparable(version: str) -> str:
+def comparable_version(version: str) -> str:
     return re.sub(r"(\.0)+$", "", ".".join(part.lstrip("0") or "0" for part in re.findall(r"\d+|[a-z]+", version)))
 
 
@@ -82,16 +80,10 @@ def _lines(path: Path) -> List[str]:
     return os.fsdecode(path.read_bytes()).splitlines() if path.is_file() else []
 
 
-def _json(path: Path) -> Dict[str, Any]:
-    """Empty for a record that is missing or damaged. What it listed then counts as the user's, and is kept."""
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError, TypeError):
-        return dict(json.loads(path.read_bytes()))
-    return {}
-
-
 def _conda_package(record: Path) -> Package:
     name, version, _ = record.stem.rsplit("-", 2)
-    facts = _json(record)
+    # What a damaged record listed counts as the user's, and so is kept.
+    facts = read_record(record)
     files = dict.fromkeys(facts.get("files", []), Listed())
     for entry in facts.get("paths_data", {}).get("paths", []):
         published = None if entry.get("prefix_placeholder") else entry.get("sha256")
@@ -130,7 +122,7 @@ def _python_package(info: Path, prefix: Path) -> Package:
     root = f"{prefix}/"
     normal = ((os.path.normpath(path), listed) for path, listed in paths.items())
     files = {path[len(root) :]: listed for path, listed in normal if path.startswith(root)}
-    source = _json(info / "direct_url.json")
+    source = read_record(info / "direct_url.json")
     checkout = Path(unquote(urlsplit(source["url"]).path)) if "dir_info" in source else None
     if info.suffix == ".egg-link":
         name, version, checkout = info.stem, "", Path("".join(_lines(info)[:1]))
@@ -142,14 +134,12 @@ class Contents:
 
     def __init__(self, prefix: Path) -> None:
         self.prefix = prefix
-        # conda's Python 3.10 and later have a link named python3.1.
-        sites = sorted(prefix.glob("lib/python3*/site-packages"), key=lambda site: len(site.parent.name))
-        self.site = str(sites[-1].relative_to(prefix)) if sites else "lib/site-packages"
+        self.site = str(site_packages(prefix).relative_to(prefix))
         self.python = Path(self.site).parent.name
-        self.built = set(map(canonical_name, _json(prefix / _BUILT).values()))
-        self._generated = _json(prefix / GENERATED)
+        self.built = set(map(canonical_name, read_record(prefix / BUILT).values()))
+        self._generated = read_record(prefix / GENERATED)
         locked = _LOCKED_PACKAGE.findall("\n".join(_lines(prefix / INSTALLED_LOCK)))
-        self._locked = {(name, _comparable(version), manager == "conda") for name, version, manager in locked}
+        self._locked = {(name, comparable_version(version), manager == "conda") for name, version, manager in locked}
         self.installed: List[Package] = []
         self.added: List[Package] = []
         self.owners: Dict[str, Package] = {}
@@ -166,7 +156,7 @@ class Contents:
                 self._sort(package)
 
     def _is_installed(self, package: Package) -> bool:
-        is_locked = (package.name, _comparable(package.version), package.is_conda) in self._locked
+        is_locked = (package.name, comparable_version(package.version), package.is_conda) in self._locked
         return (is_locked or (package.name in self.built and not package.is_conda)) and not package.checkout
 
     def _sort(self, package: Package) -> None:

@@ -1,22 +1,15 @@
-"""The last steps of an install, for gpuenv and setup.sh alike: making a finished slot the environment at PREFIX."""
+"""The last step of an install: making a finished slot the environment at PREFIX."""
 
 import itertools
 import os
 from pathlib import Path
 from typing import List, Optional
 
-from ..location import RECORD, built_in, is_relocated, is_same, record_location, slot_behind, unfinished_mark
+from ..errors import BAD_INPUT, SetupError
+from ..location import built_in, is_relocated, is_same, slot_behind, unfinished_mark
 from .carry import CannotCarry, Carrier, left_behind
 from .contents import Contents
-from .hard_links import unshare_editable_files
 from .removal import remove_replaced
-
-
-def prepare_slot(slot: Path, link: Path) -> None:
-    """What a slot needs between its packages and its activation. One that gpuenv 0.1.0 made gets it on reuse."""
-    if not (slot / RECORD).exists():
-        unshare_editable_files(slot, is_in_use=not unfinished_mark(slot).exists())
-    record_location(slot, link)
 
 
 def environment_behind(link: Path) -> Optional[Path]:
@@ -28,7 +21,8 @@ def environment_behind(link: Path) -> Optional[Path]:
     return next((path.resolve() for path in candidates if path.is_dir()), None)
 
 
-def _point(link: Path, slot: Path) -> List[str]:
+def _replace_link(link: Path, slot: Path) -> List[str]:
+    """Make PREFIX a link to the slot. Anything else that is there is moved aside, with a note."""
     notes = []
     if link.is_dir() and not link.is_symlink() and not any(link.iterdir()):
         link.rmdir()
@@ -46,7 +40,7 @@ def _point(link: Path, slot: Path) -> List[str]:
 def switch_to(slot: Path, link: Path, afresh: bool) -> List[str]:
     """Point PREFIX at the slot, with what the user added to the last one unless `afresh`. Returns notes for the user.
 
-    Raises CannotCarry, and leaves PREFIX as it is, if a package that was installed by hand would be lost.
+    Raises SetupError, and leaves PREFIX as it is, if a package that was installed by hand would be lost.
     """
     previous, notes = None, []
     if not is_same(link, slot):
@@ -58,10 +52,11 @@ def switch_to(slot: Path, link: Path, afresh: bool) -> List[str]:
             if previous:
                 notes += left_behind(Contents(previous)) if afresh else Carrier(Contents(previous), new, link).carry()
         except CannotCarry as error:
-            raise CannotCarry(
+            raise SetupError(
+                BAD_INPUT,
                 f"{link} was left as it is. These were installed in it by hand, and cannot be carried over:{error}\n"
-                "Add them to the lock or uninstall them. To go on without them, install with --force."
+                "Add them to the lock or uninstall them. To go on without them, install with --force.",
             ) from error
         unfinished_mark(slot).unlink()
-        notes += _point(link, slot)
+        notes += _replace_link(link, slot)
     return notes + remove_replaced(slot, previous)

@@ -9,11 +9,13 @@ from pathlib import Path
 from packaging.utils import canonicalize_version
 
 from gpuenv.diagnose.environment.packages import Packages
-from gpuenv.install.environment import DEFAULT_PREFIX, INSTALLED_LOCK
-from gpuenv.install.integrity import has_locked_packages
+from gpuenv.export.setup_plan import expected_packages
+from gpuenv.install.environment import DEFAULT_PREFIX
 from gpuenv.lock.file import LOCK_NAME, lock_path, read_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.model.names import pypi_name
+from gpuenv.runtime.location import INSTALLED_LOCK
+from gpuenv.runtime.setup.integrity import holds_packages
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,9 @@ def find_lock(given: Path, prefix: Path, named: Path | None) -> FoundLock | None
 
 def differences(lock: Lock, prefix: Path, packages: Packages) -> list[str]:
     """List how the environment differs from its lock. The list is empty if `gpuenv install` would do nothing."""
-    return [] if has_locked_packages(prefix, lock) else list(_differences(lock, packages)) or ["A package was replaced"]
+    if holds_packages(prefix, expected_packages(lock)):
+        return []
+    return list(_differences(lock, packages)) or ["A package was replaced"]
 
 
 def _differences(lock: Lock, packages: Packages) -> Iterator[str]:

@@ -7,7 +7,7 @@ import sys
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Dict, List, Optional
 
 from ...compilers import is_inside, nvcc_release, output_of
 from ...layout import installed_code
@@ -164,9 +164,6 @@ class XlaProbe:
             raise Failed(f"{self.name} sees {len(self.devices)} of the {len(self.cards.used)} GPUs that CUDA offers it")
         return ", ".join(map(str, self.devices))
 
-    def on_each_gpu(self, work: Callable[[int], None]) -> str:
-        return on_each_gpu(list(map(str, self.devices)), self.cards, work)
-
     def check_kernel(self) -> str:
         self.checks.require(self.name + "-gpu", "compile")
         numbers = [float(i % 9 - 4) for i in range(1000)]
@@ -176,7 +173,7 @@ class XlaProbe:
             _, image = compile_first(self.code.choices("{}.{}".format(*driver.select(index))), self.compile)
             compare_values("the kernel", driver.run(image, numbers), expected)
 
-        return "the kernel " + self.on_each_gpu(run)
+        return "the kernel " + on_each_gpu(self.devices, self.cards, run)
 
     def check_numbers(self, operation: str) -> str:
         self.checks.require(self.name + "-gpu")
@@ -195,4 +192,4 @@ class XlaProbe:
             # cuDNN may pick a Winograd or FFT algorithm, which rounds.
             compare_values(f"the {operation}", got.ravel().tolist(), expected.ravel().tolist(), 1e-2)
 
-        return f"a {operation} {self.on_each_gpu(run)}"
+        return f"a {operation} {on_each_gpu(self.devices, self.cards, run)}"

@@ -1,1 +1,1 @@
-"""The steps of an exported setup.sh that `gpuenv install` does with uv and its own cache."""
+"""The part of an exported setup.sh that is written in Python: its steps, and pip in the place of gpuenv's uv."""

@@ -2,14 +2,16 @@
 
 import re
 import subprocess
+import sys
 from pathlib import Path
 from typing import Dict, List, Tuple
 
+from ...errors import EXTERNAL, SetupError
+from ...launch import active_variables
+from ...location import site_packages
 from ...url_tokens import filled_from, is_masked, listed_urls, missing_token
-from ..activation import site_packages
 from ..sources.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
 from .guarded_pip import BUILD_REQUIREMENT, pip_command
-from .support import EXTERNAL, active_variables, stop, tell
 
 # pip hides a password in the URLs that it prints, but not a token, which may be anywhere in a path or a query.
 _URL = re.compile(r"(https?://)(?:[^/\s]*@)?([^/\s]+)([^\s'\"]*)|(url: )()(/\S*)")
@@ -19,10 +21,9 @@ _UNREACHED = re.compile("connection broken by|Max retries exceeded|timed out")
 _MIRROR_ADVICE = "\nIf PyPI cannot be reached from here, set PIP_INDEX_URL to a mirror of it."
 
 
-def install_wheels(requirements: List[str], *options: str, glibc: str = "") -> None:
-    masked = [word for line in requirements for word in line.split() if is_masked(word)]
-    whole = {url: filled_from(listed_urls(), url) or stop(EXTERNAL, missing_token(url)) for url in masked}
-    variables = {name: value for name, value in active_variables().items() if name not in _UNWANTED}
+def install_wheels(prefix: Path, requirements: List[str], *options: str, glibc: str = "") -> None:
+    whole = {word: _with_token(word) for line in requirements for word in line.split() if is_masked(word)}
+    variables = {name: value for name, value in active_variables(prefix).items() if name not in _UNWANTED}
     variables.update(PIP_USER="0", PIP_REQUIRE_VIRTUALENV="0", PIP_ROOT_USER_ACTION="ignore", PYTHONNOUSERSITE="1")
     text = "".join(line + "\n" for line in requirements)
     for number, url in enumerate(whole):
@@ -37,10 +38,18 @@ def install_wheels(requirements: List[str], *options: str, glibc: str = "") -> N
     failed, output = _run_pip(command, variables)
     if failed and lacks_pkg_resources(output):
         failed, output = _run_pip(command, {**variables, BUILD_REQUIREMENT: WITH_PKG_RESOURCES})
-    _mask_records(whole)
+    _mask_records(prefix, whole)
     if failed:
         last_lines = "\n".join(output.splitlines()[-15:])
-        stop(EXTERNAL, f"Installing the wheels failed.\n{last_lines}{_MIRROR_ADVICE * bool(_UNREACHED.search(output))}")
+        advice = _MIRROR_ADVICE if _UNREACHED.search(output) else ""
+        raise SetupError(EXTERNAL, f"Installing the wheels failed.\n{last_lines}{advice}")
+
+
+def _with_token(url: str) -> str:
+    whole = filled_from(listed_urls(), url)
+    if not whole:
+        raise SetupError(EXTERNAL, missing_token(url))
+    return whole
 
 
 def _run_pip(command: List[str], variables: Dict[str, str]) -> Tuple[int, str]:
@@ -52,7 +61,7 @@ def _run_pip(command: List[str], variables: Dict[str, str]) -> Tuple[int, str]:
     for line in process.stdout or ():
         lines.append(_without_paths(line.decode(errors="replace")))
         if line.lstrip().startswith(b"Downloading") and b".metadata" not in line:
-            tell("  " + lines[-1].strip())
+            print("  " + lines[-1].strip(), file=sys.stderr, flush=True)
     return process.wait(), "".join(lines)
 
 
@@ -67,9 +76,9 @@ def _without_paths(text: str) -> str:
     return _URL.sub(shortened, text)
 
 
-def _mask_records(whole: Dict[str, str]) -> None:
+def _mask_records(prefix: Path, whole: Dict[str, str]) -> None:
     """pip notes in the environment which URL each package came from, less any login."""
-    for record in site_packages().glob("*.dist-info/direct_url.json") if whole else ():
+    for record in site_packages(prefix).glob("*.dist-info/direct_url.json") if whole else ():
         text = record.read_text()
         for masked, url in whole.items():
             text = text.replace(re.sub(r"://[^/]*@", "://", url), masked)

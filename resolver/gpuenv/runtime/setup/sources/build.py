@@ -206,7 +206,9 @@ def main() -> None:
                 wheel = build(recipe, Path(scratch).resolve())
             except shutil.ReadError:
                 sys.exit("the source is not a folder, a tar archive or a zip file")
-            Path(shutil.move(str(wheel), str(wheels / "draft"))).replace(wheels / wheel.name)
+            # Another node may share the cache without seeing this one's lock.
+            draft = wheels / f"{os.path.basename(scratch)}.draft"
+            Path(shutil.move(str(wheel), str(draft))).replace(wheels / wheel.name)
     code, output = output_of(pip("install", "--force-reinstall", str(next(wheels.glob("*.whl")))))
     if code:
         sys.exit(first_error(output))

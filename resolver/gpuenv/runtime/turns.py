@@ -1,18 +1,14 @@
-"""One install at a time, also on a file system without flock. export/slots.sh follows the same protocol."""
-
-from __future__ import annotations
+"""One run at a time, also on a file system without flock. slots.sh takes its turn in the same way."""
 
 import os
 import time
-from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-
-from gpuenv.progress import Progress
+from typing import Callable, Iterator
 
 
 @contextmanager
-def taking_turns(lock: Path, waiting: str, progress: Progress) -> Iterator[None]:
+def taking_turns(lock: Path, waiting: str, say: Callable[[str], None]) -> Iterator[None]:
     """Hold the lock file. `waiting` is said if another run has it."""
     import fcntl
 
@@ -21,20 +17,21 @@ def taking_turns(lock: Path, waiting: str, progress: Progress) -> Iterator[None]
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             holder = None
         except BlockingIOError:
-            progress.step(waiting)
+            say(waiting)
             fcntl.flock(file, fcntl.LOCK_EX)
             holder = None
         except OSError:
             holder = lock.with_suffix(".holder")
-            _become_holder(holder, waiting, progress)
+            _become_holder(holder, waiting, say)
         try:
             yield
         finally:
             if holder:
-                holder.unlink(missing_ok=True)
+                with suppress(FileNotFoundError):
+                    holder.unlink()
 
 
-def _become_holder(holder: Path, waiting: str, progress: Progress) -> None:
+def _become_holder(holder: Path, waiting: str, say: Callable[[str], None]) -> None:
     """Make a symbolic link to the text "HOST PID". Only one run can, on any file system."""
     this_host, has_said = os.uname().nodename, False
     while True:
@@ -42,11 +39,11 @@ def _become_holder(holder: Path, waiting: str, progress: Progress) -> None:
             holder.symlink_to(f"{this_host} {os.getpid()}")
             return
         with suppress(FileNotFoundError):
-            host, _, process = os.readlink(holder).rpartition(" ")
+            host, _, process = os.readlink(str(holder)).rpartition(" ")
             if host == this_host and not Path("/proc", process).exists():
                 holder.unlink()
                 continue
             if not has_said:
-                progress.step(f"{waiting} (process {process} on {host}). If that has ended, delete {holder}")
+                say(f"{waiting} (process {process} on {host}). If that has ended, delete {holder}")
                 has_said = True
         time.sleep(0.5)

@@ -1,0 +1,51 @@
+"""A lock as plain data for runtime/setup, which finishes an environment for `gpuenv install` and setup.sh alike."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from gpuenv.lock.build_settings import build_settings
+from gpuenv.lock.file import content_hash
+from gpuenv.lock.lock import Lock
+from gpuenv.lock.probe_settings import probe_settings
+from gpuenv.model.machine.target import Target
+from gpuenv.packages.torch.architectures import arch_list_for
+
+
+def setup_plan(lock: Lock, targets: Sequence[Target]) -> dict[str, Any]:
+    """Return what runtime/setup/finish.py needs to finish the lock's environment for these GPUs."""
+    tools = ("torch", "pytorch", "cuda-nvcc", f"gxx_{lock.platform}", "numpy")
+    toolchain = [package.sha256 for package in lock.packages if package.name in tools]
+    return {
+        "python": str(lock.python),
+        "cuda": str(lock.toolkit_release or ""),
+        "arch_list": arch_list_for(lock, targets),
+        "packages": expected_packages(lock),
+        "packages_digest": content_hash(lock.packages),
+        "builds": [
+            {
+                "label": str(build),
+                "framework": build.framework,
+                "version": str(build.version),
+                "cuda": str(build.cuda),
+                "evidence": build.evidence.value,
+            }
+            for build in lock.builds
+        ],
+        "source_builds": list(map(build_settings, lock.source_builds)),
+        # A change to any of these makes the add-ons' cached wheels useless.
+        "toolchain": [*toolchain, str(lock.machine_nvcc)] if lock.machine_nvcc else toolchain,
+        # The names of the built wheels are not known yet.
+        "probe": probe_settings(targets, lock, {recipe.name: recipe.name for recipe in lock.source_builds}),
+    }
+
+
+def expected_packages(lock: Lock, only: Collection[str] | None = None) -> dict[str, Any]:
+    """Return the lock's packages, or `only` those of some names, as runtime/setup/integrity.py takes them."""
+    packages = [package for package in lock.packages if only is None or package.name in only]
+    return {
+        "conda": {package.name: package.version for package in packages if package.manager == "conda"},
+        "pip": {package.name: package.version for package in packages if package.manager == "pip"},
+        "not_from_pip": [build.framework for build in lock.builds if not build.is_wheel],
+    }

@@ -1,0 +1,84 @@
+"""Starting a program in an environment: activating it, and running one of these scripts under its Python."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Dict, Iterator, List, Tuple
+
+from .errors import EXTERNAL, SetupError
+from .location import lasting_path, read_record
+
+# conda's own scripts fail under `set -u`, and a batch script is likely to have it on.
+_ACTIVATION = """\
+_gpuenv_source() {{
+    # A glob's order would depend on the locale.
+    while IFS= read -r _gpuenv_script <&3; do
+        case $_gpuenv_script in *.sh) . "$1/$_gpuenv_script" ;; esac
+    done 3<<END
+$(LC_ALL=C command ls --quoting-style=literal "$@" 2>/dev/null)
+END
+}}
+_gpuenv_options=$-
+set +eu
+[ -z "$CONDA_PREFIX" ] || _gpuenv_source "$CONDA_PREFIX/etc/conda/deactivate.d" --reverse
+export CONDA_PREFIX={prefix}
+[ ! {lasting} -ef "$CONDA_PREFIX" ] || CONDA_PREFIX={lasting}
+export PATH="$CONDA_PREFIX/bin${{PATH:+:$PATH}}"
+unset PYTHONHOME VIRTUAL_ENV
+{exports}_gpuenv_source "$CONDA_PREFIX/etc/conda/activate.d"
+case $_gpuenv_options in *e*) set -e ;; esac
+case $_gpuenv_options in *u*) set -u ;; esac
+unset -f _gpuenv_source
+unset _gpuenv_options _gpuenv_script
+"""
+
+
+def declared_variables(prefix: Path) -> Dict[str, str]:
+    """Return the variables that a conda environment's packages, its environment.yml and its owner have set for it."""
+    records = [read_record(path) for path in sorted(prefix.glob("etc/conda/env_vars.d/*.json"))]
+    records.append(read_record(prefix / "conda-meta/state").get("env_vars", {}))
+    merged = {name: str(value) for record in records for name, value in record.items()}
+    # This value is what `conda env config vars unset` leaves.
+    return {name: value for name, value in merged.items() if value != "***unset***"}
+
+
+def activation_commands(prefix: Path) -> str:
+    """Return the commands for bash or zsh that do what `conda activate` does."""
+    exports = (f"export {shlex.quote(f'{name}={value}')}\n" for name, value in declared_variables(prefix).items())
+    return _ACTIVATION.format(
+        prefix=shlex.quote(str(prefix)), lasting=shlex.quote(str(lasting_path(prefix))), exports="".join(exports)
+    )
+
+
+def active_variables(prefix: Path) -> Dict[str, str]:
+    """Return this process's variables as they are once the conda environment has been activated."""
+    active = os.environ.get("CONDA_PREFIX")
+    outgoing = declared_variables(Path(active)) if active else {}
+    # capture_output came with Python 3.7.
+    result = subprocess.run(  # noqa: UP022
+        ["bash", "--noprofile", "--norc", "-c", f"{{\n{activation_commands(prefix)}}} >&2\nexec /usr/bin/env -0"],
+        env={name: value for name, value in os.environ.items() if name == "PATH" or name not in outgoing},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    )
+    if result.returncode or not result.stdout:
+        raise SetupError(EXTERNAL, f"Activating {prefix} failed: {os.fsdecode(result.stderr).strip()}")
+    return dict(entry.split("=", 1) for entry in os.fsdecode(result.stdout).split("\0") if "=" in entry)
+
+
+@contextmanager
+def runtime_script(python: Path, module: str) -> Iterator[Tuple[List[str], Path]]:
+    """Yield the command that calls the `main` of a module of this package, and a temporary folder to run it in.
+
+    The package is copied there, so that nothing else of gpuenv's installation lands on the environment's path.
+    """
+    with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
+        copy = os.path.join(folder, "gpuenv_runtime")
+        shutil.copytree(os.path.dirname(__file__), copy, ignore=shutil.ignore_patterns("__pycache__"))
+        start = f"import sys; sys.path.insert(0, '.'); from gpuenv_runtime.{module} import main; main()"
+        yield [str(python), "-c", start], Path(folder)

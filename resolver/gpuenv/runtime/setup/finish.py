@@ -1,0 +1,98 @@
+"""What `gpuenv install` and setup.sh both do to an environment once its packages are in.
+
+All that this code knows of the lock is in a plan, which export/setup_plan.py makes and describes. It works on any
+environment by its path, so gpuenv runs it under its own Python, and setup.sh under the environment's.
+"""
+
+from pathlib import Path
+from typing import Any, Callable, Dict, List, Mapping
+
+from ..errors import NO, SetupError
+from ..layout import installed_code
+from ..location import (
+    INSTALLED_LOCK,
+    RECORD,
+    is_relocated,
+    record_location,
+    short_digest,
+    site_packages,
+    slot_behind,
+    slot_key,
+    unfinished_mark,
+    write_record,
+)
+from ..probe.coverage import listed, missing_from
+from ..probe.package_code import why_not_run
+from .activation import write_activation
+from .hard_links import unshare_editable_files
+from .integrity import holds_packages
+from .sources.addons import Addons
+from .stack_flag import clear_executable_stacks
+from .switch import switch_to
+
+
+class Finisher:
+    """`sources` has the folder or archive of each source build. `step` and `detail` are told of the progress."""
+
+    def __init__(
+        self,
+        plan: Dict[str, Any],
+        sources: Mapping[str, Path],
+        cache: Path,
+        step: Callable[[str], None],
+        detail: Callable[[str], None],
+    ) -> None:
+        self._plan, self._step, self._detail = plan, step, detail
+        self._addons = Addons(plan, sources, cache, step, detail)
+        self.key = short_digest(" ".join([plan["packages_digest"], *self._addons.keys.values()]))
+        """A digest of the packages and add-ons that the environment holds. The lock's text has no part in it."""
+
+    def made_current(self, link: Path) -> bool:
+        """Return whether PREFIX leads to a slot that was completed where it is, with these packages and add-ons."""
+        if not slot_behind(link) or is_relocated(link):
+            return False
+        return slot_key(link.resolve()) == self.key and (link / INSTALLED_LOCK).exists()
+
+    def is_intact(self, slot: Path) -> bool:
+        """Return whether the slot still has the locked packages, and add-ons that load."""
+        return holds_packages(slot, self._plan["packages"]) and self._addons.all_load(slot)
+
+    def finish_slot(self, slot: Path, link: Path, lock_text: str, afresh: bool) -> List[str]:
+        """Complete a slot and switch PREFIX to it. Return notes for the user.
+
+        A slot that is reused gets only the steps that depend on the machine, and those that gpuenv 0.1.0 lacked.
+        """
+        is_new = unfinished_mark(slot).exists()
+        if is_new:
+            self._step("Checking the installed libraries")
+            for path in clear_executable_stacks(slot):
+                self._detail(f"Cleared the executable-stack flag of {path.relative_to(slot)}")
+        if not (slot / RECORD).exists():
+            unshare_editable_files(slot, is_in_use=not is_new)
+        record_location(slot, link, self.key)
+        self.finish_prefix(slot, lock_text, with_builds=is_new)
+        return switch_to(slot, link, afresh)
+
+    def finish_prefix(self, prefix: Path, lock_text: str, with_builds: bool) -> None:
+        """Do the steps that an environment from another installer needs too."""
+        for build in self._plan["builds"]:
+            self._check_code(prefix, build)
+        frameworks = [build["framework"] for build in self._plan["builds"]]
+        write_activation(prefix, self._plan["cuda"], self._plan["arch_list"], frameworks)
+        if with_builds:
+            self._addons.build(prefix)
+        write_record(prefix / INSTALLED_LOCK, lock_text)
+
+    def _check_code(self, prefix: Path, build: Dict[str, str]) -> None:
+        """Hold the targets against what the installed framework really contains, whatever the catalog said."""
+        code, probe = installed_code(build["framework"], str(site_packages(prefix))), self._plan["probe"]
+        missing = missing_from(code, probe)
+        faults = [f"has no code for the {missing}: it holds {listed(code)}"] if missing else []
+        faults += [why_not_run(code, target, build["cuda"]) for target in probe["targets"] if target["newest_ptx"]]
+        for fault in filter(None, faults):
+            raise SetupError(
+                NO,
+                f"The real binary differs from the {build['evidence']} facts in the lock, so it was not installed.\n"
+                f"{build['label']} {fault}.\n"
+                f"Solve again with '{build['framework']}!={build['version']}' added to the lock's request.",
+            )

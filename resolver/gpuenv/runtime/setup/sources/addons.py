@@ -1,0 +1,95 @@
+"""Building a lock's add-ons in an environment, through a cache of built wheels."""
+
+import json
+import subprocess
+import zipfile
+from pathlib import Path
+from typing import Any, Callable, Dict, Mapping
+
+from ...errors import EXTERNAL, SetupError
+from ...launch import active_variables, runtime_script
+from ...location import BUILT, read_record, short_digest, write_record
+from ...turns import taking_turns
+from .archives import check_archive
+from .build import source_digest
+
+
+def run_step(prefix: Path, module: str, settings: Dict[str, Any], show: Callable[[str], None]) -> str:
+    """Run a runtime script in the active environment, and show its output. Return why it failed, or nothing."""
+    with runtime_script(prefix / "bin/python", module) as (command, folder), (folder / "errors").open("wb") as errors:
+        (folder / "settings.json").write_text(json.dumps(settings))
+        with subprocess.Popen(
+            [*command, "settings.json"],
+            cwd=str(folder),
+            env=active_variables(prefix),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+        ) as process:
+            for line in process.stdout or ():
+                show(line.decode(errors="replace").strip())
+        last = (folder / "errors").read_bytes().decode(errors="replace").strip().rpartition("\n")[2]
+    return (last or f"Python ended with status {process.returncode}") if process.returncode else ""
+
+
+class Addons:
+    """The source builds of a plan. `sources` has the folder or archive of each, by its name."""
+
+    def __init__(
+        self,
+        plan: Dict[str, Any],
+        sources: Mapping[str, Path],
+        cache: Path,
+        step: Callable[[str], None],
+        detail: Callable[[str], None],
+    ) -> None:
+        self._plan, self._sources, self._cache, self._step, self._detail = plan, sources, cache, step, detail
+        self.keys = {recipe["name"]: self._key(recipe) for recipe in plan["source_builds"]}
+        """For each add-on, a digest of all that its built wheel depends on."""
+
+    def _key(self, recipe: Dict[str, Any]) -> str:
+        stack = [self._plan["python"], self._plan["arch_list"], *self._plan["toolchain"]]
+        facts = [source_digest(self._sources[recipe["name"]]), recipe["arguments"], recipe["variables"], stack]
+        return short_digest(json.dumps(facts, sort_keys=True))
+
+    def build(self, prefix: Path) -> None:
+        """Install each add-on, and record the names of their wheels."""
+        built = {recipe["name"]: self._build_one(prefix, recipe) for recipe in self._plan["source_builds"]}
+        if built:
+            write_record(prefix / BUILT, json.dumps(built))
+
+    def all_load(self, prefix: Path) -> bool:
+        """Return whether each add-on that was built in the environment still loads, and holds code for the targets."""
+        built = read_record(prefix / BUILT)
+        return all(name in built and not self._fault(prefix, name, built[name]) for name in self.keys)
+
+    def _build_one(self, prefix: Path, recipe: Dict[str, Any]) -> str:
+        """Install the cached wheel, or build one and keep it if it loads. Return the wheel's name."""
+        name = recipe["name"]
+        source, wheels = self._sources[name].resolve(), self._cache / "built" / f"{name}-{self.keys[name]}"
+        wheels.mkdir(parents=True, exist_ok=True)
+        log = wheels / "build.log"
+        settings = dict(recipe, source=str(source), wheels=str(wheels), log=str(log))
+        with taking_turns(wheels / "lock", f"Waiting for another build of {name}", self._step):
+            for wheel in wheels.glob("*.whl"):
+                if not zipfile.is_zipfile(str(wheel)):
+                    wheel.unlink()
+            if any(wheels.glob("*.whl")):
+                self._step(f"Installing {name}, built earlier")
+            else:
+                check_archive(source)
+                self._step(f"Building {name} (log: {log})")
+            fault = run_step(prefix, "setup.sources.build", settings, lambda line: self._step(f"{name}: {line}"))
+            if not fault:
+                wheel = next(wheels.glob("*.whl"))
+                distribution = wheel.name.partition("-")[0]
+                fault = self._fault(prefix, name, distribution)
+                if not fault:
+                    return distribution
+                wheel.unlink()
+        raise SetupError(EXTERNAL, f"Building {name} failed: {fault}\nLog: {log}")
+
+    def _fault(self, prefix: Path, name: str, distribution: str) -> str:
+        probe = self._plan["probe"]
+        addons = [dict(addon, distribution=distribution) for addon in probe["addons"] if addon["name"] == name]
+        return run_step(prefix, "probe.addons", dict(probe, addons=addons), self._detail)
