@@ -43,7 +43,7 @@ class TestSolving:
         assert (sources(lock), lock.find("apex")) == (["apex 25.04"], None)
 
     def test_pip_is_kept_from_fetching_apex_for_a_dependent(self, solved):
-        assert solved("megatron", *RTX_3080).no_deps == ("megatron",)
+        assert solved("megatron", *RTX_3080).platforms[0].no_deps == ("megatron",)
 
     def test_it_steps_back_to_a_known_pair_and_says_why(self, gpuenv):
         result = gpuenv("solve", "apex", "torch<2.12", "--gpu", "H100", "--json").json
@@ -163,7 +163,7 @@ class TestSolving:
 
     def test_an_add_on_that_another_package_needs(self, solved):
         assert sources(solved("graphs", *RTX_3080)) == ["torch-scatter 2.0.9"]
-        assert sources(solved("torch-sparse", *RTX_3080)) == ["torch-scatter 2.1.2", "torch-sparse 0.6.18"]
+        assert sources(solved("torch-sparse", "--upgrade", *RTX_3080)) == ["torch-scatter 2.1.2", "torch-sparse 0.6.18"]
 
     def test_an_unknown_extension_is_pointed_to_build(self, gpuenv):
         assert "pass --build homemade==1.0" in gpuenv("solve", "homemade", *HERE, "torch==2.10.0").out

@@ -72,7 +72,7 @@ def test_refusals(gpuenv, arguments, cause, first):
     assert gpuenv("solve", *args).code == 0
 
 
-@pytest.mark.parametrize("specs", [["torch", "jax", "tensorflow"], ["flax", "tf-models"]])
+@pytest.mark.parametrize("specs", [["torch", "jax", "tensorflow"], ["flax", "tf-models", "trainer"]])
 def test_frameworks_share_one_set_of_libraries_also_when_they_arrive_as_dependencies(solved, specs):
     lock = solved(*specs, "--gpu", "H100")
     assert [(b.framework, str(b.cuda), str(b.cudnn)) for b in lock.builds] == [

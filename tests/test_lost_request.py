@@ -77,7 +77,7 @@ def test_new_specs_keep_the_locks_machines_and_say_what_they_drop(gpuenv, solved
     machine.nvml("580.95.05", "NVIDIA H100 PCIe:9.0")
     result = gpuenv("solve", "low<2", "pillow")
     assert "no longer asked for: six --python 3.11." in result.err
-    assert (read_lock(".").targets, read_lock(".").request.specs) == (targets, ["torch", "low<2", "pillow"])
+    assert (read_lock(".").targets, read_lock(".").request.specs) == (targets, ["low<2", "pillow"])
 
 
 def git(*arguments):
@@ -107,7 +107,7 @@ def test_a_merge_conflict_gives_the_requests_of_both_sides(gpuenv, solved, merge
         growing.wheel(name, "99.0")
     assert "`gpuenv solve` joins" in gpuenv("check").err
     lock = solved(*flags)
-    assert (lock.request.specs, lock.request.python) == (["torch", "low", "six", "pillow"], "3.13")
+    assert (lock.request.specs, lock.request.python) == (["low", "six", "pillow"], "3.13")
     assert [target.capability.sm for target in lock.targets] == ["sm_75", "sm_86"]
     assert "99.0" not in [package.version for package in lock.packages]
     assert gpuenv("check", *RTX_3080).code == 0
@@ -119,14 +119,14 @@ def test_sides_that_contradict_each_other_need_a_flag(gpuenv, solved, merge):
     result = gpuenv("solve", "--force")
     assert (result.code, "--python 3.11" in result.err, "--python 3.12" in result.err) == (2, True, True)
     assert both_files() == before
-    assert solved("--python", "3.12").request.specs == ["torch", "six", "pillow"]
+    assert solved("--python", "3.12").request.specs == ["six", "pillow"]
 
 
 def test_a_conflict_whose_markers_were_deleted_gives_both_sides_too(solved, merge):
     merge(("six", *RTX_3080), ("pillow", *RTX_3080))
     for path in (LOCK, ENVIRONMENT):
         path.write_text(re.sub(r"(?m)^[<=>]{7}.*\n", "", path.read_text()))
-    assert solved("--force").request.specs == ["torch", "six", "pillow"]
+    assert solved("--force").request.specs == ["six", "pillow"]
 
 
 def test_a_merge_of_two_projects_locks_reads_the_project_again(solved, merge):
@@ -213,7 +213,7 @@ def test_an_edit_that_no_request_can_hold_stops_the_solve_by_name(gpuenv, solved
     before = both_files()
     result = gpuenv("solve")
     assert (result.code, words in result.err, both_files()) == (2, True, before)
-    assert solved("--force").request.specs == ["torch", "low", "six"]
+    assert solved("--force").request.specs == ["low", "six"]
 
 
 def test_a_line_added_on_one_branch_outlives_the_merge(solved, merge):
@@ -256,11 +256,11 @@ def test_force_spares_an_environment_yml_that_the_locks_project_has_gained(gpuen
 @pytest.mark.parametrize(
     ("words", "specs", "moved"),
     [
-        (("low", "six"), ["torch", "low", "six", "pillow"], {"low", "six"}),
-        (("low>=3",), ["torch", "low>=3", "six", "pillow"], {"low"}),
-        (("low>=3", "SIX"), ["torch", "low>=3", "six", "pillow"], {"low", "six"}),
-        (("six", "conda:ffmpeg"), ["torch", "low", "six", "pillow", "conda:ffmpeg"], {"six"}),
-        (("six", "ninja"), ["torch", "low", "six", "pillow"], {"six"}),
+        (("low", "six"), ["low", "six", "pillow"], {"low", "six"}),
+        (("low>=3",), ["low>=3", "six", "pillow"], {"low"}),
+        (("low>=3", "SIX"), ["low>=3", "six", "pillow"], {"low", "six"}),
+        (("six", "conda:ffmpeg"), ["low", "six", "pillow", "conda:ffmpeg"], {"six"}),
+        (("six", "ninja"), ["low", "six", "pillow"], {"six"}),
     ],
 )
 def test_all_that_follows_upgrade_is_upgraded_as_in_pip_and_the_rest_stays(solved, growing, words, specs, moved):
@@ -274,12 +274,12 @@ def test_all_that_follows_upgrade_is_upgraded_as_in_pip_and_the_rest_stays(solve
 
 @pytest.mark.parametrize("names", [["six"], ["six", "low"]])
 def test_without_a_lock_what_follows_upgrade_is_asked_for(solved, names):
-    assert solved("--upgrade", *names, *RTX_3080).request.specs == ["torch", *names]
+    assert solved("--upgrade", *names, *RTX_3080).request.specs == list(names)
 
 
 def test_specs_before_upgrade_still_state_a_new_request(solved):
     solved("low", "six", *RTX_3080)
-    assert solved("pillow", "--upgrade", "low").request.specs == ["torch", "pillow"]
+    assert solved("pillow", "--upgrade", "low").request.specs == ["pillow"]
 
 
 def test_an_environment_yml_whose_lock_is_gone_is_not_replaced_by_torch_alone(gpuenv, solved):
@@ -307,4 +307,4 @@ def test_the_commands_that_are_offered_for_an_edit_that_cannot_be_solved_work(gp
 def test_an_added_line_may_name_conda_forge(solved):
     solved(*RTX_3080)
     edit("- pip:\n", "- conda-forge::ffmpeg\n- pip:\n")
-    assert solved().request.specs == ["torch", "conda:ffmpeg"]
+    assert solved().request.specs == ["conda:ffmpeg"]

@@ -10,6 +10,7 @@ from gpuenv.errors import InputError
 from gpuenv.model.brief import Brief
 from gpuenv.project.project import read_project
 from gpuenv.project.scan import MAX_BYTES, MAX_DEPTH, MAX_LINES
+from gpuenv.project.specs.parsing import parse_request
 from tests.support.projects import asked, docker, environment, intent_of, read
 
 PROJECTS = Path(__file__).parent / "projects"
@@ -24,13 +25,13 @@ def in_empty_folder(tmp_path, monkeypatch):
     ("files", "expected"),
     [
         ("torch == 1.11.0+cu113  # why\nTorch_Scatter==2.0.9+pt111", "torch==1.11.0 torch-scatter==2.0.9 --cuda 11.3"),
-        ("six==1.16.0 \\\n  --hash=sha256:ab \\\n  --hash=sha256:cd\n", "torch six==1.16.0"),
-        ("--no-binary :all:\n--pre\nsix>=1.1.*", "torch six>=1.1"),
-        ("apex==0.1\nnvidia-cudnn-cu11==8.5\nnvidia-ml-py==12\nmkl-fft==1.3\npip==20", "torch apex nvidia-ml-py==12"),
+        ("six==1.16.0 \\\n  --hash=sha256:ab \\\n  --hash=sha256:cd\n", "six==1.16.0"),
+        ("--no-binary :all:\n--pre\nsix>=1.1.*", "six>=1.1"),
+        ("apex==0.1\nnvidia-cudnn-cu11==8.5\nnvidia-ml-py==12\nmkl-fft==1.3\npip==20", "apex nvidia-ml-py==12"),
         ("torch @ file:///home/a/torch-2.1.2%2Bcu121-cp310-cp310-linux_x86_64.whl", "torch==2.1.2 --cuda 12.1"),
         ("http://127.0.0.1/whl/torch-1.0.0-cp36-cp36m-linux_x86_64.whl", "torch==1.0.0"),
-        ("numpy @ file:///croot/numpy_168/work", "torch numpy"),
-        ("git+https://127.0.0.1/NVIDIA/apex.git@22.03", "torch apex"),
+        ("numpy @ file:///croot/numpy_168/work", "numpy"),
+        ("git+https://127.0.0.1/NVIDIA/apex.git@22.03", "apex"),
         (
             "pytorch=1.9.0=py3.7_cuda10.2_cudnn7.6.5_0\npython=3.7.11=h1_0\nlibffi=3.3=h1_2\nlame=3.1=h7_0",
             "torch==1.9.0 --python 3.7 --cuda 10.2",
@@ -39,7 +40,7 @@ def in_empty_folder(tmp_path, monkeypatch):
             "@EXPLICIT\nhttp://127.0.0.1/c/linux-64/pytorch-1.9.0-py3.7_cuda10.2_0.tar.bz2#ab",
             "torch==1.9.0 --cuda 10.2",
         ),
-        ("# Name  Version  Build  Channel\ntqdm   4.62.2   pypi_0   pypi\n", "torch tqdm==4.62.2"),
+        ("# Name  Version  Build  Channel\ntqdm   4.62.2   pypi_0   pypi\n", "tqdm==4.62.2"),
         ("Package  Version\n-------- -------\nTorch    1.4.0\n", "torch==1.4.0"),
         ("torch==1.4; python_version<'3.8'\ntorch==2.1; python_version>='3.8'\npython==3.7", "torch==1.4 --python 3.7"),
         ("torch\npywin32; sys_platform=='win32'\ndemo; platform_machine=='aarch64'", "torch"),
@@ -59,13 +60,13 @@ def in_empty_folder(tmp_path, monkeypatch):
         ),
         (
             environment("numpy >=1.2, <2", "matplotlib-base=3.5.1", "pip:\n    - -r r.txt") | {"r.txt": "six"},
-            "torch numpy<2,>=1.2 matplotlib==3.5.1 six",
+            "numpy<2,>=1.2 matplotlib==3.5.1 six",
         ),
         (
             {"pyproject.toml": "[project]\nrequires-python='>=3.9'\ndependencies=['Torch>=2']"},
             "torch>=2 --python >=3.9",
         ),
-        ({"pyproject.toml": "[tool.setuptools.dynamic]\ndependencies={file=['r.in']}", "r.in": "six"}, "torch six"),
+        ({"pyproject.toml": "[tool.setuptools.dynamic]\ndependencies={file=['r.in']}", "r.in": "six"}, "six"),
         (
             docker("ENV V=1.8.0", 'RUN pip install -U pip && pip3 install "torch==$V" six>=1 > /dev/null; ls'),
             "torch==1.8.0 six>=1",
@@ -74,8 +75,8 @@ def in_empty_folder(tmp_path, monkeypatch):
             docker('RUN ["bash", "-c", "conda install -y -n a pytorch=1.7.1 cudatoolkit=11.0 -c pytorch"]'),
             "torch==1.7.1 --cuda 11.0",
         ),
-        (docker("RUN conda env create -f /tmp/deps/e.yml") | {"deps/e.yml": "dependencies: [six]"}, "torch six"),
-        (docker("RUN apt-get install -y python3-pip && echo it's pipe"), "torch"),
+        (docker("RUN conda env create -f /tmp/deps/e.yml") | {"deps/e.yml": "dependencies: [six]"}, "six"),
+        (docker("RUN apt-get install -y python3-pip && echo it's pipe"), ""),
         ({"Dockerfile": "FROM tensorflow/tensorflow:2.3.0-gpu"}, "tensorflow tensorflow==2.3.0"),
         ({"Dockerfile": "FROM nvcr.io/nvidia/pytorch:20.03-py3"}, "torch"),
     ],
@@ -119,7 +120,7 @@ def test_no_line_goes_unmentioned():
     draft = read("\n".join(lines), "six==2", python="3.9")
     assert sorted(remark.origin.line for remark in (*draft.left_out, *draft.set_aside)) == list(range(1, 11))
     assert [remark.flag for remark in draft.left_out] == ["--build .", "--build DIR", "--project-sources", None]
-    assert asked(draft) == "torch six==2 --python 3.9"
+    assert asked(draft) == "six==2 --python 3.9"
 
 
 def test_a_projects_sources_are_used_only_on_request():
@@ -136,7 +137,7 @@ def test_a_folder_gives_its_lists_and_names_those_that_it_passes_over():
     names = ["requirement.txt", "requirements-dev.txt", "requirements/test.txt", "requirements_cpu.txt", "notes.txt"]
     files = {name: f"p{number}" for number, name in enumerate(names)} | {"setup.py": "open('ran', 'w')"}
     draft = read(files | {"environment.yml": "# Written by gpuenv. Checksum: 1\ndependencies: [own]"})
-    assert asked(draft) == "torch p0 p2 p1"
+    assert asked(draft) == "p0 p2 p1"
     assert [remark.text for remark in draft.left_out] == ["requirements_cpu.txt", "setup.py"]
     assert not Path("ran").exists()
 
@@ -182,7 +183,7 @@ def test_broken_input_is_refused_with_its_place(files, message):
 
 def test_a_file_that_is_included_many_times_is_read_once():
     files = {str(n): f"-r {n + 1}\n" * 20 for n in range(12)} | {"12": "six", "requirements.txt": "-r 0"}
-    assert asked(read(files)) == "torch six"
+    assert asked(read(files)) == "six"
 
 
 WORDS = ["torch", "pytorch", "python", "cuda", "apex", "==", "=", "1.4", "+cu11", " ", "\n", "-e ", "-f ", "@", "://"]
@@ -222,4 +223,4 @@ def test_any_line_gives_a_request_or_a_clear_error(tmp_path_factory, text):
         except InputError as error:
             assert name in str(error)  # noqa: PT017
         else:
-            assert draft.request.frameworks()
+            assert parse_request(draft.request.specs, partial=True).names() == draft.request.names()

@@ -62,28 +62,28 @@ def poetry(*lines):
             pyproject("[project]", "dependencies = ['six']", "[tool.pixi.dependencies]", "pytorch = '2.1.*'"),
             "six torch==2.1.*",
         ),
-        (pyproject("[dependency-groups]", "a = ['six']", "[tool.pixi.environments]", "default = ['a']"), "torch six"),
+        (pyproject("[dependency-groups]", "a = ['six']", "[tool.pixi.environments]", "default = ['a']"), "six"),
         (
             {"Pipfile": PIPFILE},
-            "torch six==1 --python 3.9",
+            "six==1 --python 3.9",
         ),
-        (pyproject("[project]", "requires-python = '3.10'"), "torch --python 3.10"),
-        (pyproject("[tool.flit.metadata]", "requires = ['six']"), "torch six"),
+        (pyproject("[project]", "requires-python = '3.10'"), "--python 3.10"),
+        (pyproject("[tool.flit.metadata]", "requires = ['six']"), "six"),
         (
             pyproject("[project]", "dependencies = ['six==1']", "[tool.uv]", "override-dependencies = ['six==2']"),
-            "torch six six==2",
+            "six six==2",
         ),
         (
             pyproject(
                 "[project]", "dependencies = ['six; os_name==\"nt\"']", "[tool.uv.sources]", "six = {path = 'a'}"
             ),
-            "torch",
+            "",
         ),
-        (poetry("python = '>=3.9,<3.9.7 || >3.9.7,<3.12'"), "torch --python <3.12,>=3.9"),
-        (poetry("python = '~3.8 || ~3.10'"), "torch --python !=3.9.*,<3.11,>=3.8"),
+        (poetry("python = '>=3.9,<3.9.7 || >3.9.7,<3.12'"), "--python <3.12,>=3.9"),
+        (poetry("python = '~3.8 || ~3.10'"), "--python !=3.9.*,<3.11,>=3.8"),
         (
             poetry("python = '3.10'", "six = {version = '1.0', python = '3.10'}"),
-            'torch six==1.0; python_version == "3.10" --python 3.10',
+            'six==1.0; python_version == "3.10" --python 3.10',
         ),
         (
             poetry(
@@ -96,27 +96,27 @@ def poetry(*lines):
             poetry("torch = '^2.0.1+cu118'", "six = '~=1.2'", "low = '!=1.*'", "high = '>=1 <2'"),
             "torch<3,>=2.0.1 six<2,>=1.2 low!=1.* high<2,>=1",
         ),
-        (environment("pip:\n    - -r file:r.txt") | {"r.txt": "six"}, "torch six"),
+        (environment("pip:\n    - -r file:r.txt") | {"r.txt": "six"}, "six"),
         (
             environment("sel(win): pywin", "sel(linux): six", "low  # [osx or win]", "high  # [not win]", "a # [1]"),
-            "torch six high a",
+            "six high a",
         ),
-        (environment("pip:\n    - six\n    - low  # [win]"), "torch six"),
-        ({"environment.yml": "dependencies: [low]\npip:\n  - six"}, "torch low six"),
-        ({"env_config.yaml": "steps: 1", "conda_notes.yml": "{{ a }}: ]", "requirements.txt": "six"}, "torch six"),
-        ({"lab.yml": "name: lab\ndependencies:\n- six"}, "torch six"),
-        (environment("pip:", "-r r.txt") | {"r.txt": "six"}, "torch six"),
-        (pyproject("[project]", "requires-python = '^3.10'"), "torch --python <4,>=3.10"),
-        ({"requirements.pip": "six"}, "torch six"),
-        ({"requirements.in": "six<2"}, "torch six<2"),
-        ({"packages.txt": "# pins\nsix==1", "labels.txt": "cat\ndog"}, "torch six==1"),
+        (environment("pip:\n    - six\n    - low  # [win]"), "six"),
+        ({"environment.yml": "dependencies: [low]\npip:\n  - six"}, "low six"),
+        ({"env_config.yaml": "steps: 1", "conda_notes.yml": "{{ a }}: ]", "requirements.txt": "six"}, "six"),
+        ({"lab.yml": "name: lab\ndependencies:\n- six"}, "six"),
+        (environment("pip:", "-r r.txt") | {"r.txt": "six"}, "six"),
+        (pyproject("[project]", "requires-python = '^3.10'"), "--python <4,>=3.10"),
+        ({"requirements.pip": "six"}, "six"),
+        ({"requirements.in": "six<2"}, "six<2"),
+        ({"packages.txt": "# pins\nsix==1", "labels.txt": "cat\ndog"}, "six==1"),
         (
             {"requirements.txt": "six", "requirements-linux-amd64.txt": "low", "requirements-arm64.txt": "no"},
-            "torch six low",
+            "six low",
         ),
         (
             docker("RUN pip install six") | {"Dockerfile.dockerignore": ".git", "Dockerfile.md": "FROM here"},
-            "torch six",
+            "six",
         ),
     ],
 )
@@ -138,7 +138,7 @@ def test_the_lines_for_the_targets_platform_are_taken():
 )
 def test_one_of_pixis_environments_is_read(environments, expected, other):
     draft = read({"pixi.toml": FEATURES + environments}, path="pixi.toml")
-    assert (asked(draft), [remark.text for remark in draft.left_out]) == (f"torch {expected}", [f"feature.{other}"])
+    assert (asked(draft), [remark.text for remark in draft.left_out]) == (f"{expected}", [f"feature.{other}"])
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,7 @@ def test_a_file_that_is_not_read_is_named():
         ".venv/requirements.txt": "a",
     }
     draft = read(holding | others | {"requirements.txt": "-r base/requirements.txt", "base/requirements.txt": "six"})
-    assert (asked(draft), [remark.text for remark in draft.left_out]) == ("torch six", list(holding))
+    assert (asked(draft), [remark.text for remark in draft.left_out]) == ("six", list(holding))
     assert draft.left_out[2].flag == "--from demo/requirements.txt"
 
 
@@ -190,7 +190,7 @@ def test_a_folder_that_is_installed_brings_its_dependencies_and_the_named_extras
     lines = ["[project]", "name = 'our_code'", "dependencies = ['six']", "[project.optional-dependencies]"]
     lines += ["all = ['Our-Code[a]', 'low']", "a = ['high', 'our-code[all]']", "b = ['no']"]
     draft = read(files | {"code/pyproject.toml": "\n".join(lines)})
-    assert sorted(draft.request.names()) == ["high", "low", "six", "torch"]
+    assert sorted(draft.request.names()) == ["high", "low", "six"]
     assert [remark.text for remark in draft.left_out][1:] == ["project.optional-dependencies.b"]
 
 

@@ -46,18 +46,18 @@ def left_out(draft):
 )
 def test_no_options_value_is_taken_for_a_package(command):
     draft = read(docker(f"RUN {command}") | NEEDS, path="Dockerfile")
-    assert (asked(draft), left_out(draft)) == ("torch six==1", [])
+    assert (asked(draft), left_out(draft)) == ("six==1", [])
 
 
 def test_the_word_after_an_unknown_option_is_named_and_not_installed():
     draft = read(docker("RUN pip install low --newfangled fast --other six==1"))
-    assert (asked(draft), left_out(draft)) == ("torch low six==1", ["fast"])
+    assert (asked(draft), left_out(draft)) == ("low six==1", ["fast"])
 
 
 @pytest.mark.parametrize("files", [docker("RUN pip install -e ops"), {"requirements.txt": "-e ops"}])
 def test_what_is_editable_is_never_looked_for_on_an_index(files):
     draft = read(files)
-    assert (asked(draft), left_out(draft)) == ("torch", ["./ops"])
+    assert (asked(draft), left_out(draft)) == ("", ["./ops"])
 
 
 @pytest.mark.parametrize(
@@ -92,16 +92,16 @@ def test_what_is_editable_is_never_looked_for_on_an_index(files):
 def test_each_way_to_write_an_install_is_read(lines, encoding, newline):
     write(docker(*lines), encoding, newline)
     draft = read({})
-    assert (asked(draft), left_out(draft), draft.changes) == ("torch six==1 low", [], [])
+    assert (asked(draft), left_out(draft), draft.changes) == ("six==1 low", [], [])
 
 
 def test_what_the_grammar_lacks_elsewhere_in_a_script_does_no_harm():
-    assert asked(read({"install.sh": "exec 3<>pipe\npip install six"})) == "torch six"
+    assert asked(read({"install.sh": "exec 3<>pipe\npip install six"})) == "six"
 
 
 def test_a_wheel_in_the_project_is_not_looked_for_on_an_index():
     draft = read(docker("RUN pip install ours-1-py3-none-any.whl") | {"ours-1-py3-none-any.whl": ""})
-    assert (asked(draft), left_out(draft)) == ("torch", ["ours-1-py3-none-any.whl"])
+    assert (asked(draft), left_out(draft)) == ("", ["ours-1-py3-none-any.whl"])
 
 
 def test_a_line_of_a_heredoc_has_its_own_place():
@@ -112,20 +112,18 @@ def test_a_line_of_a_heredoc_has_its_own_place():
 def test_arguments_and_variables_hold_within_their_stages():
     lines = ["ARG V=1", "ARG PYTHON=3.9", "FROM python:$PYTHON AS base", "ARG V", "ENV W=$V.5", "FROM base AS cpu"]
     draft = read({"Dockerfile": "\n".join([*lines, "RUN pip install no", "FROM base", "RUN pip install six==$W"])})
-    assert (asked(draft), left_out(draft)) == ("torch six==1.5 --python 3.9", ["stage cpu"])
+    assert (asked(draft), left_out(draft)) == ("six==1.5 --python 3.9", ["stage cpu"])
 
 
 def test_a_file_is_followed_through_its_copy():
     files = docker("WORKDIR /app", "COPY deps/gpu.txt requirements.txt", "RUN pip install -r requirements.txt")
-    assert (
-        asked(read(files | {"deps/gpu.txt": "six==1", "requirements.txt": "low"}, path="Dockerfile")) == "torch six==1"
-    )
+    assert asked(read(files | {"deps/gpu.txt": "six==1", "requirements.txt": "low"}, path="Dockerfile")) == "six==1"
 
 
 def test_another_repositorys_list_is_not_taken_for_the_projects():
     files = docker("RUN git clone -b v1 https://127.0.0.1/a/other.git && cd other && pip install -r needs.txt")
     draft = read(files | NEEDS, path="Dockerfile")
-    assert (asked(draft), left_out(draft)) == ("torch", ["needs.txt"])
+    assert (asked(draft), left_out(draft)) == ("", ["needs.txt"])
 
 
 @pytest.mark.parametrize(
@@ -143,7 +141,7 @@ def test_another_repositorys_list_is_not_taken_for_the_projects():
 )
 def test_one_branch_is_read_and_the_others_are_named(script):
     draft = read({"install.sh": script})
-    assert (asked(draft), [text[:14] for text in left_out(draft)]) == ("torch six", ["pip install no"])
+    assert (asked(draft), [text[:14] for text in left_out(draft)]) == ("six", ["pip install no"])
 
 
 @pytest.mark.parametrize(
@@ -165,7 +163,7 @@ def test_one_branch_is_read_and_the_others_are_named(script):
 )
 def test_an_install_that_cannot_be_read_is_named(command, named):
     draft = read(docker(f"RUN {command}"))
-    assert (asked(draft), left_out(draft)) == ("torch", [named])
+    assert (asked(draft), left_out(draft)) == ("", [named])
 
 
 @pytest.mark.parametrize(
@@ -175,8 +173,8 @@ def test_an_install_that_cannot_be_read_is_named(command, named):
         (docker("RUN pip install 'torch>=2' six", image=TORCH_IMAGE), "torch==2.0.1 torch torch>=2 six"),
         (docker("RUN pip install -U torch", image=TORCH_IMAGE), "torch"),
         (docker("RUN pip install torchvision==0.16.2", image=TORCH_IMAGE), "torch torchvision==0.16.2"),
-        (docker("RUN uv venv --python 3.8", image="python:3.10"), "torch --python 3.8"),
-        (docker("RUN conda create -n a python=3.8", image="python:3.10"), "torch --python 3.8"),
+        (docker("RUN uv venv --python 3.8", image="python:3.10"), "--python 3.8"),
+        (docker("RUN conda create -n a python=3.8", image="python:3.10"), "--python 3.8"),
         (
             docker("RUN pip install -r requirements.txt", image=TORCH_IMAGE) | {"requirements.txt": "torch==2.1.2"},
             "torch==2.1.2 torch",
@@ -185,8 +183,8 @@ def test_an_install_that_cannot_be_read_is_named(command, named):
             docker("RUN pip install torch==2.0.1+cu117", "RUN pip install torch==2.1.2+cu121"),
             "torch==2.1.2 --cuda 12.1",
         ),
-        (docker("RUN pip install -r needs.txt && pip install six==2") | NEEDS, "torch six==2"),
-        (docker("RUN conda install pytorch=1.7.1 low && pip uninstall -y low torch && pip install six"), "torch six"),
+        (docker("RUN pip install -r needs.txt && pip install six==2") | NEEDS, "six==2"),
+        (docker("RUN conda install pytorch=1.7.1 low && pip uninstall -y low torch && pip install six"), "six"),
     ],
 )
 def test_a_later_command_replaces_what_an_earlier_one_installed(files, expected):
@@ -206,7 +204,7 @@ def test_the_cuda_of_an_image_goes_with_its_torch():
 
 def test_a_version_that_only_an_old_pip_took_is_understood():
     draft = read(docker("RUN pip install a==latest b==latest+torch1.6.0+cu101 c==1.1+torch1.6.0+cu101"))
-    assert asked(draft) == "torch a b c==1.1 --build b --build c"
+    assert asked(draft) == "a b c==1.1 --build b --build c"
 
 
 @pytest.mark.parametrize("path", [".", "install.sh"])
@@ -216,7 +214,7 @@ def test_a_script_is_read_with_those_that_it_runs(path):
     }
     files |= {"tools/v.sh": "V=2", "tools/more.sh": "V=3; touch ran; pip install six; ./more.sh"}
     files |= {"tools/pyproject.toml": "[tool.poetry.dependencies]\nhigh = '*'"}
-    assert asked(read(files, path=path)) == "torch six low==2 high"
+    assert asked(read(files, path=path)) == "six low==2 high"
     assert not list(Path().rglob("ran"))
 
 
@@ -302,6 +300,6 @@ def test_any_script_gives_a_request_or_a_clear_error(text):
     }
     for name, content in shapes.items():
         try:
-            assert read({name: content}, path=name).request.frameworks()
+            assert all(map(str.isprintable, read({name: content}, path=name).request.args()))
         except InputError as error:
             assert name in str(error)  # noqa: PT017

@@ -29,12 +29,12 @@ CASES = [
     ("torch==2.0.1 numpy==2.2.0 --gpu T4", "needs numpy<2, not 2.2.0: it was compiled", ["torch==2.5.1"]),
     ("--gpu sm_130", "stop at sm_120", ["--allow-ptx-jit"]),
     ("six high low==1.0 trainer --gpu T4", "clash with each other: high and low==1.0.", ["six high low trainer"]),
-    ("six absent --gpu T4", "PyPI has no package named absent.", ["torch six --gpu"]),
-    ("six==9 --gpu T4", "PyPI has no release that matches six==9.", ["torch six --gpu"]),
+    ("six absent --gpu T4", "PyPI has no package named absent.", ["six --gpu"]),
+    ("six==9 --gpu T4", "PyPI has no release that matches six==9.", ["six --gpu"]),
     ("conda:absent --gpu T4", "conda:absent cannot be installed from conda-forge.", ["torch --gpu"]),
     ("legacy --gpu H100", "legacy can use torch 2.0.1 at the newest", ["torch --gpu"]),
     ("torch==2.0.1 numpy>=2 --gpu T4", "needs numpy<2: it was compiled against NumPy 1", ["torch==2.5.1"]),
-    ("compiled --python 3.12 --gpu T4", "compiled has no wheels", ["torch compiled --gpu"]),
+    ("compiled --python 3.12 --gpu T4", "compiled has no wheels", ["compiled --gpu"]),
 ]
 
 

@@ -170,7 +170,7 @@ def test_a_date_holds_for_all_that_can_keep_it(gpuenv, growing):
 
 def test_a_project_without_a_framework_is_told_that_it_gets_torch(gpuenv):
     project("six")
-    assert "torch was added" in gpuenv("solve", *FROM).err
+    assert "torch, as no framework is named" in gpuenv("solve", *FROM).out
 
 
 def test_a_projects_sources_are_contacted_only_on_request(gpuenv, growing):

@@ -82,7 +82,9 @@ def limits_of(build: Build, candidates: Candidates) -> dict[str, str]:
 def question(
     candidates: Candidates, python: Release, allowed: Mapping[str, Sequence[Build]], constraints: Sequence[str]
 ) -> WheelProblem:
-    """Return the question for one Python. `allowed` has the builds of each framework that is known to be needed.
+    """Return the question for one Python. `allowed` has each framework's builds, best first.
+
+    A framework that the request lacks is left open: should a package need it, any release will do, the best first.
 
     uv decides on packages in the order in which they are given, so the frameworks come last. It sees each of their
     releases as an empty wheel, because what a framework needs itself depends on the source of its build.
@@ -99,6 +101,8 @@ def question(
     ranges = []
     for name, builds in allowed.items():
         offered |= {(name, build.version): tuple(limits_of(build, candidates)) for build in reversed(builds)}
+        if name not in request.frameworks():
+            continue
         versions = {build.version for build in builds}
         others = sorted(set(context.histories.of(name).releases) - versions)
         gaps = "".join(f",!={version}" for version in others if min(versions) < version < max(versions))

@@ -47,6 +47,8 @@ class BestReleases:
         Older ones stay allowed: a package whose recent releases want an older framework has only an ancient one
         that accepts the locked framework.
         """
+        self.clash_by_themselves = False
+        """Whether the named packages have no solution even without a framework."""
         self.additions = tuple(implied_frameworks(request))
         """The frameworks that are needed and not named. Each answer may show more."""
         self._read_candidates()
@@ -57,6 +59,8 @@ class BestReleases:
             name: Candidates(request, self._targets, self._context, name) for name in request.frameworks() or [""]
         }
         self._first = next(iter(self._candidates.values()))
+        # Most packages that bring a framework bring torch, and then it saves a question to have offered its builds.
+        self._likely = [] if self.has_framework else Candidates(request, self._targets, self._context, "torch").eligible
 
     @property
     def has_framework(self) -> bool:
@@ -67,6 +71,8 @@ class BestReleases:
         answers = self._ask_each_python(constraints) if self._has_something_to_decide() else {}
         self._add_torch_if_meant()
         found = [answer for answer in answers.values() if answer]
+        if answers and not (found or constraints or self._context.last_day(self._asked)):
+            self.clash_by_themselves = not self.has_framework
         return self._choice(max(found, key=self._rank), answers) if found else None
 
     def _has_something_to_decide(self) -> bool:
@@ -129,8 +135,10 @@ class BestReleases:
         asked = None
         while (allowed := self._allowed(python)) != asked and all(allowed.values()):
             self._context.progress.step(f"Choosing the releases for Python {python}")
+            likely = [build for build in self._likely if python in build.pythons]
+            offered = {"torch": likely} if likely else allowed
             try:
-                answer = Answer(python, self._context.solve_wheels(question(self._first, python, allowed, constraints)))
+                answer = Answer(python, self._context.solve_wheels(question(self._first, python, offered, constraints)))
             except Unsatisfiable as failure:
                 conflict = failure.conflict
                 self._is_hopeless = (
@@ -139,7 +147,7 @@ class BestReleases:
                 return None
             self._learn(answer)
             asked, now = allowed, self._allowed(python)
-            if now.keys() == asked.keys() and all(answer.version(n) in [b.version for b in now[n]] for n in now):
+            if now.keys() <= offered.keys() and all(answer.version(n) in [b.version for b in now[n]] for n in now):
                 return answer
         return None
 

@@ -13,6 +13,7 @@ from gpuenv.model.request import Request
 from gpuenv.model.versions import steps_from, versions_named
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import is_compiled_dependent
+from gpuenv.project.specs.parsing import or_torch
 from gpuenv.resolve.choose.choices import choose_and_solve
 from gpuenv.resolve.notes import nvidia_channel_may_help, on_torch_index
 from gpuenv.resolve.refusals.clash import project_of
@@ -31,8 +32,9 @@ MOST = 3
 def offer(what: str, changed: Request, search: Search, fleet: Fleet) -> Alternative | None:
     """Return an alternative for a variant of the search's request, if its very arguments solve."""
     request = search.as_asked(changed)
-    if not (request.specs or request.folders):
+    if request.no_torch and not (request.specs or request.folders):
         return None
+    request = or_torch(request)
     _, solved = choose_and_solve(request, fleet.targets, search.context)
     if solved is None:
         return None

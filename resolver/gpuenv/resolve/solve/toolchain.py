@@ -103,7 +103,8 @@ def _headers(build: Build, context: Context) -> tuple[Headers, ...]:
 def _wants_profiler(plan: Plan, context: Context) -> bool:
     """Whether add-ons need the profiler's header. A lock that builds the same ones without it stays as it is."""
     previous = context.previous
-    is_unchanged = bool(plan.source_builds) and all(source in previous.sources for source in plan.source_builds)
+    sources = set(map(str, plan.source_builds))
+    is_unchanged = bool(sources) and sources <= set(map(str, previous.sources))
     return plan.needs_nvcc and (not is_unchanged or any(package.name in _PROFILER_HEADER for package in previous.conda))
 
 
