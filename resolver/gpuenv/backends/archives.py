@@ -10,8 +10,6 @@ import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from email.message import Message
-from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -21,6 +19,8 @@ from gpuenv.errors import ExternalError, InputError
 from gpuenv.model.urls import filename_of, is_url, local_path, redact
 
 if TYPE_CHECKING:
+    from email.message import Message
+
     from gpuenv.backends.index.http import Http
 
 CONDA_SUFFIXES = (".conda", ".tar.bz2")
@@ -72,6 +72,8 @@ def is_wheel_metadata(name: str) -> bool:
 
 
 def parse_metadata(path: Path) -> Message:
+    from email.parser import BytesHeaderParser
+
     return BytesHeaderParser().parsebytes(path.read_bytes())
 
 

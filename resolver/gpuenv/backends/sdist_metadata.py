@@ -14,7 +14,6 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import PathDistribution
 from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
@@ -48,6 +47,8 @@ class ReleaseMetadata:
 
 def read_metadata(folder: Path) -> ReleaseMetadata:
     """Read the METADATA or PKG-INFO in a folder, with any requires.txt. Raises ValueError if it is malformed."""
+    from importlib.metadata import PathDistribution
+
     distribution = PathDistribution(folder)
 
     def values(field: str) -> list[str]:

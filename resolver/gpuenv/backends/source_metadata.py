@@ -8,7 +8,6 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from importlib.metadata import PathDistribution
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -61,6 +60,8 @@ def archive_files(path: Path, wanted: Callable[[str], object]) -> Iterator[tuple
 
 
 def _read(folder: Path, info: Path, fallback_name: str) -> Metadata:
+    from importlib.metadata import PathDistribution
+
     path, name, python, lines = folder / "pyproject.toml", fallback_name, "", []
     if (info / "PKG-INFO").exists():
         distribution = PathDistribution(info)

@@ -190,7 +190,8 @@ def command(
         return Exit.NO
 
     environment, lock_file = write_outputs(solution.lock, folder, force=inputs.overwrite)
-    result = summary.solution_json(solution) | {"files": {"environment": str(environment), "lock": str(lock_file)}}
+    result = summary.solution_json(solution) if as_json else {}
+    result["files"] = {"environment": str(environment), "lock": str(lock_file)}
     changed = differences(previous, solution.lock) if previous else None
     result["lock_changes"] = changed and list(map(asdict, changed))
     if not as_json:

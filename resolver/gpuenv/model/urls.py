@@ -46,6 +46,8 @@ def without_userinfo(url: str) -> str:
 
 def redact(text: str) -> str:
     """Remove `user:password@`, conda's `/t/TOKEN` and query strings from every URL, and mask the known tokens."""
+    if "://" not in text:
+        return text
     text = _without_logins(text)
     for secret, masked in sorted(_masks.items(), reverse=True):
         text = re.sub(rf"{re.escape(secret)}(?![\w-])", masked.replace("\\", r"\\"), text)

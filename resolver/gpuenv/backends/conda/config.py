@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -31,7 +32,7 @@ class Channel:
     fetch_url: str
     """The address to download from: a mirror's, or one with credentials."""
 
-    @property
+    @cached_property
     def index_url(self) -> str:
         """The address by which the solvers know the channel: that to download from, less its credentials."""
         return redact(self.fetch_url)

@@ -21,7 +21,6 @@ from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import signs_links
 from gpuenv.backends.timeouts import retries, retrying, timeout
 from gpuenv.backends.trust import certificate_variables, proxy_variables
-from gpuenv.backends.uv import relay
 from gpuenv.backends.uv.failures import LOG_FILTER, check_all_seen, check_blame, without_log
 from gpuenv.files import cache_dir
 from gpuenv.model.urls import has_token, is_url, login_of, without_userinfo
@@ -71,6 +70,8 @@ def run_uv(
 
 def _with_real_urls(result: Result) -> Result:
     """Undo `without_tokens` in uv's output. If uv failed because the relay did, raise what the relay met."""
+    from gpuenv.backends.uv import relay
+
     if relay.is_started():
         server = relay.relay()
         failures, server.failures = server.failures, []
@@ -86,6 +87,8 @@ def without_tokens(requirements: str, http: Http) -> str:
     That goes for an index or a page too if its links have one. A login is taken out of a file's URL, since uv would
     copy it into its output file. `started_uv` gives it to uv.
     """
+    from gpuenv.backends.uv import relay
+
     projects = _projects(requirements)
     pages: dict[str, list[str | None]] = {"--extra-index-url ": projects, "--find-links ": [None]}
 
@@ -130,6 +133,8 @@ def started_uv(
     With `bars`, uv writes to this process's standard error instead of having it captured.
     """
     from uv import find_uv_bin
+
+    from gpuenv.backends.uv import relay
 
     require_locks()
     variables = _variables(environment, http)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from gpuenv.tables import settings
@@ -43,6 +44,7 @@ class Arch(NamedTuple):
     suffix: str = ""
 
     @classmethod
+    @cache
     def parse(cls, text: str) -> Arch:
         return cls(Capability.parse(text), text[-1] if text[-1] in "af" else "")
 
