@@ -145,10 +145,21 @@ def test_what_an_index_said_is_used_for_ten_minutes_and_no_longer(solved, growin
     assert [versions(6), versions(6)] == [first, ("9.0", "2.0")]
 
 
+def test_an_upgrade_ends_the_answers_from_the_index_before_it(gpuenv, solved, growing):
+    first = solved(*SOLVE[1:], "--source", "conda")
+    growing.clock_stopped = True
+    growing.conda("ninja", "2.0")
+    assert gpuenv(*SOLVE, "--source", "conda", "-o", "remembered").code == 0
+    assert read_lock("remembered") == first
+    assert solved("--upgrade", "ninja").find("ninja").version == "2.0"
+    assert gpuenv(*SOLVE, "--source", "conda", "-o", "after").code == 0
+    assert read_lock("after").find("ninja").version == "2.0"
+
+
 def test_a_channels_index_that_has_left_the_cache_is_fetched_again(gpuenv):
     assert gpuenv(*SOLVE).code == 0
     shutil.rmtree(CACHE / "repodata")
-    assert gpuenv(*SOLVE, "--json").json["lock_changes"] == []
+    assert (gpuenv(*SOLVE, "conda:ffmpeg").code, bool(read_lock(".").find("ffmpeg"))) == (0, True)
 
 
 def serve_wheel(folder, listing):

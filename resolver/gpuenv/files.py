@@ -57,7 +57,7 @@ def read_input(path: Path, what: str) -> bytes:
 
 
 def read_text(path: Path, what: str) -> str:
-    """The same as text, in UTF-8, -16 or -32, with or without a byte-order mark."""
+    """Read a file that the user named as text, in UTF-8, -16 or -32, with or without a byte-order mark."""
     return _decode(read_input(path, what))
 
 
@@ -66,7 +66,7 @@ def _decode(data: bytes) -> str:
 
 
 def merge_sides(text: str) -> list[str]:
-    """The text as each side of a git merge conflict has it. Without a conflict, the text alone."""
+    """Return the text as each side of a git merge conflict has it, or the text alone if it has no conflict."""
     text = re.sub("\r\n?", "\n", text)
     return [_CONFLICT.sub(side, text) for side in (r"\1", r"\2")] if _CONFLICT.search(text) else [text]
 
@@ -76,7 +76,7 @@ def has_conflict(text: str) -> bool:
 
 
 def is_generated(path: Path) -> bool:
-    """Whether gpuenv wrote the file, edited since or not."""
+    """Return whether gpuenv wrote the file, edited since or not."""
     with path.open("rb") as file:
         return MARK in _decode(file.read(4096))
 

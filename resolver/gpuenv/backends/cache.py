@@ -30,7 +30,7 @@ class Entry:
     """One text in the cache. It is stored under a checksum, so a damaged entry reads as an absent one."""
 
     def __init__(self, folder: str, key: str) -> None:
-        """Credentials in the key's URLs do not count."""
+        """Find the entry for a key. Credentials in the key's URLs do not count."""
         self._path = cache_dir(folder) / short_digest(redact(key))
 
     @property
@@ -49,6 +49,11 @@ class Entry:
 
     def write(self, text: str = "") -> None:
         write_atomically(self._path, f"{zlib.crc32(text.encode())}\n{text}")
+
+    def write_unless_secret(self, text: str) -> None:
+        """Write the text unless one of its URLs has credentials."""
+        if redact(text) == text:
+            self.write(text)
 
 
 @dataclass(frozen=True)

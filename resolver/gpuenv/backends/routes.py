@@ -10,7 +10,7 @@ from gpuenv.model.urls import filename_of, is_url
 
 
 def route(location: str) -> tuple[str, Http]:
-    """The address on the configured mirror, and a client with the proxy, certificates and login for it."""
+    """Return the address on the configured mirror, and a client with the proxy, certificates and login for it."""
     if not is_url(location):
         return location, Http(PipConfig())
     filename = filename_of(location)

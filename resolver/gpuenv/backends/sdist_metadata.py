@@ -85,7 +85,7 @@ def written_metadata(archive: Path) -> ReleaseMetadata | None:
         configured = b"_require" in (setup or b"") + files.get("setup.cfg", b"")
         if (configured and b"\nrequires-dist:" not in info) or b"\ndynamic: requires-dist" in info:
             return None
-    if not info or (setup is not None and not _is_plain(setup, names)) or _own_backend_imports_torch(files):
+    if not info or (setup is not None and not _is_predictable(setup, names)) or _own_backend_imports_torch(files):
         return None
     with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder, suppress(ValueError):
         for name, content in files.items():
@@ -95,13 +95,16 @@ def written_metadata(archive: Path) -> ReleaseMetadata | None:
 
 
 def _own_backend_imports_torch(files: Mapping[str, bytes]) -> bool:
-    """Such a package is an extension. It must be seen to fail now, so that it is built against the locked torch."""
+    """Return whether the archive has a build backend of its own that imports torch.
+
+    Such a package is an extension. Its build must be run and fail now, so that it is built against the locked torch.
+    """
     backend = re.search(rb"""build-backend\s*=\s*["'](\w+)""", files.get("pyproject.toml", b""))
     return bool(backend and re.search(rb"(?m)^(import|from) torch\b", files.get(f"{backend[1].decode()}.py", b"")))
 
 
 def is_portable(setup: bytes) -> bool:
-    """Whether what a setup.py did under one Python is what it would do under any other."""
+    """Return whether what a setup.py did under one Python is what it would do under any other."""
     return _simple_nodes(setup) is not None and not _LOOKS_AT_THE_MACHINE.search(setup.decode(errors="replace"))
 
 
@@ -116,8 +119,8 @@ def _simple_nodes(setup: bytes) -> list[ast.AST] | None:
     return nodes if set(_imports(nodes)) <= _IMPORTABLE else None
 
 
-def _is_plain(setup: bytes, filenames: Collection[str]) -> bool:
-    """Whether a setup.py can be expected to run, and to name the requirements that it named for its author."""
+def _is_predictable(setup: bytes, filenames: Collection[str]) -> bool:
+    """Return whether a setup.py can be expected to run, and to name the requirements that it did for its author."""
     nodes, text = _simple_nodes(setup), setup.decode(errors="replace")
     opened = re.findall(r"""([\w.-]+\.(?:txt|md|rst))["']""", text)
     if nodes is None or set(opened) - set(filenames) or "use_2to3" in text:

@@ -31,7 +31,7 @@ def _setting(name: str, default: int, lowest: int) -> int:
 
 
 def timeout() -> int:
-    """The seconds without data after which a transfer is given up. One that is merely slow has no limit."""
+    """Return the seconds without data after which a transfer is given up. One that is merely slow has no limit."""
     return _setting("GPUENV_HTTP_TIMEOUT", 60, 1)
 
 
@@ -39,7 +39,7 @@ def retries() -> int:
     return _setting("GPUENV_HTTP_RETRIES", 3, 0)
 
 
-def silence() -> str:
+def timeout_message() -> str:
     return f"no data for {timeout()} s (GPUENV_HTTP_TIMEOUT sets the limit)"
 
 

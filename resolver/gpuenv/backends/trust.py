@@ -1,13 +1,14 @@
-"""Certificate bundles and proxies. requests, rattler and uv each read other variables for them."""
+"""Certificate bundles, proxies and logins, in the forms that requests, rattler, uv and git take."""
 
+import base64
 import os
 from collections.abc import Mapping
 
 from gpuenv.errors import InputError
 
 
-def bundle(path: str | None, setting: str) -> str | None:
-    """The file or folder of certificates that a setting names, or else the one that pip and conda fall back on."""
+def ca_bundle(path: str | None, setting: str) -> str | None:
+    """Return the file or folder of certificates that a setting names, or else the one that pip and conda would use."""
     named = {setting: path} | {name: os.environ.get(name) for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")}
     for name, value in named.items():
         if value:
@@ -19,7 +20,7 @@ def bundle(path: str | None, setting: str) -> str | None:
 
 
 def system_bundle() -> str | None:
-    """The certificates of the machine, or of SSL_CERT_FILE. pip trusts them; requests and uv do not by themselves."""
+    """Return the machine's certificates, or SSL_CERT_FILE. pip trusts them; requests and uv do not by themselves."""
     import ssl
 
     return ssl.get_default_verify_paths().cafile
@@ -30,5 +31,10 @@ def certificate_variables(path: str | None) -> dict[str, str]:
 
 
 def proxy_variables(proxies: Mapping[str, str | None]) -> dict[str, str]:
-    """In both cases, since clients differ in which they prefer."""
+    """Return the variable for each proxy in lower and in upper case, since clients differ in which they prefer."""
     return {name: url for key, url in proxies.items() if url for name in (f"{key}_proxy", f"{key.upper()}_PROXY")}
+
+
+def basic_authorization(login: str) -> str:
+    """Return the value of the Authorization header for `user:password`."""
+    return "Basic " + base64.b64encode(login.encode()).decode()

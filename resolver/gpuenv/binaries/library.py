@@ -48,7 +48,7 @@ def _fatbins(path: Path, elf: ELFFile) -> Iterator[frozenset[str]]:
 
 
 def read_own_code(path: Path) -> GpuCode:
-    """As in `Library`, at the cost of only the first few fat binaries."""
+    """Return the architectures that a library compiled itself, reading only its first few fat binaries."""
     with open_elf(path, path.name) as elf:
         return GpuCode.of(own_code(_fatbins(path, elf)))
 
@@ -63,7 +63,7 @@ def read_library(path: Path, name: str) -> Library:
 
 
 def dynamic_strings(path: Path) -> bytes:
-    """The names of the libraries and symbols that a file needs or offers, each between NULs. Empty if it is no ELF.
+    """Return the names of the libraries and symbols that an ELF file needs or offers, each between NULs, or nothing.
 
     Only headers are parsed, which makes this cheap enough to ask of every library in an environment.
     """
@@ -81,7 +81,7 @@ def dynamic_strings(path: Path) -> bytes:
 
 
 def static_cudnn(path: Path) -> str | None:
-    """The version of the cuDNN that is linked into an x86-64 library.
+    """Return the version of the cuDNN that is linked into an x86-64 library.
 
     `cudnnGetVersion` compiles to `mov $version, %eax; ret`, so the number can be read without running it.
     """

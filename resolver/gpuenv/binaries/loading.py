@@ -14,7 +14,7 @@ _EVENT = re.compile(r"^ *(\d+):\s+(?:trying file=(.+)|file=(.+) \[\d+\];  (gener
 
 
 def loaded_files(trace: str, pid: int) -> list[str]:
-    """The files that a process loaded, in order. Those that a failed dlopen dropped again come last."""
+    """Return the files that a process loaded, in order. Those that a failed dlopen dropped again come last."""
     kept: list[str] = []
     dropped: list[str] = []
     tried = ""
@@ -32,7 +32,7 @@ def loaded_files(trace: str, pid: int) -> list[str]:
 
 
 class Fault(Enum):
-    """Each value reads the library at fault, and the name of what it lacks."""
+    """The ways in which loading fails. Each value is a pattern that finds the library at fault, and what it lacks."""
 
     NOT_FOUND = r"(?P<name>[^\s:]+): cannot open shared object file"
     SYMBOL = r"(?P<file>/[^:\n]+): undefined symbol: (?P<name>\w+)"
@@ -52,7 +52,7 @@ class LoaderError:
 
 
 def loader_error(text: str) -> LoaderError | None:
-    """The first that stands in a message, whatever a framework wrapped it in."""
+    """Return the loader's error in a message, whatever a framework wrapped it in."""
     for fault in Fault:
         if match := re.search(rf"{fault.value}(?:(?! \(in /).)*", text):
             parts = match.groupdict()

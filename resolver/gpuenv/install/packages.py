@@ -12,18 +12,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
-from rattler import PackageRecord, RepoDataRecord
+from rattler import RepoDataRecord
 from rattler.exceptions import InvalidPackageNameError, InvalidUrlError, InvalidVersionError
-from rattler.package import BuildString
 
 from gpuenv.backends.cache import not_cached
 from gpuenv.backends.conda.channels import Channels
 from gpuenv.backends.conda.config import CondaConfig
 from gpuenv.backends.conda.installer import uncached
+from gpuenv.backends.conda.records import make_record
 from gpuenv.backends.index.files import signed_links, unhashed_on_mirror
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig, is_pypi_file
-from gpuenv.backends.uv.failures import from_first_error
+from gpuenv.backends.uv.failures import DISK_FULL, from_first_error
 from gpuenv.backends.uv.running import Result, run_uv, started_uv
 from gpuenv.errors import ExternalError, InputError
 from gpuenv.install.downloads import check_downloads
@@ -40,23 +40,24 @@ from gpuenv.runtime.setup.sources.old_setuptools import WITH_PKG_RESOURCES, lack
 _INSTALL = ("pip", "install", "--no-deps", "--requirements=-")
 _NOT_FETCHED = re.compile(r"Failed to download `([\w.-]+)")
 _NOT_READ = re.compile(r"Failed to (?:install: |read `)([\w.-]+?)(?:-\d\S*\.whl|==| @)")
-_DISK_FULL = re.compile("No space left|quota exceeded")
 
 
 def _record(package: Package) -> RepoDataRecord:
     channel, subdir, _ = package.url.rsplit("/", 2)
     number = package.build.rpartition("_")[2]
-    record = PackageRecord(
-        package.name,
-        package.version,
-        BuildString(package.build),
-        int(number) if number.isdigit() else 0,
-        subdir,
+    return make_record(
+        name=package.name,
+        version=package.version,
+        build=package.build,
+        build_number=int(number) if number.isdigit() else 0,
+        subdir=subdir,
+        fn=package.filename,
+        url=package.url,
+        channel=channel,
         depends=[f"{name} {versions}" for name, versions in package.dependencies.items()],
-        sha256=bytes.fromhex(package.sha256),
-        md5=bytes.fromhex(package.md5) if package.md5 else None,
+        sha256=package.sha256,
+        md5=package.md5,
     )
-    return RepoDataRecord(record, package.filename, package.url, channel)
 
 
 def install_conda(lock: Lock, prefix: Path, progress: Progress, *, offline: bool) -> None:
@@ -154,7 +155,7 @@ class _UvInstaller:
             if not result.returncode:
                 return
             said = from_first_error(result.stderr)
-            unread = None if _DISK_FULL.search(said) else _named(_NOT_READ, said, packages)
+            unread = None if re.search(DISK_FULL, said) else _named(_NOT_READ, said, packages)
             if unread is None or unread in refetched or not unread.filename.endswith(".whl"):
                 raise self._failure(said, packages)
             fetch_again = [unread]

@@ -20,7 +20,8 @@ from gpuenv.backends.cache import Entry, Freshness, not_cached, require_locks
 from gpuenv.backends.conda.client import Stalled, make_client, offline_client, root_cause, run_watched
 from gpuenv.backends.conda.config import Channel, CondaConfig
 from gpuenv.backends.conda.installer import install_records
-from gpuenv.backends.timeouts import TransientError, retrying, silence
+from gpuenv.backends.conda.records import dump_records, load_records
+from gpuenv.backends.timeouts import TransientError, retrying, timeout_message
 from gpuenv.errors import ExternalError
 from gpuenv.files import cache_dir, short_digest
 from gpuenv.model.urls import is_url, local_path, redact, unmasked
@@ -81,7 +82,7 @@ class Channels:
             return retrying(lambda: self._ask_once(platform, question))
         except ExternalError as error:
             # Mirrors refuse or garble the shards in many ways, and the whole index holds the same records.
-            if not self._sharded or "repodata.json" in str(error) or silence() in str(error):
+            if not self._sharded or "repodata.json" in str(error) or timeout_message() in str(error):
                 raise
         self._sharded = False
         self._gateways.clear()
@@ -92,7 +93,7 @@ class Channels:
 
         So while the last fetch is fresh, rattler is told to use its cache alone. If that fails, it may fetch.
         """
-        fetched = Entry("answers", f"index of {self.channels[0].fetch_url} for {platform}")
+        fetched = self._last_fetch(platform)
         is_new = platform not in self._gateways
         if is_new:
             is_fresh = self._sharded and not self.offline and self.freshness.read(fetched) is not None
@@ -105,6 +106,29 @@ class Channels:
         if is_new and self._sharded and not self.offline:
             fetched.write()
         return answer
+
+    def _last_fetch(self, platform: str) -> Entry:
+        """Return the entry that is written each time that rattler has brought conda-forge's index up to date."""
+        return Entry("answers", f"index of {self.channels[0].fetch_url} for {platform}")
+
+    def remembered(
+        self, platform: str, question: object, ask: Callable[[], list[RepoDataRecord]]
+    ) -> list[RepoDataRecord]:
+        """Return the records that `ask` finds, or those that it found for the same question in the same fresh index.
+
+        Loading the index is the slowest part of a warm solve. Only conda-forge's has a lifetime, so a run with further
+        channels always asks.
+        """
+        url, fetched = self.channels[0].fetch_url, self._last_fetch(platform)
+        if self.offline or len(self.channels) > 1 or not is_url(url):
+            return ask()
+        cached = Entry("answers", repr((url, platform, question)))
+        is_current = self.freshness.read(fetched) is not None and cached.written_at > fetched.written_at
+        if is_current and (text := cached.read()):
+            return load_records(text)
+        records = ask()
+        cached.write_unless_secret(dump_records(records))
+        return records
 
     def _new_gateway(self, *, from_cache: bool) -> _Gateway:
         usual = SourceConfig(sharded_enabled=self._sharded)
@@ -142,15 +166,19 @@ class Channels:
         return time.monotonic()
 
     def records(self, name: str, platform: str) -> list[RepoDataRecord]:
-        """Return every build of one package."""
+        """Return every build of one package, with the fields that `make_record` keeps."""
         if (name, platform) not in self._records:
-            records = self._query([name], platform)
-            for record in records:
-                record.url = self.locked_url(record.url, self.channel_of(record), record.subdir)
-            if not any(record.url.startswith(f"{self.urls[0]}/{platform}/") for record in records):
-                self.check_platform(platform)
-            self._records[name, platform] = records
+            self._records[name, platform] = self.remembered(platform, name, lambda: self.whole_records(name, platform))
         return self._records[name, platform]
+
+    def whole_records(self, name: str, platform: str) -> list[RepoDataRecord]:
+        """Return every build of one package as the index has it, but with its canonical URL."""
+        records = self._query([name], platform)
+        for record in records:
+            record.url = self.locked_url(record.url, self.channel_of(record), record.subdir)
+        if not any(record.url.startswith(f"{self.urls[0]}/{platform}/") for record in records):
+            self.check_platform(platform)
+        return records
 
     def _query(self, names: Sequence[str], platform: str) -> list[RepoDataRecord]:
         subdirs = [Subdir(platform), Subdir("noarch")]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import atexit
-import base64
 import json
 import os
 import sys
@@ -24,7 +23,8 @@ from rattler.networking.middleware import (
 )
 
 from gpuenv.backends.conda.config import Channel, CondaConfig
-from gpuenv.backends.timeouts import retries, silence, timeout
+from gpuenv.backends.timeouts import retries, timeout, timeout_message
+from gpuenv.backends.trust import basic_authorization
 from gpuenv.errors import InputError
 from gpuenv.model.urls import is_url, login_of, without_userinfo
 
@@ -42,9 +42,7 @@ def make_client(channels: Sequence[Channel], config: CondaConfig) -> Client:
         if (address := without_userinfo(channel.fetch_url)) != known and is_url(address)
     }
     logins = {
-        urlsplit(channel.fetch_url).hostname: {
-            "Authorization": "Basic " + base64.b64encode(":".join(login).encode()).decode()
-        }
+        urlsplit(channel.fetch_url).hostname: {"Authorization": basic_authorization(":".join(login))}
         for channel in channels
         if (login := login_of(channel.fetch_url) or _netrc_login(channel, config))
     }
@@ -121,7 +119,7 @@ def run_watched(call: Coroutine[Any, Any, T], pulse: Callable[[], object]) -> T:
             if (now := pulse()) != last:
                 last, since = now, time.monotonic()
             elif time.monotonic() - since > limit:
-                raise Stalled(silence())
+                raise Stalled(timeout_message())
         return task.result()
 
     return asyncio.run(watch())

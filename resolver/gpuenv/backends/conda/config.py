@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from gpuenv.backends.trust import bundle, certificate_variables, proxy_variables
+from gpuenv.backends.trust import ca_bundle, certificate_variables, proxy_variables
 from gpuenv.errors import InputError
 from gpuenv.files import read_text
 from gpuenv.model.urls import as_url, mask_tokens_of, redact
@@ -34,7 +34,7 @@ class Channel:
 
     @cached_property
     def index_url(self) -> str:
-        """The address by which the solvers know the channel: that to download from, less its credentials."""
+        """The address by which the solvers know the channel: `fetch_url` without its credentials."""
         return redact(self.fetch_url)
 
 
@@ -77,16 +77,16 @@ class CondaConfig:
             alias and os.path.expandvars(alias),
             {name: os.path.expandvars(url) for name, url in mirrors.items()},
             {key: os.path.expandvars(url) for key, url in proxies.items()},
-            verify.lower() not in _NO and (bundle(named, "conda's `ssl_verify`") or True),
+            verify.lower() not in _NO and (ca_bundle(named, "conda's `ssl_verify`") or True),
             tuple(os.path.expandvars(url).rstrip("/") for url in listed if "://" in url or url.startswith("/")),
         )
 
     def proxy_for(self, url: str, scheme: str) -> str | None:
-        """An entry for the URL's host outranks that for the scheme."""
+        """Return the proxy for a URL. An entry for its host outranks the one for the scheme."""
         return self.proxies.get(f"{scheme}://{urlsplit(url).hostname}") or self.proxies.get(scheme)
 
     def variables(self, url: str) -> dict[str, str]:
-        """The proxies and the certificate bundle for a channel, as the variables that HTTP clients read."""
+        """Return the proxies and the certificate bundle for a channel, as the variables that HTTP clients read."""
         proxies = proxy_variables({scheme: self.proxy_for(url, scheme) for scheme in ("http", "https")})
         return proxies | certificate_variables(self.ssl_verify if isinstance(self.ssl_verify, str) else None)
 
@@ -134,7 +134,7 @@ def default_alias() -> str:
 
 
 def _search_path() -> list[Path]:
-    """conda's files, weakest first."""
+    """Return conda's configuration files, the weakest first."""
     home, env = Path.home(), os.environ
     root = Path(env["CONDA_EXE"]).parent.parent if env.get("CONDA_EXE") else env.get("MAMBA_ROOT_PREFIX")
     config = Path(env.get("XDG_CONFIG_HOME") or home / ".config")

@@ -23,9 +23,25 @@ class RattlerSolver:
         self._channels = channels
 
     def solve(self, problem: CondaProblem) -> list[Package]:
-        kept = self._records(problem)
+        records = self._channels.remembered(problem.platform, problem, lambda: self._solve(problem))
+        return [
+            Package(
+                name=record.name.normalized,
+                version=str(record.version),
+                manager="conda",
+                url=self._channels.locked_url(record.url, self._channels.channel_of(record), record.subdir),
+                sha256=record.sha256.hex() if record.sha256 else "",
+                md5=record.md5.hex() if record.md5 else None,
+                dependencies=dependency_map(record.depends),
+                size=record.size,
+            )
+            for record in records
+        ]
+
+    def _solve(self, problem: CondaProblem) -> list[RepoDataRecord]:
+        kept = self._kept_records(problem)
         try:
-            records = self._channels.ask(
+            return self._channels.ask(
                 problem.platform,
                 lambda gateway: solve(
                     self._channels.index_urls,
@@ -45,25 +61,12 @@ class RattlerSolver:
             )
         except SolverError as error:
             raise Unsatisfiable(conda_conflict(str(error))) from None
-        return [
-            Package(
-                name=record.name.normalized,
-                version=str(record.version),
-                manager="conda",
-                url=self._channels.locked_url(record.url, self._channels.channel_of(record), record.subdir),
-                sha256=record.sha256.hex() if record.sha256 else "",
-                md5=record.md5.hex() if record.md5 else None,
-                dependencies=dependency_map(record.depends),
-                size=record.size,
-            )
-            for record in records
-        ]
 
-    def _records(self, problem: CondaProblem) -> list[RepoDataRecord]:
-        """Those of the kept packages that the channels still have."""
+    def _kept_records(self, problem: CondaProblem) -> list[RepoDataRecord]:
+        """Return the records of the kept packages that the channels still have."""
         return [
             record
             for package in problem.kept
-            for record in self._channels.records(package.name, problem.platform)
+            for record in self._channels.whole_records(package.name, problem.platform)
             if record.url == package.url
         ]

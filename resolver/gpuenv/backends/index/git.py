@@ -1,6 +1,5 @@
 """Git requirements: their logins, and a copy of one commit."""
 
-import base64
 import os
 import re
 import subprocess
@@ -8,18 +7,19 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from gpuenv.backends.cache import not_cached
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.timeouts import TransientError, retrying, timeout
-from gpuenv.backends.trust import proxy_variables
+from gpuenv.backends.trust import basic_authorization, proxy_variables
 from gpuenv.errors import ExternalError
 from gpuenv.model.urls import login_of, redact, without_userinfo
 
 _HTTP_URL = re.compile(r"git\+(https?://\S+)")
-_PASSING = re.compile(r"returned error: (5\d\d|429)|RPC failed|early EOF|transfer closed|too slow|Connection reset")
+_TRANSIENT = re.compile(r"returned error: (5\d\d|429)|RPC failed|early EOF|transfer closed|too slow|Connection reset")
 
 
 def without_git_logins(requirements: str) -> str:
-    """git would get a login in a URL as an argument, which `ps` shows to every user of the machine."""
+    """Remove the logins from git URLs. git would get them as arguments, which `ps` shows to every user."""
     return _HTTP_URL.sub(lambda url: without_userinfo(url[0]), requirements)
 
 
@@ -41,18 +41,18 @@ def _headers(urls: Iterable[str], *, whole_host: bool) -> Iterable[tuple[str, st
             parts = urlsplit(without_userinfo(url))
             path = "/" if whole_host else parts.path.partition("@")[0]
             scope = f"{parts.scheme}://{parts.netloc}{path}".replace("'", "%27")
-            yield scope, "Authorization: Basic " + base64.b64encode(":".join(login).encode()).decode()
+            yield scope, "Authorization: " + basic_authorization(":".join(login))
 
 
 def git_failure(message: str) -> ExternalError:
     """Return the error for a message that quotes git: one that is retried, if another attempt may succeed."""
-    return (TransientError if _PASSING.search(message) else ExternalError)(message)
+    return (TransientError if _TRANSIENT.search(message) else ExternalError)(message)
 
 
 def check_out(repository: str, commit: str, folder: Path, http: Http) -> None:
     """Put a commit into an empty folder, with its submodules and the tags that some builds take a version from."""
     if http.offline and not repository.startswith("file:"):
-        raise ExternalError(f"{redact(repository)} is not in the cache, and --offline forbids fetching it.")
+        raise not_cached([redact(repository)])
     # A git hook's variables would point these commands at the user's own repository.
     variables = {
         name: value

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlsplit
 
-from gpuenv.backends.cache import Freshness
+from gpuenv.backends.cache import Freshness, not_cached
 from gpuenv.backends.index.pip_config import PipConfig, mirror_advice
-from gpuenv.backends.timeouts import TransientError, retrying, silence, timeout
+from gpuenv.backends.timeouts import TransientError, retrying, timeout, timeout_message
 from gpuenv.errors import ExternalError
 from gpuenv.model.urls import login_of, redact, unmasked, without_userinfo
 from gpuenv.runtime.url_tokens import listed_urls
@@ -75,7 +75,7 @@ class Http:
     def options(self, url: str) -> dict[str, Any]:
         """Return the keyword arguments of a request for the URL."""
         if self.offline and not url.startswith("file:"):
-            raise ExternalError(f"{redact(url)} is not in the cache, and --offline forbids fetching it.")
+            raise not_cached([redact(url)])
         parts, proxy = urlsplit(url), self.config.proxy
         trusted = {parts.hostname, f"{parts.hostname}:{parts.port}"} & set(self.config.trusted_hosts)
         return {
@@ -189,7 +189,7 @@ def _failure(lead: str, error: Exception, advice: str) -> ExternalError:
     if isinstance(root, SSLCertVerificationError):
         return ExternalError(f"{lead}: its certificate is not trusted ({root.verify_message}).")
     if isinstance(root, TimeoutError):
-        return TransientError(f"{lead}: {silence()}.{advice}")
+        return TransientError(f"{lead}: {timeout_message()}.{advice}")
     if isinstance(root, IncompleteRead):
         return TransientError(f"{lead}: the connection closed before the end of the file.")
     return TransientError(redact(f"{lead}: {getattr(root, 'strerror', None) or root}.{advice}"))

@@ -17,7 +17,7 @@ from urllib.parse import quote, urlsplit
 import platformdirs
 from pip._internal.models.index import PyPI
 
-from gpuenv.backends.trust import bundle, system_bundle
+from gpuenv.backends.trust import ca_bundle, system_bundle
 from gpuenv.backends.uv.config import index_in_files, index_in_variables
 from gpuenv.errors import InputError
 from gpuenv.files import read_text
@@ -42,7 +42,7 @@ class PipConfig:
             return next(filter(None, (settings.get((section, key)) for section in sections)), None)
 
         hosts = tuple((value("trusted-host") or "").split())
-        cert = bundle(value("cert"), "pip's `cert`") or system_bundle()
+        cert = ca_bundle(value("cert"), "pip's `cert`") or system_bundle()
         index = value("index-url", (":env:",)) or index_in_variables() or value("index-url") or index_in_files()
         mask_tokens_of(index or "", is_mirror=True)
         return cls(as_url(index or PyPI.simple_url), value("proxy"), cert, hosts)

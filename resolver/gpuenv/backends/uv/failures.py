@@ -22,10 +22,11 @@ from gpuenv.model.urls import filename_of, redact
 LOG_FILTER = "uv_resolver::resolver=debug,uv_client::registry_client=debug,uv_client::cached_client=debug"
 """The value of RUST_LOG under which uv logs what is read here."""
 
+DISK_FULL = "No space left|quota exceeded"
 _LOG_LINE = re.compile(r"^(?:DEBUG|INFO|WARN) .*\n", re.MULTILINE)
 _NEVER_BUILT = re.compile(
     r"Failed to (?:download and )?build.*"
-    r"(Failed to extract archive|response body|network timeout|Hash mismatch|No space left|quota exceeded)",
+    rf"(Failed to extract archive|response body|network timeout|Hash mismatch|{DISK_FULL})",
     re.DOTALL,
 )
 _GIT_FAILED = re.compile("Git operation failed|Git executable not found")
@@ -41,7 +42,7 @@ def from_first_error(errors: str) -> str:
     return redact(said[max(said.find("error:"), 0) :].strip())
 
 
-def check_blame(errors: str, http: Http) -> None:
+def check_network_and_disk(errors: str, http: Http) -> None:
     """Raise if a uv that failed holds a package at fault for what the network or the disk did."""
     said = from_first_error(errors)
     if _GIT_FAILED.search(said):
@@ -50,7 +51,7 @@ def check_blame(errors: str, http: Http) -> None:
         raise ExternalError(f"uv could not fetch or store a file of {redact(http.config.index_url)}. It said:\n{said}")
 
 
-def check_all_seen(log: str, requirements: str, http: Http) -> None:
+def check_pages_were_read(log: str, requirements: str, http: Http) -> None:
     """Raise if uv has chosen, or found nothing to choose, without having seen all the pages that it asked for."""
 
     def names(pattern: str) -> list[str]:

@@ -6,7 +6,6 @@ For an index, this server sends the page with such addresses as its links; for a
 
 from __future__ import annotations
 
-import base64
 import html
 import os
 import re
@@ -20,6 +19,7 @@ from urllib.parse import quote, unquote
 
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import ListedFile, fetch_page, page_url, read_page
+from gpuenv.backends.trust import basic_authorization
 from gpuenv.errors import ExternalError
 from gpuenv.files import short_digest
 from gpuenv.model.urls import filename_of, redact
@@ -54,7 +54,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         key, project, filename = [*map(unquote, self.path.split("/")[1:]), "", ""][:3]
         # Other users of the machine can connect too.
-        if self.headers["Authorization"] != "Basic " + base64.b64encode(self.server.login.encode()).decode():
+        if self.headers["Authorization"] != basic_authorization(self.server.login):
             return self.send_error(HTTPStatus.UNAUTHORIZED)
         try:
             origin = self.server.origins.get(key)
@@ -100,7 +100,7 @@ class Relay(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def handle_error(self, request: object, client_address: object) -> None:
-        """uv hangs up on the requests that it no longer needs, and reports any other that fails."""
+        """Say nothing: uv hangs up on the requests that it no longer needs, and reports any other that fails."""
 
     def index_address(self, url: str, http: Http) -> str:
         return self._add(_Origin(url, http, is_file=False))

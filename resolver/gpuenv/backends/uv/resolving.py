@@ -111,8 +111,7 @@ def compile_wheels(problem: WheelProblem, sdists: Sdists, http: Http) -> dict[st
     text = json.dumps(
         [(name, found.entry, found.version, found.needed_by) for name, found in answer.items()], default=str
     )
-    if redact(text) == text:
-        cached.write(text)
+    cached.write_unless_secret(text)
     return answer
 
 

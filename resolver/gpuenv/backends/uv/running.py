@@ -21,7 +21,7 @@ from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import signs_links
 from gpuenv.backends.timeouts import retries, retrying, timeout
 from gpuenv.backends.trust import certificate_variables, proxy_variables
-from gpuenv.backends.uv.failures import LOG_FILTER, check_all_seen, check_blame, without_log
+from gpuenv.backends.uv.failures import LOG_FILTER, check_network_and_disk, check_pages_were_read, without_log
 from gpuenv.files import cache_dir
 from gpuenv.model.urls import has_token, is_url, login_of, without_userinfo
 from gpuenv.runtime.setup.sources.build_variables import variables_for_builds
@@ -56,14 +56,14 @@ def run_uv(
         ) as wait:
             result = _with_real_urls(wait())
         if result.returncode:
-            check_blame(result.stderr or "", http)
+            check_network_and_disk(result.stderr or "", http)
         return result
 
     result = retrying(attempt)
     if result.stderr:
-        # Without the network this run is only a try, and its caller compares the answer.
+        # Without the network this run is only a try: if it fails, its caller asks again.
         if "--offline" not in arguments or http.offline:
-            check_all_seen(result.stderr, stdin, http)
+            check_pages_were_read(result.stderr, stdin, http)
         result.stderr = without_log(result.stderr)
     return result
 

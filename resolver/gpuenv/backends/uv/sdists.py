@@ -26,6 +26,7 @@ from gpuenv.backends.index.git import check_out
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.problems import BuildFailed, Unsatisfiable, WheelProblem
 from gpuenv.backends.sdist_metadata import ReleaseMetadata, is_portable, read_metadata, written_metadata
+from gpuenv.backends.uv.failures import DISK_FULL
 from gpuenv.backends.uv.resolving import BuildNeeded, Source, index_options, output_of
 from gpuenv.backends.uv.running import run_uv
 from gpuenv.errors import ExternalError
@@ -42,7 +43,7 @@ from gpuenv.tables import tomllib
 _SETUPTOOLS = {"requires": ["setuptools>=40.8.0"], "build-backend": "setuptools.build_meta:__legacy__"}
 _NOT_THE_PACKAGES_FAULT = re.compile(
     r"<urlopen error|HTTP Error (5\d\d|429)|\b5\d\d Server Error|Connection(Reset|Refused)?Error|Max retries exceeded"
-    r"|timed out|Could not resolve host|failure in name resolution|No space left|quota exceeded"
+    rf"|timed out|Could not resolve host|failure in name resolution|{DISK_FULL}"
 )
 _STANDARD_MODULES = sys.stdlib_module_names | {"distutils", "imp", "pipes", "cgi", "lib2to3", "asyncore", "tomllib"}
 """With those that builds import and only some Pythons have."""
@@ -58,7 +59,10 @@ class SourceReader:
     def metadata(
         self, source: Source, python: Release, indexes: Sequence[str], links: Sequence[str]
     ) -> ReleaseMetadata:
-        """Raises BuildFailed if the package is at fault. `indexes` and `links` may hold build requirements."""
+        """Return what a source requires. Raises BuildFailed if the package is at fault.
+
+        `indexes` and `links` may hold its build requirements.
+        """
         identity = short_digest(f"{source.commit or source.sha256 or source.location} {source.subdirectory}")
         for_any, for_this = (cache_dir("source-metadata") / f"{identity}{end}.json" for end in ("", f"-{python}"))
         for path in (for_any, for_this):
@@ -174,7 +178,7 @@ class SourceReader:
 
 
 def _lacks_a_package(failure: str) -> bool:
-    """Whether build code imports a package that it did not ask for, such as torch."""
+    """Return whether build code imports a package that it did not ask for, such as torch."""
     missing = re.findall(r"No module named '(\w+)", failure)
     return bool(missing) and missing[-1] not in _STANDARD_MODULES
 
@@ -194,7 +198,7 @@ def _build_system(source: Source, root: Path) -> dict[str, Any]:
 
 
 def _may_require_more(root: Path, backend: str) -> bool:
-    """setuptools would run setup.py one more time to say, and has nothing to add without `setup_requires`."""
+    """Return whether to ask the backend for more build requirements. setuptools has none without `setup_requires`."""
     scripts = [path for name in ("setup.py", "setup.cfg") if (path := root / name).is_file()]
     return not backend.startswith("setuptools.") or any(b"setup_requires" in path.read_bytes() for path in scripts)
 

@@ -14,7 +14,7 @@ BUNDLE = "gpuenv-bundle"
 
 
 def stub(name: str, version: str, group: str = "single", requires: Sequence[str] = ()) -> Path:
-    """They are kept, because uv caches a local wheel by its path."""
+    """Return an empty wheel of a name and version. It is kept, because uv caches a local wheel by its path."""
     stem = f"{name.replace('-', '_')}-{version}"
     path = cache_dir("stubs", group) / f"{stem}-py3-none-any.whl"
     if not zipfile.is_zipfile(path):
@@ -30,12 +30,12 @@ def stub(name: str, version: str, group: str = "single", requires: Sequence[str]
 
 
 def bundle(requirements: Sequence[str]) -> str:
-    """One requirement that brings all of these as its dependencies."""
+    """Return one requirement that brings all of these as its dependencies."""
     return f"{BUNDLE} @ {stub(BUNDLE, '0', short_digest(repr(requirements)), requirements).as_uri()}"
 
 
 def stub_folder(releases: Sequence[tuple[str, str, Sequence[str]]]) -> Path:
-    """A folder for --find-links. Each stub has a local version, which sorts above the real wheel of its release."""
+    """Return a folder of stubs for --find-links. Each has a local version, which sorts above the real wheel."""
     group = short_digest(repr(releases))
     for name, version, requires in releases:
         stub(name, f"{version}+stub", group, requires)

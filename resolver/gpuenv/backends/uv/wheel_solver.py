@@ -68,7 +68,7 @@ class WheelSolver:
                     version = None if recipe_for(need.name).revisions else need.version
                     raise AlsoNeeded(needed_by(need.users, need.name, version)) from None
                 try:
-                    self._answer(need, problem, sdists)
+                    self._avoid_build(need, problem, sdists)
                 except BuildFailed as failure:
                     raise Unsatisfiable(replace(failure.conflict, version=need.version)) from None
                 continue
@@ -96,7 +96,7 @@ class WheelSolver:
         return self._sources.metadata(locate("", None, url, self._http), Release(*sys.version_info[:2]), (), ()).name
 
     def _with_commit(self, text: str) -> str:
-        """A branch is looked up once, so that it cannot move between two questions to uv."""
+        """Return a requirement with a commit in place of its git branch, which then cannot move during the run."""
         requirement = Requirement(text)
         if not (url := requirement.url) or not url.startswith("git+"):
             return text
@@ -105,7 +105,7 @@ class WheelSolver:
             self._at_commit[url] = locate(name_of(requirement), None, url, self._http).git_url
         return text.replace(url, self._at_commit[url])
 
-    def _answer(self, need: BuildNeeded, problem: WheelProblem, sdists: Sdists) -> None:
+    def _avoid_build(self, need: BuildNeeded, problem: WheelProblem, sdists: Sdists) -> None:
         """Rule out the source distribution that uv wants to build, or give uv its metadata."""
         if need.version and need.name not in sdists.refused and self._has_wheels(need.name, need.version):
             sdists.refused.add(need.name)
@@ -134,7 +134,7 @@ class WheelSolver:
         return bool(release and release.tags)
 
     def package(self, name: str, resolved: dict[str, Resolved], problem: WheelProblem, kept: Container[str]) -> Package:
-        """The one file of a resolved release that goes into the lock. `kept` has the hashes of an earlier lock."""
+        """Return the file of a resolved release that goes into the lock. `kept` has the hashes of an earlier lock."""
         entry = resolved[name].entry
         children = {child: "*" for child, found in sorted(resolved.items()) if name in found.needed_by}
         if git := entry.get("vcs"):
