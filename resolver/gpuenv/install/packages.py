@@ -24,7 +24,7 @@ from gpuenv.backends.index.files import signed_links, unhashed_on_mirror
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig, is_pypi_file
 from gpuenv.backends.uv.failures import DISK_FULL, from_first_error
-from gpuenv.backends.uv.running import Result, run_uv, started_uv
+from gpuenv.backends.uv.running import Result, forget_packages, run_uv, started_uv
 from gpuenv.errors import ExternalError, InputError
 from gpuenv.install.downloads import check_downloads
 from gpuenv.install.environment import Environment
@@ -166,9 +166,7 @@ class _UvInstaller:
         if wheels and self.http.offline:
             raise not_cached([wheel.filename for wheel in wheels])
         if wheels:
-            result = run_uv(["cache", "clean", *(wheel.name for wheel in wheels)], self.http)
-            if result.returncode:
-                raise ExternalError(f"uv could not remove damaged wheels from its cache. It said:\n{result.stderr}")
+            forget_packages([wheel.name for wheel in wheels], self.http)
         return [f"--reinstall-package={wheel.name}" for wheel in wheels]
 
     def _attempt(self, packages: Sequence[Package], flags: Sequence[str]) -> Result:

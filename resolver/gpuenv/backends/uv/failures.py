@@ -42,6 +42,12 @@ def from_first_error(errors: str) -> str:
     return redact(said[max(said.find("error:"), 0) :].strip())
 
 
+def damaged_in_cache(errors: str) -> str | None:
+    """Return the name of a package for which uv could not read its own record in its cache."""
+    found = re.search(r"error: Failed to \w+ `(\w[\w.-]*).*Failed to deserialize cache entry", errors, re.DOTALL)
+    return found[1] if found else None
+
+
 def check_network_and_disk(errors: str, http: Http) -> None:
     """Raise if a uv that failed holds a package at fault for what the network or the disk did."""
     said = from_first_error(errors)

@@ -21,7 +21,14 @@ from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import signs_links
 from gpuenv.backends.timeouts import retries, retrying, timeout
 from gpuenv.backends.trust import certificate_variables, proxy_variables
-from gpuenv.backends.uv.failures import LOG_FILTER, check_network_and_disk, check_pages_were_read, without_log
+from gpuenv.backends.uv.failures import (
+    LOG_FILTER,
+    check_network_and_disk,
+    check_pages_were_read,
+    damaged_in_cache,
+    without_log,
+)
+from gpuenv.errors import ExternalError
 from gpuenv.files import cache_dir
 from gpuenv.model.urls import has_token, is_url, login_of, without_userinfo
 from gpuenv.runtime.setup.sources.build_variables import variables_for_builds
@@ -59,13 +66,24 @@ def run_uv(
             check_network_and_disk(result.stderr or "", http)
         return result
 
-    result = retrying(attempt)
+    result, forgotten = retrying(attempt), set[str]()
+    while not http.offline and (name := damaged_in_cache(result.stderr)) and name not in forgotten:
+        forget_packages([name], http)
+        forgotten.add(name)
+        result = retrying(attempt)
     if result.stderr:
         # Without the network this run is only a try: if it fails, its caller asks again.
         if "--offline" not in arguments or http.offline:
             check_pages_were_read(result.stderr, stdin, http)
         result.stderr = without_log(result.stderr)
     return result
+
+
+def forget_packages(names: Sequence[str], http: Http) -> None:
+    """Have uv remove all that its cache holds of these packages."""
+    result = run_uv(["cache", "clean", *names], http)
+    if result.returncode:
+        raise ExternalError(f"uv could not remove damaged packages from its cache. It said:\n{result.stderr}")
 
 
 def _with_real_urls(result: Result) -> Result:
