@@ -40,7 +40,7 @@ def test_the_newest_release_that_has_a_torch_for_the_machine_is_locked(gpuenv, s
 
 def test_a_release_for_a_later_glibc_is_named_with_the_flag_that_takes_it(gpuenv, solved, server):
     server.wheel("server", "1.0", ["torch==2.10.0"], "py3-none-manylinux_2_31_x86_64")
-    assert "1.0 needs glibc 2.31, and the lock is for 2.28 (--glibc" in gpuenv("solve", "server", *RTX_3080).out
+    assert "1.0 needs glibc 2.31, and the lock is for 2.28 (see --glibc)" in gpuenv("solve", "server", *RTX_3080).out
     assert versions(solved("--glibc", "2.31", "--upgrade", "server"), "server", "torch") == ("1.0", "2.10.0")
 
 
@@ -128,6 +128,19 @@ def test_the_default_torch_never_holds_back_what_was_named(gpuenv, solved):
     assert "torch was not added" in result.err
     assert solved("six", *K80).builds
     assert versions(solved("torch", "numpy", "--upgrade"), "numpy") == ("1.26.4",)
+
+
+def test_the_default_torch_does_not_hold_a_package_back_by_way_of_conda(solved, growing):
+    growing.wheel("nvidia-cudnn-cu12", "9.99", tag="py3-none-manylinux1_x86_64")
+    growing.wheel("numpy", "2.9.0")
+    lock = solved("numpy", "nvidia-cudnn-cu12", *RTX_3080)
+    assert (lock.builds, versions(lock, "numpy", "nvidia-cudnn-cu12")) == ((), ("2.9.0", "9.99"))
+
+
+def test_a_package_that_is_of_no_use_without_a_framework_has_one_whatever_that_costs(gpuenv, solved):
+    assert "torch, as transformers needs a framework (--no-torch" in gpuenv("solve", "transformers", *K80).out
+    assert versions(read_lock("."), "transformers") == ("4.0",)
+    assert versions(solved("--no-torch", "--upgrade"), "transformers", "torch") == ("5.19", None)
 
 
 def test_no_torch_does_not_break_a_package_that_needs_it(gpuenv):

@@ -17,9 +17,9 @@ class Addition:
     requirement: Requirement
     reason: str
     """A clause, such as "flax needs it"."""
-    kind: Literal["needed", "default", "compiled", "bound"] = "needed"
-    """`default` is there only because no framework was named. `compiled` is built against torch, and a `bound` only
-    limits a package that is there anyway."""
+    kind: Literal["needed", "default", "presumed", "compiled", "bound"] = "needed"
+    """`default` and `presumed` are a torch that is there because no framework is named; only `default` gives way to the
+    named packages. `compiled` is built against torch, and a `bound` only limits a package that is there anyway."""
 
     @property
     def name(self) -> str:

@@ -62,7 +62,7 @@ def _why_not_installable(release: Published, solved: Solved) -> str:
     problem = solved.problem
     tags = [tag for text in release.tags for tag in parse_tag(text) if platform_of(tag) == problem.platform]
     if (glibc := glibc_floor(tags)) and glibc > problem.glibc:
-        return f"{release.version} needs glibc {glibc}, and the lock is for {problem.glibc} (--glibc raises that)"
+        return f"{release.version} needs glibc {glibc}, and the lock is for {problem.glibc} (see --glibc)"
     return f"{release.version} has no wheel for Python {problem.python} on {problem.platform}"
 
 

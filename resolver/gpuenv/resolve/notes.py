@@ -89,7 +89,7 @@ def why_not_newer(lock: Lock, search: Search) -> str | None:
         text = f"{build} has no cuDNN that supports all the GPUs"
     better = [b for b in on_torch_index(search) if b.version > picked.version and suits_gpus(b, search.targets)]
     # Where other packages hold torch back, they would hold it back there too.
-    if better and not tried and not search.builds.addons.recipes and len(lock.builds) == 1:
+    if better and not (tried or search.builds.addons.recipes or search.choice.wheels_first) and len(lock.builds) == 1:
         best = max(better, key=lambda b: (b.version, b.cuda))
         text += f"; --torch-index should offer {best.version} for CUDA {best.cuda}"
     return text

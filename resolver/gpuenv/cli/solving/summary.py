@@ -81,9 +81,9 @@ def _requested(lock: Lock) -> str:
 
 
 def _added(lock: Lock) -> str:
-    added = [addition for addition in lock.additions if addition.kind in ("needed", "default")]
+    added = [addition for addition in lock.additions if addition.kind != "bound"]
     text = "; ".join(f"{addition.name}, as {addition.reason}" for addition in added)
-    return text + " (--no-torch leaves it out)" * any(addition.kind == "default" for addition in added)
+    return text + " (--no-torch leaves it out)" * any(addition.kind in ("default", "presumed") for addition in added)
 
 
 def _held_back(packages: Sequence[HeldBack], *, verbose: bool) -> list[str]:

@@ -180,7 +180,7 @@ class BestReleases:
         users = [name for name in request.names() if name in settings("torch")["implied_extras"]]
         users += [flag for flag, value in (flags | {"--source": request.source != "auto"}).items() if value]
         if users:
-            self.additions += (Addition(Requirement("torch"), f"{users[0]} needs a framework"),)
+            self.additions += (Addition(Requirement("torch"), f"{users[0]} needs a framework", "presumed"),)
             self._read_candidates()
 
     def _order(self) -> list[str]:

@@ -36,6 +36,8 @@ from gpuenv.resolve.solve.toolchain import Headers, Toolchain, toolchain_without
 from gpuenv.rules.sharing import joint
 
 _ROUNDS = 9
+_INSTALLERS = ("pip", "setuptools")
+"""Every lock has these from conda. It may lag behind PyPI, and that is no reason to take another framework."""
 
 
 @dataclass(frozen=True)
@@ -218,8 +220,7 @@ class _Negotiation:
     def _conda_problem(self, *moves: str) -> CondaProblem:
         specs = [
             python_spec(self.python, self.request),
-            "pip",
-            "setuptools",
+            *_INSTALLERS,
             *self.plan.conda,
             *self.toolchain.specs,
             *(headers.conda for headers in self.headers if not headers.wheel),
@@ -257,8 +258,7 @@ class _Negotiation:
             *self.plan.pip_constraints,
             *self.toolchain.wheel_constraints,
             *map(str, self.request.constraints),
-            # What conda supplies may lag behind PyPI, and that is no reason to take another framework.
-            *(f"{name}>={floor}" for name, floor in self.attempt.floors if name not in versions),
+            *(f"{name}>={floor}" for name, floor in self.attempt.floors if name not in _INSTALLERS),
         ]
         return WheelProblem(
             requirements=(*wanted, *self.plan.pip),
