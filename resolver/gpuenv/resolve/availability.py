@@ -57,6 +57,9 @@ class Availability:
 
     def lacking(self, python: Release, *, pinned_only: bool = False) -> list[Requirement]:
         """The requirements of which some release exists, and none can be installed on that Python."""
+        if self._request.indexes or self._request.links:
+            # Only uv reads a project's own indexes.
+            return []
         if (python, pinned_only) not in self._lacking:
             applying = set(self._request.on(python, self._platform).requirements)
             wanted = [r for r in self.ordinary if r in applying and (not pinned_only or pin_of(r.specifier))]

@@ -147,9 +147,8 @@ class Search:
             for above, up_to, conflict in self._ruled_out.get((build.framework, python, build.source), ()):
                 if (above is None or above < build.version) and build.version <= up_to:
                     return conflict
-        if not (self.request.indexes or self.request.links):
-            for lacking in self.wheels.lacking(python, pinned_only=True):
-                return Conflict(failure=Failure.WHEELS, package=name_of(lacking), lacks_wheels=True)
+        for lacking in self.wheels.lacking(python, pinned_only=True):
+            return Conflict(failure=Failure.WHEELS, package=name_of(lacking), lacks_wheels=True)
         return None
 
     def _learn(self, build: Build, python: Release, conflict: Conflict) -> None:

@@ -26,7 +26,7 @@ def choose_and_solve(request: Request, targets: Sequence[Target], context: Conte
 
     def solve(choice: Choice) -> tuple[Search, Solved | None]:
         """torch is added by default only where it takes nothing from the packages that were named."""
-        if not (releases.has_framework or request.no_torch or releases.clash_by_themselves):
+        if not (releases.frameworks.candidates or request.no_torch or releases.clash_by_themselves):
             search = Search(request, targets, context, choice=replace(choice, additions=(DEFAULT_TORCH,)))
             if (solved := search.run()) or DEFAULT_TORCH not in search.choice.additions:
                 return search, solved
@@ -41,4 +41,4 @@ def choose_and_solve(request: Request, targets: Sequence[Target], context: Conte
         if not blamed:
             break
         excluded.append("{}<{}".format(*blamed[-1]))
-    return solve(Choice(releases.additions))
+    return solve(Choice(releases.frameworks.additions))

@@ -16,6 +16,7 @@ from gpuenv.model.request import Request
 from gpuenv.model.versions import pin_of
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.resolve.candidates import Candidates
+from gpuenv.resolve.context import Context
 from gpuenv.resolve.open_problem import open_problem
 from gpuenv.resolve.solve.cutoff import cutoff
 from gpuenv.rules.recipes import is_addon, recipe_for
@@ -98,16 +99,10 @@ def question(
         key=lambda text: ((name := pypi_name(spec_name(text))) not in previous.upgraded, name not in previous.versions),
     )
     offered: dict[tuple[str, Version], tuple[str, ...]] = {}
-    ranges = []
+    ranges = [_range_of(name, allowed[name], context) for name in candidates.request.frameworks()]
     for name, builds in allowed.items():
         offered |= {(name, build.version): tuple(limits_of(build, candidates)) for build in reversed(builds)}
-        if name not in request.frameworks():
-            continue
-        versions = {build.version for build in builds}
-        others = sorted(set(context.histories.of(name).releases) - versions)
-        gaps = "".join(f",!={version}" for version in others if min(versions) < version < max(versions))
-        ranges.append(f"{name}>={min(versions)},<={max(versions)}{gaps}")
-    preferred = previous.versions | {name: f"{builds[0].version}+stub" for name, builds in allowed.items()}
+    preferred = previous.versions | {name: f"{builds[0].version}+stub" for name, builds in allowed.items() if builds}
     return replace(
         problem,
         requirements=(*requirements, *ranges),
@@ -116,6 +111,14 @@ def question(
         preferred=tuple(sorted(preferred.items())),
         dates=_dates(candidates),
     )
+
+
+def _range_of(framework: str, builds: Sequence[Build], context: Context) -> str:
+    """Return a requirement that admits the releases of these builds, and no other on the index."""
+    versions = {build.version for build in builds}
+    others = sorted(set(context.histories.of(framework).releases) - versions)
+    gaps = "".join(f",!={version}" for version in others if min(versions) < version < max(versions))
+    return f"{framework}>={min(versions)},<={max(versions)}{gaps}"
 
 
 def _implied_extras(candidates: Candidates) -> list[str]:
