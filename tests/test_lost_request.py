@@ -307,4 +307,4 @@ def test_the_commands_that_are_offered_for_an_edit_that_cannot_be_solved_work(gp
 def test_an_added_line_may_name_conda_forge(solved):
     solved(*RTX_3080)
     edit("- pip:\n", "- conda-forge::ffmpeg\n- pip:\n")
-    assert solved().request.specs == ["conda:ffmpeg"]
+    assert solved().request.specs == ["torch", "conda:ffmpeg"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -46,7 +46,8 @@ def from_json(data: Any, kind: type[T], folder: Path = Path()) -> T:
     try:
         return _converter(folder.resolve()).structure(data, kind)
     except BaseValidationError as error:
-        raise ValueError(transform_error(error, kind.__name__, _describe)[0].replace(" @ ", " at ")) from error
+        what, _, where = transform_error(error, kind.__name__, _describe)[0].rpartition(" @ ")
+        raise ValueError(f"{what}, at {where}") from error
 
 
 def _describe(error: BaseException, _: type | None) -> str:
@@ -55,13 +56,13 @@ def _describe(error: BaseException, _: type | None) -> str:
 
 def _exactly(kind: type[T], data: object) -> T:
     if type(data) is not kind:
-        raise ValueError(f"{data!r:.40} has the wrong type")
+        raise ValueError("an entry has the wrong type")
     return data
 
 
 @cache
 def _converter(folder: Path) -> Converter:
-    converter = Converter(unstruct_collection_overrides={tuple: list})
+    converter = Converter(unstruct_collection_overrides={Sequence: list})
 
     def register(kind: type, read: Callable[[Any], Any], write: Callable[[Any], Any]) -> None:
         converter.register_structure_hook(kind, lambda data, _: read(data))
