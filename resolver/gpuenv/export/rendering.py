@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from gpuenv.host.machine_nvcc import nvcc_need
 from gpuenv.lock.lock import Lock
+from gpuenv.model.release import Release
 from gpuenv.runtime.url_tokens import MASK, is_masked
 
 FINISH = "gpuenv install --builds-only -p PREFIX"
@@ -21,6 +23,29 @@ class Export:
 def headline(lock: Lock) -> str:
     gpus = ", ".join(dict.fromkeys(target.capability.sm for target in lock.targets))
     return f"For {gpus} on {lock.platform}, with driver {lock.driver} or newer."
+
+
+def fit_phrase(lock: Lock) -> str:
+    """Return the words that go between "It" and a GPU that the lock has no problem with."""
+    return "runs on" if lock.builds else "can be installed for"
+
+
+def not_judged(lock: Lock) -> list[str]:
+    """Return the sentence that keeps a verdict on a lock without a framework from promising too much."""
+    why = "The lock has no framework, so its packages' GPU code and the driver that this needs were not judged."
+    return [] if lock.builds else [why]
+
+
+def cuda_to_assume(lock: Lock) -> Release | None:
+    """Return the CUDA that conda must be told of on a machine without a GPU, if the lock has a use for one."""
+    asks = any("__cuda" in package.dependencies for package in lock.packages)
+    return lock.cuda or (max(cuda_floors(lock), default=lock.driver.cuda) if asks else None)
+
+
+def cuda_floors(lock: Lock) -> list[Release]:
+    """Return the oldest CUDA that each conda package accepts of the driver, where it names one."""
+    asked = (re.match(r">=(\d+\.\d+)", package.dependencies.get("__cuda", "")) for package in lock.packages)
+    return [Release.parse(match[1]) for match in asked if match]
 
 
 def counted(number: int, noun: str) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from gpuenv.errors import Exit
+from gpuenv.export.rendering import fit_phrase, not_judged
 from gpuenv.host.detect import detect
 from gpuenv.host.fleet import DriverNames, host_targets, is_auto, pair_drivers, select_fleet
 from gpuenv.host.machine_nvcc import missing_nvcc, nvcc_need
@@ -108,6 +109,7 @@ def _judge(lock: Lock, wsl: bool, driver: Driver | None, targets: tuple[Target, 
 
 def _remarks(lock: Lock, targets: tuple[Target, ...]) -> Iterator[str]:
     for target in targets:
-        yield f"It runs on the {target}, and needs driver {lock.lowest_driver(target)} or newer there."
+        yield f"It {fit_phrase(lock)} the {target}, and needs driver {lock.lowest_driver(target)} or newer there."
         if lock.cuda and not knows_gpu(lock.cuda, target):
             yield f"CUDA {lock.cuda} does not know {target.capability.sm}, so code compiled at run time may be refused."
+    yield from not_judged(lock)

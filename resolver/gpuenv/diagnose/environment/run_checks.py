@@ -22,6 +22,7 @@ from gpuenv.diagnose.environment.probes import Probe
 from gpuenv.diagnose.environment.report import Diagnosis
 from gpuenv.diagnose.finding import Finding
 from gpuenv.errors import InputError
+from gpuenv.export.rendering import not_judged
 from gpuenv.host.fleet import DriverNames, fleet_of, host_targets, is_auto, one_driver, pair_drivers, select_fleet
 from gpuenv.host.profile import Host, Status
 from gpuenv.install.environment import Environment
@@ -82,7 +83,8 @@ def _find_lock(options: Options, prefix: Path, notes: list[str]) -> FoundLock | 
 
 
 def _package_faults(context: Context) -> Iterator[Finding]:
-    if not context.frameworks:
+    locked = context.fixes.locked
+    if not context.frameworks and (not locked or locked.lock.builds):
         yield Finding(
             id="framework-missing",
             summary="This Python has none of torch, TensorFlow and JAX.",
@@ -90,7 +92,6 @@ def _package_faults(context: Context) -> Iterator[Finding]:
             fix=f"If you meant another environment, name it with -p. Or {context.fixes.recreate('with torch')}",
         )
     yield from related_packages.wrong_apex(context)
-    locked = context.fixes.locked
     if locked and (changes := differences(locked.lock, context.prefix, context.packages)):
         more = [f"and {len(changes) - 8} more"] * (len(changes) > 8)
         summary = f"The environment no longer matches {locked.path}."
@@ -162,6 +163,7 @@ def run_checks(
     modules = {name: Path(file) for name, file in survey["modules"].items()}
     notes: list[str] = []
     packages, locked = Packages(prefix, path), _find_lock(options, prefix, notes)
+    notes += not_judged(locked.lock) if locked else []
     frameworks = tuple(installed_framework(name, modules[name], packages) for name in FRAMEWORKS if name in modules)
     extensions = find_extensions(path, packages, imports, survey["python"])
     all_files = [FrameworkFiles.of(framework, packages, extensions) for framework in frameworks]

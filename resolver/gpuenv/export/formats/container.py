@@ -55,11 +55,12 @@ def _folders(lock: Lock, folder: Path) -> dict[str, str]:
 def _variables(lock: Lock) -> dict[str, str]:
     """Enough to run without the entry point, which a Kubernetes `command` and `apptainer exec` both skip."""
     driver = lowest_of_all(lock)
+    cuda = driver.cuda or lock.cuda
     variables = {
         "NVIDIA_VISIBLE_DEVICES": "all",
         "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
         # A comma is AND. The CUDA is that of the lowest driver, since the lock's own would refuse drivers that run it.
-        "NVIDIA_REQUIRE_CUDA": f"cuda>={driver.cuda or lock.cuda},driver>={driver}",
+        "NVIDIA_REQUIRE_CUDA": f"cuda>={cuda},driver>={driver}" if cuda else f"driver>={driver}",
         "PATH": f"{PREFIX}/bin",
     }
     fixed = fixed_variables(PREFIX if lock.find("cuda-nvcc") else None, arch_list_for(lock, lock.targets))

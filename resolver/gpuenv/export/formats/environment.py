@@ -5,7 +5,7 @@ import shlex
 from gpuenv.backends.conda.config import default_alias
 from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.export.git import git_requirement
-from gpuenv.export.rendering import Export, headline, local_files, without_steps
+from gpuenv.export.rendering import Export, cuda_to_assume, headline, local_files, without_steps
 from gpuenv.export.text import comments, plain_url
 from gpuenv.host.machine_nvcc import nvcc_need
 from gpuenv.lock.file import dump_yaml
@@ -69,8 +69,8 @@ def render_environment(lock: Lock) -> str:
         **({"variables": variables} if variables else {}),
     }
     head = [f"{headline(lock)} conda-lock.yml has the exact files."]
-    if any("__cuda" in package.dependencies for package in conda):
-        head.append(f"On a machine without a GPU, set CONDA_OVERRIDE_CUDA={lock.cuda} before `conda env create`.")
+    if (cuda := cuda_to_assume(lock)) and any("__cuda" in package.dependencies for package in conda):
+        head.append(f"On a machine without a GPU, set CONDA_OVERRIDE_CUDA={cuda} before `conda env create`.")
     if command := left_to_pip(lock):
         head.append("pip would replace or double conda's packages for the sake of these, so add them afterwards:")
         head.append(f"  {command}")

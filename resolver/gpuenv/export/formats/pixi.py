@@ -1,18 +1,15 @@
 """pixi.toml, with every package pinned. pixi writes its own lock from it."""
 
-import re
-
 import tomli_w
 
 from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.export.formats.environment import channel_names, left_to_pip
 from gpuenv.export.git import git_table
-from gpuenv.export.rendering import Export, headline, local_files, without_steps
+from gpuenv.export.rendering import Export, cuda_floors, cuda_to_assume, headline, local_files, without_steps
 from gpuenv.export.setup_script.gpu_rules import lowest_of_all
 from gpuenv.export.text import comments, plain_url
 from gpuenv.lock.lock import Lock
 from gpuenv.model.package import Package
-from gpuenv.model.release import Release
 from gpuenv.packages.torch.architectures import arch_list_for
 
 
@@ -24,12 +21,12 @@ def _wheel(package: Package) -> object:
     return {"url": f"{plain_url(package.url)}#sha256={package.sha256}"}
 
 
-def _driver_cuda(lock: Lock) -> Release:
-    """pixi holds this against the driver, so the lock's own CUDA would refuse drivers that run it."""
-    asked = (re.match(r">=(\d+\.\d+)", package.dependencies.get("__cuda", "")) for package in lock.packages)
-    return max(
-        [lowest_of_all(lock).cuda or lock.cuda or Release(0, 0), *(Release.parse(match[1]) for match in asked if match)]
-    )
+def _system_requirements(lock: Lock) -> dict[str, object]:
+    """pixi holds `cuda` against the driver, so the lock's own CUDA would refuse drivers that run it."""
+    requirements: dict[str, object] = {}
+    if cuda := cuda_to_assume(lock):
+        requirements["cuda"] = str(max([lowest_of_all(lock).cuda or cuda, *cuda_floors(lock)]))
+    return requirements | {"libc": {"family": "glibc", "version": str(lock.glibc)}}
 
 
 def render_pixi(lock: Lock) -> Export:
@@ -46,10 +43,7 @@ def render_pixi(lock: Lock) -> Export:
             "platforms": [lock.platform],
         },
         # pixi 0.71 prefers these under `platforms`, which earlier releases cannot read. It still reads this table.
-        "system-requirements": {
-            "cuda": str(_driver_cuda(lock)),
-            "libc": {"family": "glibc", "version": str(lock.glibc)},
-        },
+        "system-requirements": _system_requirements(lock),
         "activation": {"env": variables},
         "dependencies": {
             package.name: {"version": f"=={package.version}", "build": package.build, "sha256": package.sha256}
@@ -61,5 +55,7 @@ def render_pixi(lock: Lock) -> Export:
     if command := left_to_pip(lock):
         notes.append(f"This file cannot hold wheels that need --no-deps. Add them with: pixi run {command}")
     notes += [*without_steps(lock), *local_files(lock)]
-    usage = f"Install with `pixi install`. On a machine without a GPU, set CONDA_OVERRIDE_CUDA={lock.cuda} first."
+    usage = "Install with `pixi install`."
+    if cuda := cuda_to_assume(lock):
+        usage += f" On a machine without a GPU, set CONDA_OVERRIDE_CUDA={cuda} first."
     return Export(comments([headline(lock), usage, *notes]) + tomli_w.dumps(document), tuple(notes))

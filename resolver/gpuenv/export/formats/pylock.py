@@ -27,6 +27,7 @@ def _entry(package: Package) -> dict[str, Any]:
 def render_pylock(lock: Lock) -> Export:
     notes = (*without_conda(lock), *without_steps(lock), *local_files(lock))
     machine = "x86_64" if lock.platform == "linux-64" else "aarch64"
+    needs = {"driver": lock.driver, "cuda": lock.cuda, "glibc": lock.glibc}
     document = {
         "lock-version": "1.0",
         "environments": [f"sys_platform == 'linux' and platform_machine == '{machine}'"],
@@ -36,7 +37,7 @@ def render_pylock(lock: Lock) -> Export:
         "tool": {
             "gpuenv": {
                 "gpus": list(dict.fromkeys(target.capability.sm for target in lock.targets)),
-                "needs": {"driver": str(lock.driver), "cuda": str(lock.cuda), "glibc": str(lock.glibc)},
+                "needs": {name: str(value) for name, value in needs.items() if value},
             }
         },
     }

@@ -15,7 +15,7 @@ from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.export.formats.explicit import explicit_lines
 from gpuenv.export.formats.requirements import hashed_requirements
 from gpuenv.export.git import from_git, git_requirement
-from gpuenv.export.rendering import Export, has_masked_tokens, headline, local_files
+from gpuenv.export.rendering import Export, fit_phrase, has_masked_tokens, headline, local_files, not_judged
 from gpuenv.export.setup_plan import setup_plan
 from gpuenv.export.setup_script.gpu_rules import capability_function, gpu_rule_function, known_capabilities, rule_for
 from gpuenv.export.text import bash_word, comments, plain_url
@@ -104,6 +104,8 @@ def _facts(lock: Lock, folder: Path) -> str:
         "machine_nvcc": str(lock.machine_nvcc or ""),
         "nvcc_need": nvcc_need(lock) or "",
         "nvcc_advice": nvcc_advice(lock) if lock.machine_nvcc else "",
+        "fit_phrase": fit_phrase(lock),
+        "not_judged": " ".join(not_judged(lock)),
         "targets": " and the ".join(dict.fromkeys(map(str, lock.targets))),
         "default_alias": default_alias(),
         "micromamba_url": f"{default_alias()}/conda-forge/{lock.platform}/{archive}",
@@ -134,8 +136,9 @@ def render_script(lock: Lock, folder: Path) -> Export:
         if not is_url(source.location)
     ]
     notes += [f"This file cannot hold a source's token. Give the source's URL in {VARIABLE}."] * has_masked_tokens(lock)
+    contents = " and ".join(map(str, lock.builds)) or "the locked packages"
     head = [
-        f"Installs {' and '.join(map(str, lock.builds))} without root, and verifies it. See --help.",
+        f"Installs {contents} without root, and verifies it. See --help.",
         headline(lock),
         f"It needs bash, coreutils, curl, {'git, ' * bool(from_git(lock))}tar and bzip2.",
         *notes,

@@ -3,7 +3,7 @@
 The argument is a JSON file. The rules of compatibility come in it as data:
 
     events          the file descriptor to report on
-    framework       torch, tensorflow or jax
+    framework       torch, tensorflow or jax, or python for a lock with none of them
     with_kernel     whether this framework's checks include the test kernel
     targets         [{gpu, capability, runs, compiles, newest_ptx}]: each GPU, the names of the machine code it runs and
                     of the PTX it can use, and the newest CUDA whose PTX its driver compiles, if that is known
@@ -22,11 +22,21 @@ The argument is a JSON file. The rules of compatibility come in it as data:
 import json
 import os
 import sys
+from typing import Any, Dict
 
 from .cards import Cards
-from .checks import Checks
+from .checks import Checks, Steps
+from .frameworks import no_framework
 from .frameworks.torch_probe import TorchProbe
 from .frameworks.xla_probe import XlaProbe
+
+
+def _framework_steps(settings: Dict[str, Any], checks: Checks) -> Steps:
+    cards = Cards.of_this_machine(settings)
+    settings["targets"] = cards.targets
+    if cards.used and not settings["gpu_expected"]:
+        settings.update(gpu_expected=True, why_no_gpu=f"{settings['framework']} does not find {cards.used[0]}:")
+    return (TorchProbe if settings["framework"] == "torch" else XlaProbe)(settings, checks, cards).steps()
 
 
 def main() -> None:
@@ -35,11 +45,9 @@ def main() -> None:
     with os.fdopen(settings["events"], "w") as events:
         os.set_inheritable(settings["events"], False)
         checks = Checks(events)
-        cards = Cards.of_this_machine(settings)
-        settings["targets"] = cards.targets
-        if cards.used and not settings["gpu_expected"]:
-            settings.update(gpu_expected=True, why_no_gpu=f"{settings['framework']} does not find {cards.used[0]}:")
-        steps = (TorchProbe if settings["framework"] == "torch" else XlaProbe)(settings, checks, cards).steps()
+        steps = (
+            no_framework.steps() if settings["framework"] == no_framework.NAME else _framework_steps(settings, checks)
+        )
         for name, _ in steps:
             checks.emit(name=name, status="planned")
         for name, step in steps:

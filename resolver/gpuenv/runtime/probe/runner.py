@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, Tuple
 
 from ..launch import runtime_script
+from .frameworks import no_framework
 from .report import Outcome
 
 TIMEOUT_SECONDS = 600.0
@@ -45,7 +46,7 @@ def run_probes(
 
     The settings are those that main.py describes, with two more: `frameworks`, and the `driver` if a GPU works.
     """
-    checks, frameworks = [], settings["frameworks"]
+    checks, frameworks = [], settings["frameworks"] or [no_framework.NAME]
     arch_list = variables.get("TORCH_CUDA_ARCH_LIST") if settings["locked"] else None
     for name in frameworks:
         own = dict(settings, framework=name, with_kernel=name == frameworks[0], arch_list=arch_list)
