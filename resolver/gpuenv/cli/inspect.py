@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 from gpuenv.cli.common.options import Json
-from gpuenv.cli.common.output import passing_steps, print_json, print_rows
+from gpuenv.cli.common.output import print_json, print_rows, transient_progress
 
 if TYPE_CHECKING:
     from gpuenv.binaries.package import Contents
@@ -25,7 +25,7 @@ def command(
     from gpuenv.rules.cards import card_support
     from gpuenv.rules.toolkit import toolkit
 
-    with passing_steps(False) as progress:
+    with transient_progress(False) as progress:
         progress.step("Reading the libraries")
         contents = inspect_package(location)
     support = card_support(contents.code)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from gpuenv.cli.common.options import BuildFrom, Drivers, Gpus, Hosts, LockFile, Offline, Verbose, Wsl
-from gpuenv.cli.common.output import lines
+from gpuenv.cli.common.output import line_progress
 from gpuenv.errors import GpuenvError, InputError
 from gpuenv.install.environment import DEFAULT_PREFIX, prefix_flag
 
@@ -63,7 +63,7 @@ def command(
         builds_only=builds_only,
         force=force,
         offline=offline,
-        progress=lines(verbose),
+        progress=line_progress(verbose),
     )
     print_installation(done)
     print(f"Next: gpuenv verify{prefix_flag(prefix)}")

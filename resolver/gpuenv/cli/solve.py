@@ -13,7 +13,7 @@ from typer import Argument, Context, Option
 from gpuenv.cli import install as install_command
 from gpuenv.cli import verify as verify_command
 from gpuenv.cli.common.options import BuildFrom, CompileOnly, Drivers, Gpus, Hosts, Json, Offline, Verbose, Wsl
-from gpuenv.cli.common.output import lines, passing_steps, print_json, warn
+from gpuenv.cli.common.output import line_progress, print_json, transient_progress, warn
 from gpuenv.cli.solving import summary
 from gpuenv.cli.solving.project_report import print_differences
 from gpuenv.errors import Exit, InputError
@@ -170,7 +170,7 @@ def command(
 
         solving = partial(solve_project, brief)
     try:
-        with passing_steps(verbose) as progress:
+        with transient_progress(verbose) as progress:
             solution = solving(
                 fleet,
                 solver=cast("SolverName", solver),
@@ -207,14 +207,14 @@ def command(
         from gpuenv.install.installer import install
 
         done = install(
-            solution.lock, folder / DEFAULT_PREFIX, build_from=sources, offline=offline, progress=lines(verbose)
+            solution.lock, folder / DEFAULT_PREFIX, build_from=sources, offline=offline, progress=line_progress(verbose)
         )
         result["prefix"] = str(done.prefix)
         (install_command.print_notes if as_json else install_command.print_installation)(done)
     if then_verify:
         from gpuenv.verify.verifier import verify
 
-        with passing_steps(verbose) as progress:
+        with transient_progress(verbose) as progress:
             report = verify(done.prefix, compile_only=compile_only, progress=progress)
         result |= verify_command.report_json(report)
         code = report.exit_code

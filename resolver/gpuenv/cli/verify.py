@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from gpuenv.cli.common.options import CompileOnly, Gpus, Json, Prefix, Verbose
-from gpuenv.cli.common.output import passing_steps, print_json
+from gpuenv.cli.common.output import print_json, transient_progress
 from gpuenv.errors import Exit
 from gpuenv.install.environment import DEFAULT_PREFIX
 
@@ -29,7 +29,7 @@ def command(
     from gpuenv.verify.verifier import verify
 
     fleet = select_fleet(gpus) if gpus else None
-    with passing_steps(verbose) as progress:
+    with transient_progress(verbose) as progress:
         report = verify(prefix, fleet=fleet, compile_only=compile_only, timeout=timeout, progress=progress)
     if as_json:
         print_json(report_json(report))

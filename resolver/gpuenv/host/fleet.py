@@ -158,7 +158,7 @@ def fleet_of(
     return _with_flags(fleet, platform, glibc, wsl)
 
 
-def like_earlier(fleet: Fleet, earlier: Sequence[Target]) -> Fleet:
+def with_lock_defaults(fleet: Fleet, earlier: Sequence[Target]) -> Fleet:
     """Take from a lock's machines what the flags leave open about the cards that are named.
 
     A profile, and this machine, leave nothing open. A driver is taken over only if it can drive the card.

@@ -5,6 +5,7 @@ from gpuenv.lock.lock import Lock
 
 
 def staleness(lock: Lock) -> tuple[str, ...] | None:
+    """Return a sentence for each file that has changed, or None if the lock has no project files here."""
     if not lock.brief or not any(path.exists() for path in lock.brief.digests):
         return None
     from gpuenv.model.origin import shown

@@ -15,7 +15,7 @@ from gpuenv.model.request import Request
 from gpuenv.progress import SILENT, Progress
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.lines import drafts_of
-from gpuenv.project.interpret.sources import FLAG
+from gpuenv.project.interpret.sources import SOURCES_FLAG
 from gpuenv.project.last_change import last_change
 from gpuenv.project.project import Project, read_project
 from gpuenv.project.remarks import Change, ProjectReport, Remark
@@ -116,7 +116,7 @@ def _refusal(brief: Brief, account: ProjectReport, lock: Lock, search: Search, f
     offers = [Alternative(what, (*replace(brief, relax=True).args(), *fleet.args()), solved=True)]
     if not search.fits_the_machines:
         elsewhere = None
-        if any(remark.flag == FLAG for remark in account.set_aside):
+        if any(remark.flag == SOURCES_FLAG for remark in account.set_aside):
             elsewhere = replace(brief, project_sources=True), "the project's own"
         elif on_torch_index(search):
             elsewhere = replace(brief, given=replace(brief.given, torch_index=settings("torch")["index"])), "PyTorch's"

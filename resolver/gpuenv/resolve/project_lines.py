@@ -25,7 +25,6 @@ from gpuenv.project.remarks import Change, Remark
 from gpuenv.project.scan import Line
 from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
-from gpuenv.tables import settings
 
 BUILD_BY_HAND = "it cannot be built on its own; clone it"
 
@@ -107,7 +106,7 @@ def _moves_to_conda(
 ) -> bool:
     """A Python package comes from PyPI where it can, so that it does not bring conda's own torch with it."""
     line = draft.conda_lines[name_of(requirement)]
-    name, versions, build = [*line.text.split(), "", ""][:3]
+    name, versions, build = line.conda_parts
     records = context.channels.records(name, platform)
     spec = f"{name} {versions}".strip()
     on_channels = any(map(MatchSpec(spec).matches, records))
@@ -125,7 +124,7 @@ def _moves_to_conda(
         draft.request = draft.request.with_specifier(name_of(requirement), wider)
         return False
     if draft.exported and not is_python:
-        draft.set_aside.append(Remark(str(line), settings("projects")["accidents"][0]["reason"], line.origin))
+        draft.put_aside_as_system_library(line)
     elif on_channels or (records and not (is_python and context.histories.of(name_of(requirement)))):
         draft.request = replace(draft.request, conda=(*draft.request.conda, spec))
         draft.origins.setdefault(name, line.origin)

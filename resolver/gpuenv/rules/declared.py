@@ -40,6 +40,11 @@ def conda_cuda(build: str, depends: Iterable[str] = ()) -> Release | None:
     return Release.parse(match[1]) if match else None
 
 
+def lacks_cuda(variant: str) -> bool:
+    """Return whether a local version or a conda build string is that of a build for the CPU or another GPU."""
+    return bool(re.search("cpu|rocm|xpu", variant))
+
+
 def conda_variant(build: str) -> str:
     match = _BUILD_CUDA.search(build)
     return match[0] if match else ""

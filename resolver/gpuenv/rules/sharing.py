@@ -23,7 +23,7 @@ def _accepts_cudnn(build: Build, other: Build) -> bool:
     return build.cudnn == other.cudnn
 
 
-def joint(builds: Sequence[Build]) -> Build:
+def with_shared_libraries(builds: Sequence[Build]) -> Build:
     """Return the first build, with the CUDA and cuDNN that all of the builds need."""
     return replace(
         builds[0],

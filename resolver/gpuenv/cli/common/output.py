@@ -64,17 +64,17 @@ class _Spinner(_Notices):
         self._status.update(Text(text))
 
 
-def lines(verbose: bool) -> Progress:
+def line_progress(verbose: bool) -> Progress:
     """Report progress with a line for each step, between which installers may draw their bars."""
     sys.stdout.flush()
     return _Lines(verbose)
 
 
 @contextmanager
-def passing_steps(verbose: bool) -> Iterator[Progress]:
+def transient_progress(verbose: bool) -> Iterator[Progress]:
     """Report progress that leaves no trace: with a spinner on a terminal, and with only the notices in a log."""
     if verbose or not sys.stderr.isatty():
-        yield lines(verbose) if verbose else _Notices()
+        yield line_progress(verbose) if verbose else _Notices()
         return
     from rich.console import Console
 

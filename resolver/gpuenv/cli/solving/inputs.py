@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuenv.errors import InputError
 from gpuenv.export.outputs import check_folder, is_untouched, why_irreplaceable
 from gpuenv.files import has_conflict, is_generated, read_text
-from gpuenv.host.fleet import Fleet, fleet_of, like_earlier, select_fleet
+from gpuenv.host.fleet import Fleet, fleet_of, select_fleet, with_lock_defaults
 from gpuenv.lock.file import ENVIRONMENT_NAME, LOCK_NAME, NewerLockError, read_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.recovery import Recovered, recover
@@ -190,7 +190,9 @@ def _fleet(asked: CommandLine, earlier: Recovered | None) -> Fleet:
     fleet = select_fleet(
         asked.gpus, driver=asked.drivers, hosts=asked.hosts, platform=platform, glibc=glibc, wsl=asked.wsl
     )
-    return like_earlier(fleet, earlier.targets) if earlier and earlier.targets and not asked.new_request else fleet
+    if earlier and earlier.targets and not asked.new_request:
+        return with_lock_defaults(fleet, earlier.targets)
+    return fleet
 
 
 def _check_sources(asked: CommandLine, brief: Brief) -> None:

@@ -1,4 +1,4 @@
-"""From a project's lines to a Request: what was meant is kept, and what only describes a machine is set aside."""
+"""Turning a project's lines into a Request. Lines that only describe the author's machine are set aside."""
 
 from __future__ import annotations
 
@@ -33,32 +33,31 @@ from gpuenv.project.specs.markers import (
     shapes_the_stack,
 )
 from gpuenv.project.specs.parsing import cuda_of_variant, is_framework_part, parse_request
-from gpuenv.rules.declared import conda_cuda
+from gpuenv.rules.declared import conda_cuda, lacks_cuda
 from gpuenv.rules.recipes import is_addon
 from gpuenv.tables import settings
 
 _PYTHON_BUILD = re.compile(r"py[\d_h]|pypi|dev_0|cp\d\d")
 _RULED_OUT = "its marker rules out this machine"
-_IN_PIPS_SPELLING = (Kind.PIP, Kind.CONSTRAINT, Kind.OVERRIDE)
-_NOT_CUDA = re.compile("cpu|rocm|xpu")
+_PIP_KINDS = (Kind.PIP, Kind.CONSTRAINT, Kind.OVERRIDE)
 
 
 def drafts_of(
     project: Project, given: Request, platform: str, *, project_sources: bool, preferred: Release | None = None
 ) -> Iterator[Draft]:
-    """The readings to try in turn: one, unless markers pin the stack differently for different Pythons.
+    """Yield the drafts to try in turn. There is one, unless markers pin the stack differently for different Pythons.
 
-    `given` is what the command line asks for. It has the last word.
+    `given` is what the command line asks for, and overrides the project.
     """
     # Markers need to know the Python, so a first reading takes only the lines that name it.
     first = _LineReader(given, (), allowed_pythons(given), platform, project_sources)
     for line in filter(_is_about_python, project.lines):
         first.read(line)
     allowed = replace(given, python=first.choices.python)
-    live = [line for line in project.lines if platform in line.platforms and not line.replaced]
-    listed = [_requirement(line, platform) for line in live if line.kind in _IN_PIPS_SPELLING]
+    active = [line for line in project.lines if platform in line.platforms and not line.replaced]
+    listed = [_requirement(line, platform) for line in active if line.kind in _PIP_KINDS]
     for pythons in python_groups((*listed, *given.requirements), allowed, platform, preferred):
-        reader = _LineReader(decided(given, pythons, platform), live, pythons, platform, project_sources)
+        reader = _LineReader(decided(given, pythons, platform), active, pythons, platform, project_sources)
         for line in sorted(project.lines, key=lambda line: (not _is_about_python(line), line.kind != Kind.OVERRIDE)):
             reader.read(line)
         yield reader.finish(limited_to(pythons, allowed))
@@ -69,7 +68,7 @@ def _is_about_python(line: Line) -> bool:
 
 
 def _requirement(line: Line, platform: str) -> Requirement:
-    """That of a line in pip's spelling, under the name that PyPI has for it."""
+    """Parse a pip line into a requirement, under the name that PyPI has for it."""
     try:
         requirement = Requirement(line.text)
         holds(requirement, [Release(3, 0)], platform)
@@ -86,9 +85,8 @@ class _LineReader:
     ) -> None:
         request, remarks = with_sources(given, lines, project_sources)
         conda = {line.text.split()[0] for line in lines if line.kind == Kind.CONDA}
-        self.draft = Draft(
-            request, given, set_aside=remarks, exported=bool(conda & set(settings("projects")["marks_of_export"]))
-        )
+        exported = bool(conda & set(settings("projects")["marks_of_export"]))
+        self.draft = Draft(request, given, set_aside=remarks, exported=exported)
         self.choices = Choices(given, self.draft.changes, self.draft.set_aside)
         self.pythons, self.platform, self.project_sources = pythons, platform, project_sources
 
@@ -127,18 +125,19 @@ class _LineReader:
                 self._read_location(location, None, line)
         elif line.kind == Kind.CONDA:
             self._read_conda(line)
-        elif line.kind in _IN_PIPS_SPELLING:
+        elif line.kind in _PIP_KINDS:
             self._read_pip(_requirement(line, self.platform), line)
 
     def _read_location(self, location: str, requirement: Requirement | None, line: Line) -> None:
-        if meant := read_location(location, requirement, line, self.draft, fetch=self.project_sources):
-            self._read_pip(meant, line)
+        if replacement := read_location(location, requirement, line, self.draft, fetch=self.project_sources):
+            self._read_pip(replacement, line)
 
     def _read_cuda(self, versions: str, line: Line) -> None:
         if not self.choices.read_cuda(versions, line):
             self.draft.put_aside(line, "it names no one CUDA release")
 
-    def _is_accident(self, name: str, line: Line, *keys: str) -> bool:
+    def _set_aside_if_listed(self, name: str, line: Line, *keys: str) -> bool:
+        """Set a line aside if data/projects.toml lists it as part of a machine, and return whether it does."""
         for group in settings("projects")["accidents"]:
             if any(fnmatchcase(name, pattern) for key in ("names", *keys) for pattern in group.get(key, ())):
                 self.draft.put_aside(line, group["reason"])
@@ -146,7 +145,7 @@ class _LineReader:
         return False
 
     def _read_conda(self, line: Line) -> None:
-        name, versions, build = [*line.text.split(), "", ""][:3]
+        name, versions, build = line.conda_parts
         from_pip = build in ("pypi_0", "dev_0")
         project = name if from_pip else settings("projects")["conda_names"].get(name) or pypi_name(name)
         span = pip_versions(versions)
@@ -164,17 +163,17 @@ class _LineReader:
                 self._read_pip(Requirement(f"torch{span}"), line)
         elif build == "dev_0":
             self.draft.left_out.append(Remark(name, "installed from a checkout", line.origin, "--build DIR"))
-        elif not from_pip and self._is_accident(name, line, "conda", *["exported"] * self.draft.exported):
+        elif not from_pip and self._set_aside_if_listed(name, line, "conda", *["exported"] * self.draft.exported):
             return
         elif self.draft.exported and build and not _PYTHON_BUILD.search(build) and not is_framework_part(project):
-            self.draft.put_aside(line, settings("projects")["accidents"][0]["reason"])
+            self.draft.put_aside_as_system_library(line)
         else:
             try:
                 requirement = Requirement(project + span)
             except InvalidRequirement:
                 # No wheel has such a name or version.
                 if self.draft.exported:
-                    self.draft.put_aside(line, settings("projects")["accidents"][0]["reason"])
+                    self.draft.put_aside_as_system_library(line)
                     return
                 request = self.draft.request
                 self.draft.request = replace(request, conda=(*request.conda, f"{name} {versions}".strip()))
@@ -193,7 +192,7 @@ class _LineReader:
             self.choices.read_python(str(requirement.specifier), line)
         elif name in known["cuda_packages"]:
             self._read_cuda(str(requirement.specifier), line)
-        elif self._is_accident(name, line):
+        elif self._set_aside_if_listed(name, line):
             return
         elif name in known["standard_library"]:
             self.draft.change(line, name, None, f"{name} is part of Python, not a package")
@@ -225,7 +224,7 @@ class _LineReader:
         except InputError as error:
             raise line.origin.error(str(error)) from None
         variant = local[1] if local else build
-        if is_framework_part(name) and _NOT_CUDA.search(variant):
+        if is_framework_part(name) and lacks_cuda(variant):
             self.draft.change(line, name, f"{read.requirements[0]} for CUDA", "that is a build without CUDA")
         elif is_framework_part(name) and (cuda := cuda_of_variant(variant) or read.cuda):
             self.choices.read_cuda(cuda, line)

@@ -18,7 +18,7 @@ from gpuenv.model.origin import Origin, shown
 from gpuenv.model.request import name_of
 from gpuenv.model.urls import filename_of
 from gpuenv.project.interpret.draft import Draft
-from gpuenv.project.interpret.sources import FLAG
+from gpuenv.project.interpret.sources import SOURCES_FLAG
 from gpuenv.project.remarks import Remark
 from gpuenv.project.scan import Line, beside
 from gpuenv.project.specs.parsing import is_framework_part
@@ -53,7 +53,7 @@ def read_location(
             draft.unnamed.append(replace(line, text=url))
     elif remote:
         reason = "it comes from outside PyPI" if url else "it cannot be fetched without a login; clone it"
-        draft.left_out.append(Remark(line.text, reason, line.origin, FLAG if url else "--build DIR"))
+        draft.left_out.append(Remark(line.text, reason, line.origin, SOURCES_FLAG if url else "--build DIR"))
     elif _is_absolute(path) and not os.path.exists(os.path.expanduser(path)):
         draft.change(line, name or path, None, "that is a path on another machine")
     else:

@@ -12,7 +12,7 @@ from gpuenv.model.urls import is_url
 from gpuenv.project.remarks import Remark
 from gpuenv.project.scan import Kind, Line
 
-FLAG = "--project-sources"
+SOURCES_FLAG = "--project-sources"
 _TORCH_INDEX = re.compile(r"(.+/whl(?:/nightly|/test)?)(?:/(?:cu\d+|cpu|lts/.*))?(?:/torch(?:_\w+\.html)?)?/?")
 _ANACONDA = re.compile(r"defaults|anaconda|main|free|pkgs/\w+|.*/pkgs/(main|free|r|msys2)/?")
 
@@ -26,13 +26,13 @@ def with_sources(request: Request, lines: Iterable[Line], allowed: bool) -> tupl
             if usable and allowed:
                 request = replace(request, channels=tuple(dict.fromkeys((*request.channels, line.text))))
             else:
-                flag = FLAG if usable else None
+                flag = SOURCES_FLAG if usable else None
                 remarks.append(Remark(f"channel {line.text}", "conda-forge is used instead", line.origin, flag))
         elif line.kind in (Kind.INDEX, Kind.LINKS):
             if not is_url(line.text) or "${" in line.text:
                 remarks.append(Remark(line.text, "a source on one machine cannot be locked", line.origin))
             elif not allowed:
-                remarks.append(Remark(line.text, "PyPI is used instead", line.origin, FLAG))
+                remarks.append(Remark(line.text, "PyPI is used instead", line.origin, SOURCES_FLAG))
             elif torch := _TORCH_INDEX.fullmatch(line.text):
                 request = replace(request, torch_index=request.torch_index or torch[1])
             elif line.kind == Kind.INDEX:

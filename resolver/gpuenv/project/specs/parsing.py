@@ -28,7 +28,7 @@ from gpuenv.project.specs.values import (
     parse_python,
     parse_requirement,
 )
-from gpuenv.rules.declared import conda_cuda
+from gpuenv.rules.declared import conda_cuda, lacks_cuda
 from gpuenv.rules.recipes import is_addon
 from gpuenv.tables import settings
 
@@ -194,7 +194,7 @@ class _Reader:
                 f"{redact(spec)!r}: gpuenv picks this build itself. For PyTorch's own, pass --torch-index."
             )
         variant = (conda_style and conda_style["build"]) or (local and local[1]) or ""
-        if re.search("cpu|rocm|xpu", variant):
+        if lacks_cuda(variant):
             raise InputError(
                 f"{spec!r} is not a CUDA build, and gpuenv makes only environments that use an NVIDIA GPU."
             )

@@ -33,7 +33,7 @@ from gpuenv.packages.torch.companions import exact_pin
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.addons import Addons
 from gpuenv.resolve.solve.toolchain import Headers, Toolchain, toolchain_without_cuda, toolchains
-from gpuenv.rules.sharing import joint
+from gpuenv.rules.sharing import with_shared_libraries
 
 _ROUNDS = 9
 _INSTALLERS = ("pip", "setuptools")
@@ -129,7 +129,7 @@ def _plans(attempt: Attempt, context: Context) -> Iterator[tuple[Plan, Iterable[
         for build in builds:
             BY_NAME[build.framework].add_to(plan, build, python, request, context.http)
         addons.extend(plan, supplies, builds[0], python)
-        yield plan, toolchains(joint(builds), plan, targets, request.policy, context)
+        yield plan, toolchains(with_shared_libraries(builds), plan, targets, request.policy, context)
 
 
 def _with_source_builds(conflict: Conflict, plan: Plan) -> Conflict:
