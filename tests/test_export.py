@@ -180,8 +180,8 @@ def test_hostile_text_stays_text(solved):
         lock,
         targets=(replace(lock.targets[0], name=HOSTILE),),
         channels=(odd,),
-        packages=tuple(replace(p, url=f"{odd}/linux-64/{p.filename}") for p in lock.packages),
-        no_deps=("six",),
+    ).with_changes(
+        packages=tuple(replace(p, url=f"{odd}/linux-64/{p.filename}") for p in lock.packages), no_deps=("six",)
     )
     texts = {kind: render_export(lock, kind).text for kind in FORMATS}
     assert all(text.isascii() for text in texts.values())

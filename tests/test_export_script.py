@@ -1,5 +1,7 @@
 """What setup.sh does before it has an installer. tests/live runs the rest."""
 
+import ast
+import importlib.util
 import itertools
 import os
 import shutil
@@ -10,7 +12,7 @@ import pytest
 
 from gpuenv.export.exporter import write_export
 from gpuenv.export.setup_script.gpu_rules import known_capabilities
-from gpuenv.export.setup_script.script import script_plan
+from gpuenv.export.setup_script.script import runtime_files, script_plan
 from gpuenv.install.environment import Environment
 from gpuenv.model.machine.capability import Capability
 from gpuenv.model.machine.driver import Driver, branches
@@ -219,3 +221,18 @@ def test_activate_sh_does_what_conda_does_under_strict_options_and_twice(gpuenv,
     expected = Environment.at().variables()
     assert (result.stdout.splitlines(), result.stderr) == ([expected[name] for name in names], "")
     assert expected["TORCH_CUDA_ARCH_LIST"] == "8.6"
+
+
+def test_the_script_embeds_the_modules_that_it_runs_and_no_others():
+    texts = {".".join(("runtime", *path.with_suffix("").parts)): text for path, text in runtime_files().items()}
+    modules = {name for name in texts if not name.endswith(("__init__", ".kernel", ".operator"))}
+    waiting = [f"runtime.{name}" for name in ("setup.script.main", "setup.sources.build", "probe.main", "probe.addons")]
+    reached = set()
+    while waiting:
+        reached.add(module := waiting.pop())
+        for node in ast.walk(ast.parse(texts[module])):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+                names = [f"{base}.{alias.name}" for alias in node.names] if f"{base}.__init__" in texts else [base]
+                waiting += set(names) - reached
+    assert reached == modules

@@ -174,3 +174,31 @@ def test_an_environment_whose_torch_was_replaced_is_made_anew(gpuenv):
     (PREFIX / SITE / "torch-2.10.0.dist-info").rename(PREFIX / SITE / "torch-2.16.0.dist-info")
     assert "made anew" in gpuenv("install").err
     assert (PREFIX / SITE / "torch-2.10.0.dist-info").exists()
+
+
+def test_the_same_packages_from_a_lock_of_another_text_are_installed_already(gpuenv):
+    gpuenv("solve", *HERE, "--install")
+    first, before = PREFIX.resolve(), Path("conda-lock.yml").read_text()
+    gpuenv("solve", "torch>=2", *HERE)
+    assert Path("conda-lock.yml").read_text() != before
+    assert ("Already installed" in gpuenv("install").out, PREFIX.resolve()) == (True, first)
+
+
+def test_an_environment_that_conda_made_is_activated_as_conda_would(tmp_path, monkeypatch):
+    def environment(name, files):
+        for path, text in {"bin/python": "", **files}.items():
+            (tmp_path / name / path).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name / path).write_text(text)
+        return tmp_path / name
+
+    active = {"conda-meta/state": '{"env_vars": {"OLD": "1"}}', "etc/conda/deactivate.d/a.sh": "export LEFT=yes"}
+    wanted = {
+        "conda-meta/state": '{"env_vars": {"BOTH": "the owner\'s $x", "DROPPED": "***unset***"}}',
+        "etc/conda/env_vars.d/a.json": '{"BOTH": "a package", "DROPPED": "a package"}',
+        "etc/conda/activate.d/a.sh": 'echo noise; export SEEN="$BOTH"',
+    }
+    monkeypatch.setenv("CONDA_PREFIX", str(environment("active", active)))
+    monkeypatch.setenv("OLD", "1")
+    variables = Environment.at(environment("it's wanted", wanted)).variables()
+    assert [variables.get(name) for name in ("SEEN", "LEFT", "OLD", "DROPPED")] == ["the owner's $x", "yes", None, None]
+    assert variables["PATH"].startswith(f"{tmp_path}/it's wanted/bin:")

@@ -22,6 +22,7 @@ from gpuenv.tables import settings
 from tests.conftest import RTX_3080
 from tests.live.conftest import real_conda
 from tests.support.exports import HOSTILE, Image, bare_path, from_git, run, smi
+from tests.support.packages import tarball
 from tests.support.strict_world import world_server  # noqa: F401
 from tests.support.tools import tool
 from tests.support.world import PYTHON, SITE, extension_source
@@ -208,6 +209,22 @@ def test_a_folder_is_built_once_and_again_when_it_changes(gpuenv, setup, builds)
     (checkout(Path("other")) / "kernel.cu").write_text("// changed")
     installed(setup("--build-from", "OPS=other", folder="moved"))
     assert len(builds()) == 2
+
+
+def test_it_shares_environments_and_built_add_ons_with_install(gpuenv, solved, setup, builds):
+    solved(*HERE, "torch-scatter", "--install")
+    assert "installed already" in installed(setup()).stderr
+    assert "torch-scatter, built earlier" in installed(setup("-p", "other")).stderr
+    assert ("Already installed" in gpuenv("install", "-p", "other").out, len(builds())) == (True, 1)
+
+
+def test_an_archive_that_leads_outside_its_folder_is_not_built(solved, setup, tmp_path):
+    solved(*HERE, "torch-scatter")
+    files = extension_source("torch-scatter", "1") | {str(tmp_path / "outside"): "!"}
+    Path("source.tar.gz").write_bytes(tarball(files, "w:gz"))
+    result = setup("--build-from", "torch-scatter=source.tar.gz")
+    assert (result.returncode, "outside its own folder" in result.stderr) == (2, True), result.stderr
+    assert not (tmp_path / "outside").exists()
 
 
 @pytest.mark.parametrize("kind", ["dockerfile", "apptainer"])
