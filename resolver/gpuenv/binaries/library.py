@@ -17,7 +17,8 @@ from elftools.elf.sections import SymbolTableSection
 
 from gpuenv.errors import InputError
 from gpuenv.model.machine.capability import GpuCode
-from gpuenv.runtime.fatbin import fatbins, own_code
+from gpuenv.runtime.fatbin import fatbins
+from gpuenv.runtime.probe.package_code import own_code
 
 ELF_MAGIC = b"\x7fELF"
 LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")

@@ -44,8 +44,8 @@ class Written:
     notes: tuple[str, ...]
 
 
-def _shareable(lock: Lock) -> Lock:
-    """gpuenv writes no credentials into a lock, but a person may have."""
+def _without_private_parts(lock: Lock) -> Lock:
+    """Return the lock without the project's file names, and without any credentials that a person wrote into it."""
 
     def bare(url: str) -> str:
         # In PyPI's /t/torch/ there is no token.
@@ -68,9 +68,9 @@ def check_format(format: str) -> None:
 
 
 def render_export(lock: Lock, format: str, folder: Path | str = ".") -> Export:
-    """The lock in one of FORMATS, as a file in that folder."""
+    """Return the lock in one of FORMATS, as a file in that folder."""
     check_format(format)
-    export = FORMATS[format](_shareable(lock), Path(folder))
+    export = FORMATS[format](_without_private_parts(lock), Path(folder))
     return replace(export, text=stamped(export.text))
 
 

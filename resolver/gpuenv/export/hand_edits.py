@@ -34,7 +34,7 @@ class Entry(NamedTuple):
 
     @property
     def spec(self) -> str | None:
-        """The entry as an argument of `gpuenv solve`, if it names a package in a way that a request can hold."""
+        """Return the entry as an argument of `gpuenv solve`, if it names a package in a way that a request can hold."""
         if self.section not in ("conda", "pip"):
             return None
         spec = f"conda:{self.text.removeprefix('conda-forge::')}" if self.section == "conda" else self.text
@@ -81,7 +81,7 @@ def hand_edits(path: Path, locks: Sequence[Lock]) -> HandEdits:
 
 
 def pins_not_locked(path: Path, lock: Lock) -> list[Entry]:
-    """The releases that an unedited file names and the lock lacks, as when the two are from different solves."""
+    """Return the releases that an unedited file names and the lock lacks, as after two different solves."""
     locked = {(package.manager, package.name, package.version) for package in lock.packages}
     pins = ((entry, _PIN.fullmatch(entry.text)) for entry in _entries(read_text(path, "environment file")))
     return [entry for entry, pin in pins if pin and (entry.section, pin[1], pin[2]) not in locked]

@@ -15,7 +15,7 @@ from gpuenv.project.staleness import staleness
 
 
 def why_outdated(lock: Lock, path: Path | str) -> tuple[str, ...] | None:
-    """Sentences on how the project's files, and the environment.yml beside the lock, have come to differ from it.
+    """Return sentences on how the project's files, and the environment.yml beside the lock, differ from it.
 
     None if environment.yml agrees with the lock and there are no project files to compare.
     """

@@ -16,7 +16,7 @@ _STAMP = f"{MARK} Checksum: "
 
 
 def _checksum(body: str) -> str:
-    """Blind to what git and editors do to the ends of lines."""
+    """Return a checksum that ignores what git and editors do to the ends of lines."""
     return short_digest("\n".join(map(str.rstrip, body.strip().splitlines())))
 
 
@@ -31,7 +31,7 @@ def stamped(text: str) -> str:
 
 
 def why_irreplaceable(path: Path) -> str | None:
-    """A sentence on whose work would be lost with the file. None if it is absent, or as gpuenv wrote it."""
+    """Return a sentence on whose work would be lost with the file. None if it is absent, or as gpuenv wrote it."""
     if not path.exists():
         return None
     shebang, rest = _split_shebang(read_text(path, "existing file"))

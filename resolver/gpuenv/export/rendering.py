@@ -25,7 +25,7 @@ def headline(lock: Lock) -> str:
     return f"For {gpus} on {lock.platform}, with driver {lock.driver} or newer."
 
 
-def fit_phrase(lock: Lock) -> str:
+def verdict_phrase(lock: Lock) -> str:
     """Return the words that go between "It" and a GPU that the lock has no problem with."""
     return "runs on" if lock.builds else "can be installed for"
 
@@ -52,22 +52,22 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-def without_conda(lock: Lock) -> list[str]:
+def notes_on_conda(lock: Lock) -> list[str]:
     main = [f"Python {lock.python}", *(str(build) for build in lock.builds if not build.is_wheel)]
     main += ["the CUDA libraries"] * bool(lock.find("cudatoolkit")) + ["nvcc"] * bool(lock.nvcc)
     packages = counted(len(lock.managed_by("conda")), "conda package")
     return [f"This file cannot hold the lock's {packages}, with {', '.join(main)}. `gpuenv export explicit` has them."]
 
 
-def without_wheels(lock: Lock) -> list[str]:
+def notes_on_wheels(lock: Lock) -> list[str]:
     wheels = lock.managed_by("pip")
     main = "".join(f", with {build}" for build in lock.builds if build.is_wheel)
     note = f"This file cannot hold the lock's {counted(len(wheels), 'wheel')}{main}."
     return [f"{note} `gpuenv export requirements` has them."] if wheels else []
 
 
-def without_steps(lock: Lock) -> list[str]:
-    """For a file that only lists packages."""
+def notes_on_steps(lock: Lock) -> list[str]:
+    """Return notes on the steps that a file which only lists packages leaves undone."""
     builds = f"the source build of {', '.join(map(str, lock.source_builds))}, " if lock.source_builds else ""
     return [
         f"This file cannot hold {builds}the activation scripts or the driver check. "
@@ -81,7 +81,7 @@ def local_packages(lock: Lock) -> list[str]:
     return [package.name for package in lock.packages if package.url.startswith(("file:", "git+file:"))]
 
 
-def local_files(lock: Lock) -> list[str]:
+def notes_on_local_files(lock: Lock) -> list[str]:
     names = ", ".join(local_packages(lock))
     return [f"This file cannot hold {names}, only the path on the machine that solved the lock."] if names else []
 

@@ -73,7 +73,7 @@ def install(
         return Installation(Path(prefix), False, tuple(notes))
 
     with slots.exclusive(progress), as_gpuenv_error():
-        is_current = not force and finisher.made_current(slots.link)
+        is_current = not force and finisher.matches_current(slots.link)
         reused = is_current and finisher.is_intact(slots.link.resolve())
         if is_current and not reused:
             notes.append(f"{prefix} no longer matched the lock, so it was made anew.")

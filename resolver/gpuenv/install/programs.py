@@ -28,7 +28,7 @@ def _runs_another_python(program: Path) -> bool:
 
 
 def find_program(name: str, environment: Environment, variables: Mapping[str, str]) -> str:
-    """The path to start. The machine's shells and tools serve, but nothing that would bring its own Python."""
+    """Return the path to start. The machine's shells and tools serve, but nothing that would bring its own Python."""
     if os.sep in name:
         return name
     if name and os.path.lexists(environment.python.parent / name):

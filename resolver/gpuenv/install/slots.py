@@ -18,10 +18,10 @@ from gpuenv.files import write_atomically
 from gpuenv.install.environment import DEFAULT_PREFIX
 from gpuenv.progress import Progress
 from gpuenv.runtime.location import (
-    built_in,
-    distant_folder_name,
+    data_folder_name,
     is_slot,
-    slot_behind,
+    linked_slot,
+    original_slot,
     unfinished_mark,
 )
 from gpuenv.runtime.setup.removal import discard_unfinished
@@ -37,16 +37,16 @@ class Slots:
         self.folder = self.link.with_name(f".{self.link.name}.gpuenv")
         if not _PLAIN_PATH.fullmatch(str(self.folder)):
             # nvcc, ninja and conda's compiler flags all split or expand such a path.
-            self.folder = platformdirs.user_data_path("gpuenv") / "environments" / distant_folder_name(self.link)
+            self.folder = platformdirs.user_data_path("gpuenv") / "environments" / data_folder_name(self.link)
 
     def is_foreign(self) -> bool:
-        """Whether something is at PREFIX that gpuenv did not make. An empty folder is nobody's."""
+        """Return whether something is at PREFIX that gpuenv did not make. An empty folder is nobody's."""
         if self.link.is_symlink():
-            return not slot_behind(self.link)
+            return not linked_slot(self.link)
         if not self.link.is_dir():
             return self.link.exists()
         # A copy that follows links turns PREFIX into a folder.
-        return any(self.link.iterdir()) and not built_in(self.link)
+        return any(self.link.iterdir()) and not original_slot(self.link)
 
     def check_free(self, *, force: bool) -> None:
         if Path.cwd().is_relative_to(self.link):

@@ -34,7 +34,7 @@ def nvcc_release(nvcc: str) -> Optional[str]:
 
 
 def host_compiler(variable: str, default: str) -> Optional[Tuple[str, str, bool]]:
-    """The path and version of the compiler that a variable names, and whether it is gcc."""
+    """Return the path and version of the compiler that a variable names, and whether it is gcc."""
     command = shlex.split(os.environ.get(variable) or default)
     path = shutil.which(command[0])
     if not path:

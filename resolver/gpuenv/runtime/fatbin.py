@@ -3,9 +3,7 @@
 import mmap
 import os
 import struct
-from collections import Counter
-from itertools import islice
-from typing import FrozenSet, Iterable, Iterator, Optional, Tuple
+from typing import FrozenSet, Iterator, Optional, Tuple
 
 # Magic number, format version 1 and header size 16. The size of the entries follows.
 _SIGNATURE = struct.pack("<IHH", 0xBA55ED50, 1, 16)
@@ -14,12 +12,10 @@ _ENTRY = struct.Struct("<H2xIQ12xI8xQ")
 _KINDS = {1: "compute", 2: "sm"}
 _ONE_CHIP = 1 << 20
 _ONE_FAMILY = 1 << 21
-LEADING = 50
-"""How many of a library's fat binaries are read to tell what it was compiled for."""
 
 
 def _entries(data: mmap.mmap, position: int, end: int) -> Tuple[FrozenSet[str], int]:
-    """The names, and how far the entries are sound. There are no names unless they fill the space exactly."""
+    """Return the entries' names, and how far they are sound. There are no names unless they fill the space."""
     names = set()
     while position + _ENTRY.size <= end:
         kind, header, payload, arch, flags = _ENTRY.unpack_from(data, position)
@@ -46,13 +42,3 @@ def fatbins(path: str, start: int = 0, size: Optional[int] = None) -> Iterator[F
             if names:
                 yield names
             position = data.find(_SIGNATURE, position, limit)
-
-
-def own_code(found: Iterable[FrozenSet[str]]) -> FrozenSet[str]:
-    """What a library's own kernels were compiled for.
-
-    Old builds link cuDNN and cuBLAS statically, and new ones hold a few kernels for single chips, so the
-    union says too much. The linker places a library's own objects before those of the archives it links.
-    """
-    commonest = Counter(islice(found, LEADING)).most_common(1)
-    return commonest[0][0] if commonest else frozenset()

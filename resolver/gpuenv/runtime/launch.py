@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Dict, Iterator, List, Tuple
 
 from .errors import EXTERNAL, SetupError
-from .location import lasting_path, read_record
+from .location import read_record, stable_path
 
 # conda's own scripts fail under `set -u`, and a batch script is likely to have it on.
 _ACTIVATION = """\
@@ -26,7 +26,7 @@ _gpuenv_options=$-
 set +eu
 [ -z "$CONDA_PREFIX" ] || _gpuenv_source "$CONDA_PREFIX/etc/conda/deactivate.d" --reverse
 export CONDA_PREFIX={prefix}
-[ ! {lasting} -ef "$CONDA_PREFIX" ] || CONDA_PREFIX={lasting}
+[ ! {stable} -ef "$CONDA_PREFIX" ] || CONDA_PREFIX={stable}
 export PATH="$CONDA_PREFIX/bin${{PATH:+:$PATH}}"
 unset PYTHONHOME VIRTUAL_ENV
 {exports}_gpuenv_source "$CONDA_PREFIX/etc/conda/activate.d"
@@ -50,7 +50,7 @@ def activation_commands(prefix: Path) -> str:
     """Return the commands for bash or zsh that do what `conda activate` does."""
     exports = (f"export {shlex.quote(f'{name}={value}')}\n" for name, value in declared_variables(prefix).items())
     return _ACTIVATION.format(
-        prefix=shlex.quote(str(prefix)), lasting=shlex.quote(str(lasting_path(prefix))), exports="".join(exports)
+        prefix=shlex.quote(str(prefix)), stable=shlex.quote(str(stable_path(prefix))), exports="".join(exports)
     )
 
 

@@ -2,9 +2,7 @@
 
 import os
 import re
-from typing import FrozenSet, List
-
-from .fatbin import fatbins, own_code
+from typing import List
 
 # A build has some of the other names too, without GPU code in them.
 KERNEL_LIBRARIES = {
@@ -24,7 +22,7 @@ TENSORFLOW_CONFIG = "include/external/local_config_cuda/cuda/cuda/cuda_config.h"
 
 
 def kernel_libraries(framework: str, site_packages: str) -> List[str]:
-    """Those installed files that may hold the framework's kernels."""
+    """Return the installed files that may hold the framework's kernels."""
     folders = [os.path.join(site_packages, folder) for folder in _FOLDERS[framework]]
     return [
         os.path.join(folder, name)
@@ -34,20 +32,13 @@ def kernel_libraries(framework: str, site_packages: str) -> List[str]:
     ]
 
 
-def installed_code(framework: str, site_packages: str) -> FrozenSet[str]:
-    """Only torch links in kernels for other GPUs. In TensorFlow's library, the first ones are not typical."""
-    summary = own_code if framework == "torch" else lambda found: frozenset().union(*found)
-    found = (summary(fatbins(path)) for path in kernel_libraries(framework, site_packages))
-    return next(filter(None, found), frozenset())
-
-
 def tensorflow_setting(config: str, name: str) -> str:
     match = re.search(f'#define TF_{name}_VERSION "([\\d.]+)"', config)
     return match.group(1) if match else ""
 
 
 def tensorflow_sonames(config: str) -> List[str]:
-    """From the text of its cuda_config.h, which is where its loader's version suffixes come from."""
+    """Return the libraries that TensorFlow opens, given the text of its cuda_config.h."""
     cuda = tensorflow_setting(config, "CUDA")
     shared = tensorflow_setting(config, "CUDA_LIB") or cuda
     names = ["cudart", "cublas", "cufft", "curand", "cusolver", "cusparse", "cudnn"]

@@ -17,7 +17,7 @@ OLDEST, TOO_NEW = (24, 11), (27, 0)
 
 
 def _provide_virtual_packages(virtual: List[List[str]]) -> None:
-    """conda takes most of them from CONDA_OVERRIDE_*. Those that it has no plugin for are added."""
+    """Tell conda of the virtual packages: through CONDA_OVERRIDE_*, or directly where it has no plugin for one."""
     from conda import plugins
     from conda.base.context import context
 
@@ -34,7 +34,7 @@ def _provide_virtual_packages(virtual: List[List[str]]) -> None:
 
 
 def _unread_index(problem: Dict[str, Any]) -> Optional[str]:
-    """conda takes an index that is absent, damaged or a login page for an empty one. This finds it and forgets it."""
+    """Find and forget an index that is absent, damaged or a login page, which conda takes for an empty one."""
     from conda.base.context import context
     from conda.core.subdir_data import SubdirData
     from conda.models.channel import Channel
@@ -60,7 +60,7 @@ def _unread_index(problem: Dict[str, Any]) -> Optional[str]:
 
 
 def _failed_transfer(error: BaseException) -> Dict[str, Any]:
-    """conda's advice on it is long, and leaves the cause out."""
+    """Describe a failed download briefly. conda's own advice is long, and leaves the cause out."""
     cause = error
     while cause.__context__:
         cause = cause.__context__

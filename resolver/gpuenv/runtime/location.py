@@ -1,4 +1,4 @@
-"""Where an environment was built, and the lasting path by which other programs should know it.
+"""Where an environment was built, and the stable path by which other programs should know it.
 
 A conda prefix cannot be renamed. So each is built in a slot, a folder of its own, and PREFIX is a link to the current
 slot. setup.sh has to choose the slot before there is a Python, so its slots.sh follows the same layout.
@@ -56,13 +56,13 @@ def is_same(one: Path, other: Path) -> bool:
     return one.exists() and other.exists() and one.samefile(other)
 
 
-def distant_folder_name(link: Path) -> str:
-    """The name of the folder of a link's slots, where they cannot be beside it."""
+def data_folder_name(link: Path) -> str:
+    """Return the name of the folder of a link's slots, where they cannot be beside it."""
     return short_digest(str(link)) + ".gpuenv"
 
 
 def unfinished_mark(slot: Path) -> Path:
-    """A file that is there from before the slot is made until PREFIX is switched to it."""
+    """Return the file that is there from before the slot is made until PREFIX is switched to it."""
     return slot.with_name(slot.name + ".unfinished")
 
 
@@ -76,8 +76,8 @@ def slot_key(slot: Path) -> str:
     return str(read_record(slot / RECORD).get("key") or slot.name[:12])
 
 
-def built_in(prefix: Path) -> Optional[Path]:
-    """The slot that the environment's own files name. None for an environment that another tool made."""
+def original_slot(prefix: Path) -> Optional[Path]:
+    """Return the slot that the environment's own files name. None for an environment that another tool made."""
     recorded = _recorded(prefix, "slot")
     if recorded:
         return recorded
@@ -93,59 +93,59 @@ def _link_beside(slot: Path) -> Optional[Path]:
     return folder.with_name(folder.stem[1:]) if folder.name.startswith(".") else None
 
 
-def built_for(prefix: Path) -> Optional[Path]:
-    """The PREFIX that the environment was installed as, if that is known."""
-    slot = built_in(prefix)
+def original_link(prefix: Path) -> Optional[Path]:
+    """Return the PREFIX that the environment was installed as, if that is known."""
+    slot = original_slot(prefix)
     return _recorded(prefix, "link") or (_link_beside(slot) if slot else None)
 
 
-def lasting_path(prefix: Path) -> Path:
-    """The path that leads to the environment while it is the current one, and to its successors afterwards."""
+def stable_path(prefix: Path) -> Path:
+    """Return the path that leads to the environment while it is the current one, and to its successors afterwards."""
     return _recorded(prefix, "lasting") or prefix
 
 
 def shown_path(prefix: Path) -> Path:
-    """The lasting path if it leads here now, and otherwise the real one."""
-    lasting = lasting_path(prefix)
-    return lasting if is_same(lasting, prefix) else prefix
+    """Return the stable path if it leads here now, and otherwise the real one."""
+    stable = stable_path(prefix)
+    return stable if is_same(stable, prefix) else prefix
 
 
 def record_location(slot: Path, link: Path, key: str) -> None:
     """Note in a slot where it was built, for which PREFIX, and the digest of what it holds."""
-    lasting = link
+    stable = link
     if not _link_beside(slot):
         # The link has a space or a shell character in its path, and compilers would be given that path.
-        lasting = slot.with_name("current")
-        if not lasting.is_symlink():
-            lasting.symlink_to(link)
-    record = {"slot": str(built_in(slot) or slot), "link": str(link), "lasting": str(lasting), "key": key}
+        stable = slot.with_name("current")
+        if not stable.is_symlink():
+            stable.symlink_to(link)
+    record = {"slot": str(original_slot(slot) or slot), "link": str(link), "lasting": str(stable), "key": key}
     write_record(slot / RECORD, json.dumps(record))
 
 
-def slot_behind(link: Path) -> Optional[Path]:
-    """The slot that PREFIX names, whether it is still there or not. None if PREFIX is not a link that gpuenv made."""
+def linked_slot(link: Path) -> Optional[Path]:
+    """Return the slot that PREFIX names, even if it is gone. None if PREFIX is not a link that gpuenv made."""
     target = link.parent / os.readlink(str(link)) if link.is_symlink() else None
     return target if target and is_slot(target) else None
 
 
 def is_relocated(prefix: Path) -> bool:
-    """Whether the environment was moved or copied to this path, so that its programs still use another one."""
+    """Return whether the environment was moved or copied to this path, so that its programs still use another one."""
     link = Path(os.path.abspath(str(prefix)))
     # The user may have links of their own that lead to PREFIX.
-    while link.is_symlink() and link.exists() and not slot_behind(link):
+    while link.is_symlink() and link.exists() and not linked_slot(link):
         link = link.parent.resolve() / os.readlink(str(link))
-    slot = slot_behind(link)
-    if slot and not _is_slot_of(slot, link.parent.resolve() / link.name):
+    slot = linked_slot(link)
+    if slot and not _belongs_to_link(slot, link.parent.resolve() / link.name):
         return True
-    origin = built_in(link)
+    origin = original_slot(link)
     return bool(origin and not is_same(origin, link))
 
 
-def _is_slot_of(slot: Path, link: Path) -> bool:
+def _belongs_to_link(slot: Path, link: Path) -> bool:
     beside = _link_beside(slot)
     if beside:
         return beside.name == link.name and is_same(beside.parent, link.parent)
-    return slot.parent.name == distant_folder_name(link)
+    return slot.parent.name == data_folder_name(link)
 
 
 def relocation_message(prefix: Path, command: str) -> str:

@@ -16,7 +16,7 @@ _VIEW = Path("share", "gpuenv", "cuda")
 
 
 def machine_nvccs(prefix: Optional[Path] = None) -> Dict[str, str]:
-    """From each CUDA release on this machine to the path of its nvcc. `prefix` is an environment that may name one."""
+    """Map each CUDA release on this machine to the path of its nvcc. `prefix` is an environment that may name one."""
     homes = [os.environ.get("CUDA_HOME", ""), os.environ.get("CUDA_PATH", "")]
     candidates = [os.path.join(home, "bin", "nvcc") for home in homes]
     candidates += [os.path.join(folder, "nvcc") for folder in os.get_exec_path()]
@@ -33,7 +33,7 @@ def machine_nvccs(prefix: Optional[Path] = None) -> Dict[str, str]:
 
 
 def serving_release(cuda: str, releases: List[str]) -> Optional[str]:
-    """The release that compiles for a torch of this CUDA: its own, or else the next one of the same major.
+    """Return the release that compiles for a torch of this CUDA: its own, or else the next one of the same major.
 
     An earlier one would refuse the environment's g++, which is chosen for torch's CUDA.
     """
@@ -43,7 +43,7 @@ def serving_release(cuda: str, releases: List[str]) -> Optional[str]:
 
 
 def toolkit_folder(nvcc: str) -> Path:
-    """The folder with the toolkit's `include`. What is on PATH may be a link to nvcc, or a script that starts it."""
+    """Return the folder with the toolkit's `include`. The nvcc on PATH may be a link, or a wrapper script."""
     outer = Path(os.path.realpath(nvcc)).parent.parent
     # nvcc prints its own settings before it complains of the argument.
     here = re.search(r"^#\$ _HERE_=(.+)$", output_of([nvcc, "--verbose", "no-such-file"])[1], re.MULTILINE)
@@ -52,7 +52,7 @@ def toolkit_folder(nvcc: str) -> Path:
 
 
 def cuda_home(prefix: Path, cuda: str) -> Optional[str]:
-    """CUDA_HOME for an environment without an nvcc of its own, which then remembers the machine's."""
+    """Return CUDA_HOME for an environment without an nvcc of its own, which then remembers the machine's."""
     found = machine_nvccs(prefix)
     release = serving_release(cuda, list(found))
     if not release:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from gpuenv.errors import Exit
-from gpuenv.export.rendering import fit_phrase, not_judged
+from gpuenv.export.rendering import not_judged, verdict_phrase
 from gpuenv.host.detect import detect
 from gpuenv.host.fleet import DriverNames, host_targets, is_auto, pair_drivers, select_fleet
 from gpuenv.host.machine_nvcc import missing_nvcc, nvcc_need
@@ -58,7 +58,7 @@ def check(
     hosts: Iterable[Path | str] = (),
     wsl: bool = False,
 ) -> LockCheck:
-    """With neither GPUs nor host profiles, the machine is this one."""
+    """Hold the lock against the GPUs and host profiles, or without any, against this machine."""
     for source in lock.source_builds:
         check_recipe(source)
     pairs, common_driver = pair_drivers(gpus, driver)
@@ -96,7 +96,7 @@ def _judge_nvcc(lock: Lock, *, here: bool) -> Verdict | None:
 
 
 def _on_platform(target: Target, lock: Lock) -> Target:
-    """Only a card that is sold with its own processor says which platform it is on."""
+    """Put the target on the lock's platform, unless its card is sold with a processor of its own."""
     return replace(target, platform=lock.platform) if target.platform == Target.platform else target
 
 
@@ -109,7 +109,7 @@ def _judge(lock: Lock, wsl: bool, driver: Driver | None, targets: tuple[Target, 
 
 def _remarks(lock: Lock, targets: tuple[Target, ...]) -> Iterator[str]:
     for target in targets:
-        yield f"It {fit_phrase(lock)} the {target}, and needs driver {lock.lowest_driver(target)} or newer there."
+        yield f"It {verdict_phrase(lock)} the {target}, and needs driver {lock.lowest_driver(target)} or newer there."
         if lock.cuda and not knows_gpu(lock.cuda, target):
             yield f"CUDA {lock.cuda} does not know {target.capability.sm}, so code compiled at run time may be refused."
     yield from not_judged(lock)

@@ -30,7 +30,7 @@ class Report:
 
     @property
     def verified(self) -> bool:
-        """A kernel ran on the GPU and gave the right numbers, nothing failed, and the machine blocked no check."""
+        """Return whether a kernel gave the right numbers on the GPU, with no check failed or blocked."""
         return report.is_verified(self._outcomes)
 
     @property
@@ -38,5 +38,5 @@ class Report:
         return Exit(report.exit_code(self._outcomes, self.compile_only))
 
     def describe(self) -> str:
-        """A line for each check, and the verdict."""
+        """Return a line for each check, and the verdict."""
         return report.describe(self._outcomes, "gpuenv verify")

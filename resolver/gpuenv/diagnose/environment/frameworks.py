@@ -22,11 +22,11 @@ from gpuenv.rules.declared import conda_cuda, conda_cudnn, wheel_cuda, wheel_cud
 from gpuenv.rules.inference import lookup
 from gpuenv.runtime.layout import (
     TENSORFLOW_CONFIG,
-    installed_code,
     kernel_libraries,
     tensorflow_setting,
     tensorflow_sonames,
 )
+from gpuenv.runtime.probe.package_code import framework_code
 from gpuenv.tables import settings
 
 _TENSORFLOW = ("tensorflow", "tensorflow-gpu", "tensorflow-cpu", "tensorflow-base", "tf-nightly")
@@ -77,7 +77,7 @@ class InstalledFramework:
         """Read its GPU code. A library that cannot be read counts as empty, since the loader's error reports it."""
         with suppress(OSError, ValueError, InputError):
             if self.name != "torch":
-                return GpuCode.of(installed_code(self.name, str(self.site)))
+                return GpuCode.of(framework_code(self.name, str(self.site)))
             found = (read_own_code(Path(path)) for path in kernel_libraries(self.name, str(self.site)))
             return next(filter(None, found), GpuCode())
         return GpuCode()

@@ -8,9 +8,9 @@ from pathlib import Path
 from gpuenv.errors import InputError
 from gpuenv.export.git import from_git
 from gpuenv.export.rendering import Export, headline, local_packages
-from gpuenv.export.setup_script.gpu_rules import lowest_of_all
+from gpuenv.export.setup_script.gpu_rules import lowest_driver_of_any_gpu
 from gpuenv.export.setup_script.script import SCRIPT_NAME, lock_mark, relative_location
-from gpuenv.export.text import comments, octal
+from gpuenv.export.text import comments, octal_escaped
 from gpuenv.host.machine_nvcc import nvcc_need
 from gpuenv.lock.lock import Lock
 from gpuenv.model.release import Release
@@ -45,7 +45,7 @@ def _image(lock: Lock) -> str:
 
 
 def _folders(lock: Lock, folder: Path) -> dict[str, str]:
-    """The source builds that are not downloaded, with their paths from the container file."""
+    """Return the source builds that are not downloaded, with their paths from the container file."""
     if local := local_packages(lock):
         raise InputError(f"An image cannot take {local[0]} from a folder of this machine. Serve it over HTTP.")
     sources = (source for source in lock.source_builds if not is_url(source.location))
@@ -53,8 +53,8 @@ def _folders(lock: Lock, folder: Path) -> dict[str, str]:
 
 
 def _variables(lock: Lock) -> dict[str, str]:
-    """Enough to run without the entry point, which a Kubernetes `command` and `apptainer exec` both skip."""
-    driver = lowest_of_all(lock)
+    """Return the variables for a command that skips the entry point, as in Kubernetes and `apptainer exec`."""
+    driver = lowest_driver_of_any_gpu(lock)
     cuda = driver.cuda or lock.cuda
     variables = {
         "NVIDIA_VISIBLE_DEVICES": "all",
@@ -80,13 +80,13 @@ def _docker_variables(lock: Lock) -> dict[str, str]:
 
 
 def _apptainer_exports(lock: Lock) -> list[str]:
-    """A list keeps what the host and `--nv` have put in it, after the environment's own entry."""
+    """Return the commands that set the variables. A list keeps what the host and `--nv` have put in it."""
     rest = {name: earlier_value(name) for name in LIST_SEPARATORS}
     return [f'export {name}="{value}{rest.get(name, "")}"' for name, value in _variables(lock).items()]
 
 
 def _install(lock: Lock, folder: Path, mirrors: str, script: str, arguments: str = "") -> list[str]:
-    """`mirrors` is a file that is there only during the build, so that no credentials stay in the image."""
+    """Return the commands that install the lock. The file `mirrors` is there only during the build."""
     stale = f"{SCRIPT_NAME} is from another lock. Export this file again."
     return [
         f"if ! grep -q '{lock_mark(lock, folder)}' {script}; then echo '{stale}' >&2; exit 2; fi",
@@ -136,7 +136,8 @@ def render_apptainer(lock: Lock, folder: Path) -> Export:
     folders, sources = _folders(lock, folder), f"{ROOT}/sources"
     # printf makes each path, so that none can start a section or a {{ variable }}. The dot keeps a last newline.
     copies = [
-        f'cp -R "$(printf \'./{octal(path)}/.\')" "$APPTAINER_ROOTFS{sources}/{name}"' for name, path in folders.items()
+        f'cp -R "$(printf \'./{octal_escaped(path)}/.\')" "$APPTAINER_ROOTFS{sources}/{name}"'
+        for name, path in folders.items()
     ]
     arguments = "".join(f" --build-from {name}={sources}/{name}" for name in folders)
     sections = {

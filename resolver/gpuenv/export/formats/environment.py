@@ -5,7 +5,7 @@ import shlex
 from gpuenv.backends.conda.config import default_alias
 from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.export.git import git_requirement
-from gpuenv.export.rendering import Export, cuda_to_assume, headline, local_files, without_steps
+from gpuenv.export.rendering import Export, cuda_to_assume, headline, notes_on_local_files, notes_on_steps
 from gpuenv.export.text import comments, plain_url
 from gpuenv.host.machine_nvcc import nvcc_need
 from gpuenv.lock.file import dump_yaml
@@ -29,18 +29,18 @@ def _pip_line(package: Package) -> str:
 
 
 def channel_names(lock: Lock) -> list[str]:
-    """By name where there is one, so that the reader's mirrors apply."""
+    """Return the channels, by name where they have one, so that the reader's mirrors apply."""
     return [plain_url(url.removeprefix(f"{default_alias()}/")) for url in lock.channels]
 
 
-def left_to_pip(lock: Lock) -> str:
-    """The command for the wheels that no file can list, since a solver would fetch what they must not get."""
+def no_deps_command(lock: Lock) -> str:
+    """Return the command for the wheels that no file can list, since a solver would fetch too much for them."""
     lines = [_pip_line(package) for package in lock.managed_by("pip") if package.name in lock.platforms[0].no_deps]
     return f"pip install --no-deps {shlex.join(lines)}" if lines else ""
 
 
-def _unfinished(lock: Lock) -> str | None:
-    """What another installer leaves undone, as words that follow "cannot"."""
+def _left_undone(lock: Lock) -> str | None:
+    """Return what another installer leaves undone, as words that follow "cannot"."""
     if lock.source_builds:
         return f"build {', '.join(map(str, lock.source_builds))}"
     if late := [build.framework for build in lock.builds if build.framework != "torch" and build.is_wheel]:
@@ -71,10 +71,10 @@ def render_environment(lock: Lock) -> str:
     head = [f"{headline(lock)} conda-lock.yml has the exact files."]
     if (cuda := cuda_to_assume(lock)) and any("__cuda" in package.dependencies for package in conda):
         head.append(f"On a machine without a GPU, set CONDA_OVERRIDE_CUDA={cuda} before `conda env create`.")
-    if command := left_to_pip(lock):
+    if command := no_deps_command(lock):
         head.append("pip would replace or double conda's packages for the sake of these, so add them afterwards:")
         head.append(f"  {command}")
-    if unfinished := _unfinished(lock):
+    if unfinished := _left_undone(lock):
         head.append(f"This file cannot {unfinished}. In the environment made from it, this finishes the job:")
         head.append('  gpuenv install --builds-only -p "$CONDA_PREFIX"')
     head += filter(None, [nvcc_need(lock)])
@@ -85,6 +85,6 @@ def export_environment(lock: Lock) -> Export:
     notes = [
         "This file cannot hold hashes, and leaves the conda packages that gpuenv did not choose to conda's solver."
     ]
-    if command := left_to_pip(lock):
+    if command := no_deps_command(lock):
         notes.append(f"This file cannot hold wheels that need --no-deps. Add them with: {command}")
-    return Export(render_environment(lock), (*notes, *without_steps(lock), *local_files(lock)))
+    return Export(render_environment(lock), (*notes, *notes_on_steps(lock), *notes_on_local_files(lock)))

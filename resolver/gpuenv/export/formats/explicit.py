@@ -1,13 +1,13 @@
 """An explicit spec file (CEP 23)."""
 
-from gpuenv.export.rendering import Export, headline, local_files, without_steps, without_wheels
+from gpuenv.export.rendering import Export, headline, notes_on_local_files, notes_on_steps, notes_on_wheels
 from gpuenv.export.text import comments, plain_url
 from gpuenv.lock.lock import Lock
 from gpuenv.model.package import Package
 
 
 def in_link_order(lock: Lock) -> list[Package]:
-    """The conda packages, each after those that it needs. No solver runs, so the order in the file may be final."""
+    """Return the conda packages, each after those that it needs. An installer may link them in this order."""
     waiting = {package.name: package for package in lock.managed_by("conda")}
     ordered = []
 
@@ -30,6 +30,6 @@ def explicit_lines(lock: Lock) -> list[str]:
 
 
 def render_explicit(lock: Lock) -> Export:
-    notes = (*without_wheels(lock), *without_steps(lock), *local_files(lock))
+    notes = (*notes_on_wheels(lock), *notes_on_steps(lock), *notes_on_local_files(lock))
     head = [headline(lock), "Install with: conda create -p PREFIX --file FILE", *notes, f"platform: {lock.platform}"]
     return Export(comments(head) + "".join(f"{line}\n" for line in ("@EXPLICIT", *explicit_lines(lock))), notes)

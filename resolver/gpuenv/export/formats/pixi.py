@@ -3,10 +3,10 @@
 import tomli_w
 
 from gpuenv.backends.index.pip_config import is_pypi_file
-from gpuenv.export.formats.environment import channel_names, left_to_pip
+from gpuenv.export.formats.environment import channel_names, no_deps_command
 from gpuenv.export.git import git_table
-from gpuenv.export.rendering import Export, cuda_floors, cuda_to_assume, headline, local_files, without_steps
-from gpuenv.export.setup_script.gpu_rules import lowest_of_all
+from gpuenv.export.rendering import Export, cuda_floors, cuda_to_assume, headline, notes_on_local_files, notes_on_steps
+from gpuenv.export.setup_script.gpu_rules import lowest_driver_of_any_gpu
 from gpuenv.export.text import comments, plain_url
 from gpuenv.lock.lock import Lock
 from gpuenv.model.package import Package
@@ -22,10 +22,10 @@ def _wheel(package: Package) -> object:
 
 
 def _system_requirements(lock: Lock) -> dict[str, object]:
-    """pixi holds `cuda` against the driver, so the lock's own CUDA would refuse drivers that run it."""
+    """Return pixi's table. It holds `cuda` against the driver, so that is the lowest driver's and not the lock's."""
     requirements: dict[str, object] = {}
     if cuda := cuda_to_assume(lock):
-        requirements["cuda"] = str(max([lowest_of_all(lock).cuda or cuda, *cuda_floors(lock)]))
+        requirements["cuda"] = str(max([lowest_driver_of_any_gpu(lock).cuda or cuda, *cuda_floors(lock)]))
     return requirements | {"libc": {"family": "glibc", "version": str(lock.glibc)}}
 
 
@@ -52,9 +52,9 @@ def render_pixi(lock: Lock) -> Export:
         "pypi-dependencies": {package.name: _wheel(package) for package in wheels},
     }
     notes = ["This file cannot hold the hashes of PyPI's wheels, only their versions."] * bool(wheels)
-    if command := left_to_pip(lock):
+    if command := no_deps_command(lock):
         notes.append(f"This file cannot hold wheels that need --no-deps. Add them with: pixi run {command}")
-    notes += [*without_steps(lock), *local_files(lock)]
+    notes += [*notes_on_steps(lock), *notes_on_local_files(lock)]
     usage = "Install with `pixi install`."
     if cuda := cuda_to_assume(lock):
         usage += f" On a machine without a GPU, set CONDA_OVERRIDE_CUDA={cuda} first."

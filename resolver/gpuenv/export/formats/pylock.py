@@ -7,7 +7,7 @@ from packaging.pylock import Pylock
 
 from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.export.git import from_git, git_table
-from gpuenv.export.rendering import Export, headline, local_files, without_conda, without_steps
+from gpuenv.export.rendering import Export, headline, notes_on_conda, notes_on_local_files, notes_on_steps
 from gpuenv.export.text import comments, plain_url
 from gpuenv.lock.lock import Lock
 from gpuenv.model.package import Package
@@ -25,7 +25,7 @@ def _entry(package: Package) -> dict[str, Any]:
 
 
 def render_pylock(lock: Lock) -> Export:
-    notes = (*without_conda(lock), *without_steps(lock), *local_files(lock))
+    notes = (*notes_on_conda(lock), *notes_on_steps(lock), *notes_on_local_files(lock))
     machine = "x86_64" if lock.platform == "linux-64" else "aarch64"
     needs = {"driver": lock.driver, "cuda": lock.cuda, "glibc": lock.glibc}
     document = {

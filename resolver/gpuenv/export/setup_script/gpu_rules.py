@@ -53,14 +53,14 @@ def rule_for(lock: Lock, gpu: Capability, *, wsl: bool = False) -> Rule:
     return Rule(lowest, last, next_branch(last) if last else None)
 
 
-def lowest_of_all(lock: Lock, *, wsl: bool = False) -> Driver:
-    """Below this driver, no GPU runs the lock."""
+def lowest_driver_of_any_gpu(lock: Lock, *, wsl: bool = False) -> Driver:
+    """Return the driver below which no GPU runs the lock."""
     floors = (rule_for(lock, gpu, wsl=wsl).lowest for gpu in known_capabilities())
     return min(filter(None, floors), key=lambda driver: driver.parts, default=lock.driver)
 
 
 def _case(name: str, subject: str, arms: Iterable[tuple[str, list[str]]]) -> str:
-    """A bash function. Each arm is a command and its patterns; the first that matches wins."""
+    """Return a bash function. Each arm is a command and its patterns; the first that matches wins."""
     lines = []
     for command, patterns in arms:
         groups = (" | ".join(patterns[start : start + 6]) for start in range(0, len(patterns), 6))
@@ -73,7 +73,7 @@ def _assignments(rule: Rule) -> str:
 
 
 def gpu_rule_function(lock: Lock) -> str:
-    """`gpu_rule SYSTEM:CAPABILITY` sets the fields of a Rule. An empty capability stands for an unknown card."""
+    """Return `gpu_rule SYSTEM:CAPABILITY`, which sets a Rule's fields. An empty capability is an unknown card."""
     arms: dict[str, list[str]] = {}
     majors = range(1, known_capabilities()[-1].major + 2)
     for system, wsl in _SYSTEMS.items():
@@ -83,18 +83,18 @@ def gpu_rule_function(lock: Lock) -> str:
                 first, *more = run
                 minors = f"[{first}-{more[-1]}]" if more else first
                 arms.setdefault(_assignments(rule), []).append(f"{system}:{major}.{minors}")
-        arms.setdefault(_assignments(Rule(lowest_of_all(lock, wsl=wsl))), []).append(f"{system}:")
+        arms.setdefault(_assignments(Rule(lowest_driver_of_any_gpu(lock, wsl=wsl))), []).append(f"{system}:")
     later = [(_assignments(rule_for(lock, _FAR_FUTURE, wsl=wsl)), [f"{name}:*"]) for name, wsl in _SYSTEMS.items()]
     return _case("gpu_rule", "$1", [*arms.items(), *later])
 
 
 def _short_name(name: str) -> str:
-    """A driver's name for a card as `capability_by_name` in machine.sh shortens it."""
+    """Return a driver's name for a card as `capability_by_name` in machine.sh shortens it."""
     return "".join(word for word in re.findall("[a-z0-9]+", name.lower()) if not re.fullmatch(_OTHER_WORDS, word))
 
 
 def capability_function() -> str:
-    """`capability_of SHORT_NAME` prints the capability, for drivers that are too old to report it."""
+    """Return `capability_of SHORT_NAME`, which prints the capability for drivers too old to report it."""
     capabilities: dict[str, set[Capability]] = {}
     for card in listed_cards():
         with suppress(ValueError):

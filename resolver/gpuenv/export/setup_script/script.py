@@ -15,7 +15,14 @@ from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.export.formats.explicit import explicit_lines
 from gpuenv.export.formats.requirements import hashed_requirements
 from gpuenv.export.git import from_git, git_requirement
-from gpuenv.export.rendering import Export, fit_phrase, has_masked_tokens, headline, local_files, not_judged
+from gpuenv.export.rendering import (
+    Export,
+    has_masked_tokens,
+    headline,
+    not_judged,
+    notes_on_local_files,
+    verdict_phrase,
+)
 from gpuenv.export.setup_plan import setup_plan
 from gpuenv.export.setup_script.gpu_rules import capability_function, gpu_rule_function, known_capabilities, rule_for
 from gpuenv.export.text import bash_word, comments, plain_url
@@ -89,7 +96,7 @@ def relative_location(source: SourceBuild, folder: Path) -> str:
 
 
 def lock_mark(lock: Lock, folder: Path) -> str:
-    """A line of the script, by which a container file knows that both are from one lock."""
+    """Return a line of the script, by which a container file knows that both are from one lock."""
     return f"Lock: {short_digest(render_lock(lock, folder))}"
 
 
@@ -104,7 +111,7 @@ def _facts(lock: Lock, folder: Path) -> str:
         "machine_nvcc": str(lock.machine_nvcc or ""),
         "nvcc_need": nvcc_need(lock) or "",
         "nvcc_advice": nvcc_advice(lock) if lock.machine_nvcc else "",
-        "fit_phrase": fit_phrase(lock),
+        "verdict_phrase": verdict_phrase(lock),
         "not_judged": " ".join(not_judged(lock)),
         "targets": " and the ".join(dict.fromkeys(map(str, lock.targets))),
         "default_alias": default_alias(),
@@ -126,10 +133,10 @@ def _facts(lock: Lock, folder: Path) -> str:
 
 
 def render_script(lock: Lock, folder: Path) -> Export:
-    """The script as a file in that folder, from which it finds the folders of source builds."""
+    """Return the script as a file in that folder, from which it finds the folders of source builds."""
     for source in lock.source_builds:
         check_recipe(source)
-    notes = local_files(lock) + [
+    notes = notes_on_local_files(lock) + [
         f"This file cannot hold the source of {source.name}. It looks in {relative_location(source, folder)}, "
         f"from its own folder, or where --build-from {source.name}=PATH says."
         for source in lock.source_builds

@@ -18,7 +18,16 @@ from typing import Any, Callable, Dict, List
 from ..fatbin import fatbins
 from .checks import Failed, Skipped
 from .coverage import listed
-from .package_code import Code, is_optional, libraries_in_use, library_code, needed_libraries, serves, why_not_run
+from .package_code import (
+    Code,
+    is_optional,
+    libraries_in_use,
+    library_code,
+    needed_libraries,
+    serves,
+    unused_libraries,
+    why_not_run,
+)
 
 
 def _installed_files(distribution: str) -> List[Path]:
@@ -43,13 +52,13 @@ def _top_level_modules(files: List[Path]) -> List[str]:
 
 
 def _below_path(file: Path) -> str:
-    """A file's path below the nearest folder of Python's path."""
+    """Return a file's path below the nearest folder of Python's path."""
     folders = set(map(Path, sys.path))
     return str(file.relative_to(next((parent for parent in file.parents if parent in folders), file.parent)))
 
 
 def _twin_is_loaded(path: str) -> bool:
-    """Whether the import chose the library's CPU twin, as PyG's add-ons do where there is no GPU.
+    """Return whether the import chose the library's CPU twin, as PyG's add-ons do where there is no GPU.
 
     Both register the same operators, and torch aborts when that happens twice.
     """
@@ -72,7 +81,7 @@ def _judge(addon: Dict[str, Any], code: Dict[str, Code], cuda: str, settings: Di
                 raise Failed(f"{name} {fault}")
             if held.isdisjoint(target["runs"]):
                 notes.append(f"the driver compiles its PTX for the {gpu}, so the first start is slow")
-        unused = [library for library in code if not serves(code[library], target)]
+        unused = unused_libraries(code, target)
         if unused:
             notes.append(f"it does without {', '.join(unused)} on the {gpu}")
     return list(dict.fromkeys(notes))

@@ -62,7 +62,7 @@ def _try_card(card: Card, device: ctypes.c_int) -> Card:
 
 
 def read_cards(try_each: bool) -> List[Card]:
-    """The visible GPUs, or none if CUDA does not start. This starts CUDA in the calling process."""
+    """Return the visible GPUs, or none if CUDA does not start. This starts CUDA in the calling process."""
     with suppress(OSError, AttributeError, Failed):
         count, cards = ctypes.c_int(), []
         driver.call("cuInit", 0)
@@ -80,7 +80,7 @@ def read_cards(try_each: bool) -> List[Card]:
 
 
 def display_cards(cards: Sequence[Card]) -> List[Card]:
-    """The small cards that sit beside a larger one."""
+    """Return the small cards that sit beside a larger one."""
     least = min(_SMALLEST_FOR_COMPUTING, max((card.multiprocessors for card in cards), default=0))
     return [card for card in cards if card.multiprocessors < least]
 
@@ -89,7 +89,7 @@ class Cards:
     """Divides the visible GPUs into those that are checked and those that are left out."""
 
     def __init__(self, visible: Sequence[Card], targets: List[Dict[str, Any]], lost: str = "") -> None:
-        """`lost` says which cards the driver can no longer reach, if any."""
+        """Divide the cards. `lost` says which cards the driver can no longer reach, if any."""
         kinds = {target["capability"] for target in targets}
         wanted = [card for card in visible if card.capability in kinds] or list(visible)
         small = display_cards(wanted)
@@ -120,7 +120,7 @@ class Cards:
         return cards
 
     def at(self, index: int) -> Optional[Card]:
-        """The card that the framework knows by this index."""
+        """Return the card that the framework knows by this index."""
         return self.used[index] if index < len(self.used) else None
 
     def require_one(self) -> None:
@@ -128,7 +128,7 @@ class Cards:
             raise Blocked("; ".join(self._obstacles))
 
     def steps(self, name: str) -> Steps:
-        """A check that names the cards that were left out, if there are any."""
+        """Return a check that names the cards that were left out, if there are any."""
         blocked = self._obstacles if self.used else []
 
         def report() -> str:

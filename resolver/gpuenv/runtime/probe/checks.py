@@ -20,7 +20,7 @@ class Blocked(Skipped):
 
 
 def describe(error: Exception) -> str:
-    """An error's first lines, as one."""
+    """Return an error's first lines, as one."""
     if isinstance(error, (Failed, Skipped)):
         return str(error)
     return " ".join("".join(traceback.format_exception_only(type(error), error)).strip().splitlines()[:3])
@@ -36,7 +36,7 @@ class Checks:
         self._events.flush()
 
     def run(self, name: str, check: Callable[[], str]) -> None:
-        """The check is announced first, so that a crash or hang can be laid at its door."""
+        """Run a check and report it. It is announced first, so that a crash or a hang can be traced to it."""
         self.emit(name=name, status="started")
         blocked = False
         try:

@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 
 def in_child_process(work: Callable[[], Any], seconds: int = 30) -> Any:
-    """What the work returns, which must suit JSON, or None if it did not return."""
+    """Return what the work returns, which must suit JSON, or None if it did not return."""
     reader, writer = os.pipe()
     child = os.fork()
     if not child:

@@ -15,7 +15,7 @@ def listed(names: Collection[str]) -> str:
 
 
 def missing_from(code: Collection[str], settings: Dict[str, Any]) -> str:
-    """The GPUs that cannot run a framework's code, in words. Its PTX counts only if the lock allows that."""
+    """Return the GPUs that cannot run a framework's code, in words. Its PTX counts only if the lock allows that."""
     kinds = ["runs", "compiles"] if settings["allow_ptx_jit"] else ["runs"]
     return ", ".join(
         t["gpu"] for t in settings["targets"] if not any(name in code for kind in kinds for name in t[kind])
@@ -50,7 +50,7 @@ class CodeCheck:
         return [number(name) for name in self._code if name.startswith(kind)]
 
     def built_for(self, capability: str) -> str:
-        """What the framework itself runs on a GPU, such as `sm_80` or `compute_75`. Its compilers know that name."""
+        """Return what the framework itself runs on a GPU, such as `sm_80` or `compute_75`. Its compilers know it."""
         gpu = int(capability.replace(".", ""))
         runs = next((t["runs"] for t in self._settings["targets"] if t["capability"] == capability), None)
         machine = [arch for arch in self._numbers("sm_") if arch // 10 == gpu // 10 and arch <= gpu]
@@ -61,7 +61,7 @@ class CodeCheck:
         return f"sm_{max(machine)}" if machine else f"compute_{max(ptx)}"
 
     def choices(self, capability: str) -> List[str]:
-        """What to compile the test kernel to for a GPU, best first.
+        """Return what to compile the test kernel to for a GPU, best first.
 
         Where the framework has only PTX, machine code for the card itself goes first. The compiler may be newer than
         the framework, and then its PTX may be too new for the driver.
@@ -70,7 +70,7 @@ class CodeCheck:
         return [name] if name.startswith("sm_") else ["sm_" + capability.replace(".", ""), name]
 
     def capabilities(self) -> List[str]:
-        """Those of the targets, or without any, the newest that the framework was built for."""
+        """Return the targets' capabilities, or without any targets, the newest that the framework was built for."""
         if self._checks.status[self._name] == "failed" or not self._code:
             self._checks.require(self._name)
         newest = max(self._numbers("sm_") or self._numbers("compute_"))

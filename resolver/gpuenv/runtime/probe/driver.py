@@ -25,7 +25,7 @@ def call(function: str, *arguments: object) -> None:
 
 
 def newest_cuda() -> str:
-    """The newest CUDA that this machine's driver supports in full, or nothing if there is no driver."""
+    """Return the newest CUDA that this machine's driver supports in full, or nothing if there is no driver."""
     version = ctypes.c_int()
     with suppress(OSError, AttributeError, Failed):
         call("cuDriverGetVersion", ctypes.byref(version))
@@ -69,7 +69,7 @@ def select(index: int) -> Tuple[int, int]:
 
 
 def run(image: bytes, numbers: List[float]) -> List[float]:
-    """The kernel's output for these numbers, on the current GPU. What it leaves unwritten is NaN."""
+    """Return the kernel's output for these numbers, on the current GPU. What it leaves unwritten is NaN."""
     count = len(numbers)
     host = (ctypes.c_float * (2 * count))(*numbers, *[float("nan")] * count)
     memory, size = ctypes.c_void_p(), ctypes.c_size_t(ctypes.sizeof(host))

@@ -27,7 +27,7 @@ _SHARED_MEMORY_MIB = 256
 
 
 @contextmanager
-def blaming_the_machine(gpu: str, card: Optional[Card]) -> Iterator[None]:
+def blocked_if_gpu_is_taken(gpu: str, card: Optional[Card]) -> Iterator[None]:
     """Raise Blocked in place of an error that says that the GPU is taken or full."""
     try:
         yield
@@ -55,7 +55,7 @@ def on_each_gpu(gpus: Sequence[object], cards: Cards, work: Callable[[int], None
         card = cards.at(index)
         gpu = str(card or name)
         try:
-            with blaming_the_machine(gpu, card):
+            with blocked_if_gpu_is_taken(gpu, card):
                 work(index)
             matched += 1
         except Blocked as reason:
@@ -73,7 +73,7 @@ def on_each_gpu(gpus: Sequence[object], cards: Cards, work: Callable[[int], None
 
 
 def _nccl_release() -> Tuple[int, ...]:
-    """The major and minor numbers of torch's NCCL, or none for a torch without NCCL."""
+    """Return the major and minor numbers of torch's NCCL, or none for a torch without NCCL."""
     with suppress(AttributeError, RuntimeError):
         version = importlib.import_module("torch.cuda.nccl").version()
         # Before torch 1.10 it is one number, which has a digit more from NCCL 2.9.
@@ -93,7 +93,7 @@ def _small_shared_memory() -> str:
 
 
 @contextmanager
-def blaming_the_machine_for_nccl(count: int, wsl: bool, checks: Checks) -> Iterator[None]:
+def blocked_if_nccl_cannot_work(count: int, wsl: bool, checks: Checks) -> Iterator[None]:
     """Raise Blocked where WSL or a small /dev/shm keeps NCCL from working over `count` GPUs."""
     release = _nccl_release() if wsl else ()
     named = "NCCL " + ".".join(map(str, release))

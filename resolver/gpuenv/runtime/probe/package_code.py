@@ -11,17 +11,21 @@ A library is named by its path below site-packages. A GPU is given as one of the
 """
 
 import re
+from collections import Counter
 from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any, Collection, Dict, FrozenSet, Iterable, List, Mapping, Tuple
 
 from ..compilers import release_numbers
-from ..fatbin import LEADING, own_code
+from ..fatbin import fatbins
+from ..layout import kernel_libraries
 from . import driver
 from .coverage import listed, number
 
 Code = FrozenSet[str]
 
+_LEADING = 50
+"""How many of a library's fat binaries are read to tell what it was compiled for."""
 _RELEASE = re.compile(r"(?<![a-z])(torch|cuda|cu|tf|core)[-_]?(\d+)")
 _ARCHITECTURE = re.compile(r"(?<![a-z])sm_?\d\d|(?<![a-z\d])\d{2,3}_C\.")
 _MAIN_LIBRARY = re.compile(r"[^/]+/_C(_stable)?\.[^/]*")
@@ -31,13 +35,33 @@ def _oldest(code: Code) -> int:
     return min(map(number, code))
 
 
-def library_code(fatbins: Iterable[Code]) -> Code:
-    """The GPU code that a package's library offers, given that of each of its fat binaries.
+def own_code(found: Iterable[Code]) -> Code:
+    """Return what a library's own kernels were compiled for, given the code of each of its fat binaries.
+
+    Old builds link cuDNN and cuBLAS statically, and new ones hold a few kernels for single chips, so the
+    union says too much. The linker places a library's own objects before those of the archives it links.
+    """
+    commonest = Counter(islice(found, _LEADING)).most_common(1)
+    return commonest[0][0] if commonest else frozenset()
+
+
+def framework_code(framework: str, site_packages: str) -> Code:
+    """Return the GPU code of an installed framework.
+
+    Only torch links in kernels for other GPUs. In TensorFlow's library, the first fat binaries are not typical.
+    """
+    summary = own_code if framework == "torch" else lambda found: frozenset().union(*found)
+    found = (summary(fatbins(path)) for path in kernel_libraries(framework, site_packages))
+    return next(filter(None, found), frozenset())
+
+
+def library_code(found: Iterable[Code]) -> Code:
+    """Return the GPU code that a package's library offers, given that of each of its fat binaries.
 
     Most of a library's files may be kernels for newer cards, as in vLLM, so its files for the oldest card count too.
     Whatever follows the last of its commonest kind was linked in from elsewhere.
     """
-    leading = list(islice(fatbins, LEADING))
+    leading = list(islice(found, _LEADING))
     commonest = own_code(leading)
     if not commonest:
         return commonest
@@ -46,12 +70,12 @@ def library_code(fatbins: Iterable[Code]) -> Code:
 
 
 def names_a_release(library: str) -> bool:
-    """Whether a library's path names a CUDA or framework release, as `libbitsandbytes_cuda124.so` does."""
+    """Return whether a library's path names a CUDA or framework release, as `libbitsandbytes_cuda124.so` does."""
     return bool(_RELEASE.search(library))
 
 
 def _distance(library: str, cuda: str, torch: str) -> List[Tuple[bool, bool, int]]:
-    """How far the releases in a library's path are from those installed. An older CUDA goes before a newer one."""
+    """Return how far the releases in a library's path are from those installed. Older counts as nearer."""
     distances = []
     for kind, digits in _RELEASE.findall(library):
         major, minor = [*{"cu": cuda, "cuda": cuda, "torch": torch}.get(kind, "").split("."), ""][:2]
@@ -62,7 +86,7 @@ def _distance(library: str, cuda: str, torch: str) -> List[Tuple[bool, bool, int
 
 
 def libraries_in_use(libraries: Mapping[str, Code], cuda: str, torch: str = "") -> Dict[str, Code]:
-    """The libraries with GPU code. Of those that differ only in a release, the one for this CUDA and torch is kept."""
+    """Return the libraries with GPU code. Where there is one for each CUDA or torch, only the nearest is kept."""
     groups: Dict[str, List[str]] = {}
     for name in sorted(name for name, code in libraries.items() if code):
         groups.setdefault(_RELEASE.sub(r"\1", name), []).append(name)
@@ -75,12 +99,17 @@ def is_optional(library: str, patterns: Iterable[str]) -> bool:
 
 
 def serves(code: Code, target: Mapping[str, Any]) -> bool:
-    """Whether there is machine code or PTX for the GPU."""
+    """Return whether there is machine code or PTX for the GPU."""
     return not code.isdisjoint([*target["runs"], *target["compiles"]])
 
 
+def unused_libraries(libraries: Mapping[str, Code], target: Mapping[str, Any]) -> List[str]:
+    """Return the libraries that a package which works on a GPU has to do without there."""
+    return [name for name, code in libraries.items() if not serves(code, target)]
+
+
 def why_not_run(code: Code, target: Mapping[str, Any], cuda: str) -> str:
-    """Why a GPU cannot run a library that this CUDA compiled, in words that follow its name. Empty if it can."""
+    """Return why a GPU cannot run a library that this CUDA compiled, as words to follow its name, or nothing."""
     if not serves(code, target):
         return f"has no code for the {target['gpu']}: it holds {listed(code)}"
     newest = code.isdisjoint(target["runs"]) and (target["newest_ptx"] or driver.newest_cuda())
@@ -105,7 +134,7 @@ def needed_libraries(
     optional: Collection[str],
     imported: Collection[str] = (),
 ) -> List[str]:
-    """The libraries that the package cannot work without on a GPU, of those in use.
+    """Return the libraries in use that the package cannot work without on a GPU.
 
     `optional` are the patterns of data/libraries.toml. `imported` are modules that the package is known to need.
     """

@@ -25,7 +25,7 @@ def blocked(checks: Sequence[Outcome]) -> List[str]:
 
 
 def is_verified(checks: Sequence[Outcome]) -> bool:
-    """A kernel ran on the GPU and gave the right numbers, nothing failed, and the machine blocked no check."""
+    """Return whether a kernel gave the right numbers on the GPU, with no check failed or blocked."""
     return "kernel" in names(checks, "passed") and not names(checks, "failed") and not blocked(checks)
 
 
@@ -36,7 +36,7 @@ def exit_code(checks: Sequence[Outcome], compile_only: bool) -> int:
 
 
 def describe(checks: Sequence[Outcome], command: str) -> str:
-    """`command` is the one that verifies again."""
+    """Return a line for each check, and the verdict. `command` is the one that verifies again."""
     width = max(len(check.name) for check in checks)
     lines = [f"{_LABELS[check.status]}  {check.name:<{width}}  {check.detail}".rstrip() for check in checks]
     failed, unchecked = ", ".join(names(checks, "failed")), ", ".join(names(checks, "skipped"))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Dict, List, Optional, Sequence
 
 from ..launch import activation_commands
-from ..location import built_for, lasting_path, site_packages, write_record
+from ..location import original_link, site_packages, stable_path, write_record
 from ..toolkits import cuda_home
 from . import startup
 from .loader import link_variables, make_links, needs_links
@@ -36,7 +36,7 @@ unset -f _gpuenv_is_copy
 
 
 def link_compilers(prefix: Path) -> None:
-    """conda's compilers have only long names, and build scripts call the short ones."""
+    """Give conda's compilers the short names that build scripts call."""
     for name in ("cc", "gcc", "c++", "g++", "cpp"):
         link = prefix / "bin" / name
         for program in prefix.glob(f"bin/*-conda*-linux-gnu-{name}"):
@@ -56,7 +56,7 @@ def prefer_own_libstdcxx(prefix: Path) -> None:
 
 
 def link_nvrtc(prefix: Path) -> None:
-    """cuDNN 8 opens plain libnvrtc.so, and looks beside itself. NVIDIA's wheels have no file of that name."""
+    """Link libnvrtc.so beside cuDNN 8, which opens that name. NVIDIA's wheels have no such file."""
     wheels = site_packages(prefix) / "nvidia"
     link = wheels / "cudnn" / "lib" / "libnvrtc.so"
     for library in wheels.glob("cuda_nvrtc/lib/libnvrtc.so.*"):
@@ -65,7 +65,7 @@ def link_nvrtc(prefix: Path) -> None:
 
 
 def include_folders(prefix: Path) -> List[Path]:
-    """conda keeps CUDA's headers under targets/, and each of NVIDIA's wheels has a folder of its own."""
+    """Return the folders of CUDA's headers: conda's under targets/, and one for each of NVIDIA's wheels."""
     wheels = site_packages(prefix) / "nvidia"
     # The runtime's headers must be those of the nvcc that reads them, so the wheel's are left out.
     libraries = [path for path in sorted(wheels.glob("*/include")) if path.parent.name != "cuda_runtime"]
@@ -112,13 +112,13 @@ def variables(prefix: Path, cuda: str, arch_list: str, frameworks: Sequence[str]
 
 
 def _assignment(name: str, word: str, prefix: Path) -> str:
-    """Build systems record these values, so they name the lasting path wherever that leads to this environment."""
-    lasting = lasting_path(prefix)
-    lasting_word = word.replace(str(prefix), str(lasting))
-    if lasting_word == word:
+    """Build systems record these values, so they name the stable path wherever that leads to this environment."""
+    stable = stable_path(prefix)
+    stable_word = word.replace(str(prefix), str(stable))
+    if stable_word == word:
         return f"export {name}={word}"
-    is_current = f"[ {shlex.quote(str(lasting))} -ef {shlex.quote(str(prefix))} ]"
-    return f"if {is_current}; then export {name}={lasting_word}; else export {name}={word}; fi"
+    is_current = f"[ {shlex.quote(str(stable))} -ef {shlex.quote(str(prefix))} ]"
+    return f"if {is_current}; then export {name}={stable_word}; else export {name}={word}; fi"
 
 
 def write_scripts(prefix: Path, words: Dict[str, Optional[str]]) -> None:
@@ -139,7 +139,7 @@ def write_entry(prefix: Path) -> None:
         return
     text, link = (
         f"{_MARK} Source this file in bash or zsh to activate the environment without conda.\n",
-        built_for(prefix),
+        original_link(prefix),
     )
     if link:
         paths = {"prefix": prefix, "link_name": link.name, "link_folder": link.parent}
@@ -149,11 +149,11 @@ def write_entry(prefix: Path) -> None:
 
 def write_startup(prefix: Path) -> None:
     """Have the Python of a slot run startup.py."""
-    link = built_for(prefix)
+    link = original_link(prefix)
     if link:
         (prefix / startup.IN_USE).touch()
         write_record(site_packages(prefix) / "_gpuenv_startup.py", Path(startup.__file__).read_text())
-        arguments = ", ".join(ascii(str(path)) for path in (prefix, link, lasting_path(prefix)))
+        arguments = ", ".join(ascii(str(path)) for path in (prefix, link, stable_path(prefix)))
         write_record(
             site_packages(prefix) / "gpuenv-startup.pth",
             f"import _gpuenv_startup; _gpuenv_startup.start({arguments})\n",

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Dict, Iterator, List, Optional, Set, Tuple
 from urllib.parse import quote
 
-from ..location import built_for, built_in, lasting_path, slot_key
+from ..location import original_link, original_slot, slot_key, stable_path
 from .contents import Contents, Package, canonical_name, listed_briefly
 from .hard_links import LARGE_BYTES, LIBRARY
 
@@ -26,7 +26,7 @@ class CannotCarry(Exception):
 
 
 def _frameworks(contents: Contents) -> Set[Tuple[str, ...]]:
-    """Every build of a framework that the environment has, the user's own too."""
+    """Return every build of a framework that the environment has, the user's own too."""
     packages = (package for package in contents.installed + contents.added if package.name in _FRAMEWORKS)
     return {(package.record.name if package.is_conda else package.name, package.version) for package in packages}
 
@@ -54,31 +54,31 @@ class Carrier:
     def __init__(self, old: Contents, new: Contents, link: Path) -> None:
         self.old, self.new = old, new
         self._same_framework = _frameworks(old) == _frameworks(new)
-        self._moves = self._path_changes(link)
+        self._new_paths = self._path_changes(link)
         self._rewritten: Set[str] = set()
 
     def _path_changes(self, link: Path) -> Dict[bytes, bytes]:
-        """From each path that scripts and editable packages may name, to what takes its place."""
-        old_link, lasting = built_for(self.old.prefix), lasting_path(self.new.prefix)
+        """Map each path that scripts and editable packages may name to what takes its place."""
+        old_link, stable = original_link(self.old.prefix), stable_path(self.new.prefix)
         changes = {}
         if old_link:
             before, after = str(_project_of(old_link)), str(_project_of(link))
             changes = {before: after, f"file://{quote(before)}": f"file://{quote(after)}"} if before != "/" else {}
-        for root in filter(None, (built_in(self.old.prefix), lasting_path(self.old.prefix), old_link)):
-            changes[str(root)] = str(lasting)
-            changes[f"{root}/bin/{self.old.python}"] = f"{lasting}/bin/python"
-            changes[f"{root}/{self.old.site}"] = f"{lasting}/{self.new.site}"
+        for root in filter(None, (original_slot(self.old.prefix), stable_path(self.old.prefix), old_link)):
+            changes[str(root)] = str(stable)
+            changes[f"{root}/bin/{self.old.python}"] = f"{stable}/bin/python"
+            changes[f"{root}/{self.old.site}"] = f"{stable}/{self.new.site}"
         return {os.fsencode(before): os.fsencode(after) for before, after in changes.items()}
 
     def _with_new_paths(self, text: bytes) -> bytes:
-        longest_first = b"|".join(map(re.escape, sorted(self._moves, key=len, reverse=True)))
-        return re.sub(rb"(?<![\w.])(?:%s)(?![^/\s'\":;])" % longest_first, lambda at: self._moves[at.group()], text)
+        longest_first = b"|".join(map(re.escape, sorted(self._new_paths, key=len, reverse=True)))
+        return re.sub(rb"(?<![\w.])(?:%s)(?![^/\s'\":;])" % longest_first, lambda at: self._new_paths[at.group()], text)
 
     def _new_name(self, name: str) -> str:
         return self.new.site + name[len(self.old.site) :] if name.startswith(f"{self.old.site}/") else name
 
     def _why_unusable(self, libraries: Iterator[Path]) -> Optional[str]:
-        """Why these compiled files would not load in the new environment."""
+        """Return why these compiled files would not load in the new environment."""
         same_python = self.old.python == self.new.python
         for library in () if same_python and self._same_framework else libraries:
             if not same_python and ".abi3." not in library.name and _has(library, _FOR_ONE_PYTHON):
@@ -108,8 +108,8 @@ class Carrier:
                 return f"its {name.replace(self.old.site + '/', '')} would overwrite that of {owner}"
         return self._why_unusable(self._libraries(package))
 
-    def _fits(self, name: str) -> bool:
-        """Whether a file that the user saved or edited means the same in the new environment."""
+    def _can_carry_file(self, name: str) -> bool:
+        """Return whether a file that the user saved or edited means the same in the new environment."""
         old_owner, new_owner = self.old.owners.get(name), self.new.owners.get(self._new_name(name))
         if old_owner:
             # An add-on is built again for one lock only when it no longer loads, and the edit may be the reason.
@@ -159,7 +159,7 @@ class Carrier:
         return [line for line in lines if canonical_name(line.partition(" ")[0]) in names]
 
     def carry(self) -> List[str]:
-        """Returns sentences for the user. It copies nothing if a package would have to stay behind."""
+        """Copy what the user added, and return notes on it. Nothing is copied if a package would be lost."""
         packages, notes = [], []
         # Those that the user asked for by name come before what they brought with them.
         for package in sorted(self.old.added, key=lambda added: not added.record.with_name("REQUESTED").exists()):
@@ -188,13 +188,13 @@ class Carrier:
         return notes
 
     def _carry_files(self, done: Set[str]) -> Tuple[List[str], List[str]]:
-        """Returns the user's files that were carried over, and those that stay behind."""
+        """Copy the user's own files. Return those that were carried over, and those that stay behind."""
         carried, left = [], []
         for name in self.old.users_files():
             target = self.new.prefix / self._new_name(name)
             if name in done or is_equal(self.old.prefix / name, target):
                 continue
-            if not self._fits(name):
+            if not self._can_carry_file(name):
                 left.append(name)
                 continue
             self._copy(name)
@@ -205,8 +205,8 @@ class Carrier:
         return carried, left
 
 
-def left_behind(old: Contents) -> List[str]:
-    """The sentence for an environment that is made afresh, if the old one held anything of the user's."""
+def notes_on_dropped(old: Contents) -> List[str]:
+    """Return the sentence for an environment that is made afresh, if the old one held anything of the user's."""
     files = old.users_files()
     names = [*sorted(map(str, old.added)), *([listed_briefly(files)] if files else [])]
     return [f"It was made without what was added by hand: {', '.join(names)}. See {old.prefix}."] if names else []

@@ -49,7 +49,7 @@ class Package(NamedTuple):
 
     @property
     def is_published(self) -> bool:
-        """Whether it came from an index or a channel, and so can be had again."""
+        """Return whether it came from an index or a channel, and so can be had again."""
         return not (self.origin or self.checkout)
 
     def __str__(self) -> str:
@@ -94,7 +94,7 @@ def _conda_package(record: Path) -> Package:
 
 
 def wheel_listing(record: Path) -> Iterator[Tuple[str, Listed]]:
-    """The rows of a wheel's RECORD."""
+    """Return the rows of a wheel's RECORD."""
     for name, digest, size in (row for row in csv.reader(_lines(record)) if len(row) == 3):
         algorithm, _, value = digest.partition("=")
         is_sha256 = algorithm == "sha256" and re.fullmatch(r"[\w-]{43}=?", value)
@@ -107,7 +107,7 @@ def _below(path: Path) -> List[str]:
 
 
 def _python_package(info: Path, prefix: Path) -> Package:
-    """From a .dist-info folder, or from what `setup.py install` and `develop` leave: .egg-info, .egg or .egg-link."""
+    """Read a package from its .dist-info, or from the .egg-info, .egg or .egg-link that setup.py leaves."""
     name, version, *_ = [*info.stem.split("-"), ""]
     record = next((path for path in (info / "RECORD", info / "installed-files.txt") if path.is_file()), info)
     paths = dict.fromkeys(_below(info), Listed())
@@ -144,7 +144,7 @@ class Contents:
         self.added: List[Package] = []
         self.owners: Dict[str, Package] = {}
         for record in sorted(prefix.glob("conda-meta/*-*-*.json")):
-            self._sort(_conda_package(record))
+            self._classify(_conda_package(record))
         # The lock's packages come first, since one of them may bring another's metadata with it.
         infos = sorted(
             path for path in prefix.glob(f"{self.site}/*.*") if re.search(r"\.(dist-info|egg.*)$", path.name)
@@ -153,13 +153,13 @@ class Contents:
         for package in sorted(packages, key=self._is_installed, reverse=True):
             info = package.record if package.record.parent == prefix / self.site else package.record.parent
             if not self._is_part_of_another(info):
-                self._sort(package)
+                self._classify(package)
 
     def _is_installed(self, package: Package) -> bool:
         is_locked = (package.name, comparable_version(package.version), package.is_conda) in self._locked
         return (is_locked or (package.name in self.built and not package.is_conda)) and not package.checkout
 
-    def _sort(self, package: Package) -> None:
+    def _classify(self, package: Package) -> None:
         (self.installed if self._is_installed(package) else self.added).append(package)
         self.owners.update(dict.fromkeys(package.files, package))
 
@@ -168,14 +168,14 @@ class Contents:
         return [str(path.relative_to(self.prefix)) for path in paths if path.is_file()]
 
     def _is_part_of_another(self, info: Path) -> bool:
-        """Whether this metadata came with a package that is known already, and pip has not written over it."""
+        """Return whether this metadata came with a package that is known already, and pip has not written over it."""
         names = self._metadata_files(info)
         return any(name in self.owners or name in self._generated for name in names) and not any(
             self._is_edited(name) for name in names if name in self.owners
         )
 
     def locked_counterpart(self, package: Package) -> Optional[Package]:
-        """The installed package that plays the part of one from another environment.
+        """Return the installed package that plays the part of one from another environment.
 
         Names alone would mislead: conda's pytorch is pip's torch, and conda's tzdata is not pip's.
         """
@@ -189,14 +189,14 @@ class Contents:
         return None
 
     def walk(self) -> Iterator[str]:
-        """Every file and link."""
+        """Yield the path of every file and link."""
         for parent, folders, files in os.walk(str(self.prefix)):
             start = parent[len(str(self.prefix)) + 1 :]
             links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
             yield from (os.path.join(start, name) for name in files + links)
 
     def users_files(self) -> List[str]:
-        """The files that no package lists, and those that were edited since their package was installed."""
+        """Return the files that no package lists, and those that were edited since their package was installed."""
         links = {name for name, package in self.owners.items() if package.files[name].is_link}
         return sorted(name for name in self.walk() if self._is_users(name, links))
 

@@ -8,21 +8,20 @@ from pathlib import Path
 from typing import Any, Callable, Dict, List, Mapping
 
 from ..errors import NO, SetupError
-from ..layout import installed_code
 from ..location import (
     INSTALLED_LOCK,
     RECORD,
     is_relocated,
+    linked_slot,
     record_location,
     short_digest,
     site_packages,
-    slot_behind,
     slot_key,
     unfinished_mark,
     write_record,
 )
 from ..probe.coverage import listed, missing_from
-from ..probe.package_code import why_not_run
+from ..probe.package_code import framework_code, why_not_run
 from .activation import write_activation
 from .hard_links import unshare_editable_files
 from .integrity import holds_packages
@@ -47,9 +46,9 @@ class Finisher:
         self.key = short_digest(" ".join([plan["packages_digest"], *self._addons.keys.values()]))
         """A digest of the packages and add-ons that the environment holds. The lock's text has no part in it."""
 
-    def made_current(self, link: Path) -> bool:
+    def matches_current(self, link: Path) -> bool:
         """Return whether PREFIX leads to a slot that was completed where it is, with these packages and add-ons."""
-        if not slot_behind(link) or is_relocated(link):
+        if not linked_slot(link) or is_relocated(link):
             return False
         return slot_key(link.resolve()) == self.key and (link / INSTALLED_LOCK).exists()
 
@@ -85,7 +84,7 @@ class Finisher:
 
     def _check_code(self, prefix: Path, build: Dict[str, str]) -> None:
         """Hold the targets against what the installed framework really contains, whatever the catalog said."""
-        code, probe = installed_code(build["framework"], str(site_packages(prefix))), self._plan["probe"]
+        code, probe = framework_code(build["framework"], str(site_packages(prefix))), self._plan["probe"]
         missing = missing_from(code, probe)
         faults = [f"has no code for the {missing}: it holds {listed(code)}"] if missing else []
         faults += [why_not_run(code, target, build["cuda"]) for target in probe["targets"] if target["newest_ptx"]]

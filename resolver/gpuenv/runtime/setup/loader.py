@@ -12,7 +12,7 @@ _CUDA_LIBRARY = re.compile(r"lib(cublas|cudart|cudnn|cufft|cupti|curand|cusolver
 
 
 def _link(folder: Path, files: Iterable[Path]) -> None:
-    """Of two files with one name, the first is linked."""
+    """Link the files into the folder. Of two with one name, the first is linked."""
     folder.mkdir(parents=True, exist_ok=True)
     for file in files:
         if not os.path.lexists(str(folder / file.name)):

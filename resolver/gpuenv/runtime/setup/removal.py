@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Iterator, List, Optional
 
-from ..location import INSTALLED_LOCK, is_slot, lasting_path, unfinished_mark
+from ..location import INSTALLED_LOCK, is_slot, stable_path, unfinished_mark
 from .carry import is_equal
 from .contents import Contents, listed_briefly
 from .startup import IN_USE, REPLACED
@@ -28,14 +28,14 @@ def discard_unfinished(slot: Path) -> None:
 
 
 def _replaced_at(slot: Path) -> float:
-    """Zero if the slot has not been marked yet."""
+    """Return the time at which the slot was replaced, or zero if that has not been noted yet."""
     with suppress(FileNotFoundError, ValueError):
         return float((slot / REPLACED).read_text())
     return 0
 
 
 def _paths_of(process: Path) -> Iterator[bytes]:
-    """Text in which to look for a folder that the process uses. Another user's processes show little."""
+    """Yield text in which to look for a folder that the process uses. Another user's processes show little."""
     for name in ("cmdline", "environ", "maps"):
         with suppress(OSError):
             yield (process / name).read_bytes()
@@ -54,7 +54,7 @@ def _process_using(slot: Path) -> Optional[str]:
 
 
 def _is_locked(slot: Path) -> bool:
-    """Whether a Python of the slot is running: in a container, as another user, or on another machine."""
+    """Return whether a Python of the slot is running: in a container, as another user, or on another machine."""
     import fcntl
 
     try:
@@ -85,7 +85,7 @@ def _why_needed(slot: Path) -> Optional[str]:
 
 
 def _files_to_keep(old: Contents, current: Contents) -> List[str]:
-    """The user's files, and the packages that they added and the current environment lacks."""
+    """Return the user's files, and the packages that they added and the current environment lacks."""
     present = {(package.name, package.is_conda, package.is_published) for package in current.added}
     gone = [
         package
@@ -104,7 +104,7 @@ def _files_to_keep(old: Contents, current: Contents) -> List[str]:
 
 
 def _remove(old: Contents, keep: List[str]) -> None:
-    """The records go last, so that the next run can tell the rest apart if this one is cut short."""
+    """Delete all but the files to keep. The records go last, so that a later run can finish the job."""
     names = set(old.walk()) - set(keep)
     records = re.compile(r"conda-meta/|share/gpuenv/|.*\.(dist|egg)-info")
     for name in sorted(names, key=lambda name: (bool(records.match(name)), name == str(INSTALLED_LOCK))):
@@ -128,13 +128,13 @@ def _clear(slot: Path, current: Path) -> Optional[str]:
 
 
 def _kernel_note(slot: Path, current: Path) -> Optional[str]:
-    """Under gpuenv 0.1.0, Jupyter recorded the slot's own Python. Such a kernel would stop working without it."""
+    """Return a note if a Jupyter kernel starts the slot's own Python, as those made under gpuenv 0.1.0 do."""
     data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
     for kernel in sorted(Path(os.environ.get("JUPYTER_DATA_DIR") or f"{data}/jupyter").glob("kernels/*/kernel.json")):
         if os.fsencode(f"{slot}/bin/") in kernel.read_bytes():
             return (
                 f"{kernel} still starts the Python of an earlier environment, which stays for its sake. "
-                f"In that file, change {slot} to {lasting_path(current)}."
+                f"In that file, change {slot} to {stable_path(current)}."
             )
     return None
 

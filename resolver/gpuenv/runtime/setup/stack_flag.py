@@ -17,7 +17,7 @@ _GNU_STACK, _EXECUTABLE = 0x6474E551, 1
 
 
 def _executable_stack(path: Path) -> Optional[Tuple[int, int]]:
-    """The position and flags of the stack segment's header, if it asks for execution."""
+    """Return the position and flags of the stack segment's header, if it asks for execution."""
     with path.open("rb") as file:
         header = file.read(_HEADER.size)
         # Some files named .so are linker scripts.

@@ -14,20 +14,20 @@ _SHOWN = ("executable", "_base_executable", "prefix", "exec_prefix", "base_prefi
 _started = False
 
 
-def start(slot: str, link: str, lasting: str) -> None:
-    """`slot` is the real folder, `link` is PREFIX, and `lasting` is the path to show. See location.py."""
+def start(slot: str, link: str, stable: str) -> None:
+    """Prepare this Python. `slot` is the real folder, `link` is PREFIX, and `stable` is the path to show."""
     global _started
     # Under a venv, Python reads each .pth file twice.
     if not _started:
         _started = True
         _refuse_copy(slot, link)
         _mark_in_use(slot)
-        if _is_same(lasting, slot):
-            _show_lasting_paths(slot, lasting)
+        if _is_same(stable, slot):
+            _show_stable_paths(slot, stable)
         elif os.path.exists(f"{slot}/{REPLACED}"):
-            print(f"gpuenv: {slot} has been replaced. The current Python is {lasting}/bin/python.", file=sys.stderr)
+            print(f"gpuenv: {slot} has been replaced. The current Python is {stable}/bin/python.", file=sys.stderr)
     if _is_same(link, slot):
-        _import_from_slot(slot, link, lasting)
+        _import_from_slot(slot, link, stable)
 
 
 def _is_same(one: str, other: str) -> bool:
@@ -39,7 +39,7 @@ def _with_root(path: str, new: str, *old: str) -> str:
 
 
 def _refuse_copy(slot: str, link: str) -> None:
-    """In a copy of a project PREFIX still leads to the original's environment, which pip would then change."""
+    """Exit in a copy of a project, whose PREFIX leads to the original's environment. pip would change that one."""
     try:
         with open("/proc/self/cmdline", "rb") as file:
             interpreter_and_script = [sys.executable, os.fsdecode(file.read().split(b"\0")[1])]
@@ -65,15 +65,15 @@ def _mark_in_use(slot: str) -> None:
         return
 
 
-def _show_lasting_paths(slot: str, lasting: str) -> None:
-    """Jupyter, editors, venv and pip record these, and the slot's own name changes with the lock."""
+def _show_stable_paths(slot: str, stable: str) -> None:
+    """Put the stable path into `sys`, where Jupyter, editors, venv and pip read and record it."""
     for name in _SHOWN:
         if getattr(sys, name, None):
-            setattr(sys, name, _with_root(getattr(sys, name), lasting, slot))
+            setattr(sys, name, _with_root(getattr(sys, name), stable, slot))
 
 
 def _import_from_slot(slot: str, *links: str) -> None:
-    """A job then goes on importing from the environment that it started in, even once the link has been switched."""
+    """Put the real folder on Python's path, so that a job keeps its environment when the link is switched."""
     packages = (getattr(module, "__dict__", {}).get("__path__") for module in list(sys.modules.values()))
     for paths in (sys.path, *packages):
         if isinstance(paths, list):

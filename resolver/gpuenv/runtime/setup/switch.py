@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import List, Optional
 
 from ..errors import BAD_INPUT, SetupError
-from ..location import built_in, is_relocated, is_same, slot_behind, unfinished_mark
-from .carry import CannotCarry, Carrier, left_behind
+from ..location import is_relocated, is_same, linked_slot, original_slot, unfinished_mark
+from .carry import CannotCarry, Carrier, notes_on_dropped
 from .contents import Contents
 from .removal import remove_replaced
 
 
-def environment_behind(link: Path) -> Optional[Path]:
-    """The folder of the environment that PREFIX stands for. A project that was moved or copied has it beside PREFIX."""
-    slot = slot_behind(link)
+def linked_environment(link: Path) -> Optional[Path]:
+    """Return the folder of PREFIX's environment. A project that was moved or copied has it beside PREFIX."""
+    slot = linked_slot(link)
     if not slot:
-        return link if not link.is_symlink() and built_in(link) else None
+        return link if not link.is_symlink() and original_slot(link) else None
     candidates = (link.with_name(slot.parent.name) / slot.name, slot)
     return next((path.resolve() for path in candidates if path.is_dir()), None)
 
@@ -26,7 +26,7 @@ def _replace_link(link: Path, slot: Path) -> List[str]:
     notes = []
     if link.is_dir() and not link.is_symlink() and not any(link.iterdir()):
         link.rmdir()
-    elif os.path.lexists(str(link)) and not slot_behind(link):
+    elif os.path.lexists(str(link)) and not linked_slot(link):
         names = (link.with_name(f"{link.name}.before-gpuenv-{number}") for number in itertools.count(1))
         aside = next(path for path in names if not os.path.lexists(str(path)))
         link.rename(aside)
@@ -44,13 +44,15 @@ def switch_to(slot: Path, link: Path, afresh: bool) -> List[str]:
     """
     previous, notes = None, []
     if not is_same(link, slot):
-        previous, new = environment_behind(link), Contents(slot)
+        previous, new = linked_environment(link), Contents(slot)
         new.record_generated()
         if is_relocated(link):
             notes.append(f"{link} had been moved or copied from another place, so it was made anew.")
         try:
             if previous:
-                notes += left_behind(Contents(previous)) if afresh else Carrier(Contents(previous), new, link).carry()
+                notes += (
+                    notes_on_dropped(Contents(previous)) if afresh else Carrier(Contents(previous), new, link).carry()
+                )
         except CannotCarry as error:
             raise SetupError(
                 BAD_INPUT,

@@ -31,7 +31,7 @@ from gpuenv.runtime.probe.package_code import (
     library_code,
     names_a_release,
     needed_libraries,
-    serves,
+    unused_libraries,
 )
 
 _SKIPPED_FOLDERS = re.compile(
@@ -168,6 +168,5 @@ def code_notes(context: Context, build: Build, extension: Extension) -> Iterator
     """Yield a note for each GPU on which a working package has to do without some of its libraries."""
     libraries = _libraries_in_use(build, extension)
     for target in context.targets:
-        gpu = target_settings(target)
-        if names := ", ".join(name for name, code in libraries.items() if not serves(code, gpu)):
+        if names := ", ".join(unused_libraries(libraries, target_settings(target))):
             yield f"On the {target.gpu}, {extension.label} does without {names}: that code is for other cards."

@@ -12,7 +12,7 @@ from .library_search import find
 
 
 def nvcc() -> Optional[Dict[str, Any]]:
-    """By the rules of torch.utils.cpp_extension."""
+    """Find nvcc by the rules of torch.utils.cpp_extension."""
     variable = next((name for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)), None)
     path = os.path.join(os.environ[variable], "bin", "nvcc") if variable else shutil.which("nvcc")
     path = path or shutil.which("/usr/local/cuda/bin/nvcc")

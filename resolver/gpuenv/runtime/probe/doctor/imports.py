@@ -30,7 +30,7 @@ from .library_search import find, mapped, path_of
 
 
 def failure(work: Callable[[], Any]) -> List[str]:
-    """The error with the file that raised it, then the errors that led to it. Empty if the work succeeds."""
+    """Return the error with the file that raised it, then the errors that led to it. Empty if the work succeeds."""
     lines: List[str] = []
     try:
         work()

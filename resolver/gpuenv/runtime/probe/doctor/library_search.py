@@ -22,7 +22,7 @@ class _SearchPath(ctypes.Structure):
 
 
 def mapped() -> List[str]:
-    """The real paths of the files in this process."""
+    """Return the real paths of the files in this process."""
     with open("/proc/self/maps", "rb") as file:
         return list(dict.fromkeys(map(os.fsdecode, re.findall(rb" (/.*)", file.read()))))
 
@@ -35,7 +35,7 @@ def _loaded(name: Optional[str]) -> Any:
 
 
 def path_of(soname: str) -> Optional[str]:
-    """The file that answers to a name in this process, if one is loaded."""
+    """Return the file that answers to a name in this process, if one is loaded."""
     library = _loaded(soname)
     # A handle is a link_map, whose second field is the path.
     name = library and ctypes.c_char_p.from_address(library._handle + ctypes.sizeof(ctypes.c_void_p)).value
@@ -44,7 +44,7 @@ def path_of(soname: str) -> Optional[str]:
 
 @lru_cache(maxsize=None)
 def search_path(opener: Optional[str]) -> List[str]:
-    """The folders that a loaded library's dlopen searches, in the loader's order. None stands for Python itself."""
+    """Return the folders that a loaded library's dlopen searches, in order. None stands for Python itself."""
     handle = ctypes.c_void_p((_loaded(opener) or ctypes.CDLL(None))._handle)
     dlinfo, head = ctypes.CDLL("libdl.so.2").dlinfo, _SearchPath()
     dlinfo(handle, _RTLD_DI_SERINFOSIZE, ctypes.byref(head))
@@ -62,7 +62,7 @@ def _cache() -> Dict[str, str]:
 
 
 def find(soname: str, opener: Optional[str] = None) -> Optional[str]:
-    """The file that the opener would get for a name, which may be a pattern such as libcudnn.so.[89]."""
+    """Return the file that the opener would get for a name, which may be a pattern such as libcudnn.so.[89]."""
     files = (
         path
         for folder in search_path(opener)

@@ -32,7 +32,7 @@ def has_operators(torch: Any) -> bool:
 
 
 def first_error(log: str) -> str:
-    """The last lines of a failed build only say that ninja stopped."""
+    """Return the first real error in a build's log, whose last lines only say that ninja stopped."""
     # CMake gives the place on one line and the message on the next.
     log = re.sub(r"CMake Error( at .*|):\s*\n\s*", r"CMake error\1: ", log)
     lines = [line.strip() for line in log.splitlines() if line.strip()]
@@ -43,7 +43,7 @@ def first_error(log: str) -> str:
 
 
 def failure_cause(torch: Any, error: str) -> str:
-    """The compiler's error, or for a missing CUDA header, where it is or how to get it."""
+    """Return the compiler's error, or for a missing CUDA header, where it is or how to get it."""
     missing = re.search(r"\b(cu\w+\.h): No such file", error)
     if not missing:
         return error

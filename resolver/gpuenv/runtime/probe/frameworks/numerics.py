@@ -14,7 +14,7 @@ def _numbers(torch: Any, *shape: int) -> Any:
 
 
 def compare_values(what: str, got: List[float], expected: List[float], tolerance: float = 0.0) -> None:
-    """The tolerance is relative to the largest expected value."""
+    """Raise Failed if the values differ. The tolerance is relative to the largest expected value."""
     if len(got) != len(expected):
         raise Failed(f"{what} gave a wrong result: {len(got)} values for the CPU's {len(expected)}")
     limit = tolerance * max(map(abs, expected))
@@ -28,7 +28,7 @@ def compare_values(what: str, got: List[float], expected: List[float], tolerance
 
 
 def compare(what: str, got: Any, expected: Any, tolerance: float = 0.0) -> None:
-    """For torch's tensors."""
+    """Raise Failed if two of torch's tensors differ."""
     compare_values(what, got.detach().cpu().flatten().tolist(), expected.detach().flatten().tolist(), tolerance)
 
 

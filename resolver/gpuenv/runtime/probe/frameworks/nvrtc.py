@@ -22,7 +22,7 @@ def find(site: Path, cuda: str) -> Optional[str]:
 
 
 def compile_kernel(library: str, arch: str) -> bytes:
-    """Machine code for a name such as `sm_86`, and PTX for `compute_86`. Before CUDA 11.1 it is always PTX."""
+    """Return machine code for a name such as `sm_86`, and PTX for `compute_86` or before CUDA 11.1."""
     # NVRTC opens its builtins by name, and does not always look beside itself.
     for builtins in sorted(Path(library).parent.glob("libnvrtc-builtins*.so*")):
         ctypes.CDLL(str(builtins))
@@ -48,5 +48,5 @@ def compile_kernel(library: str, arch: str) -> bytes:
 
 
 def launcher(image: bytes) -> Launch:
-    """torch has made the GPU's context current by putting the tensors there."""
+    """Return a function that runs the code on two tensors. torch has made their GPU's context current."""
     return lambda x, y: driver.launch(image, x.data_ptr(), y.data_ptr(), x.numel())

@@ -12,14 +12,13 @@ from pathlib import Path
 from typing import Any, Callable, Dict, Optional
 
 from ...compilers import host_compiler, is_inside, nvcc_release
-from ...fatbin import fatbins, own_code
-from ...layout import installed_code
+from ...fatbin import fatbins
 from .. import addons
 from ..cards import Cards
 from ..checks import Checks, Failed, Skipped, Steps
 from ..coverage import CodeCheck, compile_first, listed, number
-from ..machine_state import blaming_the_machine, blaming_the_machine_for_nccl, on_each_gpu
-from ..package_code import serves, why_not_run
+from ..machine_state import blocked_if_gpu_is_taken, blocked_if_nccl_cannot_work, on_each_gpu
+from ..package_code import framework_code, own_code, serves, why_not_run
 from . import extension, numerics, nvrtc
 
 
@@ -83,7 +82,7 @@ class TorchProbe:
         self.checks.require("torch")
         flags = getattr(self.torch._C, "_cuda_getArchFlags", lambda: None)()
         site = os.path.dirname(self.torch.__path__[0])
-        return self.code.check(flags.split() if flags else installed_code("torch", site))
+        return self.code.check(flags.split() if flags else framework_code("torch", site))
 
     def check_nvcc(self) -> str:
         self.checks.require("torch")
@@ -124,7 +123,7 @@ class TorchProbe:
         return f"{'g++' if compiler[2] else os.path.basename(compiler[0])} {compiler[1]} {_place(compiler[0])}"
 
     def arch_list(self) -> str:
-        """A TORCH_CUDA_ARCH_LIST of what torch itself runs on each GPU."""
+        """Return a TORCH_CUDA_ARCH_LIST of what torch itself runs on each GPU."""
         names = set(map(self.code.built_for, self.code.capabilities()))
         for card in self.cards.used:
             # A card of this machine that torch lacks is for the kernel check to report.
@@ -160,7 +159,7 @@ class TorchProbe:
     def check_addon(self, addon: Dict[str, Any]) -> str:
         self.checks.require("torch")
         # Some ask the GPU for its capability as they are imported.
-        with blaming_the_machine("the GPU", None):
+        with blocked_if_gpu_is_taken("the GPU", None):
             return addons.check_addon(addon, self.settings)
 
     def check_gpu(self) -> str:
@@ -168,7 +167,7 @@ class TorchProbe:
         if self.settings["compile_only"]:
             raise Skipped("--compile-only")
         self.cards.require_one()
-        with warnings.catch_warnings(record=True) as caught, blaming_the_machine("the GPU", self.cards.at(0)):
+        with warnings.catch_warnings(record=True) as caught, blocked_if_gpu_is_taken("the GPU", self.cards.at(0)):
             warnings.simplefilter("always")
             available = self.torch.cuda.is_available()
             count = self.torch.cuda.device_count() if available else 0
@@ -224,5 +223,5 @@ class TorchProbe:
         count = 1 if any(" MIG " in name for name in names) else len(names)
         wsl = self.settings.get("wsl", "microsoft" in os.uname().release.lower())
         tightest = min(self.cards.used, key=lambda card: card.free_mib, default=None)
-        with blaming_the_machine("a GPU", tightest), blaming_the_machine_for_nccl(count, wsl, self.checks):
+        with blocked_if_gpu_is_taken("a GPU", tightest), blocked_if_nccl_cannot_work(count, wsl, self.checks):
             return numerics.all_reduce(self.torch, count)

@@ -34,7 +34,7 @@ class TensorFlow:
         return [device.name for device in device_lib.list_local_devices() if device.device_type == "GPU"]
 
     def compute(self, device: Any, operation: str, a: Any, b: Any) -> Any:
-        """In a graph, which every release has. Without soft placement it fails rather than use the CPU."""
+        """Compute in a graph, which every release has. Without soft placement it fails rather than use the CPU."""
         tf = getattr(self.module.compat, "v1", self.module)
         with tf.Graph().as_default(), tf.device(device):
             # Constants would be folded on the CPU before the graph ran.

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional
 
 from ...compilers import is_inside, nvcc_release, output_of
-from ...layout import installed_code
 from .. import driver
 from ..cards import Cards
 from ..checks import Checks, Failed, Skipped, Steps
 from ..coverage import CodeCheck, compile_first
-from ..machine_state import blaming_the_machine, on_each_gpu
+from ..machine_state import blocked_if_gpu_is_taken, on_each_gpu
+from ..package_code import framework_code
 from . import nvrtc
 from .extension import HERE, first_error
 from .numerics import compare_values
@@ -25,7 +25,7 @@ _LOAD = "import ctypes, sys; list(map(ctypes.CDLL, sys.argv[1:]))"
 
 
 def _known_to_loader(pattern: str) -> str:
-    """The path of a library in the loader's cache of the machine's folders, or nothing."""
+    """Return the path of a library in the loader's cache of the machine's folders, or nothing."""
     ldconfig = shutil.which("ldconfig") or shutil.which("/sbin/ldconfig")
     entries = re.findall(r"(\S+) \(.*64.*\) => (.+)", output_of([ldconfig, "-p"])[1]) if ldconfig else []
     return next((path for name, path in entries if fnmatchcase(name, pattern)), "")
@@ -65,17 +65,17 @@ class XlaProbe:
 
     def check_code(self) -> str:
         self.checks.require(self.name)
-        return self.code.check(installed_code(self.name, str(self.framework.site)))
+        return self.code.check(framework_code(self.name, str(self.framework.site)))
 
     def search_path(self) -> List[Path]:
-        """Where the framework's own loader looks, before the machine's folders."""
+        """Return where the framework's own loader looks, before the machine's folders."""
         site = self.framework.site
         folders = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
         from_conda = any(Path(sys.prefix).glob(f"conda-meta/{self.name}-[0-9]*.json"))
         return folders + ([Path(sys.prefix, "lib")] if from_conda else sorted(site.glob("nvidia/*/lib")))
 
     def locate(self, soname: str) -> str:
-        """What to give the loader for a library. A locked environment must hold it; any other may use the machine's."""
+        """Return what to give the loader for a library. Only an environment without a lock may use the machine's."""
         path = next((p for folder in self.search_path() for p in sorted(folder.glob(soname)) if p.exists()), None)
         if path and self.settings["locked"] and not is_inside(str(path)):
             raise Failed(f"{soname} would come from {path.parent}, outside the environment")
@@ -107,7 +107,7 @@ class XlaProbe:
         return "; ".join(f"{' '.join(paths)} load from the {source}" for paths, source in sources if paths)
 
     def check_ptxas(self) -> str:
-        """XLA compiles at run time, so its assembler has to know the GPU too."""
+        """Check that XLA's assembler knows the GPU, since XLA compiles at run time."""
         self.checks.require(self.name)
         folders = re.findall(r"xla_gpu_cuda_data_dir=(\S+)", os.environ.get("XLA_FLAGS", ""))
         folders += map(str, sorted(self.framework.site.glob("nvidia/*")))
@@ -152,7 +152,7 @@ class XlaProbe:
         if self.settings["compile_only"]:
             raise Skipped("--compile-only")
         self.cards.require_one()
-        with blaming_the_machine("the GPU", self.cards.at(0)):
+        with blocked_if_gpu_is_taken("the GPU", self.cards.at(0)):
             self.devices = self.framework.devices()
             if not self.devices and not self.settings["gpu_expected"]:
                 raise Skipped(self.settings["why_no_gpu"])

@@ -44,7 +44,7 @@ def joint_arch_list(lists: List[str]) -> str:
 
 
 def _finisher(plan: Plan, options: argparse.Namespace) -> Finisher:
-    """The plan was made for the lock's targets, so this machine's GPUs are added to it."""
+    """Return a Finisher for the lock's targets and this machine's GPUs together."""
     local = local_targets(plan, options)
     arch_list = joint_arch_list([plan["arch_list"], *(target["arch_list"] for target in local)])
     probe = dict(plan["probe"], targets=plan["probe"]["targets"] + local)
@@ -55,7 +55,7 @@ def _finisher(plan: Plan, options: argparse.Namespace) -> Finisher:
 def reusable(plan: Plan, options: argparse.Namespace) -> None:
     """Exit with 0 if this environment can stay as the lock's."""
     finisher = _finisher(plan, options)
-    sys.exit(0 if finisher.made_current(Path(options.link)) and finisher.is_intact(PREFIX) else NO)
+    sys.exit(0 if finisher.matches_current(Path(options.link)) and finisher.is_intact(PREFIX) else NO)
 
 
 def wheels(plan: Plan, options: argparse.Namespace) -> None:

@@ -77,7 +77,7 @@ def _without_paths(text: str) -> str:
 
 
 def _mask_records(prefix: Path, whole: Dict[str, str]) -> None:
-    """pip notes in the environment which URL each package came from, less any login."""
+    """Take the tokens out of pip's records of the URL that each package came from."""
     for record in site_packages(prefix).glob("*.dist-info/direct_url.json") if whole else ():
         text = record.read_text()
         for masked, url in whole.items():

@@ -47,7 +47,7 @@ def leftovers(root: str, folder: str, names: List[str]) -> List[str]:
 
 
 def source_digest(source: Path) -> str:
-    """Of an archive, or of a checkout less its leftovers."""
+    """Return the digest of an archive, or of a checkout less what earlier builds left in it."""
     if source.is_file():
         return file_sha256(source)
     entries = []
@@ -60,7 +60,7 @@ def source_digest(source: Path) -> str:
 
 
 def free_memory() -> int:
-    """In bytes. A container or a Slurm job may be allowed less than the machine has."""
+    """Return the free memory in bytes. A container or a Slurm job may be allowed less than the machine has."""
     amounts = [int(kb) * 1024 for kb in re.findall(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text())]
     groups = re.findall(r"^(?:0:|\d+:memory):/(.*)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE)
     for group in (folder for name in groups for folder in (Path(name), *Path(name).parents)):
@@ -78,7 +78,7 @@ def job_count(cores: int, memory: int, gigabytes_per_job: int) -> int:
 
 
 def gencode_flags(arch_list: str) -> Iterator[str]:
-    """nvcc's flags for a TORCH_CUDA_ARCH_LIST."""
+    """Yield nvcc's flags for a TORCH_CUDA_ARCH_LIST."""
     for major, minor, ptx in re.findall(r"(\d+)\.(\d)(\+PTX)?", arch_list):
         for kind in ("sm", "compute") if ptx else ("sm",):
             yield f"-gencode=arch=compute_{major}{minor},code={kind}_{major}{minor}"
@@ -112,7 +112,7 @@ def build_variables(recipe: Dict[str, Any]) -> Dict[str, str]:
 
 
 def unpack(source: str, folder: Path) -> Path:
-    """A checkout is copied too, so that no object file of another torch is linked in, and none is left behind."""
+    """Unpack or copy the source, and return its root. A copy holds no object files of another torch."""
     if os.path.isdir(source):
         shutil.copytree(
             source, str(folder), ignore=lambda at, names: leftovers(source, at, names), ignore_dangling_symlinks=True

@@ -62,6 +62,6 @@ def _is_harmless(name: str, value: str) -> bool:
 
 
 def _names_files(value: str) -> bool:
-    """Whether the value is a path on this machine, or a list of them, as a cluster's modules set."""
+    """Return whether the value is a path on this machine, or a list of them, as a cluster's modules set."""
     paths = [path for path in value.split(os.pathsep) if path]
     return all(map(os.path.isabs, paths)) and any(map(os.path.exists, paths))
