@@ -165,7 +165,7 @@ def test_a_password_is_in_no_file_while_uv_runs(gpuenv, growing, tmp_path, monke
 
 
 def test_an_earlier_lock_that_holds_a_token_installs_and_loses_it_at_the_next_solve(gpuenv, server, monkeypatch):
-    monkeypatch.setattr("gpuenv.model.urls.is_token", lambda *_, **__: False)
+    monkeypatch.setattr("gpuenv.credentials.is_token", lambda *_, **__: False)
     sources = ("--torch-index", f"{server.url}/{TOKEN}/whl", "--channel", f"{server.url}/{TOKEN}/mine/repo")
     assert gpuenv(*SOLVE, "torch==2.14.1", "conda:tool", *sources).code == 0
     assert TOKEN in Path("conda-lock.yml").read_text()

@@ -10,7 +10,7 @@ import pytest
 from gpuenv.backends.index.history import Histories
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig, canonical_file_url
-from gpuenv.model.urls import redact
+from gpuenv.credentials import redact
 from tests.conftest import RTX_3080, pick
 from tests.support.packages import Index
 from tests.support.world import PYTHON

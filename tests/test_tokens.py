@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from gpuenv import api
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
+from gpuenv.credentials import redact
 from gpuenv.lock.file import read_lock
-from gpuenv.model.urls import redact
 from tests.support.faults import SOLVE, imports
 from tests.support.growing_world import DatedHandler
 from tests.support.packages import Index
@@ -139,3 +140,9 @@ def test_the_signed_links_of_a_projects_index(gpuenv, server, world, tmp_path, m
     results = [gpuenv(*SOLVE, "--from", ".", "--project-sources"), gpuenv("install")]
     assert ([result.code for result in results], imports("inhouse")) == ([0, 0], True), results
     assert_kept_secret(results, tmp_path)
+
+
+@pytest.mark.parametrize("kind", [api.InputError, api.ExternalError, api.IncompatibleError, api.Refusal])
+def test_no_error_holds_a_login_whoever_raises_it(kind):
+    error = kind("Cannot fetch http://me:s3cret@127.0.0.1/a.whl?signature=s3cret")
+    assert (str(error), "s3cret" in repr(vars(error))) == ("Cannot fetch http://127.0.0.1/a.whl", False)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
+from gpuenv.credentials import redact
+
 
 class Exit(IntEnum):
     YES = 0
@@ -14,9 +16,12 @@ class Exit(IntEnum):
 
 
 class GpuenvError(Exception):
-    """A failure whose message is written for the user."""
+    """A failure whose message is written for the user. The credentials of any URL in it are taken out."""
 
     exit_code = Exit.NO
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
 
 
 class InputError(GpuenvError):

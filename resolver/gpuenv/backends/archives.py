@@ -16,7 +16,7 @@ from typing import IO, TYPE_CHECKING
 from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.downloads import is_whole_archive
 from gpuenv.errors import ExternalError, InputError
-from gpuenv.model.urls import filename_of, is_url, local_path, redact
+from gpuenv.model.urls import filename_of, is_url, local_path
 
 if TYPE_CHECKING:
     from email.message import Message
@@ -64,7 +64,7 @@ def _reporting_damage(location: str) -> Iterator[None]:
         if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
             raise
         kind = ExternalError if is_url(location) else InputError
-        raise kind(f"{redact(location)} is damaged or not a package: {error}.") from error
+        raise kind(f"{location} is damaged or not a package: {error}.") from error
 
 
 def is_wheel_metadata(name: str) -> bool:
@@ -99,7 +99,7 @@ def local_copy(location: str, http: Http) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
         path = http.download(location, Path(folder, "download"))
         if filename_of(location).endswith((".whl", ".zip", ".tar.gz")) and not is_whole_archive(path):
-            raise ExternalError(f"{redact(location)} is not a whole tar or zip archive.")
+            raise ExternalError(f"{location} is not a whole tar or zip archive.")
         yield path
 
 

@@ -16,9 +16,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
 from gpuenv.files import cache_dir, short_digest, write_atomically
-from gpuenv.model.urls import redact
 
 FRESH_SECONDS = 600
 """How long what an index said is used without asking again. PyPI gives its pages the same lifetime."""

@@ -14,7 +14,7 @@ from gpuenv.binaries.library import ELF_MAGIC, LIBRARY_NAME, Library, read_libra
 from gpuenv.errors import InputError
 from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.release import Release
-from gpuenv.model.urls import filename_of, is_url, local_path, redact
+from gpuenv.model.urls import filename_of, is_url, local_path
 from gpuenv.rules.declared import conda_cuda, conda_cudnn, conda_python, wheel_cuda, wheel_cudnn
 from gpuenv.runtime.layout import (
     KERNEL_LIBRARIES,
@@ -60,11 +60,11 @@ def inspect_package(location: str, http: Http | None = None, *, kernels_only: bo
         location, http = route(location)
     contents = Contents(filename_of(location))
     if not is_url(location) and not local_path(location).is_file():
-        raise InputError(f"{redact(location)} is not a file.")
+        raise InputError(f"{location} is not a file.")
     if not contents.filename.endswith((".whl", *CONDA_SUFFIXES)):
         with local_copy(location, http) as path:
             if not _is_elf(path):
-                raise InputError(f"{redact(location)} is not a wheel, a conda package or an ELF library.")
+                raise InputError(f"{location} is not a wheel, a conda package or an ELF library.")
             _add_library(contents, contents.filename, path)
         return contents
 

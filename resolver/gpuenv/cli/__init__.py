@@ -10,8 +10,8 @@ import typer
 
 from gpuenv.cli.common.output import print_json
 from gpuenv.cli.common.repeats import SingleValueCommand
+from gpuenv.credentials import redact
 from gpuenv.errors import Exit, GpuenvError
-from gpuenv.model.urls import redact
 
 COMMANDS = ("detect", "solve", "install", "verify", "run", "check", "export", "doctor", "explain", "inspect")
 

@@ -8,8 +8,8 @@ from typer import Option
 from gpuenv.cli.common.findings import findings_json, print_findings
 from gpuenv.cli.common.options import Drivers, Gpus, Hosts, Json, Wsl
 from gpuenv.cli.common.output import print_json, print_rows
+from gpuenv.credentials import redact
 from gpuenv.errors import Exit, InputError
-from gpuenv.model.urls import redact
 
 _PREFIX_HELP = "A conda environment, a venv or an interpreter. Default: .gpuenv/env, or else the python on PATH."
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.pylock import is_valid_pylock_path
 
 from gpuenv.backends.index.pip_config import is_pypi_file
+from gpuenv.credentials import redact
 from gpuenv.errors import InputError
 from gpuenv.export.formats.container import render_apptainer, render_dockerfile
 from gpuenv.export.formats.environment import export_environment
@@ -23,7 +24,6 @@ from gpuenv.export.setup_script.script import SCRIPT_NAME, render_script
 from gpuenv.files import write_together
 from gpuenv.lock.file import LOCK_NAME
 from gpuenv.lock.lock import Lock
-from gpuenv.model.urls import redact
 
 FORMATS: dict[str, Callable[[Lock, Path], Export]] = {
     "script": render_script,

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from gpuenv.credentials import redact
 from gpuenv.errors import GpuenvError
 from gpuenv.export.hand_edits import hand_edits, pins_not_locked
 from gpuenv.export.outputs import is_untouched
 from gpuenv.files import has_conflict, is_generated, read_text
 from gpuenv.lock.file import ENVIRONMENT_NAME, LOCK_NAME, lock_path, solve_command
 from gpuenv.lock.lock import Lock
-from gpuenv.model.urls import redact
 from gpuenv.project.staleness import staleness
 
 

@@ -32,7 +32,7 @@ from gpuenv.install.receipts import InstalledWheels, read_receipt, write_conda_r
 from gpuenv.lock.lock import Lock
 from gpuenv.model.package import Package
 from gpuenv.model.request import Request
-from gpuenv.model.urls import is_url, redact
+from gpuenv.model.urls import is_url
 from gpuenv.progress import Progress
 from gpuenv.runtime.location import site_packages
 from gpuenv.runtime.setup.sources.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
@@ -203,7 +203,7 @@ class _UvInstaller:
             return ExternalError(f"Installing the wheels failed.\n{said}".strip())
         mirror = self.http.config.index_url
         where = f"{package.filename} from {mirror}" if _is_mirrored(package, self.http) else package.url
-        return ExternalError(f"Cannot fetch {redact(where)}. uv said:\n{said}")
+        return ExternalError(f"Cannot fetch {where}. uv said:\n{said}")
 
 
 def _named(pattern: re.Pattern[str], said: str, packages: Sequence[Package]) -> Package | None:

@@ -14,13 +14,13 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from gpuenv.credentials import redact
 from gpuenv.model.brief import Brief
 from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.capability import Capability, GpuCode
 from gpuenv.model.machine.driver import Driver
 from gpuenv.model.release import Release
 from gpuenv.model.request import CONDA_PREFIX, Request
-from gpuenv.model.urls import redact
 
 T = TypeVar("T")
 

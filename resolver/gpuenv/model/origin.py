@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuenv.errors import InputError
-from gpuenv.model.urls import redact
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,7 @@ class Origin:
         return shown(self.path) + (f":{self.line}" if self.line else "")
 
     def error(self, text: str) -> InputError:
-        return InputError(redact(f"{self}: {text}"))
+        return InputError(f"{self}: {text}")
 
 
 def shown(path: Path) -> str:

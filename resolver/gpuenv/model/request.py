@@ -14,11 +14,11 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from gpuenv.credentials import mask_tokens_of, redact
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.machine.tags import marker_environment
 from gpuenv.model.origin import Origin
 from gpuenv.model.release import Release
-from gpuenv.model.urls import mask_tokens_of, redact
 
 Source = Literal["auto", "conda", "pip"]
 CONDA_PREFIX = "conda:"

@@ -1,25 +1,11 @@
-"""URLs and the secrets in them."""
+"""The locations of files, which may be URLs or paths."""
 
-import hashlib
-import re
-from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
+from gpuenv.credentials import with_known_tokens
 from gpuenv.errors import ExternalError
-from gpuenv.model.token_shapes import is_token, may_be_token
-from gpuenv.runtime.url_tokens import MASK, filled_from, is_masked, listed_urls, missing_token
-
-_USERINFO = re.compile(r"(?<=://)[^/\s]+@")
-_HTTP_URL = re.compile(r"(https?://[^/\s]+)([^\s?#'\"`)]*)")
-_T_FOLDER = re.compile(r"/t/([^/]+)(?=/(.*))")
-_PYTHON_FILE = re.compile(r"\.(whl|tar\.gz|zip|git)\b")
-_QUERY = re.compile(r"(://[^\s?]+)\?[^\s#'\"`)]*")
-
-_masks: dict[str, str] = {}
-"""From a source's URL, up to a token in its path, to the same with the token masked."""
-_sources: dict[str, None] = {}
-"""The URLs that those tokens were found in, in the order in which they came."""
+from gpuenv.runtime.url_tokens import is_masked, missing_token
 
 
 def is_url(text: str) -> bool:
@@ -40,85 +26,9 @@ def filename_of(location: str) -> str:
     return PurePosixPath(unquote(urlsplit(location).path) if "://" in location else location).name
 
 
-def without_userinfo(url: str) -> str:
-    return _USERINFO.sub("", url)
-
-
-def redact(text: str) -> str:
-    """Remove `user:password@`, conda's `/t/TOKEN` and query strings from every URL, and mask the known tokens."""
-    if "://" not in text:
-        return text
-    text = _without_logins(text)
-    for secret, masked in sorted(_masks.items(), reverse=True):
-        text = re.sub(rf"{re.escape(secret)}(?![\w-])", masked.replace("\\", r"\\"), text)
-    return _QUERY.sub(r"\1", text)
-
-
-def _without_logins(text: str) -> str:
-    return _HTTP_URL.sub(lambda url: url[1] + _T_FOLDER.sub(_unless_token, url[2]), without_userinfo(text))
-
-
-def has_token(url: str) -> bool:
-    """Whether the URL holds or needs a secret elsewhere than in `user:password@`."""
-    return is_masked(url) or redact(url) != without_userinfo(url)
-
-
-def mask_tokens_of(source: str, *, is_mirror: bool = False, is_file: bool = False) -> None:
-    """Have `redact` mask each folder of a source's URL that is a token, as some services put one there.
-
-    A wide guess will do for a mirror, because its address goes into no lock.
-    """
-    # A /t/TOKEN that is one in the source's own URL is one in every file's URL below it too.
-    with_token = re.match(r"(https?://[^/]+)/t/[^/]+", without_userinfo(source))
-    if with_token and not redact(source).startswith(with_token[0]):
-        _masks[with_token[0]] = with_token[1]
-    if not (url := _HTTP_URL.match(_without_logins(source))):
-        return
-    folders = url[2].split("/")[: -1 if is_file else None]
-    masks = folders[:1]
-    for parent, folder in pairwise(folders):
-        if is_token(folder, parent, of_file=is_file):
-            masks.append(MASK)
-        elif is_mirror and may_be_token(folder):
-            # The digest keeps the caches of two mirrors apart.
-            masks.append(MASK + hashlib.sha256(folder.encode()).hexdigest()[:4])
-        else:
-            masks.append(folder)
-    if masks != folders:
-        _remember("/".join([url[1], *folders[1:]]), "/".join([url[1], *masks[1:]]))
-        _sources[url[0]] = None
-
-
 def unmasked(url: str) -> str:
     """Return a lock's URL with its tokens, taken from a source that the user has named. Raises if none has them."""
-    if not (is_url(url) and is_masked(url)):
-        return url
-    if not (whole := filled_from([*reversed(_sources), *map(_without_logins, listed_urls())], url)):
-        raise ExternalError(missing_token(redact(url)))
-    _remember(without_userinfo(whole), without_userinfo(url))
+    whole = with_known_tokens(url) if is_url(url) and is_masked(url) else url
+    if not whole:
+        raise ExternalError(missing_token(url))
     return whole
-
-
-def _remember(whole: str, masked: str) -> None:
-    """Note each start of a URL that ends in a token, since the source's links may share no more of it."""
-    secrets, masks = whole.split("/"), masked.split("/")
-    for end, (secret, mask) in enumerate(zip(secrets, masks, strict=True), 1):
-        if secret != mask:
-            _masks.setdefault("/".join(secrets[:end]), "/".join(masks[:end]))
-
-
-def _unless_token(folders: re.Match[str]) -> str:
-    """Return `/t/NAME` as it is, or nothing if NAME is a token and not a folder."""
-    name, rest = folders[1], folders[2]
-    if folders.start() == 0:
-        # That is where conda's servers have their tokens.
-        is_secret = may_be_token(name) or not _PYTHON_FILE.search(rest) or "simple/" in rest
-    else:
-        # PyPI and its mirrors file a project under its first letter.
-        is_secret = len(name) >= 16 and may_be_token(name) and not (name[0] == "t" and rest[:4] == name[:4])
-    return "" if is_secret else folders[0]
-
-
-def login_of(url: str) -> tuple[str, str] | None:
-    parts = urlsplit(url)
-    return (unquote(parts.username or ""), unquote(parts.password or "")) if parts.username or parts.password else None

@@ -13,13 +13,13 @@ from gpuenv.backends.index.downloads import fetch_archive
 from gpuenv.backends.index.files import SourceDistribution, source_distributions
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import canonical_file_url
+from gpuenv.credentials import redact
 from gpuenv.files import file_digest
 from gpuenv.model.build import Build
 from gpuenv.model.machine.tags import marker_environment
 from gpuenv.model.package import SourceBuild
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
-from gpuenv.model.urls import redact
 from gpuenv.rules.recipes import Recipe, series
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from gpuenv.credentials import redact
 from gpuenv.errors import InputError
 from gpuenv.files import short_digest
 from gpuenv.model.origin import shown
-from gpuenv.model.urls import redact
 from gpuenv.project.folders import files_to_read, report_unread, why_unreadable
 from gpuenv.project.formats.dockerfile import read_dockerfile
 from gpuenv.project.formats.environment_yml import read_environment

@@ -12,10 +12,10 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
+from gpuenv.credentials import mask_tokens_of, redact
 from gpuenv.errors import InputError
 from gpuenv.files import read_text
 from gpuenv.model.origin import Origin, shown
-from gpuenv.model.urls import mask_tokens_of, redact
 from gpuenv.project.machines import EVERY_PLATFORM
 
 MAX_BYTES = 4 << 20

@@ -12,11 +12,11 @@ from packaging.requirements import Requirement
 from rattler import MatchSpec
 
 from gpuenv.backends.problems import BuildFailed
+from gpuenv.credentials import redact
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.machine.target import Target
 from gpuenv.model.names import spec_name
 from gpuenv.model.request import name_of
-from gpuenv.model.urls import redact
 from gpuenv.model.versions import pin_of
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.project.interpret.draft import Draft

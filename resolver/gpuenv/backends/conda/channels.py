@@ -22,9 +22,10 @@ from gpuenv.backends.conda.config import Channel, CondaConfig
 from gpuenv.backends.conda.installer import install_records
 from gpuenv.backends.conda.records import dump_records, load_records
 from gpuenv.backends.timeouts import TransientError, retrying, timeout_message
+from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
 from gpuenv.files import cache_dir, short_digest
-from gpuenv.model.urls import is_url, local_path, redact, unmasked
+from gpuenv.model.urls import is_url, local_path, unmasked
 
 T = TypeVar("T")
 
@@ -148,7 +149,7 @@ class Channels:
             mode = " from the cache (--offline)" if self.offline else ""
             damaged = str(error).startswith("failed to parse")
             cause = f"it is damaged or not a conda index ({root_cause(error)})" if damaged else root_cause(error)
-            message = redact(f"Cannot read the index of {where}{mode}: {cause}.")
+            message = f"Cannot read the index of {where}{mode}: {cause}."
             message += "" if self.offline or "status" in cause else self.config.mirror_advice()
             # rattler has retried the rest by itself, but not a shard that broke off.
             if self.offline or not (damaged or isinstance(error, Stalled) or str(error).startswith("error decoding")):
@@ -201,11 +202,11 @@ class Channels:
                 raise ExternalError(f"The mirror of conda-forge has no {self.address(url)}.")
             return
         if self.offline:
-            raise not_cached([redact(self.address(url))])
+            raise not_cached([self.address(url)])
         try:
             self._run(download_bytes(self.client, url), platform)
         except (OSError, RuntimeError) as error:
-            raise ExternalError(redact(f"Cannot fetch {self.address(url)}: {root_cause(error)}.")) from error
+            raise ExternalError(f"Cannot fetch {self.address(url)}: {root_cause(error)}.") from error
 
     def install(self, records: list[RepoDataRecord], prefix: Path, *, bars: bool = False) -> None:
         """Make a new prefix: download the packages, check their hashes and link them."""

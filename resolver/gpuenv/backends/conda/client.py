@@ -25,8 +25,9 @@ from rattler.networking.middleware import (
 from gpuenv.backends.conda.config import Channel, CondaConfig
 from gpuenv.backends.timeouts import retries, timeout, timeout_message
 from gpuenv.backends.trust import basic_authorization
+from gpuenv.credentials import login_of, without_userinfo
 from gpuenv.errors import InputError
-from gpuenv.model.urls import is_url, login_of, without_userinfo
+from gpuenv.model.urls import is_url
 
 T = TypeVar("T")
 OFFLINE = "--offline forbids fetching"

@@ -13,9 +13,10 @@ from urllib.parse import urlsplit
 import yaml
 
 from gpuenv.backends.trust import ca_bundle, certificate_variables, proxy_variables
+from gpuenv.credentials import mask_tokens_of, redact
 from gpuenv.errors import InputError
 from gpuenv.files import read_text
-from gpuenv.model.urls import as_url, mask_tokens_of, redact
+from gpuenv.model.urls import as_url
 from gpuenv.runtime.url_tokens import listed_urls
 
 _NAMES = (".condarc", "condarc", "condarc.d", ".mambarc")

@@ -20,7 +20,6 @@ from gpuenv.backends.conda.client import OFFLINE, Stalled, root_cause, run_watch
 from gpuenv.backends.timeouts import TransientError
 from gpuenv.errors import ExternalError
 from gpuenv.files import cache_dir
-from gpuenv.model.urls import redact
 
 _LINKING_SECONDS = 3
 
@@ -113,10 +112,10 @@ def install_records(
         if full := [place for place in (cache_dir("conda"), prefix.parent) if _is_full(place)]:
             raise ExternalError(f"No space left in {full[0]} for the conda packages.") from error
         if not failed:
-            raise ExternalError(redact(f"Installing the conda packages into {prefix} failed: {error}")) from error
+            raise ExternalError(f"Installing the conda packages into {prefix} failed: {error}") from error
         if OFFLINE in str(error):
             raise not_cached([record.file_name for record in failed]) from error
-        message = redact(f"Cannot fetch {address(failed[0].url)}: {_cause(error)}.")
+        message = f"Cannot fetch {address(failed[0].url)}: {_cause(error)}."
         # rattler has retried by itself whatever failed before the body began.
         if isinstance(error, Stalled) or "response body" in str(error):
             raise TransientError(message, advanced=bool(downloads.cached & set(downloads.bytes.copy()))) from error

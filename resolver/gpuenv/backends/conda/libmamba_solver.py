@@ -17,10 +17,10 @@ from gpuenv.backends.conda.tools import tool_python
 from gpuenv.backends.problems import CondaProblem, Unsatisfiable, conda_conflict, dependency_map
 from gpuenv.backends.timeouts import TransientError, retries, retrying, timeout
 from gpuenv.backends.trust import system_bundle
+from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
 from gpuenv.files import cache_dir, write_atomically
 from gpuenv.model.package import Package
-from gpuenv.model.urls import redact
 from gpuenv.progress import Progress
 from gpuenv.runtime import libmamba
 
@@ -76,7 +76,7 @@ class LibmambaSolver:
             raise TransientError(f"conda could not read {url}: it is absent, damaged or not a conda index.")
         if "error" in answer:
             kind = TransientError if answer.get("transient") else ExternalError
-            raise kind(redact(f"conda failed: {answer['error']}"))
+            raise kind(f"conda failed: {answer['error']}")
         return answer
 
     def _ask(self, python: Path, problem: CondaProblem) -> dict[str, Any] | None:

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from gpuenv.backends.cache import require_locks
 from gpuenv.backends.index.http import Http
+from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError, InputError
 from gpuenv.files import cache_dir, file_digest, short_digest
-from gpuenv.model.urls import filename_of, redact
+from gpuenv.model.urls import filename_of
 
 
 def cached_archive(url: str, sha256: str | None) -> Path:
     """Return where an archive is kept. One without a hash is known by its URL, which names a commit."""
     if filename_of(url) in ("", "..") or "\0" in filename_of(url):
-        raise InputError(f"{redact(url)} does not name a file.")
+        raise InputError(f"{url} does not name a file.")
     return cache_dir("sources", sha256 or short_digest(redact(url))) / filename_of(url)
 
 
@@ -37,7 +38,7 @@ def fetch_archive(url: str, sha256: str | None, http: Http) -> Path:
         draft = path.with_name(".draft")
         try:
             if fault := _fault(http.download(url, draft), sha256):
-                raise ExternalError(f"{redact(url)} {fault}.")
+                raise ExternalError(f"{url} {fault}.")
             return draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

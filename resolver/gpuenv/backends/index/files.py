@@ -21,10 +21,11 @@ from packaging.version import InvalidVersion, Version
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import ListedFile, fetch_page, read_page
 from gpuenv.backends.index.pip_config import is_pypi_file
+from gpuenv.credentials import redact, without_userinfo
 from gpuenv.errors import ExternalError
 from gpuenv.model.machine.tags import glibc_floor, platform_of
 from gpuenv.model.release import Release
-from gpuenv.model.urls import filename_of, redact, without_userinfo
+from gpuenv.model.urls import filename_of
 
 _FOR_LINUX = re.compile(r"((linux.*|-any)\.whl|\.tar\.gz|\.zip)$")
 
@@ -89,7 +90,7 @@ def on_mirror(url: str, project: str, http: Http) -> str:
     for file in _files(http.config.index_url, canonicalize_name(project), http):
         if file.filename == filename_of(url):
             return file.url
-    raise ExternalError(f"The index at {redact(http.config.index_url)} does not have {filename_of(url)}.")
+    raise ExternalError(f"The index at {http.config.index_url} does not have {filename_of(url)}.")
 
 
 def unhashed_on_mirror(projects: Mapping[str, str], http: Http) -> dict[str, str]:

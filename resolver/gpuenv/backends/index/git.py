@@ -11,8 +11,8 @@ from gpuenv.backends.cache import not_cached
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.timeouts import TransientError, retrying, timeout
 from gpuenv.backends.trust import basic_authorization, proxy_variables
+from gpuenv.credentials import login_of, redact, without_userinfo
 from gpuenv.errors import ExternalError
-from gpuenv.model.urls import login_of, redact, without_userinfo
 
 _HTTP_URL = re.compile(r"git\+(https?://\S+)")
 _TRANSIENT = re.compile(r"returned error: (5\d\d|429)|RPC failed|early EOF|transfer closed|too slow|Connection reset")
@@ -68,7 +68,7 @@ def check_out(repository: str, commit: str, folder: Path, http: Http) -> None:
         )
         if check and result.returncode:
             said = result.stderr.decode(errors="replace").strip()
-            raise git_failure(redact(f"Cannot fetch {repository}. git said:\n{said}"))
+            raise git_failure(f"Cannot fetch {repository}. git said:\n{said}")
         return not result.returncode
 
     address = without_git_logins(f"git+{repository}").removeprefix("git+")

@@ -14,8 +14,9 @@ from urllib.parse import quote, urlsplit
 from gpuenv.backends.cache import Freshness, not_cached
 from gpuenv.backends.index.pip_config import PipConfig, mirror_advice
 from gpuenv.backends.timeouts import TransientError, retrying, timeout, timeout_message
+from gpuenv.credentials import login_of, redact, without_userinfo
 from gpuenv.errors import ExternalError
-from gpuenv.model.urls import login_of, redact, unmasked, without_userinfo
+from gpuenv.model.urls import unmasked
 from gpuenv.runtime.url_tokens import listed_urls
 
 if TYPE_CHECKING:
@@ -111,7 +112,7 @@ class Http:
         try:
             yield
         except (RequestException, HTTPError, RemoteZipError) as error:
-            raise _failure(redact(f"Cannot fetch {url}"), error, mirror_advice(url)) from error
+            raise _failure(f"Cannot fetch {url}", error, mirror_advice(url)) from error
 
     def transfer(self, url: str, attempt: Callable[[], T]) -> T:
         """Retry the whole of a transfer: urllib3's own retries end once the headers have arrived."""
@@ -192,4 +193,4 @@ def _failure(lead: str, error: Exception, advice: str) -> ExternalError:
         return TransientError(f"{lead}: {timeout_message()}.{advice}")
     if isinstance(root, IncompleteRead):
         return TransientError(f"{lead}: the connection closed before the end of the file.")
-    return TransientError(redact(f"{lead}: {getattr(root, 'strerror', None) or root}.{advice}"))
+    return TransientError(f"{lead}: {getattr(root, 'strerror', None) or root}.{advice}")

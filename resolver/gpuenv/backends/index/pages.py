@@ -12,8 +12,9 @@ from urllib.parse import urljoin
 
 from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.http import Http
+from gpuenv.credentials import redact, without_userinfo
 from gpuenv.errors import ExternalError
-from gpuenv.model.urls import is_url, local_path, redact, without_userinfo
+from gpuenv.model.urls import is_url, local_path
 
 if TYPE_CHECKING:
     from requests import Response
@@ -167,7 +168,7 @@ def _parse_response(response: Response, url: str, project: str | None) -> list[L
         is_json = response.headers.get("Content-Type", "").startswith(_JSON)
         return _from_json(response) if is_json else _from_html(response, project or "")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ExternalError(redact(f"{url} is not a package index page: {error}")) from error
+        raise ExternalError(f"{url} is not a package index page: {error}") from error
 
 
 def _from_json(response: Response) -> list[ListedFile]:

@@ -19,9 +19,10 @@ from pip._internal.models.index import PyPI
 
 from gpuenv.backends.trust import ca_bundle, system_bundle
 from gpuenv.backends.uv.config import index_in_files, index_in_variables
+from gpuenv.credentials import mask_tokens_of
 from gpuenv.errors import InputError
 from gpuenv.files import read_text
-from gpuenv.model.urls import as_url, filename_of, mask_tokens_of
+from gpuenv.model.urls import as_url, filename_of
 
 _FILES = f"https://{PyPI.file_storage_domain}/packages/"
 _HASHED_PATH = re.compile(r"/([0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60}/[^/]+)$")

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from gpuenv.credentials import login_of
 from gpuenv.errors import InputError
 from gpuenv.files import read_text
-from gpuenv.model.urls import login_of
 from gpuenv.tables import tomllib
 
 

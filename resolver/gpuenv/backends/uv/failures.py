@@ -16,8 +16,9 @@ from gpuenv.backends.cache import not_cached
 from gpuenv.backends.index.git import git_failure
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import fetch_page, page_url, read_page
+from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
-from gpuenv.model.urls import filename_of, redact
+from gpuenv.model.urls import filename_of
 
 LOG_FILTER = "uv_resolver::resolver=debug,uv_client::registry_client=debug,uv_client::cached_client=debug"
 """The value of RUST_LOG under which uv logs what is read here."""
@@ -54,7 +55,7 @@ def check_network_and_disk(errors: str, http: Http) -> None:
     if _GIT_FAILED.search(said):
         raise git_failure(f"uv could not fetch a git repository. It said:\n{said}")
     if _NEVER_BUILT.search(said):
-        raise ExternalError(f"uv could not fetch or store a file of {redact(http.config.index_url)}. It said:\n{said}")
+        raise ExternalError(f"uv could not fetch or store a file of {http.config.index_url}. It said:\n{said}")
 
 
 def check_pages_were_read(log: str, requirements: str, http: Http) -> None:
@@ -72,7 +73,7 @@ def check_pages_were_read(log: str, requirements: str, http: Http) -> None:
         return
     never_chosen = [name for name in lacking if name not in names("Selecting: ")]
     if never_chosen and (status := re.search("status code failure: (.*)", log)):
-        raise ExternalError(f"Cannot fetch {redact(page_url(index, never_chosen[0]))}: HTTP {status[1]}.")
+        raise ExternalError(f"Cannot fetch {page_url(index, never_chosen[0])}: HTTP {status[1]}.")
     for name in never_chosen:
         # Reading a page raises if the server sends a login page or the like in its place.
         read_page(index, name, http)
@@ -92,5 +93,5 @@ def _check_skipped_links(name: str, links: Iterable[str], http: Http) -> None:
     foreign = [link for link in links if link.strip("./") and not canonicalize_name(link).startswith(name)]
     if foreign and not any(filename_of(file.url) in foreign for file in fetch_page(index, name, http).files):
         raise ExternalError(
-            f"{redact(page_url(index, name))} is not a package index page: does the network or a proxy want a login?"
+            f"{page_url(index, name)} is not a package index page: does the network or a proxy want a login?"
         )

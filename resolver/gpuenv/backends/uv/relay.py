@@ -20,9 +20,10 @@ from urllib.parse import quote, unquote
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import ListedFile, fetch_page, page_url, read_page
 from gpuenv.backends.trust import basic_authorization
+from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
 from gpuenv.files import short_digest
-from gpuenv.model.urls import filename_of, redact
+from gpuenv.model.urls import filename_of
 
 HOST = "127.0.0.1"
 _LINKS = "-"

@@ -22,10 +22,11 @@ from gpuenv.backends.uv.conflicts import read_conflict
 from gpuenv.backends.uv.failures import from_first_error
 from gpuenv.backends.uv.running import Result, run_uv, without_tokens
 from gpuenv.backends.uv.stubs import BUNDLE, bundle, stub, stub_folder
+from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
 from gpuenv.model.machine.tags import MACHINES
 from gpuenv.model.names import spec_name
-from gpuenv.model.urls import local_path, redact
+from gpuenv.model.urls import local_path
 from gpuenv.tables import tomllib
 
 # A dependency's `tool.uv.sources` could name an index of its own. pip passes over that table too.

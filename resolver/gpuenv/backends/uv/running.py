@@ -28,9 +28,10 @@ from gpuenv.backends.uv.failures import (
     damaged_in_cache,
     without_log,
 )
+from gpuenv.credentials import has_token, login_of, without_userinfo
 from gpuenv.errors import ExternalError
 from gpuenv.files import cache_dir
-from gpuenv.model.urls import has_token, is_url, login_of, without_userinfo
+from gpuenv.model.urls import is_url
 from gpuenv.runtime.setup.sources.build_variables import variables_for_builds
 
 # uv's other variables add indexes, constraints or overrides, which would tie a lock to one machine.

@@ -29,10 +29,11 @@ from gpuenv.backends.sdist_metadata import ReleaseMetadata, is_portable, read_me
 from gpuenv.backends.uv.failures import DISK_FULL
 from gpuenv.backends.uv.resolving import BuildNeeded, Source, index_options, output_of
 from gpuenv.backends.uv.running import run_uv
+from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
 from gpuenv.files import cache_dir, short_digest, write_atomically
 from gpuenv.model.release import Release
-from gpuenv.model.urls import is_url, redact
+from gpuenv.model.urls import is_url
 from gpuenv.progress import Progress
 from gpuenv.runtime.setup.sources import describe_source
 from gpuenv.runtime.setup.sources.build_variables import variables_for_builds

@@ -34,6 +34,7 @@ from gpuenv.backends.uv.resolving import (
     static_name,
 )
 from gpuenv.backends.uv.sdists import SourceReader
+from gpuenv.credentials import redact
 from gpuenv.files import file_digest
 from gpuenv.model.addition import needed_by
 from gpuenv.model.machine.tags import tag_ranks
@@ -41,7 +42,7 @@ from gpuenv.model.outcome import Conflict, Failure
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
 from gpuenv.model.request import name_of
-from gpuenv.model.urls import filename_of, is_url, redact
+from gpuenv.model.urls import filename_of, is_url
 from gpuenv.rules.recipes import is_addon, recipe_for
 
 

@@ -9,8 +9,8 @@ from importlib.metadata import version
 
 from gpuenv.cli.common.findings import detail_lines
 from gpuenv.cli.common.output import format_rows
+from gpuenv.credentials import redact
 from gpuenv.diagnose.environment.report import Diagnosis
-from gpuenv.model.urls import redact
 
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
 _SECRET_SETTING = re.compile(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from gpuenv.model.urls import redact
+from gpuenv.credentials import redact
 
 if TYPE_CHECKING:
     from gpuenv.diagnose.finding import Finding

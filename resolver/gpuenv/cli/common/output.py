@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from gpuenv.model.urls import redact
+from gpuenv.credentials import redact
 from gpuenv.progress import Progress
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpuenv.credentials import redact
 from gpuenv.errors import InputError
 from gpuenv.export.outputs import check_folder, is_untouched, why_irreplaceable
 from gpuenv.files import has_conflict, is_generated, read_text
@@ -15,7 +16,6 @@ from gpuenv.lock.file import ENVIRONMENT_NAME, LOCK_NAME, NewerLockError, read_l
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.recovery import Recovered, recover
 from gpuenv.model.brief import Brief
-from gpuenv.model.urls import redact
 from gpuenv.project.specs import consent
 from gpuenv.project.specs.combining import changed_by, dropped, joined
 from gpuenv.project.specs.parsing import or_torch, parse_request

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from gpuenv.cli.common.output import print_rows
-from gpuenv.model.urls import redact
+from gpuenv.credentials import redact
 
 if TYPE_CHECKING:
     from gpuenv.lock.difference import Difference

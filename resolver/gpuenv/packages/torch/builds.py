@@ -18,7 +18,6 @@ from gpuenv.errors import ExternalError
 from gpuenv.model.build import PYPI, TORCH_INDEX, Build
 from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.release import Release
-from gpuenv.model.urls import redact
 from gpuenv.packages.published import releases, with_cudnn, with_wheels
 from gpuenv.rules.catalog import catalog
 from gpuenv.rules.declared import (
@@ -32,7 +31,7 @@ from gpuenv.tables import rows
 def on_pypi(platform: str, http: Http) -> Iterator[Build]:
     if not any(has_files(http.config.index_url, project, http) for project in ("torch", "numpy")):
         raise ExternalError(
-            f"The index at {redact(http.config.index_url)} has neither torch nor numpy, so it is no mirror of PyPI."
+            f"The index at {http.config.index_url} has neither torch nor numpy, so it is no mirror of PyPI."
             " Check its address, or pass --source conda."
         )
     measured = {
@@ -62,7 +61,7 @@ def cuda_on_index(version: Version, url: str) -> Release | None:
 
 def on_torch_index(index_url: str, platform: str, http: Http) -> Iterator[Build]:
     if not has_files(index_url, "torch", http):
-        raise ExternalError(f"The index at {redact(index_url)} has no torch. Check the address given to --torch-index.")
+        raise ExternalError(f"The index at {index_url} has no torch. Check the address given to --torch-index.")
     variants: dict[tuple[Version, Release], list[IndexWheel]] = defaultdict(list)
     for wheel in linux_wheels(index_url, "torch", http):
         # A wheel for x86 without the suffix is a copy of PyPI's.

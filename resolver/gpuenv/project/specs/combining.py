@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 from packaging.requirements import Requirement
 
+from gpuenv.credentials import redact
 from gpuenv.errors import InputError
 from gpuenv.model.brief import Brief
 from gpuenv.model.names import spec_name
 from gpuenv.model.request import Request, name_of
-from gpuenv.model.urls import redact
 
 T = TypeVar("T")
 Value = TypeVar("Value", bound=Brief | Request)

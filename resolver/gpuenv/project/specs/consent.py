@@ -13,9 +13,9 @@ from pathlib import Path
 
 import platformdirs
 
+from gpuenv.credentials import redact
 from gpuenv.files import digest
 from gpuenv.model.brief import Brief
-from gpuenv.model.urls import redact
 
 _ALL_SOURCES = ("--project-sources",)
 

@@ -17,7 +17,7 @@ from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.names import pypi_name
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, Source, name_of
-from gpuenv.model.urls import is_url, redact
+from gpuenv.model.urls import is_url
 from gpuenv.project.specs.values import (
     CONDA_STYLE,
     LOCAL,
@@ -55,10 +55,10 @@ def parse_request(
     if source not in get_args(Source):
         raise InputError(f"--source must be auto, conda or pip, not {source!r}.")
     if torch_index is not None and not is_url(torch_index):
-        raise InputError(f"--torch-index takes an http or https URL, not {redact(torch_index)!r}.")
+        raise InputError(f"--torch-index takes an http or https URL, not {torch_index!r}.")
     for channel in channels:
         if not re.fullmatch(r"\w[\w./-]*|(https?|file)://\S+|\.{0,2}/.*", channel):
-            raise InputError(f"--channel takes a name, a URL or a folder, not {redact(channel)!r}.")
+            raise InputError(f"--channel takes a name, a URL or a folder, not {channel!r}.")
     with as_input("--nvcc"):
         toolkit = None if nvcc is None else Release.parse(nvcc)
     reader = _Reader()
@@ -190,9 +190,7 @@ class _Reader:
             return
         conda_style, local = CONDA_STYLE.fullmatch(text), LOCAL.search(text)
         if "@" in text:
-            raise InputError(
-                f"{redact(spec)!r}: gpuenv picks this build itself. For PyTorch's own, pass --torch-index."
-            )
+            raise InputError(f"{spec!r}: gpuenv picks this build itself. For PyTorch's own, pass --torch-index.")
         variant = (conda_style and conda_style["build"]) or (local and local[1]) or ""
         if lacks_cuda(variant):
             raise InputError(

@@ -12,7 +12,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from gpuenv.errors import InputError
 from gpuenv.model.release import Release
 from gpuenv.model.request import name_of
-from gpuenv.model.urls import is_url, redact
+from gpuenv.model.urls import is_url
 from gpuenv.rules.declared import conda_cuda
 from gpuenv.rules.recipes import recipe_for
 
@@ -31,20 +31,16 @@ def parse_requirement(text: str, spec: str) -> Requirement:
     try:
         requirement = Requirement(text)
     except InvalidRequirement as error:
-        raise InputError(
-            redact(f"{spec!r} is not a requirement such as numpy, 'numpy<2' or conda:ffmpeg.\n{error}")
-        ) from None
+        raise InputError(f"{spec!r} is not a requirement such as numpy, 'numpy<2' or conda:ffmpeg.\n{error}") from None
     try:
         if requirement.marker:
             requirement.marker.evaluate()
     except (ValueError, KeyError) as error:
-        raise InputError(f"{redact(spec)!r} has a marker that cannot be evaluated: {error}") from None
+        raise InputError(f"{spec!r} has a marker that cannot be evaluated: {error}") from None
     if not text.isprintable():
-        raise InputError(f"{redact(spec)!r} holds a line break or another control character.")
+        raise InputError(f"{spec!r} holds a line break or another control character.")
     if requirement.url and not is_url(requirement.url):
-        raise InputError(
-            f"{redact(spec)!r} cannot be locked by hash. Give the http or https URL of a wheel or source archive."
-        )
+        raise InputError(f"{spec!r} cannot be locked by hash. Give the http or https URL of a wheel or source archive.")
     return requirement
 
 
@@ -68,7 +64,7 @@ def parse_match_spec(text: str) -> str:
 
     try:
         if "/" in text or not text.isprintable():
-            raise InputError(f"{redact('conda:' + text)!r} is not a conda package's name and version.")
+            raise InputError(f"{'conda:' + text!r} is not a conda package's name and version.")
         return str(MatchSpec(text))
     except InvalidMatchSpecError as error:
         raise InputError(f"'conda:{text}' is not a conda match spec: {error}") from error

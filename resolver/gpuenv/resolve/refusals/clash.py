@@ -11,7 +11,6 @@ from packaging.utils import canonicalize_name
 from gpuenv.model.names import spec_name
 from gpuenv.model.outcome import Failure
 from gpuenv.model.request import CONDA_PREFIX, Request
-from gpuenv.model.urls import redact
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import is_compiled_dependent
 from gpuenv.resolve.refusals.reasons import describe, listing, wanted, why_none_runs
@@ -64,7 +63,7 @@ def find_clash(search: Search) -> Clash:
         return Clash(f"{best} would run, but it needs {what} (-v shows more).", [])
     if clause := describe(conflict):
         return Clash(f"{clause}.", specs)
-    names = listing([redact(spec) for spec in specs])
+    names = listing(specs)
     accepted = max(
         filter(None, (search.newest_accepted(only(specs), python, search.framework) for python in pythons)),
         default=None,
@@ -99,8 +98,8 @@ def _reduce(specs: list[str], search: Search, fails: Callable[[list[str]], bool]
 
 def _among_themselves(specs: list[str], search: Search) -> str:
     if len(specs) != 1:
-        return f"These requirements clash with each other: {listing([redact(spec) for spec in specs], 8)}."
-    spec, name, conflicts = redact(specs[0]), project_of(specs[0]), search.conflicts.values()
+        return f"These requirements clash with each other: {listing(specs, 8)}."
+    spec, name, conflicts = specs[0], project_of(specs[0]), search.conflicts.values()
     lacks_wheels = any(conflict.lacks_wheels for conflict in conflicts)
     if spec.startswith(CONDA_PREFIX):
         return f"{spec} cannot be installed from {listing([c.name for c in search.context.channels.channels])}."

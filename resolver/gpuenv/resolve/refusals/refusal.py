@@ -26,7 +26,7 @@ class Refusal(GpuenvError):
     ) -> None:
         """`groups` are the fewest parts of a fleet that each have a lock; they are among the alternatives too."""
         super().__init__(reason)
-        self.reason = reason
+        self.reason = str(self)
         self.alternatives = tuple(alternatives)
         self.groups = tuple(groups)
         self.account: ProjectReport | None = None

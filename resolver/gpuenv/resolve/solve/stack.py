@@ -17,6 +17,7 @@ from gpuenv.backends.problems import (
     virtual_packages,
 )
 from gpuenv.backends.uv.resolving import Resolved
+from gpuenv.credentials import redact
 from gpuenv.model.addition import Addition, needed_by
 from gpuenv.model.build import FRAMEWORKS, Build
 from gpuenv.model.machine.target import Target
@@ -25,7 +26,6 @@ from gpuenv.model.outcome import Conflict, Dependency, Failure, Needs
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
-from gpuenv.model.urls import redact
 from gpuenv.model.versions import as_version
 from gpuenv.packages.plan import Plan
 from gpuenv.packages.registry import BY_NAME
