@@ -274,3 +274,9 @@ def test_a_change_to_a_pixi_pin_makes_the_lock_stale(gpuenv, locked):
     assert (pick(read_lock("."))[0], gpuenv("check", *RTX_3080).code) == ("2.1.0", 0)
     Path("repo/pixi.toml").write_text("[dependencies]\npytorch = '2.6.*'")
     assert gpuenv("check", *RTX_3080).code == 1
+
+
+def test_of_two_overrides_that_contradict_each_other_the_first_holds():
+    draft = read(pyproject("[tool.uv]", "override-dependencies = ['six==1', 'six==2']"))
+    assert list(map(str, draft.request.overrides)) == ["six==1"]
+    assert [(change.before, change.after) for change in draft.changes] == [("six==2", "six==1")]

@@ -15,6 +15,7 @@ from gpuenv.project.specs.parsing import parse_request
         (["PyTorch = 2.1.2"], ["torch==2.1.2"]),
         (["pytorch-gpu>=2"], ["torch>=2"]),
         (["tensorflow-gpu==2.0.0"], ["tensorflow==2.0.0"]),
+        (["tensorflow_gpu==2.0.0"], ["tensorflow==2.0.0"]),
         (["tensorflow[and-cuda]", "torchvision"], ["tensorflow", "torchvision"]),
         (["jax[cuda12_pip]==0.4.35"], ["jax==0.4.35", "--cuda", "12"]),
         (["jaxlib==0.4.25+cuda12.cudnn89"], ["jaxlib==0.4.25", "--cuda", "12"]),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cache, cached_property
@@ -34,6 +35,14 @@ def _admits_any_patch(specifier: SpecifierSet, python: Release) -> bool:
 
 def name_of(requirement: Requirement) -> str:
     return _canonical(requirement.name)
+
+
+def altered(requirement: Requirement, **parts: object) -> Requirement:
+    """Return a copy of a requirement with another `specifier`, `marker` or `extras`."""
+    requirement = copy(requirement)
+    for part, value in parts.items():
+        setattr(requirement, part, value)
+    return requirement
 
 
 @dataclass(frozen=True)
@@ -147,8 +156,7 @@ class Request:
     def with_specifiers(self, specifiers: Mapping[str, str]) -> Request:
         def changed(requirement: Requirement) -> Requirement:
             if name_of(requirement) in specifiers and not requirement.url:
-                requirement = Requirement(str(requirement))
-                requirement.specifier = SpecifierSet(specifiers[name_of(requirement)])
+                return altered(requirement, specifier=SpecifierSet(specifiers[name_of(requirement)]))
             return requirement
 
         return replace(

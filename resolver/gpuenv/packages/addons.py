@@ -19,7 +19,7 @@ from gpuenv.model.build import Build
 from gpuenv.model.machine.tags import marker_environment
 from gpuenv.model.package import SourceBuild
 from gpuenv.model.release import Release
-from gpuenv.model.request import Request, name_of
+from gpuenv.model.request import Request, altered, name_of
 from gpuenv.rules.recipes import Recipe, series
 
 
@@ -80,6 +80,5 @@ def _applicable(requires: Iterable[Requirement], extras: set[str], python: Relea
     for requirement in requires:
         marker = requirement.marker
         if not marker or any(marker.evaluate({**machine, "extra": extra}) for extra in ("", *extras)):
-            applicable.append(Requirement(str(requirement)))
-            applicable[-1].marker = None
+            applicable.append(altered(requirement, marker=None))
     return applicable

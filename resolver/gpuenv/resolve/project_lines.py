@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 from datetime import date
 
@@ -16,7 +15,7 @@ from gpuenv.credentials import redact
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.machine.target import Target
 from gpuenv.model.names import spec_name
-from gpuenv.model.request import name_of
+from gpuenv.model.request import altered, name_of
 from gpuenv.model.versions import pin_of
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.project.interpret.draft import Draft
@@ -31,7 +30,8 @@ BUILD_BY_HAND = "it cannot be built on its own; clone it"
 
 def check_against_sources(draft: Draft, targets: Sequence[Target], context: Context) -> None:
     _close_gaps(draft, targets[0].platform, context)
-    for name, line in draft.image_months.items():
+    months = {name_of(requirement): line for requirement, line in draft.accepted if line.month}
+    for name, line in months.items():
         _pin_to_month(name, line, draft, context)
     wheels = Availability(draft.request, targets, context.histories)
     context.histories.fetch(map(name_of, wheels.ordinary))
@@ -43,7 +43,9 @@ def check_against_sources(draft: Draft, targets: Sequence[Target], context: Cont
         elsewhere = draft.request.indexes or draft.request.links
         if name in draft.origins and not (elsewhere or context.histories.of(name)):
             where = "neither PyPI nor the channels have a" if name in draft.conda_lines else "PyPI has no"
-            _drop(requirement, draft, f"{where} package of that name")
+            reason = f"{where} package of that name"
+            draft.changes.append(Change(name, redact(str(requirement)), None, reason, draft.origins[name]))
+            draft.request = draft.request.without([str(requirement)])
     for line in draft.unnamed:
         context.progress.step(f"Reading {line}")
         try:
@@ -58,16 +60,13 @@ def check_against_sources(draft: Draft, targets: Sequence[Target], context: Cont
 def _close_gaps(draft: Draft, platform: str, context: Context) -> None:
     """Exclude the releases that lie between the alternatives of a line."""
     narrowed = {}
-    for requirement, line in draft.with_gaps:
-        name = name_of(requirement)
-        releases = set(context.histories.of(name).releases)
-        releases |= (
-            {build.version for build in context.published(name, draft.request, platform)}
-            if name in FRAMEWORKS
-            else set()
-        )
-        narrowed[requirement] = copy(requirement)
-        narrowed[requirement].specifier = without_gaps(requirement.specifier, line.alternatives, releases)
+    for requirement, line in draft.accepted:
+        if line.alternatives:
+            name = name_of(requirement)
+            builds = context.published(name, draft.request, platform) if name in FRAMEWORKS else ()
+            releases = {*context.histories.of(name).releases, *(build.version for build in builds)}
+            specifier = without_gaps(requirement.specifier, line.alternatives, releases)
+            narrowed[requirement] = altered(requirement, specifier=specifier)
     requirements = tuple(narrowed.get(requirement, requirement) for requirement in draft.request.requirements)
     draft.request = replace(draft.request, requirements=requirements)
 
@@ -95,12 +94,6 @@ def _pin_to_month(name: str, line: Line, draft: Draft, context: Context) -> None
     draft.set_aside.append(Remark(f"the {name} of NVIDIA's image {month:%y.%m}", reason, line.origin))
 
 
-def _drop(requirement: Requirement, draft: Draft, reason: str) -> None:
-    name = name_of(requirement)
-    draft.changes.append(Change(name, redact(str(requirement)), None, reason, draft.origins[name]))
-    draft.request = draft.request.without([str(requirement)])
-
-
 def _moves_to_conda(
     requirement: Requirement, draft: Draft, wheels: Availability, platform: str, context: Context
 ) -> bool:
@@ -112,21 +105,18 @@ def _moves_to_conda(
     on_channels = any(map(MatchSpec(spec).matches, records))
     # A build string has told already that it is a Python package.
     is_python = bool(build) or any("python" in map(spec_name, record.depends) for record in records)
-    if any(wheels.matching(requirement)) and (is_python or not records):
-        return False
-    # A wheel may have one more number than conda's package, as opencv-python 3.4.2.17 has.
-    wider = f"=={pin_of(requirement.specifier)}.*"
-    if (
-        re.fullmatch(r"==[\d.]+\*", wider)
-        and (is_python or not records)
-        and any(wheels.matching(Requirement(requirement.name + wider)))
-    ):
-        draft.request = draft.request.with_specifier(name_of(requirement), wider)
-        return False
+    if is_python or not records:
+        if any(wheels.matching(requirement)):
+            return False
+        # A wheel may have one more number than conda's package, as opencv-python 3.4.2.17 has.
+        wider = f"=={pin_of(requirement.specifier)}.*"
+        if re.fullmatch(r"==[\d.]+\*", wider) and any(wheels.matching(Requirement(requirement.name + wider))):
+            draft.request = draft.request.with_specifier(name_of(requirement), wider)
+            return False
     if draft.exported and not is_python:
         draft.put_aside_as_system_library(line)
     elif on_channels or (records and not (is_python and context.histories.of(name_of(requirement)))):
-        draft.request = replace(draft.request, conda=(*draft.request.conda, spec))
+        draft.extend("conda", spec)
         draft.origins.setdefault(name, line.origin)
     else:
         return False

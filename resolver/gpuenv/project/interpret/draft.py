@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpuenv.model.origin import Origin
 from gpuenv.model.request import Request, name_of
-from gpuenv.project.interpret.choices import OVERRIDDEN
 from gpuenv.project.remarks import Change, Remark
 from gpuenv.project.scan import Kind, Line
 from gpuenv.tables import settings
+
+OVERRIDDEN = "the command line says otherwise"
 
 
 @dataclass
@@ -34,15 +36,17 @@ class Draft:
     """A CUDA that the project mentions without pinning it."""
     exported: bool = False
     """Whether conda wrote the list, so that it holds all that a machine had."""
-    requirements: list[Requirement] = field(default_factory=list)
-    constraints: list[Requirement] = field(default_factory=list)
-    """`requirements` and `constraints` are collected here until every line has been read."""
-    with_gaps: list[tuple[Requirement, Line]] = field(default_factory=list)
-    """The requirements whose lines join ranges by "or", so that the gaps between those are yet to be excluded."""
-    image_months: dict[str, Line] = field(default_factory=dict)
-    """The frameworks that come with an image which is named by its month."""
-    overrides: list[Requirement] = field(default_factory=list)
-    _by_name: dict[str, list[tuple[Requirement, Origin]]] = field(default_factory=dict)
+    accepted: list[tuple[Requirement, Line]] = field(default_factory=list)
+    """The requirements that bind, each with its line. They join `request` once every line has been read."""
+    _by_name: dict[str, list[tuple[Requirement, Line]]] = field(default_factory=dict)
+
+    def extend(self, key: Literal["conda", "from_source", "channels", "indexes", "links"], item: str) -> None:
+        """Add an item to one of the request's lists, unless it is there."""
+        longer: dict[str, Any] = {key: tuple(dict.fromkeys((*getattr(self.request, key), item)))}
+        self.request = replace(self.request, **longer)
+
+    def leave_out(self, line: Line, reason: str, flag: str | None = None) -> None:
+        self.left_out.append(Remark(line.text, reason, line.origin, flag))
 
     def put_aside(self, line: Line, reason: str) -> None:
         self.set_aside.append(Remark(str(line), reason, line.origin))
@@ -56,24 +60,31 @@ class Draft:
     def add(self, requirement: Requirement, line: Line) -> None:
         """Add a line's requirement, unless the command line or an earlier line contradicts it."""
         name = name_of(requirement)
-        if name in self.request.names() and self.request.specifier(name):
+        if self.given.specifier(name):
             self.put_aside(line, OVERRIDDEN)
             return
-        if line.kind == Kind.OVERRIDE:
-            self.overrides.append(requirement)
-        elif any(name_of(other) == name for other in self.overrides) and requirement.specifier:
-            self.put_aside(line, f"{self.origins[name]} overrides it")
-            requirement.specifier = SpecifierSet()
-        elif line.alternatives:
-            self.with_gaps.append((requirement, line))
-        if line.month:
-            self.image_months[name] = line
         earlier = self._by_name.setdefault(name, [])
-        for other, origin in earlier:
+        is_overridden = line.kind != Kind.OVERRIDE and any(its.kind == Kind.OVERRIDE for _, its in earlier)
+        if is_overridden and requirement.specifier:
+            self.put_aside(line, f"{self.origins[name]} overrides it")
+            requirement.specifier, line = SpecifierSet(), replace(line, alternatives=())
+        for other, its in earlier:
             if other.marker == requirement.marker and (other.specifier & requirement.specifier).is_unsatisfiable():
-                self.change(line, name, str(other), f"{origin} asks for {other}")
+                self.change(line, name, str(other), f"{its.origin} asks for {other}")
                 return
-        earlier.append((requirement, line.origin))
-        if name not in self.origins or requirement.specifier:
-            self.origins[name] = next((origin for r, origin in earlier if r.specifier), line.origin)
-        (self.constraints if line.kind in (Kind.CONSTRAINT, Kind.OVERRIDE) else self.requirements).append(requirement)
+        earlier.append((requirement, line))
+        self.accepted.append((requirement, line))
+        self.origins[name] = next((its for other, its in earlier if other.specifier), earlier[0][1]).origin
+
+    def finish(self, python: str | None) -> None:
+        """Put the accepted requirements into the request. A limit on a package that is asked for joins them."""
+        limiting = (Kind.CONSTRAINT, Kind.OVERRIDE)
+        asked = [*(r for r, line in self.accepted if line.kind not in limiting), *self.request.requirements]
+        limits, names = [r for r, line in self.accepted if line.kind in limiting], set(map(name_of, asked))
+        self.request = replace(
+            self.request,
+            requirements=(*dict.fromkeys(asked), *(r for r in limits if name_of(r) in names)),
+            constraints=tuple(r for r in limits if name_of(r) not in names),
+            overrides=tuple(r for r, line in self.accepted if line.kind == Kind.OVERRIDE),
+            python=python,
+        )

@@ -15,11 +15,11 @@ from gpuenv.errors import InputError
 from gpuenv.model.names import pip_versions, pypi_name
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
-from gpuenv.project.interpret.choices import Choices
+from gpuenv.project.interpret.choices import read_cuda, read_python
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.locations import read_location
 from gpuenv.project.interpret.or_ranges import span_of
-from gpuenv.project.interpret.sources import with_sources
+from gpuenv.project.interpret.sources import read_source
 from gpuenv.project.project import Project
 from gpuenv.project.remarks import Remark
 from gpuenv.project.scan import Kind, Line
@@ -32,7 +32,7 @@ from gpuenv.project.specs.markers import (
     python_groups,
     shapes_the_stack,
 )
-from gpuenv.project.specs.parsing import cuda_of_variant, is_framework_part, parse_request
+from gpuenv.project.specs.parsing import cuda_of_variant, is_framework_part, parse_request, usual_name
 from gpuenv.rules.declared import conda_cuda, lacks_cuda
 from gpuenv.rules.recipes import is_addon
 from gpuenv.tables import settings
@@ -53,14 +53,15 @@ def drafts_of(
     first = _LineReader(given, (), allowed_pythons(given), platform, project_sources)
     for line in filter(_is_about_python, project.lines):
         first.read(line)
-    allowed = replace(given, python=first.choices.python)
+    allowed = replace(given, python=first.draft.request.python)
     active = [line for line in project.lines if platform in line.platforms and not line.replaced]
     listed = [_requirement(line, platform) for line in active if line.kind in _PIP_KINDS]
     for pythons in python_groups((*listed, *given.requirements), allowed, platform, preferred):
         reader = _LineReader(decided(given, pythons, platform), active, pythons, platform, project_sources)
         for line in sorted(project.lines, key=lambda line: (not _is_about_python(line), line.kind != Kind.OVERRIDE)):
             reader.read(line)
-        yield reader.finish(limited_to(pythons, allowed))
+        reader.draft.finish(limited_to(pythons, allowed))
+        yield reader.draft
 
 
 def _is_about_python(line: Line) -> bool:
@@ -74,40 +75,31 @@ def _requirement(line: Line, platform: str) -> Requirement:
         holds(requirement, [Release(3, 0)], platform)
     except (ValueError, KeyError) as error:
         raise line.origin.error(f"its marker cannot be evaluated: {error}") from None
-    if requirement.name.startswith(("pytorch", "nvidia-apex", "tensorflow-gpu")):
-        requirement.name = pypi_name(requirement.name)
+    requirement.name = usual_name(requirement.name)
     return requirement
+
+
+def _why_of_a_machine(name: str, *keys: str) -> str | None:
+    """Return the reason for which data/projects.toml lists a package as part of a machine, if it does."""
+    for group in settings("projects")["accidents"]:
+        if any(fnmatchcase(name, pattern) for key in ("names", *keys) for pattern in group.get(key, ())):
+            return str(group["reason"])
+    return None
 
 
 class _LineReader:
     def __init__(
         self, given: Request, lines: Sequence[Line], pythons: Pythons, platform: str, project_sources: bool
     ) -> None:
-        request, remarks = with_sources(given, lines, project_sources)
         conda = {line.text.split()[0] for line in lines if line.kind == Kind.CONDA}
-        exported = bool(conda & set(settings("projects")["marks_of_export"]))
-        self.draft = Draft(request, given, set_aside=remarks, exported=exported)
-        self.choices = Choices(given, self.draft.changes, self.draft.set_aside)
+        self.draft = Draft(given, given, exported=bool(conda & set(settings("projects")["marks_of_export"])))
         self.pythons, self.platform, self.project_sources = pythons, platform, project_sources
-
-    def finish(self, python: str | None) -> Draft:
-        draft = self.draft
-        draft.origins |= self.choices.origins
-        requirements = tuple(dict.fromkeys((*draft.requirements, *draft.request.requirements)))
-        whole = replace(draft.request, requirements=requirements)
-        draft.request = replace(
-            whole,
-            requirements=(*whole.requirements, *(r for r in draft.constraints if name_of(r) in whole.names())),
-            constraints=tuple(r for r in draft.constraints if name_of(r) not in whole.names()),
-            overrides=tuple(draft.overrides),
-            python=python,
-            cuda=self.choices.cuda,
-        )
-        return draft
+        for line in lines:
+            read_source(line, self.draft, allowed=project_sources)
 
     def read(self, line: Line) -> None:
         if line.kind == Kind.UNUSED:
-            self.draft.left_out.append(Remark(line.text, line.why, line.origin, line.flag))
+            self.draft.leave_out(line, line.why, line.flag)
         elif line.replaced:
             self.draft.put_aside(line, line.replaced)
         elif self.platform not in line.platforms:
@@ -132,18 +124,6 @@ class _LineReader:
         if replacement := read_location(location, requirement, line, self.draft, fetch=self.project_sources):
             self._read_pip(replacement, line)
 
-    def _read_cuda(self, versions: str, line: Line) -> None:
-        if not self.choices.read_cuda(versions, line):
-            self.draft.put_aside(line, "it names no one CUDA release")
-
-    def _set_aside_if_listed(self, name: str, line: Line, *keys: str) -> bool:
-        """Set a line aside if data/projects.toml lists it as part of a machine, and return whether it does."""
-        for group in settings("projects")["accidents"]:
-            if any(fnmatchcase(name, pattern) for key in ("names", *keys) for pattern in group.get(key, ())):
-                self.draft.put_aside(line, group["reason"])
-                return True
-        return False
-
     def _read_conda(self, line: Line) -> None:
         name, versions, build = line.conda_parts
         from_pip = build in ("pypi_0", "dev_0")
@@ -154,17 +134,17 @@ class _LineReader:
                 span, alternatives = span_of("||".join(pip_versions(part) or "*" for part in versions.split("|")))
                 line = replace(line, alternatives=alternatives)
         if name == "python":
-            self.choices.read_python(span, line)
+            read_python(span, line, self.draft)
         elif name in settings("projects")["cuda_packages"] and not from_pip:
-            self._read_cuda(versions, line)
+            read_cuda(versions, line, self.draft)
         elif name in settings("names")["refused"]:
             self.draft.change(line, name, None, f"{name} asks for a build without CUDA")
             if name.startswith("pytorch"):
                 self._read_pip(Requirement(f"torch{span}"), line)
         elif build == "dev_0":
             self.draft.left_out.append(Remark(name, "installed from a checkout", line.origin, "--build DIR"))
-        elif not from_pip and self._set_aside_if_listed(name, line, "conda", *["exported"] * self.draft.exported):
-            return
+        elif not from_pip and (reason := _why_of_a_machine(name, "conda", *["exported"] * self.draft.exported)):
+            self.draft.put_aside(line, reason)
         elif self.draft.exported and build and not _PYTHON_BUILD.search(build) and not is_framework_part(project):
             self.draft.put_aside_as_system_library(line)
         else:
@@ -174,9 +154,8 @@ class _LineReader:
                 # No wheel has such a name or version.
                 if self.draft.exported:
                     self.draft.put_aside_as_system_library(line)
-                    return
-                request = self.draft.request
-                self.draft.request = replace(request, conda=(*request.conda, f"{name} {versions}".strip()))
+                else:
+                    self.draft.extend("conda", f"{name} {versions}".strip())
                 return
             if not from_pip:
                 self.draft.conda_lines.setdefault(name_of(requirement), line)
@@ -189,11 +168,11 @@ class _LineReader:
         elif requirement.url:
             self._read_location(requirement.url, requirement, line)
         elif name == "python":
-            self.choices.read_python(str(requirement.specifier), line)
+            read_python(str(requirement.specifier), line, self.draft)
         elif name in known["cuda_packages"]:
-            self._read_cuda(str(requirement.specifier), line)
-        elif self._set_aside_if_listed(name, line):
-            return
+            read_cuda(str(requirement.specifier), line, self.draft)
+        elif reason := _why_of_a_machine(name):
+            self.draft.put_aside(line, reason)
         elif name in known["standard_library"]:
             self.draft.change(line, name, None, f"{name} is part of Python, not a package")
         elif name in known["never"]:
@@ -211,21 +190,18 @@ class _LineReader:
             requirement.specifier = SpecifierSet(str(requirement.specifier).replace(local[0], "").replace("===", "=="))
         requirement.name = name
         if line.needs_torch_build and not is_addon(name):
-            request = self.draft.request
-            self.draft.request = replace(request, from_source=tuple(dict.fromkeys((*request.from_source, name))))
+            self.draft.extend("from_source", name)
             self.draft.put_aside(line, "the line names a wheel for one torch, so it is compiled for the locked one")
         if shapes_the_stack(name, self.draft.request):
             requirement.marker = None
-        if not (is_framework_part(name) or is_addon(name)):
-            self.draft.add(requirement, line)
-            return
-        try:
-            read = parse_request([str(requirement)], partial=True)
-        except InputError as error:
-            raise line.origin.error(str(error)) from None
-        variant = local[1] if local else build
-        if is_framework_part(name) and lacks_cuda(variant):
-            self.draft.change(line, name, f"{read.requirements[0]} for CUDA", "that is a build without CUDA")
-        elif is_framework_part(name) and (cuda := cuda_of_variant(variant) or read.cuda):
-            self.choices.read_cuda(cuda, line)
-        self.draft.add(read.requirements[0], line)
+        if is_framework_part(name) or is_addon(name):
+            try:
+                read = parse_request([str(requirement)], partial=True)
+            except InputError as error:
+                raise line.origin.error(str(error)) from None
+            requirement, variant = read.requirements[0], local[1] if local else build
+            if is_framework_part(name) and lacks_cuda(variant):
+                self.draft.change(line, name, f"{requirement} for CUDA", "that is a build without CUDA")
+            elif is_framework_part(name) and (cuda := cuda_of_variant(variant) or read.cuda):
+                read_cuda(cuda, line, self.draft)
+        self.draft.add(requirement, line)

@@ -14,12 +14,11 @@ from packaging.utils import parse_wheel_filename
 
 from gpuenv.backends.source_metadata import of_folder
 from gpuenv.files import read_input
-from gpuenv.model.origin import Origin, shown
+from gpuenv.model.origin import shown
 from gpuenv.model.request import name_of
 from gpuenv.model.urls import filename_of
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.sources import SOURCES_FLAG
-from gpuenv.project.remarks import Remark
 from gpuenv.project.scan import Line, beside
 from gpuenv.project.specs.parsing import is_framework_part
 from gpuenv.tables import settings
@@ -30,15 +29,15 @@ def read_location(
 ) -> Requirement | None:
     """Add a path or URL to the draft, or return the requirement that is to be read in its place."""
     pin, remote = _wheel_pin(location), _is_remote(location)
-    name = name_of(Requirement(pin)) if pin else name_of(requirement) if requirement else None
+    name = name_of(pin) if pin else name_of(requirement) if requirement else None
     path, url = _local_path(location), _public_url(location)
     if pin and name and not (remote or is_framework_part(name)) and os.path.isfile(beside(line.origin, path)):
         # PyPI's package of that name may be anybody's.
-        draft.left_out.append(Remark(line.text, "a wheel on one machine cannot be locked", line.origin))
+        draft.leave_out(line, "a wheel on one machine cannot be locked")
         return None
     if pin and name and (is_framework_part(name) or not remote):
         draft.put_aside(line, "a wheel's address only says which release was meant")
-        return Requirement(pin)
+        return pin
     if (name or _repository_name(location)) == "apex" or re.search("/apex/?$", path):
         draft.put_aside(line, "gpuenv picks the revision of NVIDIA's apex that builds with this torch")
         return Requirement("apex")
@@ -51,9 +50,10 @@ def read_location(
             draft.add(Requirement(f"{name}{extras} @ {url}"), line)
         else:
             draft.unnamed.append(replace(line, text=url))
+    elif remote and url:
+        draft.leave_out(line, "it comes from outside PyPI", SOURCES_FLAG)
     elif remote:
-        reason = "it comes from outside PyPI" if url else "it cannot be fetched without a login; clone it"
-        draft.left_out.append(Remark(line.text, reason, line.origin, SOURCES_FLAG if url else "--build DIR"))
+        draft.leave_out(line, "it cannot be fetched without a login; clone it", "--build DIR")
     elif _is_absolute(path) and not os.path.exists(os.path.expanduser(path)):
         draft.change(line, name or path, None, "that is a path on another machine")
     else:
@@ -62,21 +62,22 @@ def read_location(
 
 
 def _read_folder(folder: Path, line: Line, draft: Draft) -> None:
-    request = draft.request
     if _is_extension(folder):
-        folders = {of_folder(folder.resolve()).name: folder.resolve()} | request.folders
-        draft.request = request = replace(request, folders=folders)
-    if folder.resolve() not in request.folders.values():
-        draft.left_out.append(_folder_remark(line.text, folder, line.origin))
+        folders = {of_folder(folder.resolve()).name: folder.resolve()} | draft.request.folders
+        draft.request = replace(draft.request, folders=folders)
+    if folder.resolve() not in draft.request.folders.values():
+        flag = f"--build {shlex.quote(os.path.join('.', shown(folder)).removesuffix('/.'))}"
+        absent = "" if os.path.exists(folder) else ", missing from this checkout"
+        draft.leave_out(line, f"the project's own code{absent}", flag)
 
 
-def _wheel_pin(location: str) -> str | None:
+def _wheel_pin(location: str) -> Requirement | None:
     """Return `name==version` if the location is that of a wheel."""
     try:
         name, version, _, _ = parse_wheel_filename(filename_of(location.replace("\\", "/")).replace("%2B", "+"))
     except ValueError:
         return None
-    return f"{name}=={version}"
+    return Requirement(f"{name}=={version}")
 
 
 def _repository_name(url: str) -> str:
@@ -107,9 +108,3 @@ def _is_absolute(path: str) -> bool:
 def _is_extension(folder: Path) -> bool:
     """Return whether a folder's setup.py compiles CUDA code against torch."""
     return os.path.isfile(folder / "setup.py") and b"CUDAExtension" in read_input(folder / "setup.py", "build script")
-
-
-def _folder_remark(text: str, folder: Path, origin: Origin) -> Remark:
-    flag = f"--build {shlex.quote(os.path.join('.', shown(folder)).removesuffix('/.'))}"
-    absent = "" if os.path.exists(folder) else ", missing from this checkout"
-    return Remark(text, f"the project's own code{absent}", origin, flag)

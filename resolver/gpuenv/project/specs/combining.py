@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable, Iterable, Sequence
-from copy import copy
 from dataclasses import fields, replace
 from typing import Any, TypeVar
-
-from packaging.requirements import Requirement
 
 from gpuenv.credentials import redact
 from gpuenv.errors import InputError
 from gpuenv.model.brief import Brief
 from gpuenv.model.names import spec_name
-from gpuenv.model.request import Request, name_of
+from gpuenv.model.request import Request, altered, name_of
 
 T = TypeVar("T")
 Value = TypeVar("Value", bound=Brief | Request)
@@ -28,7 +25,7 @@ def changed_by(base: Brief, changes: Brief, *, unpin: bool = False) -> Brief:
     """
     old, new = base.given, changes.given
     named = [r for r in new.requirements if unpin or str(r) != r.name or name_of(r) not in old.names()]
-    requirements = [_with_extras(requirement, old.extras(name_of(requirement))) for requirement in named]
+    requirements = [altered(r, extras=r.extras | old.extras(name_of(r))) for r in named]
     united = _united(base, changes, Brief())
     given = replace(
         united.given,
@@ -88,9 +85,3 @@ def _replacing(old: Iterable[T], new: Sequence[T], key: Callable[[T], str]) -> t
     """A new item takes the place of the old ones with its key, or else goes to the end."""
     placed = (item for kept in old for item in [item for item in new if key(item) == key(kept)] or [kept])
     return tuple(dict.fromkeys((*placed, *new)))
-
-
-def _with_extras(requirement: Requirement, extras: set[str]) -> Requirement:
-    requirement = copy(requirement)
-    requirement.extras = requirement.extras | extras
-    return requirement

@@ -6,6 +6,7 @@ noted outside the repository, and holds for later solves in the same folder.
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -37,9 +38,7 @@ def other_sources(brief: Brief) -> dict[str, tuple[str, ...]]:
 
 
 def is_allowed(source: str, folder: Path) -> bool:
-    with suppress(OSError):
-        return _note(source, folder).exists()
-    return False
+    return os.path.exists(_note(source, folder))
 
 
 def allow(sources: Iterable[str], folder: Path) -> None:

@@ -7,7 +7,6 @@ are first put into groups that agree on those markers, and each group is a reque
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from copy import copy
 from dataclasses import replace
 from functools import cache
 
@@ -15,7 +14,7 @@ from packaging.requirements import Requirement
 
 from gpuenv.model.machine.tags import marker_environment
 from gpuenv.model.release import Release
-from gpuenv.model.request import Request, name_of
+from gpuenv.model.request import Request, altered, name_of
 from gpuenv.project.specs.parsing import is_framework_part, parse_request
 from gpuenv.rules.recipes import is_addon
 from gpuenv.tables import settings
@@ -28,12 +27,6 @@ def holds(requirement: Requirement, pythons: Iterable[Release], platform: str) -
     """Whether the requirement applies on any of the Pythons."""
     marker = requirement.marker
     return not marker or any(marker.evaluate(marker_environment(python, platform)) for python in pythons)
-
-
-def without_marker(requirement: Requirement) -> Requirement:
-    plain = copy(requirement)
-    plain.marker = None
-    return plain
 
 
 def shapes_the_stack(name: str, request: Request) -> bool:
@@ -98,7 +91,7 @@ def decided(request: Request, pythons: Sequence[Release], platform: str) -> Requ
     requirements, cuda = [], request.cuda
     for requirement in request.requirements:
         if requirement.marker and shapes_the_stack(name_of(requirement), request):
-            requirement = without_marker(requirement)
+            requirement = altered(requirement, marker=None)
             if is_framework_part(name_of(requirement)):
                 read = parse_request([str(requirement)], cuda=cuda, partial=True)
                 requirement, cuda = read.requirements[0], read.cuda

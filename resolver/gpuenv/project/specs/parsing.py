@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import cast, get_args
+from typing import Any, get_args
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -21,6 +21,7 @@ from gpuenv.model.urls import is_url
 from gpuenv.project.specs.values import (
     CONDA_STYLE,
     LOCAL,
+    narrows,
     parse_addon,
     parse_cuda,
     parse_date,
@@ -77,16 +78,14 @@ def parse_request(
         conda=tuple(dict.fromkeys(reader.conda)),
         from_source=tuple(dict.fromkeys(reader.from_source)),
         folders=reader.folders,
-        python=reader.chosen("python"),
-        cuda=reader.chosen("cuda"),
         nvcc=toolkit,
-        source=cast(Source, reader.chosen("source") or "auto"),
         channels=tuple(name for name in dict.fromkeys(channels) if name != "conda-forge"),
         torch_index=torch_index and torch_index.rstrip("/"),
         allow_ptx_jit=allow_ptx_jit,
         strict_driver=strict_driver,
         no_torch=no_torch,
         exclude_newer=None if exclude_newer is None else parse_date(exclude_newer),
+        **reader.chosen,
     )
     return request if partial else or_torch(request)
 
@@ -105,6 +104,11 @@ def is_framework_part(name: str) -> bool:
     return name in (*FRAMEWORKS, "jaxlib", *settings("torch")["compiled_dependents"])
 
 
+def usual_name(name: str) -> str:
+    """Return PyPI's name for a package that people ask pip for by another, such as `pytorch`. Any other name stays."""
+    return pypi_name(name) if name.startswith(("pytorch", "nvidia-apex", "tensorflow-gpu", "tensorflow_gpu")) else name
+
+
 def cuda_of_variant(variant: str) -> str | None:
     """From a local version or a conda build string."""
     if major := re.match(r"cuda(1\d)\.cudnn", variant):
@@ -118,18 +122,16 @@ class _Reader:
     conda: list[str] = field(default_factory=list)
     from_source: list[str] = field(default_factory=list)
     folders: dict[str, Path] = field(default_factory=dict)
-    choices: dict[str, tuple[str, str]] = field(default_factory=dict)
+    chosen: dict[str, Any] = field(default_factory=dict)
+    """The request's `python`, `cuda` and `source`, where something has set them."""
+    chosen_by: dict[str, str] = field(default_factory=dict)
 
     def choose(self, what: str, value: str, origin: str) -> None:
-        """Record a choice that both a flag and a spec can make. `12.4` narrows `12`."""
-        earlier, said = self.choices.get(what, (value, origin))
-        if f"{value}.".startswith(f"{earlier}."):
-            self.choices[what] = (value, origin)
-        elif not earlier.startswith(f"{value}."):
-            raise InputError(f"{said} and {origin} contradict each other.")
-
-    def chosen(self, what: str) -> str | None:
-        return self.choices[what][0] if what in self.choices else None
+        """Record a choice that both a flag and a spec can make."""
+        if narrows(value, self.chosen.get(what, value)):
+            self.chosen[what], self.chosen_by[what] = value, origin
+        elif not narrows(self.chosen[what], value):
+            raise InputError(f"{self.chosen_by[what]} and {origin} contradict each other.")
 
     def read_build(self, what: str) -> None:
         folder = Path(what).expanduser()
@@ -153,16 +155,14 @@ class _Reader:
             channel, _, rest = text.partition("::")
             raise InputError(f"{spec!r}: name the channel on its own, as in: conda:{rest} --channel {channel}")
         word = _CONDA_NAME.match(text)
-        name = word[0].lower() if word else ""
-        name = (
-            pypi_name(name)
-            if from_conda or name.startswith(("pytorch", "nvidia-apex", "tensorflow-gpu", "tensorflow_gpu"))
-            else name
-        )
+        typed = word[0].lower() if word else ""
+        name = pypi_name(typed) if from_conda else usual_name(typed)
         special = settings("names")
         if name in special["refused"]:
             raise InputError(f"{spec!r}: {special['refused'][name]}")
         rest = text[word.end() :].strip() if word else text
+        if from_conda and (is_framework_part(name) or is_addon(name)):
+            self.choose("source", "conda", spec)
         if name == "python":
             if rest:
                 self.choose("python", parse_python(rest), spec)
@@ -170,12 +170,8 @@ class _Reader:
             if rest:
                 self.choose("cuda", parse_cuda(rest.lstrip("= ").partition("=")[0]), spec)
         elif is_framework_part(name):
-            if from_conda:
-                self.choose("source", "conda", spec)
             self._read_framework_part(name + rest, spec)
         elif is_addon(canonicalize_name(name)):
-            if from_conda:
-                self.choose("source", "conda", spec)
             self.requirements.append(parse_addon(name + rest, spec))
         elif from_conda:
             self.conda.append(parse_match_spec(text))

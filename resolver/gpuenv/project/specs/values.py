@@ -82,6 +82,11 @@ def parse_python(text: str) -> str:
     raise InputError(f"{text!r} is not a Python version such as 3.11 or '>=3.10'.")
 
 
+def narrows(version: str, other: str) -> bool:
+    """Return whether a version is the other one or lies within it, as 12.4 does in 12."""
+    return f"{version}.".startswith(f"{other}.")
+
+
 def parse_date(text: str) -> date:
     try:
         return date.fromisoformat(text.strip().partition("T")[0])
