@@ -64,17 +64,13 @@ def files_to_read(folder: Path) -> list[Path]:
             return [path for path in found if not is_for_another_machine(path.name)] or found
     unread = sorted(_files_with_requirements(folder), key=lambda found: (not found[2], len(found[0].parts)))
     lines = [
-        f"\n  {shown(path)} is not read: {why}" + (f"; {_flag_for(path)} reads it." if is_readable else ".")
-        for path, why, is_readable in unread[:_UNREAD_SHOWN]
+        f"\n  {shown(path)} is not read: {why}" + (f"; {flag} reads it." if flag else ".")
+        for path, why, flag in unread[:_UNREAD_SHOWN]
     ]
     raise InputError(
         f"{shown(folder)} has no requirements*.txt, environment.yml, pyproject.toml, pixi.toml, Pipfile, Dockerfile "
         f"or install script.{''.join(lines)}"
     )
-
-
-def _flag_for(path: Path) -> str:
-    return f"--from {shlex.quote(shown(path))}"
 
 
 def why_unreadable(path: Path) -> str | None:
@@ -83,25 +79,24 @@ def why_unreadable(path: Path) -> str | None:
 
 def report_unread(scan: Scan, folder: Path) -> None:
     read = {path.resolve() for path in scan.files}
-    for path, why, is_readable in _files_with_requirements(folder):
+    for path, why, flag in _files_with_requirements(folder):
         if path.resolve() not in read:
-            with scan.with_fields(flag=_flag_for(path) if is_readable else None):
-                scan.add(Kind.UNUSED, path.relative_to(folder).as_posix(), Origin(path), why)
+            scan.add(Kind.UNUSED, path.relative_to(folder).as_posix(), Origin(path), why, flag=flag)
 
 
-def _files_with_requirements(folder: Path) -> Iterator[tuple[Path, str, bool]]:
-    """Yield each file that holds requirements, why it is not read by default, and whether `--from` reads it."""
+def _files_with_requirements(folder: Path) -> Iterator[tuple[Path, str, str | None]]:
+    """Yield each file that holds requirements, why it is not read by default, and the flag that reads it, if any."""
     for name, path in _files_in(folder).items():
-        base, is_below = path.name.lower(), "/" in name
+        base, is_below, flag = path.name.lower(), "/" in name, f"--from {shlex.quote(shown(path))}"
         unreadable = [why for *rule, why in _UNREADABLE if _is_match(base, path, *rule)]
         if unreadable and (not is_below or "install" in base or base.startswith("setup.")):
-            yield path, unreadable[0], False
+            yield path, unreadable[0], None
         elif any(_is_match(name, path, *rule) for rule in _READ):
-            yield path, "by its name it is for another kind of machine", True
+            yield path, "by its name it is for another kind of machine", flag
         elif is_below and any(_is_match(base, path, *rule) for rule in _READ):
-            yield path, "it is in a subfolder", True
+            yield path, "it is in a subfolder", flag
         elif name.count("/") < _DEPTH and any(_is_match(base, path, *rule) for rule in _READ_OTHERWISE):
-            yield path, "its name does not say that it is the project's list of requirements", True
+            yield path, "its name does not say that it is the project's list of requirements", flag
 
 
 def _is_match(name: str, path: Path, pattern: str, content: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from gpuenv.project.formats.environment_yml import read_environment
 from gpuenv.project.formats.pyproject_toml import read_toml
 from gpuenv.project.formats.requirements_txt import read_requirements
 from gpuenv.project.machines import EVERY_PLATFORM, platforms_in_name
-from gpuenv.project.scan import Kind, Line, Scan, beside
+from gpuenv.project.scan import Kind, Line, Reader, Scan, beside
 from gpuenv.project.shell.installs import read_script
 
 
@@ -67,18 +67,18 @@ def _read(paths: list[Path], extras: dict[Path, set[str]]) -> Scan:
     scan = Scan(extras)
     for path in paths:
         if not path.is_dir():
-            _reader(path)(scan, path)
+            scan.read(_reader(path), path)
             continue
         files = files_to_read(path)
         for file in files:
             with scan.with_fields(platforms=platforms_in_name(file.name) if files[1:] else EVERY_PLATFORM):
-                _reader(file)(scan, file)
+                scan.read(_reader(file), file)
     for manifest in extras:
-        read_toml(scan, manifest)
+        scan.read(read_toml, manifest)
     return scan
 
 
-def _reader(path: Path) -> Callable[[Scan, Path], None]:
+def _reader(path: Path) -> Reader:
     name = path.name.lower()
     if why := why_unreadable(path):
         raise InputError(f"{shown(path)} cannot be read: {why}. Give its requirements as arguments.")

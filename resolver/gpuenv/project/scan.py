@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
@@ -93,19 +93,18 @@ class Scan:
     _fields: dict[str, Any] = field(default_factory=dict)
     _bytes: int = 0
 
-    def add(self, kind: Kind, text: str, origin: Origin, why: str = "") -> None:
+    def add(self, kind: Kind, text: str, origin: Origin, why: str = "", **fields: Any) -> None:
         if len(self.lines) == MAX_LINES:
             raise origin.error(f"the project has more than {MAX_LINES} requirements, which is gpuenv's limit.")
         for indexes in self._recorders:
             indexes.add(len(self.lines))
         for url in re.findall(r"(?<!\+)https?://\S+", text):
             mask_tokens_of(url, is_file=kind not in (Kind.INDEX, Kind.LINKS, Kind.CHANNEL))
-        self.lines.append(Line(kind, text, origin, why, **self._fields))
+        self.lines.append(Line(kind, text, origin, why, **self._fields, **fields))
 
     def add_location(self, location: str, extras: str, origin: Origin) -> None:
         """Add a path or URL that is to be installed. `extras` is the text that follows its `[`."""
-        with self.with_fields(extras=tuple(re.findall(r"[\w.-]+", extras))):
-            self.add(Kind.LOCATION, location, origin)
+        self.add(Kind.LOCATION, location, origin, extras=tuple(re.findall(r"[\w.-]+", extras)))
 
     @contextmanager
     def with_fields(self, **fields: Any) -> Iterator[None]:
@@ -127,9 +126,8 @@ class Scan:
     def is_open(self, path: Path) -> bool:
         return path.resolve() in self._open
 
-    @contextmanager
-    def open(self, path: Path, included_by: Origin | None = None, role: Kind = Kind.PIP) -> Iterator[str | None]:
-        """Yield the text of a file, or None if it has been read in that role already."""
+    def read(self, reader: Reader, path: Path, included_by: Origin | None = None, role: Kind = Kind.PIP) -> None:
+        """Give a file's text to a reader, unless the file has been read in that role already."""
 
         def refuse(text: str) -> InputError:
             return included_by.error(text) if included_by else InputError(text)
@@ -143,7 +141,6 @@ class Scan:
         if (real, role) in self._done:
             for indexes in self._recorders:
                 indexes |= self._done[real, role]
-            yield None
             return
         if len(self._open) == MAX_DEPTH:
             raise refuse(f"files are included more than {MAX_DEPTH} deep, which is gpuenv's limit.")
@@ -157,8 +154,12 @@ class Scan:
         if "\0" in text:
             raise Origin(path, text.count("\n", 0, text.index("\0")) + 1).error("this is not text, or mixes encodings.")
         with self.recording() as self._done[real, role]:
-            yield text
+            reader(self, text, path)
         self._open.pop()
+
+
+Reader = Callable[[Scan, str, Path], None]
+"""Adds to a scan the lines of a text, which is from the file at that path."""
 
 
 def beside(origin: Origin, name: str) -> Path:

@@ -36,17 +36,15 @@ class _Instruction:
     """The lines that follow it, up to and including the one that ends its last heredoc."""
 
 
-def read_dockerfile(scan: Scan, path: Path, included_by: Origin | None = None) -> None:
-    with scan.open(path, included_by) as text:
-        if text is None:
-            return
-        instructions = list(_instructions(text.splitlines(), path))
-        if not any(instruction.name == "FROM" for instruction in instructions):
-            raise Origin(path, 1).error("this is not a Dockerfile: it has no FROM.")
-        build = _Build(scan, path)
-        for instruction in instructions:
-            build.follow(instruction)
-        build.finish()
+def read_dockerfile(scan: Scan, text: str, path: Path) -> None:
+    instructions = list(_instructions(text.splitlines(), path))
+    if not any(instruction.name == "FROM" for instruction in instructions):
+        raise Origin(path, 1).error("this is not a Dockerfile: it has no FROM.")
+    shell = InstallShell(scan, path)
+    build = _Build(shell)
+    for instruction in instructions:
+        build.follow(instruction)
+    shell.report_uncalled()
 
 
 def _instructions(lines: list[str], path: Path) -> Iterator[_Instruction]:
@@ -72,8 +70,8 @@ def _instructions(lines: list[str], path: Path) -> Iterator[_Instruction]:
 
 
 class _Build:
-    def __init__(self, scan: Scan, path: Path) -> None:
-        self._scan, self._shell = scan, InstallShell(scan, path)
+    def __init__(self, shell: InstallShell) -> None:
+        self._scan, self._shell = shell.scan, shell
         self._global_arguments: dict[str, str] = dict(_BUILT_IN)
         """The arguments before the first FROM."""
         self._variables = self._global_arguments
@@ -98,9 +96,6 @@ class _Build:
                 self._scan.add(Kind.UNUSED, f"stage {self._stage}", origin, "it is for another kind of machine")
             case "CMD" | "ENTRYPOINT" | "ONBUILD" if INSTALLS.search(" ".join(_json_words(value)) or value):
                 shell.report_skipped(value, origin, "it is not run when the image is built")
-
-    def finish(self) -> None:
-        self._shell.report_uncalled()
 
     def _begin_stage(self, words: list[str], origin: Origin) -> None:
         image = words[0] if words else ""
@@ -143,8 +138,9 @@ class _Build:
     def _copy(self, instruction: _Instruction) -> None:
         value = expand(instruction.value, self._variables)
         words = _json_words(value) or value.partition(" #")[0].split()
-        if instruction.heredoc:
-            self._shell.files.note_written(words[-1], self._body(instruction.heredoc))
+        if heredoc := instruction.heredoc:
+            body = expand(heredoc.text.rpartition("\n")[0], self._variables)
+            self._shell.files.note_written(words[-1], Heredoc(body, heredoc.origin))
         for source in words[:-1]:
             self._shell.files.note_copy(source, words[-1])
 
@@ -160,9 +156,6 @@ class _Build:
             self._shell.run(f"{script}\n{heredoc.text}\n", start)
         else:
             self._shell.run(shlex.join(words) if (words := _json_words(script)) else script, instruction.origin)
-
-    def _body(self, heredoc: Heredoc) -> Heredoc:
-        return Heredoc(expand(heredoc.text.rpartition("\n")[0], self._variables), heredoc.origin)
 
 
 def _json_words(value: str) -> list[str]:

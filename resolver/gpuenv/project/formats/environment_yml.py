@@ -17,13 +17,7 @@ from gpuenv.project.scan import MAX_DEPTH, Kind, Scan
 _OTHER_SECTIONS = ("channels", "dependencies", "platforms", "variables")
 
 
-def read_environment(scan: Scan, path: Path, included_by: Origin | None = None) -> None:
-    with scan.open(path, included_by) as text:
-        if text is not None:
-            add_environment(scan, text, path)
-
-
-def add_environment(scan: Scan, text: str, path: Path) -> None:
+def read_environment(scan: Scan, text: str, path: Path) -> None:
     sections, lines = _sections(_compose(text, path)), text.splitlines()
     if not sections.keys() & {"dependencies", "pip"}:
         raise Origin(path, 1).error("this is not a conda environment file: it has no `dependencies`.")

@@ -32,20 +32,17 @@ _FILES = (
 )
 
 
-def read_toml(scan: Scan, path: Path, included_by: Origin | None = None) -> None:
-    with scan.open(path, included_by) as text:
-        if text is None:
-            return
-        try:
-            _read(Document(scan, path, text, tomllib.loads(text)))
-        except tomllib.TOMLDecodeError as error:
-            line = re.search(r"at line (\d+)", str(error))
-            where = Origin(path, int(line[1]) if line else len(text.splitlines()))
-            raise where.error(f"this is not valid TOML: {str(error).partition(' (at ')[0]}.") from None
-        except RecursionError:
-            raise Origin(path).error(f"it is nested far more than {MAX_DEPTH} deep, which is gpuenv's limit.") from None
-        except (TypeError, AttributeError, KeyError, IndexError, ValueError):
-            raise Origin(path).error("a table that lists dependencies has a value of the wrong type.") from None
+def read_toml(scan: Scan, text: str, path: Path) -> None:
+    try:
+        _read(Document(scan, path, text, tomllib.loads(text)))
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        where = Origin(path, int(line[1]) if line else len(text.splitlines()))
+        raise where.error(f"this is not valid TOML: {str(error).partition(' (at ')[0]}.") from None
+    except RecursionError:
+        raise Origin(path).error(f"it is nested far more than {MAX_DEPTH} deep, which is gpuenv's limit.") from None
+    except (TypeError, AttributeError, KeyError, IndexError, ValueError):
+        raise Origin(path).error("a table that lists dependencies has a value of the wrong type.") from None
 
 
 def _read(document: Document) -> None:
@@ -74,7 +71,7 @@ def _read_pyproject(document: Document) -> None:
     for keys in _FILES:
         files = document.take(*keys)
         for name in [files] if isinstance(files, str) else files:
-            read_requirements(scan, beside(document.origin(name), name), document.origin(name))
+            scan.read(read_requirements, beside(document.origin(name), name), document.origin(name))
     _read_uv(document)
     read_poetry(document)
     # To pixi, an extra or a group is a feature.

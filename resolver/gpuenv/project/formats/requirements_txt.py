@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -17,9 +18,8 @@ _HEADINGS = re.compile(r"@EXPLICIT|Package\s+Version.*|-{3,}(\s+-+)+")
 _RETIRED = re.compile(r"""\s--(?:global|install|build)-option[= ]("[^"]*"|'[^']*'|\S+)|\s--no-(?:deps|cache-dir)\b""")
 
 
-def read_requirements(scan: Scan, path: Path, included_by: Origin | None = None, kind: Kind = Kind.PIP) -> None:
-    with scan.open(path, included_by, kind) as text:
-        add_lines(scan, enumerate((text or "").splitlines(), 1), path, kind)
+def read_requirements(scan: Scan, text: str, path: Path, kind: Kind = Kind.PIP) -> None:
+    add_lines(scan, enumerate(text.splitlines(), 1), path, kind)
 
 
 def add_lines(scan: Scan, lines: Iterable[tuple[int, str]], path: Path, kind: Kind = Kind.PIP) -> None:
@@ -60,7 +60,7 @@ def add_line(scan: Scan, text: str, origin: Origin, kind: Kind = Kind.PIP) -> No
             elif "://" in name:
                 scan.add(Kind.UNUSED, name, origin, REMOTE_FILE)
                 continue
-            read_requirements(scan, beside(origin, name), origin, role)
+            scan.read(partial(read_requirements, kind=role), beside(origin, name), origin, role)
     for url in filter(None, (options.index_url, *options.extra_index_urls)):
         scan.add(Kind.INDEX, url, origin)
     for url in options.find_links:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpuenv.model.origin import Origin
 from gpuenv.project.machines import is_for_another_machine
-from gpuenv.project.scan import MAX_DEPTH
+from gpuenv.project.scan import MAX_DEPTH, Kind, Scan
 from gpuenv.project.shell.conditions import Status, evaluate_expression, evaluate_test, matches, negated
 from gpuenv.project.shell.words import BREAK, expand, parse, source_of, value_of, words_of
 
@@ -47,7 +47,8 @@ class Command:
 class Shell(ABC):
     """Walks a script's syntax tree, and hands each command that would run to `execute`."""
 
-    def __init__(self) -> None:
+    def __init__(self, scan: Scan) -> None:
+        self.scan = scan
         self.variables: dict[str, str] = {"OSTYPE": "linux-gnu"}
         self._functions: dict[str, tuple[Node, Origin]] = {}
         self._called: set[str] = set()
@@ -56,9 +57,9 @@ class Shell(ABC):
     @abstractmethod
     def execute(self, command: Command) -> Status: ...
 
-    @abstractmethod
     def report_skipped(self, text: str, origin: Origin, why: str) -> None:
         """Report a command that installs something and is not followed."""
+        self.scan.add(Kind.UNUSED, text if len(text) < 120 else f"{text[:116]} ...", origin, why)
 
     def run(self, script: str, origin: Origin) -> Status:
         """Follow a script whose first line is at `origin`."""
@@ -169,18 +170,16 @@ class Shell(ABC):
 
     def _command(self, node: Node, origin: Origin, redirects: Sequence[Node]) -> Status:
         arguments = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
-        command = Command([], _origin_of(node, origin))
+        heredoc = output = None
         nested = [inner for outer in redirects for inner in outer.children_by_field_name("redirect")]
         for redirect in (*redirects, *nested):
             # The parser takes the arguments after a redirection for further destinations.
             targets = redirect.children_by_field_name("destination")
             arguments += [*targets[1:], *redirect.children_by_field_name("argument")]
             if targets and re.match("1?>[^&]", source_of(redirect)):
-                command = replace(command, output=value_of(targets[0], self.variables))
+                output = value_of(targets[0], self.variables)
             for body in (child for child in redirect.children if child.type == "heredoc_body"):
-                command = replace(
-                    command, input=Heredoc(expand(source_of(body), self.variables), _origin_of(body, origin))
-                )
+                heredoc = Heredoc(expand(source_of(body), self.variables), _origin_of(body, origin))
         words = [word for argument in arguments for word in words_of(argument, self.variables)]
         if not words:
             return True
@@ -190,7 +189,7 @@ class Shell(ABC):
             return evaluate_test(words[1:])
         if words[0] in ("true", ":", "false"):
             return words[0] != "false"
-        return self.execute(replace(command, words=words))
+        return self.execute(Command(words, _origin_of(node, origin), heredoc, output))
 
     def _call(self, function: str, arguments: list[str]) -> Status:
         # While it runs, a call of its own name is an unknown program's, which ends any recursion.

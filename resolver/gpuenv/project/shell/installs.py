@@ -7,14 +7,15 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from gpuenv.model.origin import Origin
 from gpuenv.project.formats.entries import add_conda, add_pip
-from gpuenv.project.formats.environment_yml import add_environment, read_environment
+from gpuenv.project.formats.environment_yml import read_environment
 from gpuenv.project.formats.pyproject_toml import read_toml
-from gpuenv.project.formats.requirements_txt import REMOTE_FILE, add_line, add_lines, read_requirements
-from gpuenv.project.scan import Kind, Scan
+from gpuenv.project.formats.requirements_txt import REMOTE_FILE, add_line, read_requirements
+from gpuenv.project.scan import Kind, Reader, Scan
 from gpuenv.project.shell.commands import INSTALLS, Command, Heredoc, Shell
 from gpuenv.project.shell.conditions import Status
 from gpuenv.project.shell.installer_options import Arguments, parse_arguments
@@ -38,9 +39,9 @@ _UNCLEAR = "gpuenv cannot tell what this command installs"
 _UNSET = "it depends on a variable or a program's output that the file does not give"
 
 
-def read_script(scan: Scan, path: Path, included_by: Origin | None = None) -> None:
+def read_script(scan: Scan, text: str, path: Path) -> None:
     installs = InstallShell(scan, path)
-    installs.run_file(path, included_by)
+    installs.run_file(text, path)
     installs.report_uncalled()
 
 
@@ -48,12 +49,11 @@ class InstallShell(Shell):
     """A shell that adds to a scan what each command would install."""
 
     def __init__(self, scan: Scan, path: Path) -> None:
-        super().__init__()
-        self.scan, self.files, self.history = scan, ScriptFiles(path), InstallHistory(scan)
+        super().__init__(scan)
+        self.files, self.history = ScriptFiles(path), InstallHistory(scan)
 
-    def run_file(self, path: Path, included_by: Origin | None) -> None:
-        with self.scan.open(path, included_by) as text:
-            self.run("\n".join((text or "").splitlines()), Origin(path, 1))
+    def run_file(self, text: str, path: Path) -> None:
+        self.run("\n".join(text.splitlines()), Origin(path, 1))
 
     def execute(self, command: Command) -> Status:
         words, origin = command.words, command.origin
@@ -155,26 +155,22 @@ class InstallShell(Shell):
                 add_conda(self.scan, name, origin)
 
     def _read_file(self, name: str, kind: Kind, command: Command) -> None:
-        origin, is_yaml = command.origin, name.endswith((".yml", ".yaml"))
         found = command.input if name in ("-", "/dev/stdin") else self.files.find(name)
-        if isinstance(found, Heredoc) and is_yaml:
-            add_environment(self.scan, "\n" * ((found.origin.line or 1) - 1) + found.text, found.origin.path)
-        elif isinstance(found, Heredoc):
-            add_lines(self.scan, enumerate(found.text.splitlines(), found.origin.line or 1), found.origin.path, kind)
-        elif found is None:
-            why = REMOTE_FILE if "://" in name else "the project has no such file"
-            self.report_skipped(name, origin, _UNSET if "$" in name else why)
-        elif is_yaml:
-            read_environment(self.scan, found, origin)
-        elif found.suffix == ".toml":
-            read_toml(self.scan, found, origin)
+        by_suffix: dict[str, Reader] = {".yml": read_environment, ".yaml": read_environment, ".toml": read_toml}
+        reader = by_suffix.get(Path(name).suffix, partial(read_requirements, kind=kind))
+        if isinstance(found, Heredoc):
+            # The empty lines give each line the number that it has in the script.
+            reader(self.scan, "\n" * ((found.origin.line or 1) - 1) + found.text, found.origin.path)
+        elif found:
+            self.scan.read(reader, found, command.origin, kind)
         else:
-            read_requirements(self.scan, found, origin, kind)
+            why = REMOTE_FILE if "://" in name else "the project has no such file"
+            self.report_skipped(name, command.origin, _UNSET if "$" in name else why)
 
     def _read_manifest(self, manager: str, origin: Origin) -> None:
         found = [path for name in _MANIFESTS[manager] if isinstance(path := self.files.find(name), Path)]
         if found:
-            read_toml(self.scan, found[0], origin)
+            self.scan.read(read_toml, found[0], origin)
         else:
             self.report_skipped(_MANIFESTS[manager][0], origin, "the project has no such file")
 
@@ -197,7 +193,7 @@ class InstallShell(Shell):
             if isinstance(script, Heredoc):
                 self.run(script.text, script.origin)
             elif script and not self.scan.is_open(script) and script.stat().st_size < _LARGEST_SCRIPT:
-                self.run_file(script, origin)
+                self.scan.read(lambda _, text, path: self.run_file(text, path), script, origin)
             elif any(INSTALLS.search(word) for word in words if " " in word):
                 self.report_skipped(" ".join(words), origin, _UNCLEAR)
         return None
@@ -218,6 +214,3 @@ class InstallShell(Shell):
         if "$" in word and word != "$@":
             self.report_skipped(word, origin, _UNSET)
         return "$" not in word
-
-    def report_skipped(self, text: str, origin: Origin, why: str) -> None:
-        self.scan.add(Kind.UNUSED, text if len(text) < 120 else f"{text[:116]} ...", origin, why)
