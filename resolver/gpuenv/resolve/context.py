@@ -17,6 +17,7 @@ from gpuenv.backends.index.history import Histories
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
 from gpuenv.backends.problems import CondaProblem, CondaSolver, Unsatisfiable, WheelProblem
+from gpuenv.backends.threads import in_background
 from gpuenv.backends.uv.resolving import Resolved
 from gpuenv.backends.uv.sdists import SourceReader
 from gpuenv.backends.uv.wheel_solver import WheelSolver
@@ -30,7 +31,6 @@ from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.builds import on_torch_index
 from gpuenv.progress import Progress
 from gpuenv.resolve.previous import EVERYTHING, NOTHING, PreviousLock
-from gpuenv.resolve.threads import in_background
 
 SolverName = Literal["rattler", "libmamba"]
 T = TypeVar("T")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -21,6 +20,7 @@ from packaging.version import InvalidVersion, Version
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import ListedFile, fetch_page, read_page
 from gpuenv.backends.index.pip_config import is_pypi_file
+from gpuenv.backends.threads import side_by_side
 from gpuenv.credentials import redact, without_userinfo
 from gpuenv.errors import ExternalError
 from gpuenv.model.machine.tags import glibc_floor, platform_of
@@ -104,9 +104,9 @@ def unhashed_on_mirror(projects: Mapping[str, str], http: Http) -> dict[str, str
         files = _files(http.config.index_url, projects[url], http)
         return [(url, file.url) for file in files if file.filename == filename_of(url) and not file.sha256]
 
-    with ThreadPoolExecutor(8) as pool, suppress(ExternalError):
+    with suppress(ExternalError):
         mirrored = filter(is_pypi_file, projects) if http.config.is_mirror else ()
-        return dict(pair for pairs in pool.map(links, mirrored) for pair in pairs)
+        return dict(pair for pairs in side_by_side(links, mirrored) for pair in pairs)
     return {}
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date
 from functools import cached_property
@@ -15,6 +14,7 @@ from packaging.version import InvalidVersion, Version
 
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import Page, read_page
+from gpuenv.backends.threads import side_by_side
 
 _PYTHON_3_ON_LINUX = re.compile(r"(\S*\.)?(py|cp)3\S*-(\S*linux\S*|any)")
 
@@ -85,8 +85,7 @@ class Histories:
 
     def fetch(self, projects: Iterable[str]) -> None:
         """Read many projects' pages side by side."""
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(self.of, [project for project in dict.fromkeys(projects) if project not in self._known]))
+        side_by_side(self.of, [project for project in dict.fromkeys(projects) if project not in self._known])
 
     def of(self, project: str) -> History:
         if project not in self._known:

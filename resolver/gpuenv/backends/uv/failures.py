@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 from packaging.utils import canonicalize_name
 
@@ -16,6 +15,7 @@ from gpuenv.backends.cache import not_cached
 from gpuenv.backends.index.git import git_failure
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import fetch_page, page_url, read_page
+from gpuenv.backends.threads import side_by_side
 from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
 from gpuenv.model.urls import filename_of
@@ -81,8 +81,7 @@ def check_pages_were_read(log: str, requirements: str, http: Http) -> None:
     # uv passes over a further index that wants a login, and takes the package of that name from another.
     further = re.findall(r"^--extra-index-url (\S+)", requirements, re.MULTILINE)
     pages = [(url, name) for url in further for name in names("Searching for a compatible version of ")]
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda page: read_page(page[0], page[1], http, forbidden_is_absent=True), pages))
+    side_by_side(lambda page: read_page(page[0], page[1], http, forbidden_is_absent=True), pages)
     for url in re.findall(r"^--find-links (https?://\S+)", requirements, re.MULTILINE):
         read_page(url, None, http)
 

@@ -63,7 +63,7 @@ class BestReleases:
     def _ask_each_python(self, constraints: Sequence[str]) -> dict[Release, Answer | None]:
         """Return the answer for each Python that was asked. None means that it has nothing to match the best."""
         context, frameworks = self._context, self.frameworks
-        context.histories.fetch({name: pin_of(self._request.specifier(name)) for name in self._names})
+        context.histories.fetch(self._names)
         answers: dict[Release, Answer | None] = {}
         best: Answer | None = None
         for python in frameworks.likeliest.pythons():

@@ -1,0 +1,43 @@
+"""Work on other threads. Unlike an executor's, these do not hold up Ctrl-C while a server is silent."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from threading import Thread
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+_AT_ONCE = 8
+
+
+def in_background(work: Callable[[], T]) -> Callable[[], T]:
+    """Start the work, and return a function that waits for its result."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future.result
+
+
+def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Return the result of the work for each item, with a few items under way at a time."""
+    waiting = list(enumerate(items))
+    count, results = len(waiting), dict[int, R]()
+    upcoming = iter(waiting)
+
+    def worker() -> None:
+        for place, item in upcoming:
+            results[place] = work(item)
+
+    try:
+        for wait in [in_background(worker) for _ in range(min(count, _AT_ONCE))]:
+            wait()
+    finally:
+        # After a failure, the workers that are left start nothing more.
+        waiting.clear()
+    return [results[place] for place in range(count)]
