@@ -35,7 +35,7 @@ class Library:
 
 
 @contextmanager
-def open_elf(path: Path, name: str) -> Iterator[ELFFile]:
+def _open_elf(path: Path, name: str) -> Iterator[ELFFile]:
     with path.open("rb") as file:
         try:
             yield ELFFile(file)
@@ -43,20 +43,10 @@ def open_elf(path: Path, name: str) -> Iterator[ELFFile]:
             raise InputError(f"{name} is not a whole ELF library: {error}.") from error
 
 
-def _fatbins(path: Path, elf: ELFFile) -> Iterator[frozenset[str]]:
-    section = elf.get_section_by_name(".nv_fatbin")
-    return fatbins(str(path), section["sh_offset"], section["sh_size"]) if section else iter(())
-
-
-def read_own_code(path: Path) -> GpuCode:
-    """Return the architectures that a library compiled itself, reading only its first few fat binaries."""
-    with open_elf(path, path.name) as elf:
-        return GpuCode.of(own_code(_fatbins(path, elf)))
-
-
 def read_library(path: Path, name: str) -> Library:
-    with open_elf(path, name) as elf:
-        found = list(_fatbins(path, elf))
+    with _open_elf(path, name) as elf:
+        section = elf.get_section_by_name(".nv_fatbin")
+        found = list(fatbins(str(path), section["sh_offset"], section["sh_size"])) if section else []
         dynamic = elf.get_section_by_name(".dynamic")
         tags = dynamic.iter_tags("DT_NEEDED") if isinstance(dynamic, DynamicSection) else ()
         needs = tuple(tag.needed for tag in tags)  # type: ignore[attr-defined]
@@ -68,7 +58,7 @@ def dynamic_strings(path: Path) -> bytes:
 
     Only headers are parsed, which makes this cheap enough to ask of every library in an environment.
     """
-    with suppress(OSError, ValueError, InputError), open_elf(path, path.name) as elf:
+    with suppress(OSError, ValueError, InputError), _open_elf(path, path.name) as elf:
 
         def header(index: int) -> Any:
             return struct_parse(elf.structs.Elf_Shdr, elf.stream, elf["e_shoff"] + index * elf["e_shentsize"])
@@ -86,7 +76,7 @@ def static_cudnn(path: Path) -> str | None:
 
     `cudnnGetVersion` compiles to `mov $version, %eax; ret`, so the number can be read without running it.
     """
-    with open_elf(path, path.name) as elf:
+    with _open_elf(path, path.name) as elf:
         table = elf.get_section_by_name(".symtab") or elf.get_section_by_name(".dynsym")
         if not isinstance(table, SymbolTableSection):
             return None

@@ -44,14 +44,14 @@ class Fleet:
     wsl: bool = False
     """`driver`, `platform`, `glibc` and `wsl` override what the members say."""
 
-    def _with_driver(self, target: Target) -> Target:
+    def with_driver(self, target: Target) -> Target:
         return replace(target, driver=self.driver or target.driver, wsl=self.wsl or target.wsl)
 
     def targets_of(self, member: Member) -> tuple[Target, ...]:
         """Return a member's targets as they are solved for, with a glibc no newer than the portable one."""
         return tuple(
             replace(
-                self._with_driver(target),
+                self.with_driver(target),
                 platform=self.platform or target.platform,
                 glibc=self.glibc or min(target.glibc, PORTABLE_GLIBC),
             )
@@ -69,7 +69,7 @@ class Fleet:
     def actual_targets(self) -> tuple[Target, ...]:
         """The distinct targets with their real glibc, for checking an existing lock."""
         targets = (target for member in self.members for target in member.targets)
-        return tuple(dict.fromkeys(map(self._with_driver, targets)))
+        return tuple(dict.fromkeys(map(self.with_driver, targets)))
 
     def args(self) -> list[str]:
         """Return the command-line arguments that name these machines."""

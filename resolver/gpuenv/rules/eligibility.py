@@ -9,7 +9,7 @@ from enum import Enum
 from packaging.specifiers import SpecifierSet
 
 from gpuenv.model.build import PYPI, Build
-from gpuenv.model.machine.capability import Capability
+from gpuenv.model.machine.capability import Capability, GpuCode
 from gpuenv.model.machine.driver import Driver, generation
 from gpuenv.model.machine.target import Target
 from gpuenv.model.release import Release
@@ -110,7 +110,7 @@ def obstacles(build: Build, target: Target, policy: Policy) -> list[Obstacle]:
     found = []
     gpu = target.capability
     if not build.code.runs_on(gpu) and not (policy.allow_ptx_jit and build.code.compiles_for(gpu)):
-        found.append(_missing_code(build, target))
+        found.append(missing_code(build.code, target))
     if not cudnn.usable(build.cuda.major, [gpu], build.cudnn, or_later=build.cudnn_is_floor):
         which = f"cuDNN {build.cudnn}{' or later' if build.cudnn_is_floor else ''}" if build.cudnn else "a cuDNN"
         found.append(Obstacle(Cause.CUDNN, f"uses {which}, which does not support the {target.gpu}"))
@@ -139,11 +139,12 @@ def is_eligible(build: Build, targets: Iterable[Target], policy: Policy) -> bool
     return cudnn.usable(build.cuda.major, gpus, build.cudnn, or_later=build.cudnn_is_floor) is not None
 
 
-def _missing_code(build: Build, target: Target) -> Obstacle:
-    held = [arch.capability for arch in build.code.machine]
+def missing_code(code: GpuCode, target: Target) -> Obstacle:
+    """Return the obstacle for a card that the machine code does not run on: it is too old for it, or too new."""
+    held = [arch.capability for arch in code.machine]
     missing = f"has no machine code for the {target.gpu}"
     if held and target.capability < held[0]:
         return Obstacle(Cause.GPU_TOO_OLD, f"{missing}: its kernels start at {held[0].sm}")
     if held and target.capability > held[-1]:
         return Obstacle(Cause.GPU_TOO_NEW, f"{missing}: its kernels stop at {held[-1].sm}")
-    return Obstacle(Cause.GPU_TOO_NEW, f"{missing}: it holds {build.code or 'none'}")
+    return Obstacle(Cause.GPU_TOO_NEW, f"{missing}: it holds {code or 'none'}")

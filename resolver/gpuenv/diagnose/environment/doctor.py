@@ -10,12 +10,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuenv.binaries.loading import TRACE
-from gpuenv.diagnose.environment.probes import TIMEOUT_SECONDS, start_probe
-from gpuenv.errors import InputError
+from gpuenv.diagnose.environment.probes import TIMEOUT_SECONDS, Probes
 from gpuenv.host.detect import detect
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
-from gpuenv.model.build import FRAMEWORKS
 
 if TYPE_CHECKING:
     from gpuenv.diagnose.environment.report import Diagnosis
@@ -25,12 +22,6 @@ if TYPE_CHECKING:
 def _default_prefix() -> Path:
     python = shutil.which("python") or shutil.which("python3")
     return Path(python) if python and not os.path.lexists(DEFAULT_PREFIX) else DEFAULT_PREFIX
-
-
-def _variables(environment: Environment) -> dict[str, str]:
-    """Return the environment's variables. An active one is not activated again, which would hide later changes."""
-    active = os.environ.get("CONDA_PREFIX")
-    return dict(os.environ) if active and Path(active).resolve() == environment.prefix else environment.variables()
 
 
 def doctor(
@@ -52,28 +43,13 @@ def doctor(
     `timeout` is for each import, and `root` is where /proc, /dev/shm and the marks of a container are looked for.
     """
     given = _default_prefix() if prefix is None else Path(prefix)
-    environment = Environment.at(given)
-    variables = _variables(environment)
     with ExitStack() as stack:
-        modules = (*FRAMEWORKS, "torchvision", "torchaudio", "apex")
-        try:
-            survey = stack.enter_context(start_probe(environment, variables, "survey", *modules)).result()
-        except OSError as error:
-            raise InputError(f"{environment.python} cannot be run: {error.strerror}.") from error
-        if not survey.facts:
-            said = f": {survey.last_line}" if survey.last_line else "."
-            raise InputError(f"{environment.python} is not a working Python of 3.6 or later. It {survey.ending}{said}")
-        imports = {
-            name: stack.enter_context(start_probe(environment, variables | TRACE, "imports", name))
-            for name in FRAMEWORKS
-            if name in survey.facts["modules"]
-        }
-        build_tools = stack.enter_context(start_probe(environment, variables, "build_tools"))
-
+        probes = Probes(Environment.at(given), stack)
         host = stack.enter_context(ThreadPoolExecutor()).submit(detect, root=root)
 
         # Importing the rules takes a good part of the time that the probes do.
-        from gpuenv.diagnose.environment.run_checks import Options, run_checks
+        from gpuenv.diagnose.environment.context import Context, named_machines
+        from gpuenv.diagnose.environment.run_checks import run_checks
 
-        options = Options(given, tuple(gpus), driver, wsl, tuple(hosts), lock, for_build, timeout, root)
-        return run_checks(options, environment, variables, survey.facts, imports, build_tools, host)
+        named = named_machines(gpus, driver, hosts, wsl=wsl)
+        return run_checks(Context(given, probes, host, named, lock=lock, for_build=for_build, root=root), timeout)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from packaging.version import Version
 
-from gpuenv.binaries.library import read_own_code
-from gpuenv.diagnose.environment.packages import InstalledPackage, Packages
-from gpuenv.errors import InputError
+from gpuenv.diagnose.environment.packages import InstalledPackage, Packages, text_of
 from gpuenv.host.detect import this_platform
 from gpuenv.model.build import PYPI, Build
 from gpuenv.model.gpu_facts import Evidence
@@ -19,13 +18,8 @@ from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.release import Release
 from gpuenv.model.versions import as_version
 from gpuenv.rules.declared import conda_cuda, conda_cudnn, wheel_cuda, wheel_cudnn
-from gpuenv.rules.inference import lookup
-from gpuenv.runtime.layout import (
-    TENSORFLOW_CONFIG,
-    kernel_libraries,
-    tensorflow_setting,
-    tensorflow_sonames,
-)
+from gpuenv.rules.inference import describe
+from gpuenv.runtime.layout import TENSORFLOW_CONFIG, tensorflow_setting, tensorflow_sonames
 from gpuenv.runtime.probe.package_code import framework_code
 from gpuenv.tables import settings
 
@@ -54,32 +48,21 @@ class InstalledFramework:
     def is_conda(self) -> bool:
         return bool(self.package and self.package.is_conda)
 
+    @cached_property
     def build(self) -> Build | None:
-        """Describe it as a Build, with the code that its files really hold. Returns None if it has no CUDA."""
+        """Its Build, with the code that its files really hold, or None if it has no CUDA."""
         if not self.cuda:
             return None
         version = Version(self.version.base_version if self.version else "0")
         source = self.package.channel if self.package and self.is_conda else PYPI
-        known = lookup(self.name, version, self.cuda, source, this_platform())
-        cudnn = self._cudnn() or (str(known.cudnn) if known and known.cudnn else "")
-        return Build(
-            framework=self.name,
-            version=version,
-            source=source,
-            platform=this_platform(),
-            cuda=self.cuda,
-            code=self._code(),
-            evidence=Evidence.MEASURED,
-            cudnn=as_version(cudnn.removeprefix(">=")),
-        )
+        known = describe(self.name, version, self.cuda, source, this_platform())
+        cudnn = as_version(declared.removeprefix(">=")) if (declared := self._cudnn()) else known.cudnn
+        return replace(known, code=self._code(), evidence=Evidence.MEASURED, cudnn=cudnn, cudnn_is_floor=False)
 
     def _code(self) -> GpuCode:
         """Read its GPU code. A library that cannot be read counts as empty, since the loader's error reports it."""
-        with suppress(OSError, ValueError, InputError):
-            if self.name != "torch":
-                return GpuCode.of(framework_code(self.name, str(self.site)))
-            found = (read_own_code(Path(path)) for path in kernel_libraries(self.name, str(self.site)))
-            return next(filter(None, found), GpuCode())
+        with suppress(OSError, ValueError):
+            return GpuCode.of(framework_code(self.name, str(self.site)))
         return GpuCode()
 
     def _cudnn(self) -> str | None:
@@ -91,13 +74,9 @@ class InstalledFramework:
         return f"{self.name} {self.version}" if self.version else self.name
 
 
-def _text(path: Path) -> str:
-    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
-
-
 def assigned_string(path: Path, name: str) -> str | None:
     """Return the string that a generated version.py assigns to a name."""
-    match = re.search(rf"^{name}\b[^=\n]*= *['\"]([^'\"]+)", _text(path), re.MULTILINE)
+    match = re.search(rf"^{name}\b[^=\n]*= *['\"]([^'\"]+)", text_of(path), re.MULTILINE)
     return match[1] if match else None
 
 
@@ -112,12 +91,14 @@ def _torch(site: Path, packages: Packages) -> InstalledFramework:
     version = as_version(assigned_string(file, "__version__") or "") or (package.release if package else None)
     cuda, rocm = assigned_string(file, "cuda"), assigned_string(file, "hip")
     cuda_evidence = f"{file} names " + (f"CUDA {cuda}" if cuda else f"ROCm {rocm} and no CUDA" if rocm else "no CUDA")
-    return InstalledFramework("torch", version, site, package, _release(cuda), cuda_evidence * ("cuda" in _text(file)))
+    return InstalledFramework(
+        "torch", version, site, package, _release(cuda), cuda_evidence * ("cuda" in text_of(file))
+    )
 
 
 def _tensorflow(site: Path, packages: Packages) -> InstalledFramework:
     package = next(iter(packages.matching("tensorflow-base")), None) or packages.get(*_TENSORFLOW)
-    config = "".join(_text(site / folder / TENSORFLOW_CONFIG) for folder in ("tensorflow", "tensorflow_core"))
+    config = "".join(text_of(site / folder / TENSORFLOW_CONFIG) for folder in ("tensorflow", "tensorflow_core"))
     cuda = _release(tensorflow_setting(config, "CUDA")) or (conda_cuda(package.build) if package else None)
     cuda_evidence = f"The build settings in {site / 'tensorflow'} name " + (f"CUDA {cuda}" if cuda else "no CUDA")
     version, opens = package.release if package else None, tuple(tensorflow_sonames(config))

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpuenv.diagnose.environment.checks.framework import FrameworkCheck
-from gpuenv.diagnose.environment.checks.machine import Machine
 from gpuenv.diagnose.environment.context import Context
 
 _VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "CUDA_VISIBLE_DEVICES", "TORCH_CUDA_ARCH_LIST")
@@ -19,22 +18,20 @@ def _short_path(context: Context, path: Path | str) -> str:
 
 
 def _framework(context: Context, check: FrameworkCheck) -> Iterator[tuple[str, str]]:
-    framework, build = check.framework, check.build
+    framework, build = check.framework, check.framework.build
     kind = f"for CUDA {build.cuda}, with {build.code or 'no GPU code found'}" if build else "without CUDA"
     kind = kind if framework.cuda_evidence else "for an unknown CUDA"
     yield framework.name, f"{framework.version or 'of unknown version'} {kind}"
     for library in check.loaded.values():
         version = f"{library.version}, " if library.version else ""
         yield f"{framework.name} {library.name}", version + _short_path(context, library.path)
-    if extensions := check.files.extensions:
+    if extensions := check.extensions:
         yield f"{framework.name} extensions", ", ".join(extension.label for extension in extensions)
 
 
-def overview(
-    context: Context, python: str, machine: Machine, checks: Sequence[FrameworkCheck]
-) -> Iterator[tuple[str, str]]:
-    host, nvcc, compiler = machine.host, machine.facts.get("nvcc"), machine.facts.get("cxx")
-    yield "Environment", f"{context.prefix} (Python {python})"
+def overview(context: Context, checks: Sequence[FrameworkCheck]) -> Iterator[tuple[str, str]]:
+    host, nvcc, compiler = context.machine.host, context.machine.facts.get("nvcc"), context.machine.facts.get("cxx")
+    yield "Environment", f"{context.prefix} (Python {context.python})"
     traits = [host.platform, f"glibc {host.glibc}", f"driver {host.driver}" if host.driver else "no driver"]
     yield "This machine", ", ".join(traits + ["WSL"] * host.wsl + ["container"] * host.container)
     yield "Examined for", "; ".join(map(str, context.targets)) or "no GPU: none is here, and none was named"

@@ -20,6 +20,13 @@ from gpuenv.model.names import pypi_name
 from gpuenv.model.versions import as_version
 
 
+def text_of(path: Path) -> str:
+    """Return the text of one of a package's files, or "" if it cannot be read."""
+    with suppress(OSError):
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    return ""
+
+
 @dataclass(frozen=True)
 class InstalledPackage:
     name: str
@@ -39,15 +46,9 @@ class InstalledPackage:
     def build(self) -> str:
         return self.record.stem.rpartition("-")[2] if self.is_conda else ""
 
-    def text(self, name: str) -> str:
-        """Return the text of a file in a Python package's record, or "" if it cannot be read."""
-        with suppress(OSError):
-            return (self.record / name).read_text(encoding="utf-8-sig", errors="replace")
-        return ""
-
     @cached_property
     def installer(self) -> str:
-        return "conda" if self.is_conda else self.text("INSTALLER").strip()
+        return "conda" if self.is_conda else text_of(self.record / "INSTALLER").strip()
 
     @cached_property
     def _conda(self) -> dict[str, Any]:
@@ -69,14 +70,14 @@ class InstalledPackage:
     def project(self) -> Path | None:
         """The folder that it was installed from, if that is still there."""
         with suppress(ValueError, LookupError, TypeError, AttributeError):
-            origin = json.loads(self.text("direct_url.json"))
+            origin = json.loads(text_of(self.record / "direct_url.json"))
             folder = Path(unquote(urlsplit(origin["url"]).path))
             return folder if "dir_info" in origin and folder.is_dir() else None
         return None
 
     @property
     def is_editable(self) -> bool:
-        return bool(re.search(r'"editable": *true', self.text("direct_url.json")))
+        return bool(re.search(r'"editable": *true', text_of(self.record / "direct_url.json")))
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
@@ -116,5 +117,9 @@ class Packages:
         beside = [package for package in self.python if folder in (package.record.parent, package.record)]
         if any(package.name == canonicalize_name(module) for package in beside):
             return canonicalize_name(module)
-        owners = (p for p in beside if f"{relative}," in p.text("RECORD") or module in p.text("top_level.txt").split())
+        owners = (
+            p
+            for p in beside
+            if f"{relative}," in text_of(p.record / "RECORD") or module in text_of(p.record / "top_level.txt").split()
+        )
         return next((package.name for package in owners), module)

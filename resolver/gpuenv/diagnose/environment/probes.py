@@ -6,14 +6,15 @@ import json
 import os
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gpuenv.binaries.loading import loaded_files
+from gpuenv.binaries.loading import TRACE, loaded_files
+from gpuenv.errors import InputError
 from gpuenv.install.environment import Environment
+from gpuenv.model.build import FRAMEWORKS
 
 TIMEOUT_SECONDS = 120
 
@@ -32,17 +33,28 @@ class ProbeResult:
     def last_line(self) -> str:
         return self.output.strip().rpartition("\n")[2][:300]
 
+    @property
+    def crash_evidence(self) -> list[str]:
+        last = [f"The last library to be loaded was {self.loaded[-1]}"] if self.loaded else []
+        return last + [f"Its last words were: {self.last_line}"] * bool(self.last_line)
+
+    @property
+    def import_errors(self) -> list[str]:
+        """Why the framework did not import, outermost error first. Empty if it did."""
+        return list(self.facts.get("errors", [f"Python {self.ending}", *self.crash_evidence]))
+
 
 @dataclass(frozen=True)
 class Probe:
     process: subprocess.Popen[bytes]
     folder: Path
 
-    def send(self, plan: object) -> None:
+    def result_of(self, plan: object, timeout: float = TIMEOUT_SECONDS) -> ProbeResult:
         """Give the script its plan in a file, as it may be too busy to empty a pipe. Closing its input tells it so."""
         (self.folder / "plan").write_text(json.dumps(plan))
         assert self.process.stdin
         self.process.stdin.close()
+        return self.result(timeout)
 
     def result(self, timeout: float = TIMEOUT_SECONDS) -> ProbeResult:
         try:
@@ -60,28 +72,63 @@ class Probe:
         path = self.folder / name
         return os.fsdecode(path.read_bytes()) if path.exists() else ""
 
+    def stop(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        assert self.process.stdin
+        self.process.stdin.close()
+        # A process that is stuck inside the driver may outlive SIGKILL.
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(1)
 
-@contextmanager
-def start_probe(
-    environment: Environment, variables: Mapping[str, str], script: str, *arguments: str
-) -> Iterator[Probe]:
-    with environment.script(f"probe.doctor.{script}") as (command, folder), (folder / "log").open("wb") as log:
-        process = subprocess.Popen(
-            [*command, *arguments],
-            cwd=folder,
-            env={**variables, "PYTHONDONTWRITEBYTECODE": "1"},
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
+
+def _variables(environment: Environment) -> dict[str, str]:
+    """Return the environment's variables. An active one is not activated again, which would hide later changes."""
+    active = os.environ.get("CONDA_PREFIX")
+    return dict(os.environ) if active and Path(active).resolve() == environment.prefix else environment.variables()
+
+
+class Probes:
+    """Surveys an environment, and starts the scripts that take longer. They are stopped when `stack` closes."""
+
+    def __init__(self, environment: Environment, stack: ExitStack) -> None:
+        self.environment, self.variables, self._stack = environment, _variables(environment), stack
+        self.survey = self._survey()
+        self._imports = {name: self._start("imports", name) for name in FRAMEWORKS if name in self.survey["modules"]}
+        self.build_tools = self._start("build_tools")
+
+    def _start(self, script: str, *arguments: str) -> Probe:
+        command, folder = self._stack.enter_context(self.environment.script(f"probe.doctor.{script}"))
+        trace = TRACE if script == "imports" else {}
+        with (folder / "log").open("wb") as log:
+            process = subprocess.Popen(
+                [*command, *arguments],
+                cwd=folder,
+                env={**self.variables, **trace, "PYTHONDONTWRITEBYTECODE": "1"},
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        probe = Probe(process, folder)
+        self._stack.callback(probe.stop)
+        return probe
+
+    def _survey(self) -> dict[str, Any]:
+        python = self.environment.python
         try:
-            yield Probe(process, folder)
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            assert process.stdin
-            process.stdin.close()
-            # A process that is stuck inside the driver may outlive SIGKILL.
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(1)
+            survey = self._start("survey", *FRAMEWORKS, "torchvision", "torchaudio", "apex").result()
+        except OSError as error:
+            raise InputError(f"{python} cannot be run: {error.strerror}.") from error
+        if not survey.facts:
+            said = f": {survey.last_line}" if survey.last_line else "."
+            raise InputError(f"{python} is not a working Python of 3.6 or later. It {survey.ending}{said}")
+        return survey.facts
+
+    def finish_import(self, framework: str, plan: object, timeout: float) -> ProbeResult:
+        """Have a framework's probe carry out the plan. If the import ends it, another loads just the libraries."""
+        result = self._imports[framework].result_of(plan, timeout)
+        if "errors" in result.facts:
+            return result
+        second = self._start("imports", framework, "crashed").result_of(plan)
+        return replace(second, facts=second.facts | {"errors": result.import_errors})

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpuenv.binaries.library import dynamic_strings, open_elf
+from gpuenv.binaries.library import dynamic_strings
 from gpuenv.binaries.loading import Fault, LoaderError, loader_error
 from gpuenv.diagnose.environment.checks.libraries import Libraries, cuda_families, framework_family, loader_evidence
 from gpuenv.diagnose.environment.checks.load_errors import loader_finding
 from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.environment.packages import Packages
 from gpuenv.diagnose.finding import Finding
-from gpuenv.errors import InputError
 from gpuenv.lock.probe_settings import optional_libraries, target_settings
 from gpuenv.model.build import Build
 from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.machine.target import Target
-from gpuenv.model.request import Policy
-from gpuenv.rules.eligibility import Cause, has_full_driver, obstacles, runs_by_jit
+from gpuenv.model.release import Release
+from gpuenv.rules.eligibility import has_full_driver, missing_code
 from gpuenv.rules.recipes import recipe_for
 from gpuenv.runtime.fatbin import fatbins
 from gpuenv.runtime.probe.package_code import (
@@ -74,19 +73,18 @@ def _editable_folders(packages: Packages) -> Iterator[tuple[Path, str]]:
 
 
 def _code(file: Path) -> Code:
-    with suppress(OSError, InputError), open_elf(file, file.name) as elf:
-        if section := elf.get_section_by_name(".nv_fatbin"):
-            return library_code(fatbins(str(file), section["sh_offset"], section["sh_size"]))
+    with suppress(OSError):
+        return library_code(fatbins(str(file)))
     return frozenset()
 
 
-def find_extensions(
-    path: Iterable[Path], packages: Packages, frameworks: Iterable[str], python: str
-) -> list[Extension]:
+def find_extensions(context: Context) -> list[Extension]:
     """Find the libraries on Python's path that are compiled against one of the frameworks, grouped by package."""
-    patterns = {name: family.user_pattern() for name in frameworks if (family := framework_family(name))}
-    folders = {folder: "" for folder in path if folder.name != "lib-dynload"} | dict(_editable_folders(packages))
-    tag = "".join(python.split(".")[:2])
+    packages, tag = context.packages, "".join(context.python.split(".")[:2])
+    patterns = {f.name: family.user_pattern() for f in context.frameworks if (family := framework_family(f.name))}
+    folders = {folder: "" for folder in context.path if folder.name != "lib-dynload"} | dict(
+        _editable_folders(packages)
+    )
     found: dict[tuple[str, str], dict[Path, str]] = {}
     for folder, owner in folders.items() if patterns else ():
         for file in _libraries(str(folder), only_packages=not folder.name.endswith("-packages")):
@@ -136,15 +134,15 @@ def _libraries_in_use(build: Build, extension: Extension) -> dict[str, Code]:
     return libraries_in_use(extension.code, str(build.cuda), str(build.version) if build.framework == "torch" else "")
 
 
-def _code_fault(built: Build, target: Target) -> tuple[str, str] | None:
+def _code_fault(code: GpuCode, cuda: Release, target: Target) -> tuple[str, str] | None:
     """Return the cause id and the words for why a library's code does not run. PTX that the driver compiles will do."""
-    found = obstacles(replace(built, platform=target.platform), target, Policy(allow_ptx_jit=True))
-    if found and found[0].cause in (Cause.GPU_TOO_NEW, Cause.GPU_TOO_OLD):
-        return found[0].cause.value, found[0].text
-    if runs_by_jit(built, target) and not has_full_driver(built.cuda, target):
-        text = f"has only PTX for the {target.gpu}, and driver {target.driver} cannot compile CUDA {built.cuda}'s"
-        return "ptx-newer-than-driver", text
-    return None
+    if code.runs_on(target.capability):
+        return None
+    if not code.compiles_for(target.capability):
+        obstacle = missing_code(code, target)
+        return obstacle.cause.value, obstacle.text
+    text = f"has only PTX for the {target.gpu}, and driver {target.driver} cannot compile CUDA {cuda}'s"
+    return None if has_full_driver(cuda, target) else ("ptx-newer-than-driver", text)
 
 
 def code_finding(context: Context, build: Build, extension: Extension) -> Finding | None:
@@ -154,7 +152,7 @@ def code_finding(context: Context, build: Build, extension: Extension) -> Findin
     for target in context.targets:
         for name in needed_libraries(libraries, target_settings(target), optional_libraries(), imported):
             code = GpuCode.of(libraries[name])
-            if fault := _code_fault(replace(build, code=code), target):
+            if fault := _code_fault(code, build.cuda, target):
                 return Finding(
                     id=fault[0],
                     summary=f"{extension.label} {fault[1]}.",

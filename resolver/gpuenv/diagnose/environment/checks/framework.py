@@ -4,85 +4,59 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from gpuenv.binaries.library import dynamic_strings
-from gpuenv.binaries.loading import TRACE, Fault, loader_error
+from gpuenv.binaries.loading import Fault, loader_error
 from gpuenv.diagnose.environment.checks import gpu_code, related_packages
 from gpuenv.diagnose.environment.checks.extensions import Extension, code_finding, code_notes, load_finding
-from gpuenv.diagnose.environment.checks.libraries import (
-    Libraries,
-    cuda_families,
-    family_of,
-    framework_family,
-)
-from gpuenv.diagnose.environment.checks.load_errors import crash_evidence, import_errors, import_failed, loader_finding
+from gpuenv.diagnose.environment.checks.libraries import Libraries, cuda_families, family_of, framework_family
+from gpuenv.diagnose.environment.checks.load_errors import import_failed, loader_finding
 from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.environment.frameworks import InstalledFramework
-from gpuenv.diagnose.environment.packages import Packages
-from gpuenv.diagnose.environment.probes import Probe, ProbeResult, start_probe
 from gpuenv.diagnose.finding import Finding
-from gpuenv.install.environment import Environment
-from gpuenv.model.build import Build
 from gpuenv.packages.torch.companions import COMPANIONS
 from gpuenv.tables import settings
 
 
-@dataclass(frozen=True)
-class FrameworkFiles:
-    """What a framework's files say about it. They are read while its probe imports it."""
-
-    framework: InstalledFramework
-    build: Build | None
-    violations: list[related_packages.Violation]
-    extensions: list[Extension]
-    linked: list[str]
-
-    @classmethod
-    def of(cls, framework: InstalledFramework, packages: Packages, extensions: Sequence[Extension]) -> FrameworkFiles:
-        build = framework.build()
-        libraries: list[Path] = sorted(framework.site.glob("torch/lib/libtorch*.so")) * (framework.name == "torch")
-        needs = (name for path in libraries for name in _sonames(dynamic_strings(path)))
-        return cls(
-            framework,
-            build,
-            list(related_packages.violations(packages, framework, build)) if build else [],
-            [extension for extension in extensions if extension.framework == framework.name],
-            list(dict.fromkeys(filter(family_of, needs))),
-        )
-
-    def plan(self) -> dict[str, object]:
-        """Return what runtime/probe/doctor/imports.py is to try, in the form that it reads."""
-        patterns = settings("doctor")["own_libraries"].get(self.framework.name, ())
-        return {
-            "own": [str(path) for pattern in patterns for path in sorted(self.framework.site.glob(pattern))[:1]],
-            "opens": self.framework.opens,
-            "linked": self.linked,
-            "extensions": [str(file) for extension in self.extensions for file in extension.files],
-            "trials": [violation.trial for violation in self.violations if violation.trial],
-            "cudnn_parts": settings("doctor")["cudnn_parts"],
-        }
-
-
-def _sonames(strings: bytes) -> Iterator[str]:
-    return (name.decode() for name in re.findall(rb"\0(lib[\w.-]+\.so[\d.]*)(?=\0)", strings))
+def _linked_cuda_libraries(framework: InstalledFramework) -> list[str]:
+    """Return the sonames of the CUDA libraries that torch links. The other frameworks open theirs at run time."""
+    libraries = sorted(framework.site.glob("torch/lib/libtorch*.so")) if framework.name == "torch" else []
+    strings = b"".join(map(dynamic_strings, libraries))
+    sonames = (name.decode() for name in re.findall(rb"\0(lib[\w.-]+\.so[\d.]*)(?=\0)", strings))
+    return list(dict.fromkeys(filter(family_of, sonames)))
 
 
 class FrameworkCheck:
-    """Finds one framework's faults, from its files and from the probe that imported it."""
+    """Finds one framework's faults, from its files and from the probe that imports it."""
 
-    def __init__(self, context: Context, files: FrameworkFiles, result: ProbeResult) -> None:
-        self.context, self.files, self.result = context, files, result
-        self.framework, self.build = files.framework, files.build
-        self.libraries = Libraries(context, files.framework, result)
-        self.errors = import_errors(result)
+    def __init__(
+        self, context: Context, framework: InstalledFramework, extensions: Sequence[Extension], timeout: float
+    ) -> None:
+        self.context, self.framework, self.build = context, framework, framework.build
+        self.extensions = [extension for extension in extensions if extension.framework == framework.name]
+        self.violations = list(related_packages.violations(context.packages, framework))
+        self.result = result = context.probes.finish_import(framework.name, self._plan(), timeout)
+        self.libraries = Libraries(context, framework, result)
+        self.errors = result.import_errors
         self.import_error = loader_error("\n".join(self.errors))
         self.error = self.import_error or loader_error("\n".join(result.facts.get("open_errors", ())))
         """What the loader said during the import, or else when the libraries were loaded after it."""
         loaded = (self.libraries.loaded(family) for family in cuda_families() if family.shown)
         self.loaded = {library.name: library for library in loaded if library}
+
+    def _plan(self) -> dict[str, object]:
+        """Return what runtime/probe/doctor/imports.py is to try, in the form that it reads."""
+        patterns = settings("doctor")["own_libraries"].get(self.framework.name, ())
+        return {
+            "own": [str(path) for pattern in patterns for path in sorted(self.framework.site.glob(pattern))[:1]],
+            "opens": self.framework.opens,
+            "linked": _linked_cuda_libraries(self.framework),
+            "extensions": [str(file) for extension in self.extensions for file in extension.files],
+            "trials": [violation.trial for violation in self.violations if violation.trial],
+            "cudnn_parts": settings("doctor")["cudnn_parts"],
+        }
 
     @property
     def lacks_driver(self) -> bool:
@@ -92,7 +66,7 @@ class FrameworkCheck:
     @cached_property
     def _extension_code_faults(self) -> dict[str, Finding]:
         """The finding for each extension whose GPU code does not run, by its package."""
-        found = {e.package: self.build and code_finding(self.context, self.build, e) for e in self.files.extensions}
+        found = {e.package: self.build and code_finding(self.context, self.build, e) for e in self.extensions}
         return {package: finding for package, finding in found.items() if finding}
 
     def failed_import(self) -> list[Finding]:
@@ -119,7 +93,7 @@ class FrameworkCheck:
         cause, others = self._library_faults()
         found = [cause, *others] if cause else others
         root = cause if self.import_error else None
-        for violation in (violation for violation in self.files.violations if not (cause and cause.id == violation.id)):
+        for violation in (violation for violation in self.violations if not (cause and cause.id == violation.id)):
             if finding := violation.finding(self.context, self.framework, self.result):
                 found.append(finding)
                 root = root or (finding if violation.explains(self.errors) else None)
@@ -128,7 +102,7 @@ class FrameworkCheck:
         return [root.causing(*self.failed_import()) if other is root else other for other in found]
 
     def _extension_faults(self) -> list[Finding]:
-        found = {extension.package: load_finding(self.libraries, extension) for extension in self.files.extensions}
+        found = {extension.package: load_finding(self.libraries, extension) for extension in self.extensions}
         for name in COMPANIONS if self.framework.name == "torch" else ():
             found[name] = related_packages.companion_finding(self.context, self.framework, name, found.get(name))
         return list(filter(None, found.values()))
@@ -138,19 +112,19 @@ class FrameworkCheck:
             yield Finding(
                 id="library-damaged",
                 summary=f"{self.framework} imports, but Python {self.result.ending} as it opened the CUDA libraries.",
-                evidence=tuple(crash_evidence(self.result)),
+                evidence=tuple(self.result.crash_evidence),
                 fix=self.context.fixes.recreate("with whole files"),
             )
 
     def notes(self) -> Iterator[str]:
         if self.build:
             yield from gpu_code.build_notes(self.context, self.framework, self.build)
-            for extension in self.files.extensions:
+            for extension in self.extensions:
                 if extension.package not in self._extension_code_faults:
                     yield from code_notes(self.context, self.build, extension)
         if not self.framework.cuda_evidence:
             yield f"No file names the CUDA of {self.framework}, so it was not held against a GPU or driver."
-        if self.files.extensions and "extensions" not in self.result.facts:
+        if self.extensions and "extensions" not in self.result.facts:
             yield f"Whether the extensions of {self.framework.name} load can be told only once its own libraries do."
 
     def findings(self) -> list[Finding]:
@@ -168,17 +142,3 @@ class FrameworkCheck:
             found = [*loading, *extensions]
         # Whatever is wrong with a copy that should not be imported at all goes away with it.
         return [wrong.causing(*found) for wrong in related_packages.shadowed(context, framework)] or found
-
-
-def check_framework(
-    context: Context, environment: Environment, files: FrameworkFiles, probe: Probe, timeout: float
-) -> FrameworkCheck:
-    """Wait for the probe, which has been sent the plan. If the import ends it, another loads just the libraries."""
-    result = probe.result(timeout)
-    if "errors" not in result.facts:
-        variables = {**context.variables, **TRACE}
-        with start_probe(environment, variables, "imports", files.framework.name, "crashed") as retry:
-            retry.send(files.plan())
-            second = retry.result()
-        result = replace(second, facts=second.facts | {"errors": import_errors(result)})
-    return FrameworkCheck(context, files, result)

@@ -65,10 +65,11 @@ def build_finding(
         root, *others = faults.values()
         return root.causing(*others)
     floor = toolkit(build.cuda).linux.floor
-    if not context.targets and context.driver and not context.driver.meets(floor):
+    driver = context.named.driver or context.machine.driver
+    if not context.targets and driver and not driver.meets(floor):
         return Finding(
             id="driver-too-old",
-            summary=f"{framework} (CUDA {build.cuda}) needs driver {floor} or newer, not {context.driver}.",
+            summary=f"{framework} (CUDA {build.cuda}) needs driver {floor} or newer, not {driver}.",
             evidence=(framework.cuda_evidence,),
             fix=f"Upgrade the driver. Or {context.fixes.newest_build()}",
         )

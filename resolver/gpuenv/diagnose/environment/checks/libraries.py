@@ -39,12 +39,8 @@ class LibraryFamily:
     shown: bool = False
     id: str = "library-shadowed"
 
-    @cached_property
-    def _pattern(self) -> re.Pattern[str]:
-        return re.compile(f"(?:{self.files}){_SUFFIX}")
-
     def has(self, file: Path | str) -> bool:
-        return bool(self._pattern.match(os.path.basename(file)))
+        return bool(re.match(f"(?:{self.files}){_SUFFIX}", os.path.basename(file)))
 
     def user_pattern(self) -> re.Pattern[bytes]:
         """Return a pattern that matches the dynamic strings of any library that is compiled against this one."""
@@ -81,9 +77,6 @@ class LoadedLibrary:
     name: str
     path: Path
     version: Version | None
-
-    def __str__(self) -> str:
-        return f"{self.name} {self.version}" if self.version else self.name
 
 
 @dataclass(frozen=True)

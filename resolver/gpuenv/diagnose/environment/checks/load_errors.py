@@ -8,22 +8,11 @@ from pathlib import Path
 from gpuenv.binaries.loading import Fault, LoaderError
 from gpuenv.diagnose.environment.checks.libraries import Libraries, family_of, loader_evidence
 from gpuenv.diagnose.environment.context import Context
-from gpuenv.diagnose.environment.probes import ProbeResult
 from gpuenv.diagnose.finding import Finding
 from gpuenv.host.detect import this_glibc
 
 _SYSTEM_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI|GCC)_")
 _STANDARD_CXX = re.compile(r"_Z[A-Z]*St|__cxa_")
-
-
-def crash_evidence(result: ProbeResult) -> list[str]:
-    last = [f"The last library to be loaded was {result.loaded[-1]}"] if result.loaded else []
-    return last + [f"Its last words were: {result.last_line}"] * bool(result.last_line)
-
-
-def import_errors(result: ProbeResult) -> list[str]:
-    """Return why the framework did not import, outermost error first, or nothing if it did."""
-    return list(result.facts.get("errors", [f"Python {result.ending}", *crash_evidence(result)]))
 
 
 def import_failed(context: Context, name: str, errors: list[str]) -> Finding:

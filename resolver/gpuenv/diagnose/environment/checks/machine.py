@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.finding import Finding
 from gpuenv.host.detect import DMESG_ADVICE
 from gpuenv.host.profile import Host, Status
@@ -67,7 +66,8 @@ class Machine:
         known = settings("doctor")["cuda_errors"].get(str(status))
         return (known["id"], known["text"]) if known and (module or self.host.status.is_fault) else None
 
-    def driver_fault(self, context: Context) -> Finding | None:
+    def driver_fault(self, variable_fix: Callable[[Path], str | None]) -> Finding | None:
+        """Return what is wrong with the driver. `variable_fix` gives the fix if a variable brings in its libcuda."""
         host, wrong = self.host, self._wrong_libcuda()
         status = self.facts.get("cuda_status")
         evidence = [host.detail] * (host.status != Status.OK)
@@ -84,7 +84,7 @@ class Machine:
                 evidence += [f"A driver is installed inside {where}: {', '.join(packages)}"] * bool(packages)
                 purge = f" (`apt-get purge {' '.join(packages)}`)" * bool(packages)
                 fix = f"Remove the driver from {where}{purge}: it must use only the host's."
-            own = wrong and self.libcuda and context.variable_fix(self.libcuda)
+            own = wrong and self.libcuda and variable_fix(self.libcuda)
             return Finding(id=cause, summary=summary, evidence=tuple(evidence), fix=own or fix)
         if host.status == Status.HIDDEN:
             summary, fix = "Every GPU is hidden from programs.", "Unset CUDA_VISIBLE_DEVICES, or name a GPU in it."
@@ -100,7 +100,7 @@ class Machine:
             fix = "Check that /dev/nvidia-uvm exists and is readable; `nvidia-modprobe -u -c 0` makes it."
             if not self.libcuda or "libcuda_error" in self.facts:
                 fix = f"Put {WSL_DRIVER_FOLDER} on LD_LIBRARY_PATH." if host.wsl else "Install the driver's libraries."
-                fix = (self.libcuda and context.variable_fix(self.libcuda)) or fix
+                fix = (self.libcuda and variable_fix(self.libcuda)) or fix
         else:
             return None
         return Finding(id="driver-not-visible", summary=summary, evidence=tuple(evidence), fix=fix)

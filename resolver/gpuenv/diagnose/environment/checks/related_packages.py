@@ -18,7 +18,6 @@ from gpuenv.diagnose.environment.packages import InstalledPackage, Packages
 from gpuenv.diagnose.environment.probes import ProbeResult
 from gpuenv.diagnose.finding import Finding
 from gpuenv.model.addition import Addition
-from gpuenv.model.build import Build
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.packages.registry import BY_NAME
@@ -62,8 +61,9 @@ class Violation:
         )
 
 
-def violations(packages: Packages, framework: InstalledFramework, build: Build) -> Iterator[Violation]:
-    for bound in BY_NAME[framework.name].bounds(build, _companion_request(packages)) if framework.version else ():
+def violations(packages: Packages, framework: InstalledFramework) -> Iterator[Violation]:
+    build = framework.version and framework.build
+    for bound in BY_NAME[framework.name].bounds(build, _companion_request(packages)) if build else ():
         package = packages.get(bound.requirement.name)
         version = package.release if package else None
         if package and version and not bound.requirement.specifier.contains(version, prereleases=True):

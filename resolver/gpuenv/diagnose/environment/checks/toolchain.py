@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
 from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.environment.frameworks import InstalledFramework
 from gpuenv.diagnose.finding import Finding
+from gpuenv.host.profile import Status
 from gpuenv.model.build import Build
 from gpuenv.model.machine.capability import Arch, Capability
 from gpuenv.model.release import Release
@@ -27,9 +27,9 @@ ARCH_LIST = "TORCH_CUDA_ARCH_LIST"
 _ARCH_ENTRY = re.compile(r"([1-9]\d?\.\d[af]?)(\+PTX)?|[A-Z][a-z]+(\+\w+)*")
 
 
-def is_meant_to_build(context: Context, facts: Mapping[str, Any]) -> bool:
+def _is_meant_to_build(context: Context) -> bool:
     """Return whether extensions are compiled here. A toolkit that merely came with the machine does not show that."""
-    nvcc = facts.get("nvcc")
+    nvcc = context.machine.facts["nvcc"]
     chosen = nvcc and (
         nvcc["variable"] or context.contains(nvcc["path"]) or not nvcc["path"].startswith(("/usr/", "/bin/"))
     )
@@ -38,7 +38,7 @@ def is_meant_to_build(context: Context, facts: Mapping[str, Any]) -> bool:
 
 
 def _compiler_fix(context: Context, build: Build, *variables: str) -> str:
-    locked, names = context.fixes.locked, " and ".join(variables)
+    locked, names = context.locked, " and ".join(variables)
     if locked and not locked.lock.nvcc:
         cuda = locked.lock.machine_nvcc or build.cuda
         return f"Install the CUDA {cuda} toolkit and set CUDA_HOME to it. Or {context.fixes.newest_build()}"
@@ -47,14 +47,13 @@ def _compiler_fix(context: Context, build: Build, *variables: str) -> str:
     return f"Point {names} at one that fits. Or {context.fixes.recreate('with an nvcc and g++ that fit')}"
 
 
-def _architectures(
-    context: Context, build: Build, nvcc: Release, *, has_gpu: bool, for_build: bool
-) -> Iterator[Finding]:
+def _architectures(context: Context, build: Build, nvcc: Release) -> Iterator[Finding]:
+    has_gpu = context.machine.host.status == Status.OK and not context.named.members
     value = context.variables.get(ARCH_LIST, "")
     gpus = [target.capability for target in context.targets]
     good = arch_list(gpus, build.version, nvcc)
     fix = f"Set {ARCH_LIST} to " + (f"'{good}'." if good else "your GPU's compute capability, such as 8.6.")
-    if not value and not has_gpu and for_build:
+    if not value and not has_gpu and context.for_build:
         summary = "A build cannot tell which GPU to compile for, and torch would stop with an IndexError."
         evidence = (f"{ARCH_LIST} is not set, and no GPU is visible",)
         yield Finding(id="no-cuda-arch-list", summary=summary, evidence=evidence, fix=fix)
@@ -75,9 +74,9 @@ def _architectures(
         yield Finding(id="unknown-cuda-arch", summary=summary, evidence=(f"{ARCH_LIST} is not set",), fix=fix)
 
 
-def _host_compiler(context: Context, build: Build, nvcc: Release, facts: Mapping[str, Any]) -> Iterator[Finding]:
-    cc, limit = facts["cc"], toolkit(nvcc).max_gcc
-    if not cc or not facts["cxx"]:
+def _host_compiler(context: Context, build: Build, nvcc: Release) -> Iterator[Finding]:
+    cc, limit = context.machine.facts["cc"], toolkit(nvcc).max_gcc
+    if not cc or not context.machine.facts["cxx"]:
         variable, default = ("CXX", "c++") if cc else ("CC", "gcc")
         value = context.variables.get(variable)
         yield Finding(
@@ -95,11 +94,9 @@ def _host_compiler(context: Context, build: Build, nvcc: Release, facts: Mapping
         )
 
 
-def build_faults(
-    context: Context, build: Build, facts: Mapping[str, Any], *, has_gpu: bool, for_build: bool
-) -> list[Finding]:
-    """Return what would stop a build against torch. `for_build` is true if the user says that one will be made."""
-    nvcc = facts["nvcc"]
+def _build_faults(context: Context, build: Build) -> list[Finding]:
+    """Return what would stop a build against torch."""
+    nvcc = context.machine.facts["nvcc"]
     why = f"{nvcc['variable']} leads to {nvcc['path']}" if nvcc and nvcc["variable"] else None
     if not nvcc or not nvcc["release"]:
         nowhere = "CUDA_HOME is not set, and there is no nvcc on PATH or in /usr/local/cuda"
@@ -112,10 +109,7 @@ def build_faults(
             )
         ]
     release = Release.parse(nvcc["release"])
-    others = [
-        *_host_compiler(context, build, release, facts),
-        *_architectures(context, build, release, has_gpu=has_gpu, for_build=for_build),
-    ]
+    others = [*_host_compiler(context, build, release), *_architectures(context, build, release)]
     if release.major == build.cuda.major:
         return others
     mismatch = Finding(
@@ -128,9 +122,9 @@ def build_faults(
     return [mismatch.causing(*of_this_nvcc), *(finding for finding in others if finding not in of_this_nvcc)]
 
 
-def _toolkits(context: Context, framework: InstalledFramework, root: Path) -> list[Path]:
+def _toolkits(context: Context, framework: InstalledFramework) -> list[Path]:
     """Return the folders in which XLA looks for bin/ptxas and nvvm/libdevice."""
-    variables = context.variables
+    variables, root = context.variables, context.machine.root
     named = re.findall(r"xla_gpu_cuda_data_dir=['\"]?([^\s'\"]+)", variables.get("XLA_FLAGS", ""))
     named += filter(None, map(variables.get, ("CUDA_ROOT", "CUDA_DIR", "CUDA_HOME")))
     ptxas = shutil.which("ptxas", path=variables.get("PATH"))
@@ -144,11 +138,11 @@ def _toolkits(context: Context, framework: InstalledFramework, root: Path) -> li
     ]
 
 
-def xla_faults(context: Context, framework: InstalledFramework, build: Build, root: Path) -> Iterator[Finding]:
+def _xla_faults(context: Context, framework: InstalledFramework, build: Build) -> Iterator[Finding]:
     """Check XLA's libdevice and ptxas, unless this release uses XLA only on request."""
     if not SpecifierSet(settings("doctor")["needs_libdevice"][framework.name]).contains(build.version):
         return
-    folders = _toolkits(context, framework, root)
+    folders = _toolkits(context, framework)
     if not any(any(folder.glob("nvvm/libdevice/libdevice*.bc")) for folder in folders):
         yield Finding(
             id="libdevice-missing",
@@ -169,3 +163,16 @@ def xla_faults(context: Context, framework: InstalledFramework, build: Build, ro
                 evidence=(f"XLA would take {ptxas}",),
                 fix=context.fixes.newest_build(),
             )
+
+
+def compiler_faults(context: Context, framework: InstalledFramework) -> list[Finding]:
+    """Return the faults in a framework's compilers. Where nothing is built against torch, the first is only a note."""
+    if not framework.build or "nvcc" not in context.machine.facts:
+        return []
+    if framework.name != "torch":
+        return list(_xla_faults(context, framework, framework.build))
+    faults = _build_faults(context, framework.build)
+    if not faults or context.for_build or _is_meant_to_build(context):
+        return faults
+    context.notes.append(f"{faults[0].summary} That matters only for CUDA extensions; --for-build gives the fix.")
+    return []
