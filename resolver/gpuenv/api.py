@@ -3,9 +3,8 @@
 from gpuenv.binaries.package import Contents, inspect_package
 from gpuenv.diagnose.environment.doctor import doctor
 from gpuenv.diagnose.environment.report import Diagnosis
-from gpuenv.diagnose.finding import Finding
 from gpuenv.diagnose.log.explanation import Explanation, explain
-from gpuenv.errors import Exit, ExternalError, GpuenvError, IncompatibleError, InputError
+from gpuenv.errors import ExternalError, GpuenvError, IncompatibleError, InputError
 from gpuenv.export.exporter import render_export, write_export
 from gpuenv.export.outdated import why_outdated
 from gpuenv.export.outputs import write_outputs
@@ -16,29 +15,22 @@ from gpuenv.install.installer import Installation, install
 from gpuenv.lock.file import read_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Brief
-from gpuenv.model.package import Package
 from gpuenv.model.request import Request
 from gpuenv.progress import Progress
-from gpuenv.project.remarks import Change, ProjectReport, Remark
 from gpuenv.project.specs.parsing import parse_request
 from gpuenv.resolve.project import solve_project
-from gpuenv.resolve.refusals.refusal import Alternative, Refusal
+from gpuenv.resolve.refusals.refusal import Refusal
 from gpuenv.resolve.solver import Solution, solve
-from gpuenv.verify.check import LockCheck, Verdict, check
-from gpuenv.verify.report import Check, Report
+from gpuenv.verify.check import LockCheck, check
+from gpuenv.verify.report import Report
 from gpuenv.verify.verifier import verify
 
 __all__ = [
-    "Alternative",
     "Brief",
-    "Change",
-    "Check",
     "Contents",
     "Diagnosis",
-    "Exit",
     "Explanation",
     "ExternalError",
-    "Finding",
     "Fleet",
     "GpuenvError",
     "Host",
@@ -47,15 +39,11 @@ __all__ = [
     "Installation",
     "Lock",
     "LockCheck",
-    "Package",
     "Progress",
-    "ProjectReport",
     "Refusal",
-    "Remark",
     "Report",
     "Request",
     "Solution",
-    "Verdict",
     "check",
     "detect",
     "doctor",
