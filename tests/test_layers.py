@@ -7,7 +7,7 @@ import gpuenv
 
 ROOT = Path(gpuenv.__file__).parent
 ORDER = [
-    *("runtime", "credentials", "errors", "progress", "tables", "files"),
+    *("runtime", "credentials", "errors", "progress", "wording", "tables", "files"),
     *("model", "rules", "lock", "backends", "binaries", "host", "packages", "project", "resolve"),
     *("export", "install", "verify", "diagnose", "api", "cli", "__main__", "__init__"),
 ]

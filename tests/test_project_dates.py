@@ -117,3 +117,11 @@ def test_without_a_history_the_files_own_dates_count(tmp_path):
     for path in files:
         os.utime(path, (1, 1))
     assert last_change([tmp_path], files[:1]) is None
+
+
+def test_a_dated_project_solves_the_same_when_uvs_answers_are_remembered(solved, releases):
+    commit("2024-01-01", {"requirements.txt": "torch==2.0.1\nkit\npart"})
+    first = solved(*FROM)
+    for name in ("conda-lock.yml", "environment.yml"):
+        Path(name).unlink()
+    assert (solved(*FROM).packages, versions(first)) == (first.packages, ("2.0.1", "2", "2"))

@@ -14,16 +14,13 @@ from gpuenv.cli import install as install_command
 from gpuenv.cli import verify as verify_command
 from gpuenv.cli.common.options import BuildFrom, CompileOnly, Drivers, Gpus, Hosts, Json, Offline, Verbose, Wsl
 from gpuenv.cli.common.output import line_progress, print_json, transient_progress, warn
-from gpuenv.cli.solving import summary
-from gpuenv.cli.solving.project_report import print_differences
 from gpuenv.errors import Exit, InputError
 from gpuenv.install.environment import DEFAULT_PREFIX, prefix_flag
+from gpuenv.model.names import EVERYTHING
 from gpuenv.tables import settings
 
 if TYPE_CHECKING:
     from gpuenv.resolve.context import SolverName
-
-_EVERYTHING = "*"
 
 
 def with_optional_values(arguments: Sequence[str]) -> list[str]:
@@ -33,7 +30,7 @@ def with_optional_values(arguments: Sequence[str]) -> list[str]:
         if word == "--torch-index" and "://" not in following:
             words[index] += f"={settings('torch')['index']}"
         elif word == "--upgrade" and not re.fullmatch(r"\w[\w.-]*", following):
-            words[index] += f"={_EVERYTHING}"
+            words[index] += f"={EVERYTHING}"
     return words
 
 
@@ -160,6 +157,9 @@ def command(
     for text in inputs.notes:
         warn(text)
 
+    from gpuenv.cli.solving import summary
+    from gpuenv.cli.solving.project_report import print_differences
+    from gpuenv.cli.solving.refusal import Extras, show_refusal
     from gpuenv.lock.difference import differences
     from gpuenv.resolve.refusals.refusal import Refusal
     from gpuenv.resolve.solver import solve
@@ -181,12 +181,12 @@ def command(
             )
     except Refusal as refusal:
         always = ["--solver", solver] * (solver != "rattler") + ["--offline"] * offline + ["--force"] * force
-        always += [f"--upgrade={name}".removesuffix(f"={_EVERYTHING}") for name in upgrading.names]
+        always += [f"--upgrade={name}".removesuffix(f"={EVERYTHING}") for name in upgrading.names]
         # An offer states the whole request, in which the edits may be changed or left out.
         always += ["--drop-edits"] * (drop_edits or inputs.has_edits)
         here = ["--install"] * then_install + ["--verify"] * then_verify + ["--compile-only"] * compile_only
         here += [f"--build-from={entry}" for entry in build_from or ()]
-        summary.show_refusal(refusal, summary.Extras(folder, always + ["--json"] * as_json, here), as_json)
+        show_refusal(refusal, Extras(folder, always + ["--json"] * as_json, here), as_json)
         return Exit.NO
 
     environment, lock_file = write_outputs(solution.lock, folder, force=inputs.overwrite)

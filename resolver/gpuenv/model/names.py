@@ -8,6 +8,9 @@ from packaging.utils import canonicalize_name
 
 from gpuenv.tables import settings
 
+EVERYTHING = "*"
+"""In place of a name after `--upgrade`, it stands for all packages."""
+
 
 def conda_name(pypi: str) -> str:
     return str(settings("names")["conda"].get(pypi, pypi))

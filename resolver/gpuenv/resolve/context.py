@@ -23,6 +23,7 @@ from gpuenv.backends.uv.sdists import SourceReader
 from gpuenv.backends.uv.wheel_solver import WheelSolver
 from gpuenv.errors import InputError
 from gpuenv.model.build import CONDA_FORGE, Build
+from gpuenv.model.names import EVERYTHING
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
@@ -30,7 +31,7 @@ from gpuenv.packages.published import on_channels
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.builds import on_torch_index
 from gpuenv.progress import Progress
-from gpuenv.resolve.previous import EVERYTHING, NOTHING, PreviousLock
+from gpuenv.resolve.previous import NOTHING, PreviousLock
 
 SolverName = Literal["rattler", "libmamba"]
 T = TypeVar("T")

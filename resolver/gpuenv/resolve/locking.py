@@ -20,6 +20,7 @@ from gpuenv.model.names import pypi_name
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
+from gpuenv.model.urls import is_url
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.stack import Solved, python_packages
@@ -104,9 +105,7 @@ def _needing_what_pip_would_fetch(stack: Solved, context: Context) -> set[str]:
     suspects = stack.wheels["torch"].needed_by if torch or (built and "torch" in stack.wheels) else ()
     found = set()
     for name in suspects:
-        entry = stack.wheels[name].entry
-        urls = [file.get("url", "") for file in (*entry.get("wheels", ()), entry.get("archive", {}))]
-        url = next((url for url in urls if url.endswith(".whl")), None)
+        url = next(filter(is_url, stack.wheels[name].wheel_locations), None)
         for r in map(Requirement, published_requirements(url, context.http) if url else ()):
             pins_torch = torch and name_of(r) == "torch" and f"{stack.builds[0].version}.post1" not in r.specifier
             if (pins_torch or name_of(r) in built) and "extra" not in str(r.marker):

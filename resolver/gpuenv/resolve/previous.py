@@ -11,13 +11,11 @@ from packaging.version import Version
 from gpuenv.errors import InputError
 from gpuenv.lock.lock import Lock
 from gpuenv.model.build import Build
-from gpuenv.model.names import pypi_name
+from gpuenv.model.names import EVERYTHING, pypi_name
 from gpuenv.model.package import Package, SourceBuild
 from gpuenv.model.release import Release
 from gpuenv.model.versions import as_version
 from gpuenv.packages.registry import BY_NAME
-
-EVERYTHING = "*"
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,18 @@ class Resolved:
     version: str
     needed_by: tuple[str, ...]
 
+    @property
+    def day(self) -> date:
+        """The day of its first file, or the earliest there is if the index does not say."""
+        files = (*self.entry.get("wheels", ()), self.entry.get("sdist", {}))
+        days = (date.fromisoformat(str(file["upload-time"])[:10]) for file in files if "upload-time" in file)
+        return min(days, default=date.min)
+
+    @property
+    def wheel_locations(self) -> list[str]:
+        files = (*self.entry.get("wheels", ()), self.entry.get("archive", {}))
+        return [place for file in files if (place := file.get("url") or file.get("path", "")).endswith(".whl")]
+
 
 def compile_wheels(problem: WheelProblem, sdists: Sdists, http: Http) -> dict[str, Resolved]:
     """Return the release that uv picks for each package.
@@ -108,7 +121,7 @@ def compile_wheels(problem: WheelProblem, sdists: Sdists, http: Http) -> dict[st
             name: Resolved(entry, version, tuple(needed_by)) for name, entry, version, needed_by in json.loads(text)
         }
     answer = _ask_uv(problem, sdists, http)
-    # The upload times in a pylock table, which nothing reads, become strings.
+    # The upload times in a pylock table become strings.
     text = json.dumps(
         [(name, found.entry, found.version, found.needed_by) for name, found in answer.items()], default=str
     )

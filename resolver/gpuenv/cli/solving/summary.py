@@ -1,30 +1,28 @@
-"""What `gpuenv solve` prints, for a yes and for a no."""
+"""What `gpuenv solve` prints for a yes."""
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from gpuenv.cli.common.output import print_json, print_rows
+from gpuenv.backends.index.pip_config import is_pypi_file
+from gpuenv.cli.common.output import print_rows
 from gpuenv.cli.solving.project_report import account_json, print_changes, print_files, print_remarks
-
-if TYPE_CHECKING:
-    from gpuenv.lock.lock import Lock
-    from gpuenv.model.package import SourceBuild
-    from gpuenv.resolve.held_back import HeldBack
-    from gpuenv.resolve.refusals.refusal import Alternative, Refusal
-    from gpuenv.resolve.solver import Solution
+from gpuenv.host.machine_nvcc import nvcc_of_machine
+from gpuenv.lock.lock import Lock
+from gpuenv.lock.metadata import platform_to_json
+from gpuenv.model.codec import to_json
+from gpuenv.model.names import conda_name, spec_name
+from gpuenv.model.package import SourceBuild
+from gpuenv.resolve.solver import Solution
+from gpuenv.rules.eligibility import has_full_driver
+from gpuenv.wording import listing, shortened
 
 _BUILD_KEYS = ("framework", "version", "source", "platform", "cuda", "cudnn", "code", "evidence")
 _TARGETS_SHOWN = 4
 _REQUESTED_SHOWN = 8
 _HELD_BACK_SHOWN = 3
-_REFUSAL_LINES = 12
-_LONGEST_COMMAND = 400
 
 
 def _version(lock: Lock, *names: str) -> str | None:
@@ -44,9 +42,6 @@ def _stack(lock: Lock) -> dict[str, str | None]:
 
 
 def solution_json(solution: Solution) -> dict[str, object]:
-    from gpuenv.lock.metadata import platform_to_json
-    from gpuenv.model.codec import to_json
-
     lock = solution.lock
     platform = platform_to_json(lock.platforms[0], Path())
     needs = {"driver": str(lock.driver), "cuda": platform["cuda"], "glibc": platform["glibc"]}
@@ -72,25 +67,15 @@ def solution_json(solution: Solution) -> dict[str, object]:
 
 
 def _requested(lock: Lock) -> str:
-    from gpuenv.model.names import conda_name, spec_name
-
     names = [name for name in (*lock.names(), *map(spec_name, lock.request.conda)) if not lock.build_of(name)]
     found = [f"{name} {version}" for name in names if (version := _version(lock, name, conda_name(name)))]
-    more = len(found) - _REQUESTED_SHOWN
-    return ", ".join(found[:_REQUESTED_SHOWN]) + (f" and {more} more" if more > 0 else "")
+    return ", ".join(found) if len(found) <= _REQUESTED_SHOWN else listing(found, _REQUESTED_SHOWN)
 
 
 def _added(lock: Lock) -> str:
     added = [addition for addition in lock.additions if addition.kind != "bound"]
     text = "; ".join(f"{addition.name}, as {addition.reason}" for addition in added)
     return text + " (--no-torch leaves it out)" * any(addition.kind in ("default", "presumed") for addition in added)
-
-
-def _held_back(packages: Sequence[HeldBack], *, verbose: bool) -> list[str]:
-    lines = [f"{each.name} {each.version} ({each.newest} is out): {each.reason}" for each in packages]
-    if not verbose and len(lines) > _HELD_BACK_SHOWN + 1:
-        lines[_HELD_BACK_SHOWN:] = [f"and {len(lines) - _HELD_BACK_SHOWN} more (-v lists them)"]
-    return lines
 
 
 def _libraries(lock: Lock) -> str | None:
@@ -101,23 +86,17 @@ def _libraries(lock: Lock) -> str | None:
 
 
 def _source(source: SourceBuild) -> str:
-    from gpuenv.backends.index.pip_config import is_pypi_file
-
     origin = "" if is_pypi_file(source.location) else f" ({source.location})"
     return f"{source}{origin}"
 
 
 def _compilers(lock: Lock) -> str:
-    from gpuenv.host.machine_nvcc import nvcc_of_machine
-
     stack, of_machine = _stack(lock), nvcc_of_machine(lock)
     versions = {"nvcc": stack["nvcc"] or (of_machine and f"{of_machine} from the machine"), "g++": stack["gxx"]}
     return ", ".join(f"{name} {version}" if version else f"no {name}" for name, version in versions.items())
 
 
 def _driver(lock: Lock) -> str:
-    from gpuenv.rules.eligibility import has_full_driver
-
     if not lock.cuda or all(has_full_driver(lock.cuda, target) for target in lock.targets):
         return f"{lock.driver} or newer"
     return f"{lock.driver} or newer (CUDA {lock.cuda} runs there by minor-version compatibility)"
@@ -144,6 +123,7 @@ def _print_stack(solution: Solution, *, verbose: bool) -> None:
     counts = f"{len(lock.managed_by('conda'))} conda packages and {len(lock.managed_by('pip'))} wheels"
     day = solution.cutoff
     toolkit = f", the CUDA {lock.machine_nvcc} toolkit" if lock.machine_nvcc else ""
+    held_back = [f"{p.name} {p.version} ({p.newest} is out): {p.reason}" for p in solution.held_back]
     rows = [
         *(
             row
@@ -154,10 +134,7 @@ def _print_stack(solution: Solution, *, verbose: bool) -> None:
             )
         ),
         ("Python", stack["python"]),
-        (
-            "Libraries",
-            _libraries(lock),
-        ),
+        ("Libraries", _libraries(lock)),
         ("Compilers", _compilers(lock)),
         ("Also" if lock.builds else "Packages", _requested(lock)),
         ("Added", _added(lock)),
@@ -167,46 +144,7 @@ def _print_stack(solution: Solution, *, verbose: bool) -> None:
         ("Needs driver", _driver(lock)),
         ("Needs system", f"{lock.platform}, glibc {lock.glibc} or newer{toolkit}"),
         ("Why not newer", solution.why_not_newer),
-        *(("Held back", text) for text in _held_back(solution.held_back, verbose=verbose)),
+        *(("Held back", text) for text in shortened(held_back, _HELD_BACK_SHOWN, verbose=verbose)),
         ("Download", f"{'over ' * unknown}{size} in {counts}"),
     ]
     print_rows(((label, value) for label, value in rows if value), "  ")
-
-
-@dataclass(frozen=True)
-class Extras:
-    """The arguments that do not change what is solved, and so carry over to an alternative."""
-
-    folder: Path
-    always: list[str]
-    on_this_machine: list[str]
-
-    def complete(self, alternative: Alternative, refusal: Refusal) -> list[str]:
-        folder = self.folder
-        if len(refusal.groups) > 1 and alternative in refusal.groups:
-            folder /= f"group-{refusal.groups.index(alternative) + 1}"
-        here = [] if alternative.for_other_machine else self.on_this_machine
-        return [*alternative.args, *(["-o", str(folder)] if folder != Path() else []), *here, *self.always]
-
-
-def show_refusal(refusal: Refusal, extras: Extras, as_json: bool) -> None:
-    offers = [(alternative, extras.complete(alternative, refusal)) for alternative in refusal.alternatives]
-    if as_json:
-        entries = [{"description": a.description, "args": args, "solved": a.solved} for a, args in offers]
-        project = account_json(refusal.account) if refusal.account else {}
-        print_json({"solved": False, "reason": refusal.reason, "alternatives": entries} | project)
-        return
-    if refusal.account:
-        print_files(refusal.account)
-    text = refusal.reason.splitlines() + [""] * bool(offers)
-    room = max((_REFUSAL_LINES - 1 - len(text)) // 2, 2 if refusal.account else 0)
-    for alternative, args in offers[:room]:
-        command = shlex.join(args)
-        if len(command) > _LONGEST_COMMAND:
-            command = f"... ({len(args)} arguments, which --json lists)"
-        text += [alternative.description, f"  gpuenv solve {command}"]
-    if len(offers) > room:
-        text.append(f"--json lists {len(offers) - room} more.")
-    print("\n".join(text))
-    if refusal.account:
-        print_remarks(refusal.account, verbose=False, left_out_only=True)

@@ -9,9 +9,9 @@ from itertools import takewhile
 from pathlib import Path
 
 from gpuenv.lock.recovery import recover
-from gpuenv.model.names import pypi_name, spec_name
+from gpuenv.model.names import EVERYTHING, pypi_name, spec_name
 from gpuenv.model.request import CONDA_PREFIX
-from gpuenv.resolve.previous import EVERYTHING, locked_names
+from gpuenv.resolve.previous import locked_names
 
 _NAME = re.compile(r"\w[\w.-]*")
 

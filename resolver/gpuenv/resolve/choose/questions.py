@@ -62,8 +62,7 @@ class Answer:
         return found
 
     def is_compiled(self, name: str) -> bool:
-        files = self.wheels[name].entry.get("wheels", ())
-        return any(not (file.get("url") or file["path"]).endswith("-any.whl") for file in files)
+        return not all(location.endswith("-any.whl") for location in self.wheels[name].wheel_locations)
 
 
 def limits_of(build: Build, candidates: Candidates) -> dict[str, str]:

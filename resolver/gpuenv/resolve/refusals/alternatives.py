@@ -17,7 +17,6 @@ from gpuenv.project.specs.parsing import or_torch
 from gpuenv.resolve.choose.choices import choose_and_solve
 from gpuenv.resolve.notes import nvidia_channel_may_help, on_torch_index
 from gpuenv.resolve.refusals.clash import project_of
-from gpuenv.resolve.refusals.reasons import listing
 from gpuenv.resolve.refusals.refusal import Alternative
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.nvcc import has_nvcc
@@ -25,6 +24,7 @@ from gpuenv.resolve.solve.stack import Solved
 from gpuenv.rules.ranking import suits_gpus
 from gpuenv.rules.recipes import recipe_for
 from gpuenv.tables import settings
+from gpuenv.wording import listing
 
 MOST = 3
 
@@ -38,7 +38,7 @@ def offer(what: str, changed: Request, search: Search, fleet: Fleet) -> Alternat
     _, solved = choose_and_solve(request, fleet.targets, search.context)
     if solved is None:
         return None
-    builds = listing(list(map(str, solved.builds))) if solved.builds else f"Python {solved.attempt.python}"
+    builds = listing(solved.builds) if solved.builds else f"Python {solved.attempt.python}"
     return Alternative(f"{what}: {builds}", (*request.args(), *fleet.args()), solved=True)
 
 

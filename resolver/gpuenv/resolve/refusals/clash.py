@@ -13,8 +13,9 @@ from gpuenv.model.outcome import Failure
 from gpuenv.model.request import CONDA_PREFIX, Request
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import is_compiled_dependent
-from gpuenv.resolve.refusals.reasons import describe, listing, wanted, why_none_runs
+from gpuenv.resolve.refusals.reasons import describe, wanted, why_none_runs
 from gpuenv.resolve.search import Search
+from gpuenv.wording import listing
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ from gpuenv.model.machine.target import Target
 from gpuenv.model.request import Request
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.refusals.alternatives import offer, with_other_driver
-from gpuenv.resolve.refusals.reasons import listing, why_none_eligible
+from gpuenv.resolve.refusals.reasons import why_none_eligible
 from gpuenv.resolve.refusals.refusal import Refusal
 from gpuenv.resolve.search import Search
 from gpuenv.rules.eligibility import obstacles
+from gpuenv.wording import listing
 
 Kind = tuple[Target, ...]
 """Machines that are alike in all that matters are solved for once."""
@@ -32,7 +33,7 @@ def kinds_of(fleet: Fleet) -> dict[Kind, list[Member]]:
 
 
 def _label(members: list[Member]) -> str:
-    return listing(list(map(str, members)), 3)
+    return listing(members, 3)
 
 
 def _part(fleet: Fleet, members: list[Member]) -> Fleet:

@@ -14,18 +14,13 @@ from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.addons import Mismatch
 from gpuenv.rules.eligibility import Cause, driver_obstacle, obstacles
 from gpuenv.tables import settings
+from gpuenv.wording import listing
 
 
 def wanted(search: Search) -> str:
     request = search.request
     cuda = f" for CUDA {request.cuda}" if request.cuda else ""
     return f"{search.framework}{request.specifier(search.framework)}{cuda}"
-
-
-def listing(items: list[str], most: int = 4) -> str:
-    if len(items) > most:
-        return f"{', '.join(items[:most])} and {len(items) - most} more"
-    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
 
 
 def why_none_eligible(search: Search) -> str:
@@ -67,7 +62,7 @@ def why_none_runs(builds: list[Build], search: Search) -> str:
     fact = obstacle.text if obstacle else "has no cuDNN that supports all the GPUs"
     if len({build.version for build in builds}) == 1 == len({build.source for build in builds}):
         return f"{closest} {fact}."
-    where = listing([str(target) for target in search.targets], 2)
+    where = listing(search.targets, 2)
     return f"No build of {wanted(search)} runs on the {where}.\nThe closest, {closest}, {fact}."
 
 
@@ -81,7 +76,7 @@ def _why_none_requested(search: Search) -> str:
         floor = settings("python")["floor"]
         pythons = sorted({python for build in fitting for python in build.pythons})
         pythons = [python for python in pythons if python >= tuple(map(int, floor.split(".")))]
-        return f"{absent} with Python {request.python}. It is there for Python {listing(list(map(str, pythons)), 10)}."
+        return f"{absent} with Python {request.python}. It is there for Python {listing(pythons, 10)}."
     of_version = [build for build in published if build.version in request.specifier(search.framework)]
     if not of_version:
         versions = sorted(build.version for build in published)
@@ -92,7 +87,7 @@ def _why_none_requested(search: Search) -> str:
         pairs = f" torch {newest} goes with {name} {paired_release(name, newest)}." if name in COMPANIONS else ""
         return f"{name}{request.specifier(name)} was not released with any {wanted(search)}.{pairs}"
     cudas = sorted({build.cuda for build in of_version if is_requested(build, replace(request, cuda=None))})
-    return f"{absent}. It is there for CUDA {listing(list(map(str, cudas)), 20)}."
+    return f"{absent}. It is there for CUDA {listing(cudas, 20)}."
 
 
 def describe(conflict: Conflict) -> str | None:

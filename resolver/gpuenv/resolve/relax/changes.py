@@ -12,11 +12,12 @@ from gpuenv.model.request import Request
 from gpuenv.project.remarks import Change
 from gpuenv.project.specs.markers import allowed_pythons
 from gpuenv.resolve.context import Context
-from gpuenv.resolve.refusals.reasons import listing, why_none_eligible
+from gpuenv.resolve.refusals.reasons import why_none_eligible
 from gpuenv.resolve.relax.least_change import Relaxed
 from gpuenv.resolve.relax.pins import specifiers, version_in
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.stack import Solved
+from gpuenv.wording import listing
 
 
 def changes(relaxed: Relaxed) -> list[Change]:

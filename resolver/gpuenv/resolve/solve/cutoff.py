@@ -16,6 +16,7 @@ from gpuenv.project.specs.parsing import is_framework_part
 from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.rules.recipes import recipe_for
+from gpuenv.wording import listing
 
 GRACE = timedelta(days=180)
 """The time that compiled packages take to catch up with a release of torch."""
@@ -62,10 +63,9 @@ def about_dates(lock: Lock, day: date | None, context: Context) -> Iterator[str]
         if late := [f"{name} {r.version}" for name, r in releases.items() if r and (r.date or day) > day]:
             yield f"Published after {day}, as nothing earlier would do: {', '.join(late)}."
     elif withheld := list(_withheld(unpinned, lock, day, context)):
-        more = f" and {len(withheld) - _WITHHELD_SHOWN} more" if len(withheld) > _WITHHELD_SHOWN else ""
         yield (
             f"The project last changed on {day}, so these are not the newest: "
-            f"{', '.join(withheld[:_WITHHELD_SHOWN])}{more}. --upgrade lifts that limit, and --upgrade NAME for one."
+            f"{listing(withheld, _WITHHELD_SHOWN)}. --upgrade lifts that limit, and --upgrade NAME for one."
         )
 
 

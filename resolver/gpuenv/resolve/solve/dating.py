@@ -31,7 +31,7 @@ def with_date_limit(stack: Solved, context: Context) -> Solved:
     if not day:
         return stack
     limits = _limits(stack, day, context)
-    if not any(_day_of(stack, name) > limit for name in stack.wheels if (limit := limits.get(name, day))):
+    if not any(stack.wheels[name].day > limit for name in stack.wheels if (limit := limits.get(name, day))):
         return stack
     for _ in range(_TRIES):
         outcome = _solve(stack, day, limits, context)
@@ -59,7 +59,7 @@ def _with_none_dragged_back(dated: Solved, undated: Solved, day: date, limits: L
     request = undated.attempt.request
     wheels = Availability(request, undated.attempt.targets, context.histories)
     asked = [r for r in wheels.ordinary if name_of(r) in dated.wheels and name_of(r) in undated.wheels]
-    latest = max((_day_of(dated, name_of(requirement)) for requirement in asked), default=day)
+    latest = max((dated.wheels[name_of(requirement)].day for requirement in asked), default=day)
 
     def behind(stack: Solved) -> set[str]:
         """Those that have a later release than the stack's, both within the day and in the undated stack."""
@@ -83,14 +83,6 @@ def _with_none_dragged_back(dated: Solved, undated: Solved, day: date, limits: L
     return again if isinstance(again, Solved) and behind(again) < dragged else dated
 
 
-def _day_of(stack: Solved, name: str) -> date:
-    entry = stack.wheels[name].entry
-    times = [
-        file["upload-time"] for file in (*entry.get("wheels", ()), entry.get("sdist", {})) if "upload-time" in file
-    ]
-    return min(times).date() if times else date.min
-
-
 def _limits(stack: Solved, day: date, context: Context) -> Limits:
     """No limit for what is pinned, upgraded or kept from a lock. What a later requirement needs may be as late."""
     request, problem = stack.attempt.request, stack.problem
@@ -104,7 +96,7 @@ def _limits(stack: Solved, day: date, context: Context) -> Limits:
         fixed |= context.previous.upgraded | {
             name for name, found in stack.wheels.items() if kept.get(name) == found.version
         }
-    days = {name: _day_of(stack, name) for name in fixed & set(stack.wheels)}
+    days = {name: stack.wheels[name].day for name in fixed & set(stack.wheels)}
     wheels = Availability(request, stack.attempt.targets, context.histories)
     for requirement in wheels.ordinary:
         if name_of(requirement) not in fixed:
