@@ -44,6 +44,14 @@ class Fleet:
     wsl: bool = False
     """`driver`, `platform`, `glibc` and `wsl` override what the members say."""
 
+    def with_flags(self, platform: str | None = None, glibc: str | None = None, wsl: bool = False) -> Fleet:
+        """Return the fleet as `--platform`, `--glibc` and `--wsl` change it."""
+        if platform is not None and platform not in PLATFORMS:
+            raise InputError(f"--platform must be {' or '.join(PLATFORMS)}, not {platform!r}.")
+        with as_input("--glibc"):
+            chosen_glibc = self.glibc if glibc is None else Release.parse(glibc)
+        return replace(self, platform=platform or self.platform, glibc=chosen_glibc, wsl=wsl or self.wsl)
+
     def with_driver(self, target: Target) -> Target:
         return replace(target, driver=self.driver or target.driver, wsl=self.wsl or target.wsl)
 
@@ -124,38 +132,22 @@ def select_fleet(
 ) -> Fleet:
     """Read GPU names and host profiles. With neither, or for the name `auto`, this machine is detected."""
     pairs, common_driver = pair_drivers(gpus, driver)
-    fleet = _with_flags(Fleet((), common_driver), platform, glibc, wsl)
+    fleet = Fleet((), common_driver).with_flags(platform, glibc, wsl)
     profiles = [Member("--host", str(path), host_targets(read_profile(Path(path)), str(path))) for path in hosts]
     named = [_member_for(name, own) for name, own in pairs] if pairs or profiles else [_member_for("auto", None)]
     return replace(fleet, members=(*named, *profiles))
 
 
-def _with_flags(fleet: Fleet, platform: str | None, glibc: str | None, wsl: bool) -> Fleet:
-    if platform is not None and platform not in PLATFORMS:
-        raise InputError(f"--platform must be {' or '.join(PLATFORMS)}, not {platform!r}.")
-    with as_input("--glibc"):
-        chosen_glibc = fleet.glibc if glibc is None else Release.parse(glibc)
-    return replace(fleet, platform=platform or fleet.platform, glibc=chosen_glibc, wsl=wsl or fleet.wsl)
-
-
-def fleet_of(
-    targets: Sequence[Target],
-    *,
-    driver: DriverNames = None,
-    platform: str | None = None,
-    glibc: str | None = None,
-    wsl: bool = False,
-) -> Fleet:
-    """Return the machines that a lock was solved for, changed by the flags that are given."""
+def fleet_of(targets: Sequence[Target], driver: DriverNames = None) -> Fleet:
+    """Return the machines that a lock was solved for, under another driver if one is given."""
     glibcs = {target.glibc for target in targets}
-    fleet = Fleet(
+    return Fleet(
         tuple(Member("--gpu", gpu_flag_value(t.name, t.capability), (t,), t.driver) for t in targets),
         driver=one_driver(driver),
         platform=targets[0].platform if targets[0].platform != PLATFORMS[0] else None,
         glibc=min(glibcs) if len(glibcs) == 1 and glibcs != {PORTABLE_GLIBC} else None,
         wsl=all(target.wsl for target in targets),
     )
-    return _with_flags(fleet, platform, glibc, wsl)
 
 
 def with_lock_defaults(fleet: Fleet, earlier: Sequence[Target]) -> Fleet:
@@ -239,4 +231,4 @@ def fleet_to_check(
         return None
     if gpus or hosts or detect().status == Status.OK:
         return select_fleet(gpus, driver=driver, hosts=hosts, wsl=wsl)
-    return fleet_of(locked, driver=driver, wsl=wsl)
+    return fleet_of(locked, driver).with_flags(wsl=wsl)

@@ -2,13 +2,13 @@
 
 from gpuenv.errors import InputError
 from gpuenv.lock.lock import Lock
+from gpuenv.model.origin import shown
 
 
 def staleness(lock: Lock) -> tuple[str, ...] | None:
     """Return a sentence for each file that has changed, or None if the lock has no project files here."""
     if not lock.brief or not any(path.exists() for path in lock.brief.digests):
         return None
-    from gpuenv.model.origin import shown
     from gpuenv.project.project import read_project
 
     try:

@@ -68,9 +68,9 @@ def gather(asked: CommandLine) -> Inputs:
     brief = _brief(asked, earlier, added)
     fleet = _fleet(asked, earlier)
     _check_sources(asked, brief)
-    notes = [f"The edits of {asked.folder / ENVIRONMENT_NAME} join the request: {redact(shlex.join(added))}."] * bool(
-        added
-    )
+    notes = []
+    if added:
+        notes.append(f"The edits of {asked.folder / ENVIRONMENT_NAME} join the request: {redact(shlex.join(added))}.")
     if earlier and asked.new_request:
         if lost := max((dropped(old, brief) for old in earlier.briefs), key=len, default=None):
             notes.append(f"In the earlier lock, and no longer asked for: {shlex.join(lost)}.")
@@ -103,8 +103,9 @@ def _foreign(path: Path) -> str:
 def _earlier_lock(asked: CommandLine) -> tuple[Recovered | None, str | None]:
     """What the folder's lock says if it is gpuenv's, and why only --force may replace it."""
     environment, path = _outputs(asked.folder)
+    was_solved = environment.is_file() and is_generated(environment)
     if not path.is_file():
-        if asked.new_request or not (environment.is_file() and is_generated(environment)):
+        if asked.new_request or not was_solved:
             return None, None
         return None, (
             f"{environment} is from an earlier solve, but {path}, which held the request, is gone. "
@@ -121,7 +122,7 @@ def _earlier_lock(asked: CommandLine) -> tuple[Recovered | None, str | None]:
         # What is wrong with the rest of the file does not matter to the request in it.
         pass
     found = recover(path)
-    if not (found.briefs or is_generated(path) or (environment.is_file() and is_generated(environment))):
+    if not (found.briefs or is_generated(path) or was_solved):
         return None, _foreign(path)
     if untouched or (found.briefs and has_conflict(read_text(path, "lock"))):
         return found, None
@@ -147,12 +148,10 @@ def _added_by_hand(asked: CommandLine, earlier: Recovered | None) -> tuple[list[
     lost = [f"  the comment {comment}" for comment in edits.comments]
     lost += [f"  the removal of {entry}" for entry in edits.removed]
     for entry in edits.added:
-        if entry.section == "channels":
-            lost += [f"  {entry}, unless you pass --channel {entry.text}"] * (
-                entry.text not in asked.brief.given.channels
-            )
-        elif not entry.spec:
+        if entry.section != "channels" and not entry.spec:
             lost.append(f"  {entry}")
+        elif entry.section == "channels" and entry.text not in asked.brief.given.channels:
+            lost.append(f"  {entry}, unless you pass --channel {entry.text}")
     head = f"{path} has been edited since gpuenv wrote it. Solving would lose:"
     tail = "Undo that, or drop it with --force." + f" Either way, the request gains {shlex.join(specs)}." * bool(specs)
     return specs, "\n".join([head, *lost, tail]) if lost else None
@@ -178,17 +177,16 @@ def _brief(asked: CommandLine, earlier: Recovered | None, added: Sequence[str]) 
 
 
 def _fleet(asked: CommandLine, earlier: Recovered | None) -> Fleet:
-    platform, glibc = asked.platform, asked.glibc
     if earlier and not (asked.gpus or asked.hosts):
         if not earlier.targets:
             raise InputError(
                 f"The machines in {asked.folder / LOCK_NAME} cannot be read. Name them with --gpu or --host."
             )
-        if len({target.platform for target in earlier.targets}) > 1 and not platform:
+        if len({target.platform for target in earlier.targets}) > 1 and not asked.platform:
             raise InputError("The sides of the merge are for different platforms. Name the machines to keep.")
-        return fleet_of(earlier.targets, driver=asked.drivers, platform=platform, glibc=glibc, wsl=asked.wsl)
+        return fleet_of(earlier.targets, asked.drivers).with_flags(asked.platform, asked.glibc, asked.wsl)
     fleet = select_fleet(
-        asked.gpus, driver=asked.drivers, hosts=asked.hosts, platform=platform, glibc=glibc, wsl=asked.wsl
+        asked.gpus, driver=asked.drivers, hosts=asked.hosts, platform=asked.platform, glibc=asked.glibc, wsl=asked.wsl
     )
     if earlier and earlier.targets and not asked.new_request:
         return with_lock_defaults(fleet, earlier.targets)

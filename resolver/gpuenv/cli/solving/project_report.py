@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from gpuenv.cli.common.output import print_rows
 from gpuenv.credentials import redact
+from gpuenv.model.origin import shown
 
 if TYPE_CHECKING:
     from gpuenv.lock.difference import Difference
@@ -18,8 +19,6 @@ _DIFFERENCES_SHOWN = 20
 
 
 def account_json(account: ProjectReport) -> dict[str, object]:
-    from gpuenv.model.origin import shown
-
     def entry(item: Change | Remark) -> dict[str, object]:
         fields = {key: value and redact(value) for key, value in asdict(item).items() if key != "origin"}
         return fields | {"file": item.origin and shown(item.origin.path), "line": item.origin and item.origin.line}
@@ -33,8 +32,6 @@ def account_json(account: ProjectReport) -> dict[str, object]:
 
 
 def print_files(account: ProjectReport) -> None:
-    from gpuenv.model.origin import shown
-
     if account.files:
         print(f"Read {', '.join(map(shown, account.files))}.\n")
 
@@ -79,21 +76,13 @@ def print_differences(differences: Sequence[Difference], *, verbose: bool) -> No
     if not differences:
         print("\nThe lock's packages are unchanged.")
         return
-    shown = differences if verbose else differences[:_DIFFERENCES_SHOWN]
+    listed = differences if verbose else differences[:_DIFFERENCES_SHOWN]
     print("\nChanged in the lock:")
-    print_rows(
-        (
-            (
-                d.name,
-                f"{d.before} -> {d.after}"
-                if d.before and d.after
-                else f"added {d.after}"
-                if d.after
-                else f"removed {d.before}",
-            )
-            for d in shown
-        ),
-        "  ",
-    )
-    if len(differences) > len(shown):
-        print(f"  and {len(differences) - len(shown)} more (-v lists them)")
+    print_rows(((difference.name, _in_words(difference)) for difference in listed), "  ")
+    if len(differences) > len(listed):
+        print(f"  and {len(differences) - len(listed)} more (-v lists them)")
+
+
+def _in_words(difference: Difference) -> str:
+    before, after = difference.before, difference.after
+    return f"{before} -> {after}" if before and after else f"added {after}" if after else f"removed {before}"

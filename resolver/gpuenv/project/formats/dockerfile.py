@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path, PurePosixPath
 
+from dockerfile_parse import DockerfileParser
+
 from gpuenv.model.origin import Origin
 from gpuenv.project.formats.entries import add_pip
 from gpuenv.project.machines import is_for_another_machine
@@ -48,8 +50,6 @@ def read_dockerfile(scan: Scan, text: str, path: Path) -> None:
 
 
 def _instructions(lines: list[str], path: Path) -> Iterator[_Instruction]:
-    from dockerfile_parse import DockerfileParser
-
     # Docker passes over an empty line within an instruction, as it does a comment. The parser would end it there.
     text = "\n".join([*(line if line.strip() else "#" for line in lines), "", ""])
     resume = 0

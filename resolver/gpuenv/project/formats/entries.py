@@ -32,9 +32,8 @@ def add_pip(scan: Scan, text: str, origin: Origin, kind: Kind = Kind.PIP) -> Non
         location, _, marker = re.sub(r" ;(?=\S)", "; ", text).partition("; ")
         egg = parse_qs(location.partition("#")[2]).get("egg")
         if not egg:
-            scan.add_location(
-                location.strip() + (marker and f" ; {marker.strip()}"), location.partition("[")[2], origin
-            )
+            extras = location.partition("[")[2]
+            scan.add_location(location.strip() + (marker and f" ; {marker.strip()}"), extras, origin)
             return
         location = re.sub(r"egg=[^&]*&?", "", location.strip()).rstrip("#&")
         name = re.sub(r"(==|-)\d.*", "", egg[0])

@@ -79,7 +79,7 @@ def _requirement(line: Line, platform: str) -> Requirement:
     return requirement
 
 
-def _why_of_a_machine(name: str, *keys: str) -> str | None:
+def _reason_to_set_aside(name: str, *keys: str) -> str | None:
     """Return the reason for which data/projects.toml lists a package as part of a machine, if it does."""
     for group in settings("projects")["accidents"]:
         if any(fnmatchcase(name, pattern) for key in ("names", *keys) for pattern in group.get(key, ())):
@@ -143,7 +143,7 @@ class _LineReader:
                 self._read_pip(Requirement(f"torch{span}"), line)
         elif build == "dev_0":
             self.draft.left_out.append(Remark(name, "installed from a checkout", line.origin, "--build DIR"))
-        elif not from_pip and (reason := _why_of_a_machine(name, "conda", *["exported"] * self.draft.exported)):
+        elif not from_pip and (reason := _reason_to_set_aside(name, "conda", *["exported"] * self.draft.exported)):
             self.draft.put_aside(line, reason)
         elif self.draft.exported and build and not _PYTHON_BUILD.search(build) and not is_framework_part(project):
             self.draft.put_aside_as_system_library(line)
@@ -171,7 +171,7 @@ class _LineReader:
             read_python(str(requirement.specifier), line, self.draft)
         elif name in known["cuda_packages"]:
             read_cuda(str(requirement.specifier), line, self.draft)
-        elif reason := _why_of_a_machine(name):
+        elif reason := _reason_to_set_aside(name):
             self.draft.put_aside(line, reason)
         elif name in known["standard_library"]:
             self.draft.change(line, name, None, f"{name} is part of Python, not a package")

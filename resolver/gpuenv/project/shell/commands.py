@@ -6,17 +6,14 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+
+from tree_sitter import Node
 
 from gpuenv.model.origin import Origin
 from gpuenv.project.machines import is_for_another_machine
 from gpuenv.project.scan import MAX_DEPTH, Kind, Scan
 from gpuenv.project.shell.conditions import Status, evaluate_expression, evaluate_test, matches, negated
 from gpuenv.project.shell.words import BREAK, expand, parse, source_of, value_of, words_of
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
-
 
 INSTALLS = re.compile(
     r"""(?i)(pip|conda|mamba|\bmim|\buv|poetry|pixi)[\w.}"']{0,20}\s(?:[^|;&\n]|(?<=\\)\n){0,200}?"""

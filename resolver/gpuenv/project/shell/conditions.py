@@ -5,12 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
+
+from tree_sitter import Node
 
 from gpuenv.project.shell.words import value_of
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
 
 Status = bool | None
 """Whether a command succeeds. None if only running it would tell."""
@@ -20,10 +18,8 @@ def evaluate_expression(node: Node, variables: Mapping[str, str]) -> Status:
     """Return whether the expression within `[ ]` or `[[ ]]` is true."""
     parts = node.children
     if node.type == "binary_expression" and parts[1].type in ("&&", "||"):
-        sides, decisive = (
-            (evaluate_expression(parts[0], variables), evaluate_expression(parts[-1], variables)),
-            parts[1].type == "||",
-        )
+        sides = evaluate_expression(parts[0], variables), evaluate_expression(parts[-1], variables)
+        decisive = parts[1].type == "||"
         return decisive if decisive in sides else None if None in sides else not decisive
     if node.type == "unary_expression" and parts[0].type == "!":
         return negated(evaluate_expression(parts[-1], variables))

@@ -8,10 +8,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from tree_sitter import Node
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
 
 BREAK = "\0"
 """Stands between the words that one expansion gives, and between the items of an array."""
@@ -26,9 +25,6 @@ _LONGEST_VALUE, _LONGEST_TRIMMED = 100_000, 500
 
 
 def parse(script: str) -> Node:
-    import tree_sitter_bash
-    from tree_sitter import Language, Parser
-
     script = _COMPARISON.sub(lambda sign: _HIDDEN[sign[0]], script)
     return Parser(Language(tree_sitter_bash.language())).parse(script.encode(errors="replace")).root_node
 
