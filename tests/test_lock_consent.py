@@ -96,7 +96,7 @@ def test_a_clone_contacts_no_source_that_only_its_lock_names(gpuenv, solved, wor
 )
 def test_no_field_of_an_edited_lock_names_a_source_unasked(gpuenv, solved, world, fields):
     lock = solved(*RTX_3080)
-    fields = {key: tuple(text.format(url=world.url) for text in texts) for key, texts in fields.items()}
+    fields = {key: [text.format(url=world.url) for text in texts] for key, texts in fields.items()}
     api.write_outputs(replace(lock, request=from_json(to_json(lock.request) | fields, Request)))
     world.requests.clear()
     assert (gpuenv("solve").code, world.requests) == (2, [])
