@@ -167,7 +167,7 @@ def with_lock_defaults(fleet: Fleet, earlier: Sequence[Target]) -> Fleet:
     def completed(member: Member) -> Member:
         (target,) = member.targets
         alike = [old for old in earlier if old.capability == target.capability] or earlier
-        oldest = min((old.driver for old in alike if old.driver), key=lambda driver: driver.parts, default=None)
+        oldest = min((old.driver for old in alike if old.driver), default=None)
         driver = member.driver or (None if driver_obstacle(replace(target, driver=oldest)) else oldest)
         return replace(member, targets=(replace(target, driver=driver, wsl=before.wsl),), driver=driver)
 

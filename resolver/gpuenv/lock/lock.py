@@ -103,7 +103,7 @@ class Lock:
     @property
     def driver(self) -> Driver:
         """The lowest driver on which every target's GPU runs the lock."""
-        return max(map(self.lowest_driver, self.targets), key=lambda driver: driver.parts)
+        return max(map(self.lowest_driver, self.targets))
 
     def problems(self, target: Target) -> list[str]:
         """Why the lock cannot run on a target, as sentences. Empty if it can."""

@@ -46,7 +46,7 @@ def coverage_settings(targets: Iterable[Target], lock: Lock | None) -> dict[str,
     kinds: dict[Capability, Target] = {}
     for target in targets:
         other = kinds.get(target.capability, target)
-        kinds[target.capability] = min(target, other, key=lambda one: one.effective_driver.parts)
+        kinds[target.capability] = min(target, other, key=lambda one: one.effective_driver)
     return {
         "targets": [target_settings(target) for target in kinds.values()],
         "allow_ptx_jit": bool(lock and lock.request.policy.allow_ptx_jit),

@@ -81,7 +81,7 @@ def driver_floor(build: Build, target: Target, policy: Policy) -> Driver:
     drivers = toolkit(build.cuda).drivers(wsl=target.wsl)
     jit = policy.allow_ptx_jit and runs_by_jit(build, target)
     floor = drivers.full if policy.strict_driver or jit else drivers.floor
-    return max([floor, *_drivers_for_generated_kernels(build, target)], key=lambda driver: driver.parts)
+    return max([floor, *_drivers_for_generated_kernels(build, target)])
 
 
 def lowest_driver(builds: Iterable[Build], target: Target, policy: Policy, runtime: Release | None = None) -> Driver:
@@ -90,7 +90,7 @@ def lowest_driver(builds: Iterable[Build], target: Target, policy: Policy, runti
     if runtime:
         drivers = toolkit(runtime).drivers(wsl=target.wsl)
         floors.append(drivers.full if policy.strict_driver else drivers.floor)
-    return max(floors, key=lambda driver: driver.parts)
+    return max(floors)
 
 
 def knows_gpu(cuda: Release, target: Target) -> bool:

@@ -156,7 +156,7 @@ class Facts:
             return self._flags.driver, FLAG
         # Of the machines that the log may be from, the one with the oldest driver is the likeliest to fail.
         if own := [driver for card, driver in self._flags.own_drivers if not card or _matching([card], self.cards)]:
-            return min(own, key=lambda driver: driver.parts), FLAG
+            return min(own), FLAG
         if number := self.value("driver_api"):
             # 11040 is the CUDA 11.4 that the driver supports, which tells its branch.
             cuda = Release(int(number) // 1000, int(number) % 1000 // 10)

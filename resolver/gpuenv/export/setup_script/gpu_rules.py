@@ -56,7 +56,7 @@ def rule_for(lock: Lock, gpu: Capability, *, wsl: bool = False) -> Rule:
 def lowest_driver_of_any_gpu(lock: Lock, *, wsl: bool = False) -> Driver:
     """Return the driver below which no GPU runs the lock."""
     floors = (rule_for(lock, gpu, wsl=wsl).lowest for gpu in known_capabilities())
-    return min(filter(None, floors), key=lambda driver: driver.parts, default=lock.driver)
+    return min(filter(None, floors), default=lock.driver)
 
 
 def _case(name: str, subject: str, arms: Iterable[tuple[str, list[str]]]) -> str:

@@ -56,6 +56,10 @@ class Driver:
         known = [row["cuda"] for row in rows("drivers") if int(row["branch"]) <= self.branch]
         return Release.parse(known[-1]) if known else None
 
+    def __lt__(self, other: Driver) -> bool:
+        """Order by number, for finding the oldest. `meets` tells whether a driver is new enough."""
+        return self.parts < other.parts
+
     def __str__(self) -> str:
         return self.text
 
