@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpuenv import api
 from gpuenv.cli.common.bug_report import masked
 from tests.conftest import RTX_3080
 from tests.support.clinic import doctor, first, move_to, outline, patient  # noqa: F401
@@ -186,6 +187,25 @@ def test_drift_from_the_lock_and_the_command_that_ends_it(gpuenv, machine, monke
     shutil.copy("environment.yml", "conda-lock.yml")
     assert "The lock was left out" in gpuenv("doctor", "--json").json["notes"][0]
     assert gpuenv("doctor", "--lock", ".").code == 2
+
+
+def test_a_program_gets_the_diagnosis_without_credentials(doctor, patient, monkeypatch):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "https://ada:s3cret@hub.example/archs")
+    monkeypatch.setenv("CUDA_HOME", "https://ada:s3cret@hub.example/cuda")
+    diagnosis = api.doctor(patient.prefix, gpus=["RTX 3080"])
+    assert dict(diagnosis.seen)["TORCH_CUDA_ARCH_LIST"] == "https://hub.example/archs"
+    assert "https://hub.example/cuda" in diagnosis.findings[0].evidence[0]
+    assert "s3cret" not in repr(diagnosis)
+
+
+@pytest.mark.parametrize(
+    ("failure", "padding"), [("raise OSError({!r})", 170), ("import os; print({!r}, flush=True); os._exit(1)", 279)]
+)
+def test_a_long_error_is_not_cut_inside_a_password(doctor, patient, failure, padding):
+    patient.torch(then=failure.format("x" * padding + " https://ada:s3cret-word@hub.example/x"))
+    result = doctor()
+    assert outline(result) == ["import-failed"]
+    assert "s3cret" not in result.out
 
 
 def test_markdown_masks_and_keeps_text_as_text(doctor, patient, tmp_path, monkeypatch):

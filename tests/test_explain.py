@@ -276,6 +276,11 @@ def test_evidence_is_short_unrepeated_and_free_of_secrets(explain):
     assert not re.search("hunter2|[\x07\x1b]", result.out)
 
 
+def test_a_program_gets_the_findings_without_credentials():
+    (found,) = read(b"ERROR: No matching distribution found for torch at https://me:hunter2@example.org/\n").findings
+    assert found.evidence[0].endswith(" at https://example.org/")
+
+
 @pytest.mark.parametrize("arguments", [[], ["-"]])
 def test_it_reads_a_pipe(arguments):
     command = [sys.executable, "-m", "gpuenv", "explain", *arguments]

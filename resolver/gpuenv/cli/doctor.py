@@ -1,14 +1,14 @@
 """gpuenv doctor"""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from gpuenv.cli.common.findings import findings_json, print_findings
+from gpuenv.cli.common.findings import print_findings
 from gpuenv.cli.common.options import Drivers, Gpus, Hosts, Json, Wsl
 from gpuenv.cli.common.output import print_json, print_rows
-from gpuenv.credentials import redact
 from gpuenv.errors import Exit, InputError
 
 _PREFIX_HELP = "A conda environment, a venv or an interpreter. Default: .gpuenv/env, or else the python on PATH."
@@ -45,16 +45,16 @@ def command(
         for_build=for_build,
         timeout=timeout,
     )
-    seen, notes = {label: redact(text) for label, text in diagnosis.seen}, list(map(redact, diagnosis.notes))
     if as_json:
-        print_json({"findings": findings_json(diagnosis.findings), "seen": seen, "notes": notes})
+        findings = list(map(asdict, diagnosis.findings))
+        print_json({"findings": findings, "seen": dict(diagnosis.seen), "notes": diagnosis.notes})
     elif markdown:
         from gpuenv.cli.common.bug_report import as_markdown
 
         print(as_markdown(diagnosis))
     else:
-        print_rows(seen.items())
+        print_rows(diagnosis.seen)
         print()
         print_findings(diagnosis.findings)
-        print("".join(f"Note: {note}\n\n" for note in notes) + diagnosis.verdict)
+        print("".join(f"Note: {note}\n\n" for note in diagnosis.notes) + diagnosis.verdict)
     return diagnosis.exit_code

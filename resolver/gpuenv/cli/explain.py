@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 from typer import Argument
 
-from gpuenv.cli.common.findings import findings_json, print_findings
+from gpuenv.cli.common.findings import print_findings
 from gpuenv.cli.common.options import Drivers, Gpus, Json
 from gpuenv.cli.common.output import print_json, print_rows
 from gpuenv.errors import Exit, InputError
@@ -35,7 +36,7 @@ def command(
     if as_json:
         print_json(
             {
-                "findings": findings_json(explanation.findings),
+                "findings": list(map(asdict, explanation.findings)),
                 "installation_at_fault": explanation.installation_at_fault,
                 "question": explanation.question,
                 "facts": [fact._asdict() for fact in explanation.facts],

@@ -9,7 +9,6 @@ from importlib.metadata import version
 
 from gpuenv.cli.common.findings import detail_lines
 from gpuenv.cli.common.output import format_rows
-from gpuenv.credentials import redact
 from gpuenv.diagnose.environment.report import Diagnosis
 
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)KEY($|_)", re.IGNORECASE)
@@ -21,8 +20,8 @@ _END = r"(?![\w.-]*\w)"
 
 
 def masked(text: str) -> str:
-    """Mask home folders, the user's name in paths, logins in URLs, and the values of secret variables."""
-    text = _SECRET_SETTING.sub(r"\1***", redact(text))
+    """Mask home folders, the user's name in paths, and the values of secret variables. URLs are masked already."""
+    text = _SECRET_SETTING.sub(r"\1***", text)
     for name, value in os.environ.items():
         if _SECRET_NAME.search(name) and len(value) >= 8:
             text = text.replace(value, "***")

@@ -1,27 +1,10 @@
-"""Findings as text and as JSON, for `doctor` and `explain`."""
+"""Findings as text, for `doctor` and `explain`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from gpuenv.credentials import redact
-
-if TYPE_CHECKING:
-    from gpuenv.diagnose.finding import Finding
-
-
-def findings_json(findings: Sequence[Finding]) -> list[dict[str, object]]:
-    return [
-        {
-            "id": finding.id,
-            "summary": redact(finding.summary),
-            "evidence": [redact(line) for line in finding.evidence],
-            "fix": redact(finding.fix),
-            "consequences": findings_json(finding.consequences),
-        }
-        for finding in findings
-    ]
+from gpuenv.diagnose.finding import Finding
 
 
 def detail_lines(finding: Finding) -> list[str]:
@@ -33,4 +16,4 @@ def detail_lines(finding: Finding) -> list[str]:
 
 def print_findings(findings: Sequence[Finding]) -> None:
     for number, finding in enumerate(findings, 1):
-        print(redact("\n   ".join([f"{number}. {finding.summary} [{finding.id}]", *detail_lines(finding)])), end="\n\n")
+        print(f"{number}. {finding.summary} [{finding.id}]", *detail_lines(finding), sep="\n   ", end="\n\n")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuenv.binaries.loading import TRACE, loaded_files
+from gpuenv.credentials import redact
 from gpuenv.errors import InputError
 from gpuenv.install.environment import Environment
 from gpuenv.model.build import FRAMEWORKS
@@ -31,7 +32,7 @@ class ProbeResult:
 
     @property
     def last_line(self) -> str:
-        return self.output.strip().rpartition("\n")[2][:300]
+        return redact(self.output).strip().rpartition("\n")[2][:300]
 
     @property
     def crash_evidence(self) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpuenv.credentials import redact
 from gpuenv.diagnose.environment.checks import gpu_code, related_packages, toolchain
 from gpuenv.diagnose.environment.checks.extensions import find_extensions
 from gpuenv.diagnose.environment.checks.framework import FrameworkCheck
@@ -63,8 +64,8 @@ def run_checks(context: Context, timeout: float) -> Diagnosis:
         notes += (f"{finding.summary} This machine has no driver, so less was examined." for finding in need_driver)
     unique = {(finding.id, finding.summary): finding for finding in faults}.values()
     return Diagnosis(
-        seen=tuple(overview(context, checks)),
+        seen=tuple((label, redact(text)) for label, text in overview(context, checks)),
         faults=tuple(sorted(unique, key=_rank)),
         absent_gpu=absent.causing(*need_driver) if absent and not fault else None,
-        notes=tuple(dict.fromkeys(notes)),
+        notes=tuple(dict.fromkeys(map(redact, notes))),
     )

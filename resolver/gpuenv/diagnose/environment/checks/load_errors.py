@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from gpuenv.binaries.loading import Fault, LoaderError
+from gpuenv.credentials import redact
 from gpuenv.diagnose.environment.checks.libraries import Libraries, family_of, loader_evidence
 from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.finding import Finding
@@ -16,7 +17,8 @@ _STANDARD_CXX = re.compile(r"_Z[A-Z]*St|__cxa_")
 
 
 def import_failed(context: Context, name: str, errors: list[str]) -> Finding:
-    lines = [" ".join(error.split()) for error in errors]
+    # Masking comes before the cuts, because half a URL would hide its password from `redact`.
+    lines = [" ".join(redact(error).split()) for error in errors]
     brief = re.sub(r" \(in /.*\)$", "", lines[0])
     return Finding(
         id="import-failed",
