@@ -9,10 +9,12 @@ from typer import Argument
 
 from gpuenv.cli.common.options import Json
 from gpuenv.cli.common.output import print_json, print_rows, transient_progress
+from gpuenv.model.machine.driver import generation
+from gpuenv.rules.gpus import names_by_capability
+from gpuenv.rules.toolkit import toolkit
 
 if TYPE_CHECKING:
     from gpuenv.binaries.package import Contents
-    from gpuenv.rules.cards import Support
 
 _LIBRARIES_SHOWN = 8
 
@@ -22,21 +24,18 @@ def command(
 ) -> None:
     """Show the GPU code in a package or library, and which cards can run it."""
     from gpuenv.binaries.package import inspect_package
-    from gpuenv.rules.cards import card_support
-    from gpuenv.rules.toolkit import toolkit
 
     with transient_progress(False) as progress:
         progress.step("Reading the libraries")
         contents = inspect_package(location)
-    support = card_support(contents.code)
     driver = contents.cuda and str(toolkit(contents.cuda).linux.floor)
     if as_json:
-        print_json(_as_json(contents, support, driver))
+        print_json(_as_json(contents, driver))
     else:
-        _print(contents, support, driver)
+        _print(contents, driver)
 
 
-def _as_json(contents: Contents, support: list[Support], driver: str | None) -> dict[str, object]:
+def _as_json(contents: Contents, driver: str | None) -> dict[str, object]:
     return {
         "file": contents.filename,
         "package": contents.name and {"name": contents.name, "version": contents.version},
@@ -50,11 +49,14 @@ def _as_json(contents: Contents, support: list[Support], driver: str | None) -> 
         "libraries": [
             {"name": library.name, "code": library.code.names, "needs": library.needs} for library in contents.libraries
         ],
-        "gpus": [{"capability": str(entry.capability), "runs_by": entry.by, "cards": entry.cards} for entry in support],
+        "gpus": [
+            {"capability": str(gpu), "runs_by": contents.code.runs_by(gpu), "cards": names}
+            for gpu, names in names_by_capability().items()
+        ],
     }
 
 
-def _print(contents: Contents, support: list[Support], driver: str | None) -> None:
+def _print(contents: Contents, driver: str | None) -> None:
     code = contents.code
     facts = [
         ("File", contents.filename),
@@ -72,10 +74,11 @@ def _print(contents: Contents, support: list[Support], driver: str | None) -> No
         print("\nThis file holds no GPU code." + (" Its kernels are in the libtorch package." if uses_libtorch else ""))
         return
     print()
+    names = names_by_capability()
     for by, label in (("machine-code", "Runs on"), ("ptx", "Only through PTX"), ("none", "Does not run on")):
-        entries = [entry for entry in support if entry.by == by and (by != "none" or not entry.capability.is_jetson)]
-        generations = groupby(entries, key=lambda entry: entry.generation)
-        rows = [(name, ", ".join(f"{e.capability.sm} ({e.cards[0]})" for e in group)) for name, group in generations]
+        gpus = [gpu for gpu in names if code.runs_by(gpu) == by and (by != "none" or not gpu.is_jetson)]
+        generations = groupby(gpus, key=lambda gpu: generation(gpu).name)
+        rows = [(name, ", ".join(f"{gpu.sm} ({names[gpu][0]})" for gpu in group)) for name, group in generations]
         if rows:
             print(label)
             print_rows(rows, "  ")

@@ -104,6 +104,14 @@ def listed_cards() -> list[Card]:
     return [card for cards in _by_model().values() for card in cards]
 
 
+def names_by_capability() -> dict[Capability, list[str]]:
+    """Return the names of the common cards of each capability, oldest capability first."""
+    names: dict[Capability, list[str]] = {}
+    for row in rows("gpus"):
+        names.setdefault(Capability.parse(row["capability"]), []).append(row["name"])
+    return dict(sorted(names.items()))
+
+
 def _candidate_names(text: str) -> Iterator[list[str]]:
     """Yield the names that the text may stand for, in groups, the most literal first."""
     plain = _normalized(_COUNT.sub(" ", text.lower()))

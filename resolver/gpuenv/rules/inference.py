@@ -22,7 +22,7 @@ def _catalog_index(framework: str, evidence: Evidence) -> dict[tuple[str, str, R
     return found
 
 
-def lookup(framework: str, version: Version, cuda: Release, source: str, platform: str) -> Build | None:
+def _lookup(framework: str, version: Version, cuda: Release, source: str, platform: str) -> Build | None:
     """Return the measured catalog entry of this very build, or else the declared entry of its release series."""
     for build in _catalog_index(framework, Evidence.MEASURED).get((source, platform, cuda), ()):
         if build.version == version:
@@ -35,7 +35,7 @@ def lookup(framework: str, version: Version, cuda: Release, source: str, platfor
     return max(series, key=lambda build: len(build.version.release), default=None)
 
 
-def infer_code(framework: str, version: Version, cuda: Release, source: str, platform: str) -> GpuCode:
+def _infer_code(framework: str, version: Version, cuda: Release, source: str, platform: str) -> GpuCode:
     """Return the GPU code of the nearest known build, without what this build's CUDA cannot compile."""
     known = (*catalog(framework, Evidence.MEASURED), *catalog(framework, Evidence.DECLARED))
     targets = toolkit(cuda).targets
@@ -62,14 +62,14 @@ def infer_code(framework: str, version: Version, cuda: Release, source: str, pla
 
 def describe(framework: str, version: Version, cuda: Release, source: str, platform: str) -> Build:
     """Return a published build, with the best evidence that there is for its GPU code."""
-    entry = lookup(framework, version, cuda, source, platform)
+    entry = _lookup(framework, version, cuda, source, platform)
     return Build(
         framework=framework,
         version=version,
         source=source,
         platform=platform,
         cuda=cuda,
-        code=entry.code if entry else infer_code(framework, version, cuda, source, platform),
+        code=entry.code if entry else _infer_code(framework, version, cuda, source, platform),
         evidence=entry.evidence if entry else Evidence.INFERRED,
         cudnn=entry.cudnn if entry else None,
         cudnn_is_floor=entry.cudnn_is_floor if entry else False,

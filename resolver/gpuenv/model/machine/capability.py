@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gpuenv.tables import settings
 
@@ -84,6 +84,9 @@ class GpuCode:
 
     def compiles_for(self, gpu: Capability) -> bool:
         return any(arch.compiles_for(gpu) for arch in self.ptx)
+
+    def runs_by(self, gpu: Capability) -> Literal["machine-code", "ptx", "none"]:
+        return "machine-code" if self.runs_on(gpu) else "ptx" if self.compiles_for(gpu) else "none"
 
     def __bool__(self) -> bool:
         return bool(self.machine or self.ptx)
