@@ -45,7 +45,7 @@ class _Candidate(NamedTuple):
 
 def explain(binary_file: BinaryIO, *, gpus: Sequence[str] = (), driver: DriverNames = None) -> Explanation:
     """Read a log to its end. `gpus` and `driver` stand in where it names none, and after them this machine."""
-    flags = Flags.parse(gpus, driver)
+    flags = Flags(gpus, driver)
     matches = LogMatches(binary_file)
     matched = [(signature, found) for signature in signatures() if (found := matches.of_signature(signature))]
     if any(entry.cause and entry.weight != Weight.GUESS and entry.card != "confirms" for entry, _ in matched):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from gpuenv.diagnose.log.signatures import LogMatches
 from gpuenv.errors import as_input
 from gpuenv.host.fleet import DriverNames, is_auto, pair_drivers
 from gpuenv.model.machine.capability import Capability, GpuCode
@@ -15,9 +16,6 @@ from gpuenv.model.release import Release
 from gpuenv.rules.gpus import Card, display_name, find_card, known_card
 from gpuenv.rules.toolkit import first_toolkit, toolkits
 from gpuenv.tables import settings
-
-if TYPE_CHECKING:
-    from gpuenv.diagnose.log.signatures import LogMatches
 
 LOG, FLAG, MACHINE = "log", "flag", "machine"
 FRAMEWORKS = ("torch", "jax", "tensorflow")
@@ -31,28 +29,21 @@ class Fact(NamedTuple):
     """`log`, `flag` or `machine`."""
 
 
-class Flags(NamedTuple):
-    cards: tuple[Card, ...]
-    driver: Driver | None
-    auto: bool
-    unlisted: tuple[str, ...]
-    """Names of cards that the table lacks, or that stand for several capabilities. Most causes do not turn on them."""
-    own_drivers: tuple[tuple[Card | None, Driver], ...]
-    """Each card with its driver, if there is a --driver for each --gpu."""
-
-    @classmethod
-    def parse(cls, gpus: Sequence[str], driver: DriverNames) -> Flags:
-        pairs, common_driver = pair_drivers(gpus, driver)
+class Flags:
+    def __init__(self, gpus: Sequence[str], driver: DriverNames) -> None:
+        pairs, self.driver = pair_drivers(gpus, driver)
+        self.own_drivers = [(known_card(name), own) for name, own in pairs if own]
+        """Each card with its driver, if there is a --driver for each --gpu."""
+        self.auto = any(map(is_auto, gpus))
         named = [name for name in dict.fromkeys(gpus) if not is_auto(name)]
-        unlisted = tuple(
+        self.unlisted = [
             display_name(name)
             for name in named
             if not known_card(name) and (_FULL_GPU_NAME.match(name) or is_old_series(name))
-        )
+        ]
+        """Names of cards that the table lacks, or that stand for several capabilities. Few causes turn on them."""
         with as_input():
-            cards = tuple(find_card(name) for name in named if display_name(name) not in unlisted)
-        own_drivers = tuple((known_card(name), own) for name, own in pairs if own)
-        return cls(cards, common_driver, any(map(is_auto, gpus)), unlisted, own_drivers)
+            self.cards = tuple(find_card(name) for name in named if display_name(name) not in self.unlisted)
 
 
 def is_old_series(name: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from enum import IntEnum
 from functools import cache
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from gpuenv.diagnose.log.excerpts import excerpts
 from gpuenv.diagnose.log.patterns import Hit, Letters, Pattern
@@ -24,15 +24,13 @@ class Weight(IntEnum):
     """It is only a complaint about the cause's subject."""
 
 
-class Signature(NamedTuple):
-    cause: str
-    """The cause's id, or "" for a message that gets only a note."""
-    weight: Weight
-    says: tuple[str, ...]
-    beside: tuple[str, ...]
-    unless: tuple[str, ...]
-    card: str
-    note: str
+class Signature:
+    def __init__(self, entry: dict[str, str]) -> None:
+        self.cause = entry.get("cause", "")
+        """The cause's id, or "" for a message that gets only a note."""
+        self.weight = Weight[entry.get("weight", "error").upper()]
+        self.says, self.beside, self.unless = (_sources(entry.get(key, "")) for key in ("says", "beside", "unless"))
+        self.card, self.note = entry.get("card", ""), entry.get("note", "")
 
 
 def _lines(text: str) -> tuple[str, ...]:
@@ -44,16 +42,10 @@ def _sources(text: str) -> tuple[str, ...]:
     return fact_patterns()[text[1:]] if text.startswith("@") else _lines(text)
 
 
-def _signature(entry: dict[str, Any]) -> Signature:
-    says, beside, unless = (_sources(entry.get(key, "")) for key in ("says", "beside", "unless"))
-    weight = Weight[entry.get("weight", "error").upper()]
-    return Signature(entry.get("cause", ""), weight, says, beside, unless, entry.get("card", ""), entry.get("note", ""))
-
-
 @cache
 def signatures() -> tuple[Signature, ...]:
     tables = (settings(f"signatures/{part}") for part in settings("signatures")["parts"])
-    return tuple(_signature(entry) for table in tables for entry in table["signature"])
+    return tuple(Signature(entry) for table in tables for entry in table["signature"])
 
 
 @cache

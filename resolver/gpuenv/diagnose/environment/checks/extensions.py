@@ -130,10 +130,6 @@ def load_finding(libraries: Libraries, extension: Extension) -> Finding | None:
     return None
 
 
-def _libraries_in_use(build: Build, extension: Extension) -> dict[str, Code]:
-    return libraries_in_use(extension.code, str(build.cuda), str(build.version) if build.framework == "torch" else "")
-
-
 def _code_fault(code: GpuCode, cuda: Release, target: Target) -> tuple[str, str] | None:
     """Return the cause id and the words for why a library's code does not run. PTX that the driver compiles will do."""
     if code.runs_on(target.capability):
@@ -146,8 +142,12 @@ def _code_fault(code: GpuCode, cuda: Release, target: Target) -> tuple[str, str]
 
 
 def code_finding(context: Context, build: Build, extension: Extension) -> Finding | None:
-    """Return a finding for the first library that the package needs and that one of the GPUs cannot run."""
-    libraries = _libraries_in_use(build, extension)
+    """Return a finding for the first library that the package needs and that one of the GPUs cannot run.
+
+    If there is none, each GPU on which the package has to do without some of its libraries gets a note.
+    """
+    torch = str(build.version) if build.framework == "torch" else ""
+    libraries = libraries_in_use(extension.code, str(build.cuda), torch)
     imported = recipe_for(extension.package).imports
     for target in context.targets:
         for name in needed_libraries(libraries, target_settings(target), optional_libraries(), imported):
@@ -159,12 +159,9 @@ def code_finding(context: Context, build: Build, extension: Extension) -> Findin
                     evidence=(f"Its library {name} holds {code}", f"The GPU is the {target}"),
                     fix=context.fixes.for_gpu(extension.package),
                 )
-    return None
-
-
-def code_notes(context: Context, build: Build, extension: Extension) -> Iterator[str]:
-    """Yield a note for each GPU on which a working package has to do without some of its libraries."""
-    libraries = _libraries_in_use(build, extension)
     for target in context.targets:
         if names := ", ".join(unused_libraries(libraries, target_settings(target))):
-            yield f"On the {target.gpu}, {extension.label} does without {names}: that code is for other cards."
+            context.notes.append(
+                f"On the {target.gpu}, {extension.label} does without {names}: that code is for other cards."
+            )
+    return None

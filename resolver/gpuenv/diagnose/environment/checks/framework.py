@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
 
 from gpuenv.binaries.library import dynamic_strings
 from gpuenv.binaries.loading import Fault, loader_error
 from gpuenv.diagnose.environment.checks import gpu_code, related_packages
-from gpuenv.diagnose.environment.checks.extensions import Extension, code_finding, code_notes, load_finding
+from gpuenv.diagnose.environment.checks.extensions import Extension, code_finding, load_finding
 from gpuenv.diagnose.environment.checks.libraries import Libraries, cuda_families, family_of, framework_family
 from gpuenv.diagnose.environment.checks.load_errors import import_failed, loader_finding
 from gpuenv.diagnose.environment.context import Context
@@ -63,12 +62,6 @@ class FrameworkCheck:
         """Old builds link libcuda, and so cannot be imported on a machine without a driver."""
         return bool(self.error and self.error.fault == Fault.NOT_FOUND and self.error.name == "libcuda.so.1")
 
-    @cached_property
-    def _extension_code_faults(self) -> dict[str, Finding]:
-        """The finding for each extension whose GPU code does not run, by its package."""
-        found = {e.package: self.build and code_finding(self.context, self.build, e) for e in self.extensions}
-        return {package: finding for package, finding in found.items() if finding}
-
     def failed_import(self) -> list[Finding]:
         return [import_failed(self.context, self.framework.name, self.errors)] if self.errors else []
 
@@ -119,9 +112,6 @@ class FrameworkCheck:
     def notes(self) -> Iterator[str]:
         if self.build:
             yield from gpu_code.build_notes(self.context, self.framework, self.build)
-            for extension in self.extensions:
-                if extension.package not in self._extension_code_faults:
-                    yield from code_notes(self.context, self.build, extension)
         if not self.framework.cuda_evidence:
             yield f"No file names the CUDA of {self.framework}, so it was not held against a GPU or driver."
         if self.extensions and "extensions" not in self.result.facts:
@@ -133,7 +123,7 @@ class FrameworkCheck:
         if self.build:
             cudnn = self.loaded.get("cuDNN")
             root = gpu_code.build_finding(context, framework, self.build, cudnn.version if cudnn else None)
-            kernels = self._extension_code_faults.values()
+            kernels = filter(None, (code_finding(context, self.build, extension) for extension in self.extensions))
             found = [*([root.causing(*kernels)] if root else kernels), *loading, *extensions]
             found += self._crash_after_import()
         elif framework.cuda_evidence:
