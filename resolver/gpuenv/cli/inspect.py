@@ -9,9 +9,6 @@ from typer import Argument
 
 from gpuenv.cli.common.options import Json
 from gpuenv.cli.common.output import print_json, print_rows, transient_progress
-from gpuenv.model.machine.driver import generation
-from gpuenv.rules.gpus import names_by_capability
-from gpuenv.rules.toolkit import toolkit
 
 if TYPE_CHECKING:
     from gpuenv.binaries.package import Contents
@@ -24,6 +21,7 @@ def command(
 ) -> None:
     """Show the GPU code in a package or library, and which cards can run it."""
     from gpuenv.binaries.package import inspect_package
+    from gpuenv.rules.toolkit import toolkit
 
     with transient_progress(False) as progress:
         progress.step("Reading the libraries")
@@ -36,6 +34,8 @@ def command(
 
 
 def _as_json(contents: Contents, driver: str | None) -> dict[str, object]:
+    from gpuenv.rules.gpus import names_by_capability
+
     return {
         "file": contents.filename,
         "package": contents.name and {"name": contents.name, "version": contents.version},
@@ -57,6 +57,9 @@ def _as_json(contents: Contents, driver: str | None) -> dict[str, object]:
 
 
 def _print(contents: Contents, driver: str | None) -> None:
+    from gpuenv.model.machine.driver import generation
+    from gpuenv.rules.gpus import names_by_capability
+
     code = contents.code
     facts = [
         ("File", contents.filename),

@@ -32,7 +32,7 @@ class ProbeResult:
 
     @property
     def last_line(self) -> str:
-        return redact(self.output).strip().rpartition("\n")[2][:300]
+        return redact(self.output.strip().rpartition("\n")[2])[:300]
 
     @property
     def crash_evidence(self) -> list[str]:
