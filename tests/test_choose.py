@@ -6,7 +6,8 @@ import pytest
 
 from gpuenv.api import read_lock
 from tests.conftest import RTX_3080
-from tests.support.world import tag
+from tests.support.packages import Index
+from tests.support.world import IN_TREE, tag
 
 K80 = ("--gpu", "K80", "--driver", "470")
 
@@ -49,6 +50,21 @@ def test_a_newer_release_outranks_a_newer_python(solved, growing):
     growing.wheel("text", "0.16", ["torch==2.1.0"], tag("3.10"))
     lock = solved("torch", "text", *RTX_3080)
     assert (*versions(lock, "text", "torch"), str(lock.python)) == ("0.16", "2.1.0", "3.10")
+
+
+def test_old_releases_are_not_built_when_the_newest_only_needs_another_python(solved, growing):
+    growing.wheel("nlp", "1.0", ["torch", "unbuildable"])
+    growing.wheel("nlp", "2.0", ["torch==2.1.0"])
+    broken = {"pyproject.toml": IN_TREE, "backend.py": "import os; open(os.environ['HOME'] + '/ran', 'w'); 1 / 0"}
+    Index(growing.folder / "simple").add_sdist("unbuildable", "1.0", broken)
+    assert versions(solved("nlp", *RTX_3080), "nlp", "torch") == ("2.0", "2.1.0")
+    assert not (Path.home() / "ran").exists()
+
+
+def test_a_dependency_without_a_wheel_for_the_machines_is_named_as_the_reason(gpuenv, server):
+    server.wheel("server", "1.0", ["torch==2.10.0", "grammar>=1.7"])
+    server.wheel("grammar", "1.7", tag="py3-none-manylinux_2_31_x86_64")
+    assert "server 1.0 needs grammar==1.7, of which 1.7 needs glibc 2.31" in gpuenv("solve", "server", *RTX_3080).out
 
 
 def test_a_bound_in_the_tables_moves_the_framework_and_not_the_package(solved, growing):
@@ -114,7 +130,8 @@ def test_a_bound_is_locked_with_its_reason(solved):
 def test_torch_is_added_by_default_and_no_torch_leaves_it_out(gpuenv, solved):
     assert "torch, as no framework is named (--no-torch leaves it out)" in gpuenv("solve", "six", *RTX_3080).out
     assert read_lock(".").request.specs == ["six"]
-    lock = solved("--no-torch")
+    assert "Needs driver" not in gpuenv("solve", "--no-torch").out
+    lock = read_lock(".")
     assert (lock.builds, lock.cuda, lock.find("torch"), versions(lock, "six")) == ((), None, None, ("1.16.0",))
     assert solved().request.no_torch
     assert gpuenv("check", *RTX_3080).code == 0

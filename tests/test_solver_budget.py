@@ -35,14 +35,14 @@ def solve_within(gpuenv, monkeypatch):
         pytest.param(["torch-scatter"], 2, 1, id="an add-on"),
         pytest.param(["graphs"], 5, 2, id="a package that needs an add-on"),
         pytest.param(["trainer"], 4, 1, id="a package that takes the newest torch"),
-        pytest.param(["legacy"], 12, 1, id="a package that needs an older torch"),
+        pytest.param(["legacy"], 6, 1, id="a package that needs an older torch"),
     ],
 )
 def test_a_first_solve(solve_within, specs, uv, conda):
     solve_within(*specs, *RTX_3080, uv=uv, conda=conda)
 
 
-@pytest.mark.parametrize(("specs", "uv", "conda"), [(["torch", "torchvision"], 2, 1), (["legacy"], 4, 1)])
+@pytest.mark.parametrize(("specs", "uv", "conda"), [(["torch", "torchvision"], 2, 1), (["legacy"], 2, 1)])
 def test_solving_again_beside_a_lock(gpuenv, solve_within, specs, uv, conda):
     assert gpuenv("solve", *specs, *RTX_3080).code == 0
     solve_within(uv=uv, conda=conda)
@@ -52,7 +52,7 @@ def test_solving_again_beside_a_lock(gpuenv, solve_within, specs, uv, conda):
     ("specs", "uv", "conda"),
     [
         pytest.param(["torch==1.4.0"], 2, 2, id="no code for the card"),
-        pytest.param(["high", "low==1.0"], 34, 9, id="two packages clash"),
+        pytest.param(["high", "low==1.0"], 42, 9, id="two packages clash"),
     ],
 )
 def test_a_refusal_with_its_alternatives(solve_within, specs, uv, conda):

@@ -32,7 +32,7 @@ def _entries(lock: Lock) -> dict[str, tuple[str, str]]:
 def differences(before: Lock, after: Lock) -> list[Difference]:
     """What was asked for comes first."""
     old, new = _entries(before), _entries(after)
-    asked = {"python", *before.request.names(), *after.request.names()}
+    asked = {"python", *before.names(), *after.names()}
     found = []
     for name in sorted(old.keys() | new.keys(), key=lambda name: (name not in asked, name)):
         was, now = old.get(name), new.get(name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
@@ -10,15 +11,18 @@ from packaging.tags import parse_tag
 from packaging.version import Version
 
 from gpuenv.backends.index.history import Published
-from gpuenv.backends.problems import AlsoNeeded, Unsatisfiable
+from gpuenv.backends.problems import AlsoNeeded, Unsatisfiable, WheelProblem
 from gpuenv.model.machine.tags import glibc_floor, platform_of
+from gpuenv.model.names import spec_name
 from gpuenv.model.outcome import Conflict, Dependency
 from gpuenv.model.request import Request
 from gpuenv.model.versions import pin_of
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.resolve.candidates import is_requested
 from gpuenv.resolve.choose.questions import chosen_by_uv, limits_of
+from gpuenv.resolve.context import Context
 from gpuenv.resolve.notes import first_obstacle
+from gpuenv.resolve.open_problem import open_problem
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.stack import Solved, python_packages
 
@@ -52,10 +56,9 @@ def held_back(solved: Solved, search: Search) -> Iterator[HeldBack]:
             reasons = [f"the lock has it already; --upgrade {name} looks for newer"]
         else:
             reasons = [] if later[0] == fitting else [_why_not_installable(later[0], solved)]
-            if fitting:
-                questions += 1
-                reasons.append(_why_not_solvable(name, fitting.version, solved, search, questions <= _MOST_QUESTIONS))
-        yield HeldBack(name, str(version), later[-1].version, "; ".join(reasons))
+            if fitting and (questions := questions + 1) <= _MOST_QUESTIONS:
+                reasons.append(_why_not_solvable(name, fitting.version, solved, search))
+        yield HeldBack(name, str(version), later[-1].version, "; ".join(reasons) or "the other packages limit it")
 
 
 def _why_not_installable(release: Published, solved: Solved) -> str:
@@ -66,35 +69,37 @@ def _why_not_installable(release: Published, solved: Solved) -> str:
     return f"{release.version} has no wheel for Python {problem.python} on {problem.platform}"
 
 
-def _why_not_solvable(name: str, version: str, solved: Solved, search: Search, may_ask: bool) -> str:
+def _why_not_solvable(name: str, version: str, solved: Solved, search: Search) -> str:
     for build in solved.builds:
         for limit, reason in limits_of(build, search.builds).items():
-            if Requirement(limit).name == name and version not in Requirement(limit).specifier:
+            if spec_name(limit) == name and version not in Requirement(limit).specifier:
                 return reason
-    conflict = _conflict_with(f"{name}=={version}", solved, search) if may_ask else None
-    if may_ask and not conflict:
+    # What stands in its way whatever the framework is a deeper cause than its needing another one.
+    without_frameworks = open_problem(search.request, solved.attempt.python, search.targets, [])
+    conflict = _conflict_with(name, version, without_frameworks, search.context)
+    conflict = conflict or _conflict_with(name, version, solved.problem, search.context)
+    if not conflict:
         return "conda supplies it" if name in python_packages(solved.conda) else "a newer one would move other packages"
     # uv speaks of the whole range of releases that need the same.
-    dependencies = [
-        replace(dependency, user_versions=f"=={version}") if dependency.user == name else dependency
-        for dependency in (conflict.dependencies if conflict else ())
-    ]
+    dependencies = [replace(d, user_versions=f"=={version}") if d.user == name else d for d in conflict.dependencies]
     for dependency in dependencies:
         for framework in (BY_NAME[build.framework] for build in solved.builds):
             if dependency.name in (framework.name, *framework.companions):
                 return f"{dependency}{_why_not_that_framework(framework.name, dependency, search)}"
-    if direct := [dependency for dependency in dependencies if name in (dependency.user, dependency.name)]:
-        return ", and ".join(map(str, direct[:2]))
-    return f"{version} does not solve with the other packages" + " (-v shows why)" * bool(conflict)
+    if not (direct := [dependency for dependency in dependencies if name in (dependency.user, dependency.name)]):
+        return f"{version} does not solve with the other packages (-v shows why)"
+    needed = list(search.wheels.matching(Requirement(direct[0].name + direct[0].versions)))
+    if needed and not any(search.wheels.fits(release, solved.attempt.python) for release in needed):
+        return f"{direct[0]}, of which {_why_not_installable(needed[-1], solved)}"
+    return ", and ".join(map(str, direct[:2]))
 
 
-def _conflict_with(pin: str, solved: Solved, search: Search) -> Conflict | None:
+def _conflict_with(name: str, version: str, problem: WheelProblem, context: Context) -> Conflict | None:
     try:
-        search.context.solve_wheels(replace(solved.problem, requirements=(pin, *solved.problem.requirements)))
+        with suppress(AlsoNeeded):
+            context.solve_wheels(replace(problem, requirements=(f"{name}=={version}", *problem.requirements)))
     except Unsatisfiable as failure:
         return failure.conflict
-    except AlsoNeeded:
-        pass
     return None
 
 

@@ -10,10 +10,12 @@ from packaging.version import Version
 
 from gpuenv.errors import InputError
 from gpuenv.lock.lock import Lock
+from gpuenv.model.addition import Addition
 from gpuenv.model.build import Build
 from gpuenv.model.names import EVERYTHING, pypi_name
 from gpuenv.model.package import Package, SourceBuild
 from gpuenv.model.release import Release
+from gpuenv.model.request import Request
 from gpuenv.model.versions import as_version
 from gpuenv.packages.registry import BY_NAME
 
@@ -31,6 +33,8 @@ class PreviousLock:
     commits: dict[str, str] = field(default_factory=dict, hash=False)
     """From the URL of a git requirement, which may name a branch, to the one that was locked."""
 
+    needed_frameworks: dict[Request, list[Addition]] = field(default_factory=dict, hash=False)
+    """For the lock's own request, the frameworks that its packages need. An upgraded package may need others."""
     upgraded: frozenset[str] = frozenset()
     """The PyPI names that `--upgrade` frees, with all that must move along with them, or `*`."""
 
@@ -44,6 +48,7 @@ class PreviousLock:
         if unknown := named - locked_names(lock):
             raise InputError(f"--upgrade {min(unknown)}: the lock has no such package.")
         packages = [package for package in lock.packages if pypi_name(package.name) not in freed]
+        frameworks = [each for each in lock.additions if each.name in BY_NAME and each.kind == "needed"]
         return cls(
             builds=tuple(build for build in lock.builds if build.framework not in freed),
             python=None if "python" in freed else lock.python,
@@ -59,6 +64,7 @@ class PreviousLock:
                 and _repository(url) == _repository(package.url)
             },
             machine_nvcc=lock.machine_nvcc,
+            needed_frameworks={} if freed else {lock.request: frameworks},
             upgraded=freed,
             hashes=frozenset(package.sha256 for package in packages),
             sources=tuple(source for source in lock.source_builds if source.name not in freed),

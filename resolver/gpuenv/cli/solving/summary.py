@@ -96,8 +96,10 @@ def _compilers(lock: Lock) -> str:
     return ", ".join(f"{name} {version}" if version else f"no {name}" for name, version in versions.items())
 
 
-def _driver(lock: Lock) -> str:
-    if not lock.cuda or all(has_full_driver(lock.cuda, target) for target in lock.targets):
+def _driver(lock: Lock) -> str | None:
+    if not lock.cuda:
+        return None
+    if all(has_full_driver(lock.cuda, target) for target in lock.targets):
         return f"{lock.driver} or newer"
     return f"{lock.driver} or newer (CUDA {lock.cuda} runs there by minor-version compatibility)"
 
@@ -138,7 +140,11 @@ def _print_stack(solution: Solution, *, verbose: bool) -> None:
         ("Compilers", _compilers(lock)),
         ("Also" if lock.builds else "Packages", _requested(lock)),
         ("Added", _added(lock)),
-        ("Not judged", not lock.builds and "the GPU code of these packages: only a framework's is examined"),
+        (
+            "Not judged",
+            not lock.builds
+            and "the GPU code of these packages and the driver that it needs: only a framework's is examined",
+        ),
         ("From source", ", ".join(map(_source, lock.source_builds))),
         ("Not pinned", day and day < date.today() and f"releases up to {day} are preferred"),
         ("Needs driver", _driver(lock)),

@@ -64,10 +64,11 @@ class BestReleases:
         """Return the answer for each Python that was asked. None means that it has nothing to match the best."""
         context, frameworks = self._context, self.frameworks
         context.histories.fetch(self._names)
-        answers: dict[Release, Answer | None] = {}
-        best: Answer | None = None
-        for python in frameworks.likeliest.pythons():
-            if python not in context.releases("python", self._platform) or not self._can_improve(python, best):
+        pythons = [p for p in frameworks.likeliest.pythons() if p in context.releases("python", self._platform)]
+        best = self._with_the_newest(pythons) if not constraints else None
+        answers: dict[Release, Answer | None] = {best.python: best} if best else {}
+        for python in pythons:
+            if python in answers or not self._can_improve(python, best):
                 continue
             outcome = frameworks.ask(python, [*constraints, *self._to_match(best, python)])
             if not isinstance(outcome, Answer) and frameworks.no_newer_than_locked:
@@ -80,10 +81,26 @@ class BestReleases:
             # An earlier lock's Python outranks a newer release, and a project has its own say in which is best.
             if answer and (context.project or python == context.previous.python):
                 break
-            # No other Python has a package that the index lacks, and trying a build on each would take long.
-            if isinstance(outcome, Conflict) and (outcome.unknown & set(self._names) or outcome.package):
+            # On no other Python would the index have the package, or its build find torch.
+            if isinstance(outcome, Conflict) and (outcome.unknown & set(self._names) or outcome.imports_torch):
                 break
         return answers
+
+    def _with_the_newest(self, pythons: Sequence[Release]) -> Answer | None:
+        """Look for a Python that has the first package's newest release, before uv may go back through its old ones.
+
+        On a Python that is too new for that release, going back is slow, and runs the build code of many sources.
+        """
+        context = self._context
+        if not self._unpinned or context.project or context.previous.python or self._request.exclude_newer:
+            return None
+        name = self._unpinned[0]
+        newest = {python: self._newest(name, python) for python in pythons if self._can_improve(python, None)}
+        version = max(filter(None, newest.values()), default=None)
+        for python in (python for python in newest if version and newest[python] == version):
+            if isinstance(outcome := self.frameworks.ask(python, [f"{name}>={version}"]), Answer):
+                return self._insist(outcome, ())
+        return None
 
     def _to_match(self, best: Answer | None, python: Release) -> list[str]:
         """Return a bound on the package that counts most, below which an answer is of no interest beside the best."""
