@@ -14,6 +14,7 @@ from gpuenv.model.build import Build
 from gpuenv.progress import SILENT
 from gpuenv.project.specs.parsing import parse_request
 from gpuenv.resolve.context import Context
+from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.refusals.refusal import Refusal
 from gpuenv.resolve.solver import solve_in
 from gpuenv.tables import rows, settings
@@ -59,14 +60,14 @@ def main() -> int:
     gpus = parser.parse_args().capability or sorted(known, key=numbers)
 
     request = parse_request()
-    context = Context(request, "rattler", False, SILENT)
-    published = context.published("torch", request, "linux-64")
+    context = Context(request, select_fleet(gpus[:1]), "rattler", False, SILENT, PreviousLock())
+    published = context.published("torch", request)
     tally: Counter[str] = Counter()
     for gpu in gpus:
         answers = []
         for branch in (int(row["branch"]) for row in rows("drivers")):
             try:
-                lock = solve_in(context, request, select_fleet([gpu], driver=str(branch))).lock
+                lock = solve_in(context.for_fleet(select_fleet([gpu], driver=str(branch))), request).lock
                 answer, kind, right = str(lock.builds[0]), "locks", runs(lock.builds[0], lock.cuda, gpu, branch)
             except Refusal:
                 answer, kind = "refused", "refusals"

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from gpuenv.backends.conda.channels import Channels
 from gpuenv.backends.index.http import Http
 from gpuenv.model.addition import Addition
 from gpuenv.model.build import Build
 from gpuenv.model.names import conda_name
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
+from gpuenv.model.versions import as_version
 from gpuenv.packages.plan import Plan
+from gpuenv.packages.published import with_cudnn
+from gpuenv.rules.declared import conda_cuda, conda_cudnn, conda_glibc, conda_python, conda_variant
+from gpuenv.rules.inference import describe
 from gpuenv.tables import settings
 
 
@@ -26,24 +33,41 @@ class Framework(ABC):
     """Packages that are released in step with it, and so move when it does."""
 
     @abstractmethod
-    def on_pypi(self, platform: str, http: Http) -> Iterator[Build]: ...
+    def wheel_builds(self, request: Request, platform: str, http: Http) -> Iterator[Build]:
+        """Yield the CUDA builds on PyPI, and on any index of the framework's own that the request names."""
+
+    def conda_builds(self, channels: Channels, platform: str) -> Iterator[Build]:
+        """Yield the CUDA builds on the channels."""
+        variants = defaultdict(list)
+        for record in channels.records(self.conda_package, platform):
+            if (cuda := conda_cuda(str(record.build))) and (version := as_version(str(record.version))):
+                variants[channels.channel_of(record).name, version, cuda].append(record)
+        for (source, version, cuda), records in variants.items():
+            cudnns = filter(None, (conda_cudnn(str(record.build), record.depends) for record in records))
+            oldest_cudnn = min(cudnns, key=lambda text: Version(text.removeprefix(">=")), default=None)
+            yield replace(
+                with_cudnn(describe(self.name, version, cuda, source, platform), oldest_cudnn),
+                variant=conda_variant(str(records[0].build)),
+                pythons=tuple(sorted(set(filter(None, (conda_python(record.depends) for record in records))))),
+                glibc=min(filter(None, (conda_glibc(record.depends) for record in records)), default=None),
+            )
 
     @abstractmethod
     def extend(self, plan: Plan, build: Build, python: Release, request: Request, http: Http) -> None:
         """Add what it takes to get exactly this build."""
 
     def admits(self, build: Build, request: Request) -> bool:
-        """Whether the request's own words admit the build."""
+        """Return whether the versions and the CUDA that the request asks for admit the build."""
         specifier = request.specifier(self.name)
-        return specifier.contains(build.version, prereleases=bool(specifier.prereleases)) and request.allows_cuda(
-            build.cuda
-        )
+        has_version = specifier.contains(build.version, prereleases=bool(specifier.prereleases))
+        return has_version and request.allows_cuda(build.cuda)
 
     def version_of(self, name: str, build: Build, request: Request) -> Version | None:
-        """That of the framework, or of a companion, which a rule's `when` is held against."""
+        """Return the version that the framework, or one of its companions, has in a lock with this build."""
         return build.version
 
     def applies(self, when: str, build: Build, request: Request) -> bool:
+        """Return whether the `when` of a rule in the tables holds for the build."""
         condition = Requirement(when)
         version = self.version_of(condition.name, build, request)
         return version is not None and condition.specifier.contains(version, prereleases=True)
@@ -57,6 +81,7 @@ class Framework(ABC):
         ]
 
     def add_to(self, plan: Plan, build: Build, python: Release, request: Request, http: Http) -> None:
+        """Add the build and its bounds to a plan."""
         for bound in self.bounds(build, request):
             plan.pip_constraints.append(str(bound.requirement))
             plan.conda_constraints.append(f"{conda_name(bound.requirement.name)} {bound.requirement.specifier}")

@@ -8,7 +8,6 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from gpuenv.backends.archives import published_requirements
 from gpuenv.backends.index.files import IndexWheel
 from gpuenv.backends.index.http import Http
 from gpuenv.model.build import PYPI, Build
@@ -17,15 +16,13 @@ from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.packages.framework import Framework
 from gpuenv.packages.plan import Plan
-from gpuenv.packages.published import nvidia_requirements, releases, with_cudnn, with_later_minors, with_wheels
+from gpuenv.packages.published import add_nvidia_wheels, as_declared, pypi_releases, with_later_minors, with_wheels
 from gpuenv.rules.catalog import catalog
-from gpuenv.rules.declared import wheel_cuda, wheel_cudnn
-from gpuenv.rules.inference import describe
 from gpuenv.tables import settings
 
 
 def _plugins(major: int, platform: str, http: Http) -> dict[Version, list[IndexWheel]]:
-    found = releases(http.config.index_url, f"jax-cuda{major}-plugin", platform, http)
+    found = pypi_releases(f"jax-cuda{major}-plugin", platform, http)
     supported = SpecifierSet(settings("jax")["plugins"])
     return {version: wheels for version, wheels in found.items() if supported.contains(version, prereleases=False)}
 
@@ -39,17 +36,15 @@ class Jax(Framework):
     conda_package = "jaxlib"
     companions = ("jaxlib",)
 
-    def on_pypi(self, platform: str, http: Http) -> Iterator[Build]:
+    def wheel_builds(self, request: Request, platform: str, http: Http) -> Iterator[Build]:
         measured = {
             (b.version, b.cuda.major, b.platform): b for b in catalog(self.name, Evidence.MEASURED) if b.source == PYPI
         }
         for major in settings("jax")["cuda_majors"]:
             for version, wheels in _plugins(major, platform, http).items():
                 build = measured.get((version, major, platform))
-                if build is None:
-                    requires = published_requirements(wheels[-1].url, http)
-                    cuda = wheel_cuda(requires) or Release(major, 0)
-                    build = with_cudnn(describe(self.name, version, cuda, PYPI, platform), wheel_cudnn(requires))
+                build = build or as_declared(self.name, wheels[-1], http, default_cuda=Release(major, 0))
+                assert build
                 users = [
                     Version(jax) for jax, jaxlib in settings("jax")["jaxlib"].items() if Version(jaxlib) == version
                 ]
@@ -65,8 +60,7 @@ class Jax(Framework):
             plan.conda_only["jaxlib"] = f"jaxlib =={build.version} {build.variant}*"
             return
         jaxlib = _jaxlib(build.version)
-        plugin = _plugins(build.cuda.major, build.platform, http)[jaxlib][-1]
-        requirements, constraints = nvidia_requirements(published_requirements(plugin.url, http), build.cuda)
-        plan.pip += [f"jax-cuda{build.cuda.major}-plugin==={jaxlib}", *requirements]
-        plan.pip_constraints += [f"jax==={build.version}", f"jaxlib==={jaxlib}", *constraints]
+        plan.pip.append(f"jax-cuda{build.cuda.major}-plugin==={jaxlib}")
+        plan.pip_constraints += [f"jax==={build.version}", f"jaxlib==={jaxlib}"]
+        add_nvidia_wheels(plan, _plugins(build.cuda.major, build.platform, http)[jaxlib][-1], build.cuda, http)
         plan.conda_constraints.append("jaxlib <0a0")

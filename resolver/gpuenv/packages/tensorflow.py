@@ -8,7 +8,6 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from gpuenv.backends.archives import published_requirements
 from gpuenv.backends.index.files import IndexWheel
 from gpuenv.backends.index.http import Http
 from gpuenv.model.build import PYPI, Build
@@ -17,10 +16,15 @@ from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.packages.framework import Framework
 from gpuenv.packages.plan import Plan
-from gpuenv.packages.published import nvidia_requirements, releases, with_cudnn, with_later_minors, with_wheels
+from gpuenv.packages.published import (
+    add_nvidia_wheels,
+    as_declared,
+    pypi_releases,
+    with_cudnn,
+    with_later_minors,
+    with_wheels,
+)
 from gpuenv.rules.catalog import catalog
-from gpuenv.rules.declared import wheel_cuda, wheel_cudnn
-from gpuenv.rules.inference import describe
 from gpuenv.tables import settings
 
 
@@ -28,7 +32,7 @@ def _within(key: str, version: Version) -> bool:
     return SpecifierSet(settings("tensorflow")[key]).contains(version, prereleases=True)
 
 
-def project_of(version: Version) -> str:
+def _project_of(version: Version) -> str:
     return "tensorflow-gpu" if _within("separate_gpu_project", version) else "tensorflow"
 
 
@@ -36,30 +40,24 @@ class TensorFlow(Framework):
     name = "tensorflow"
     conda_package = "tensorflow-base"
 
-    def on_pypi(self, platform: str, http: Http) -> Iterator[Build]:
+    def wheel_builds(self, request: Request, platform: str, http: Http) -> Iterator[Build]:
         # Its wheels for Arm are CPU builds, though they have the CUDA extra.
         for project in ("tensorflow", "tensorflow-gpu") if platform == "linux-64" else ():
-            for version, wheels in releases(http.config.index_url, project, platform, http).items():
-                if project_of(version) != project or version.is_prerelease or not _within("supported", version):
+            for version, wheels in pypi_releases(project, platform, http).items():
+                if _project_of(version) != project or version.is_prerelease or not _within("supported", version):
                     continue
                 if build := self._describe(version, wheels, http):
-                    yield from (
-                        with_later_minors(build) if build.cudnn_is_floor and not build.conda_libraries else [build]
-                    )
+                    takes_later_cuda = build.cudnn_is_floor and not build.conda_libraries
+                    yield from with_later_minors(build) if takes_later_cuda else [build]
 
     def _describe(self, version: Version, wheels: list[IndexWheel], http: Http) -> Build | None:
         known = [b for b in catalog(self.name, Evidence.MEASURED) if b.source == PYPI]
         series = [b for b in known if b.version.release[:2] == version.release[:2]]
-        if series:
-            nearest = min(series, key=lambda b: (b.version != version, abs(b.version.micro - version.micro)))
-            build = (
-                nearest if nearest.version == version else replace(nearest, version=version, evidence=Evidence.INFERRED)
-            )
-        else:
-            requires = published_requirements(wheels[-1].url, http)
-            if not (cuda := wheel_cuda(requires)):
-                return None
-            build = with_cudnn(describe(self.name, version, cuda, PYPI, wheels[-1].platform), wheel_cudnn(requires))
+        build = min(series, key=lambda b: (b.version != version, abs(b.version.micro - version.micro)), default=None)
+        if build and build.version != version:
+            build = replace(build, version=version, evidence=Evidence.INFERRED)
+        if not (build := build or as_declared(self.name, wheels[-1], http)):
+            return None
         if _within("libraries_from_conda", version):
             floor = settings("tensorflow")["cudnn"][str(build.cuda)]
             build = replace(with_cudnn(build, f">={floor}"), conda_libraries=True)
@@ -71,7 +69,7 @@ class TensorFlow(Framework):
             plan.conda_constraints.append(f"tensorflow-base =={build.version} {build.variant}*")
             plan.stand_ins["tensorflow-gpu"] = str(build.version)
             return
-        project = project_of(build.version)
+        project = _project_of(build.version)
         plan.pip.append(f"{project}==={build.version}")
         plan.conda_constraints.append("tensorflow-base <0a0")
         # The two projects write the same files, and a dependent may ask for either.
@@ -85,7 +83,4 @@ class TensorFlow(Framework):
                 # XLA's ptxas, which cudatoolkit lacks.
                 plan.pip.append("nvidia-cuda-nvcc-cu11")
         else:
-            wheel = releases(http.config.index_url, project, build.platform, http)[build.version][-1]
-            requirements, constraints = nvidia_requirements(published_requirements(wheel.url, http), build.cuda)
-            plan.pip += requirements
-            plan.pip_constraints += constraints
+            add_nvidia_wheels(plan, pypi_releases(project, build.platform, http)[build.version][-1], build.cuda, http)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache, cached_property
 
 from packaging.requirements import Requirement
@@ -10,20 +10,20 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import parse_tag
 from packaging.version import Version
 
-from gpuenv.backends.index.history import Histories, Published
+from gpuenv.backends.index.history import Published
 from gpuenv.model.machine.tags import tag_ranks
-from gpuenv.model.machine.target import Target
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
 from gpuenv.model.versions import pin_of, steps_from, versions_named
 from gpuenv.project.specs.parsing import is_framework_part
+from gpuenv.resolve.context import Context
 from gpuenv.rules.recipes import is_addon
 
 
 class Availability:
-    def __init__(self, request: Request, targets: Sequence[Target], histories: Histories) -> None:
-        self._request, self._histories = request, histories
-        self._platform, self._glibc = targets[0].platform, min(target.glibc for target in targets)
+    def __init__(self, request: Request, context: Context) -> None:
+        self._request, self._histories = request, context.histories
+        self._platform, self._glibc = context.platform, context.glibc
         self._lacking: dict[tuple[Release, bool], list[Requirement]] = {}
 
     @cached_property

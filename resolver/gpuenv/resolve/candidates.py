@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import combinations, product
 
 from gpuenv.model.build import FRAMEWORKS, Build
-from gpuenv.model.machine.target import Target
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.packages.registry import BY_NAME
@@ -32,25 +31,17 @@ def is_requested(build: Build, request: Request) -> bool:
 class Candidates:
     """The builds of one framework, by default the request's first. A request without a framework has none."""
 
-    def __init__(
-        self,
-        request: Request,
-        targets: Sequence[Target],
-        context: Context,
-        framework: str = "",
-        *,
-        wheels_first: bool = False,
-    ) -> None:
-        self.request, self.targets, self.context = request, targets, context
+    def __init__(self, request: Request, context: Context, framework: str = "", *, wheels_first: bool = False) -> None:
+        self.request, self.context = request, context
         self.framework = framework or next(iter(request.frameworks()), "")
-        self.addons = Addons(request, targets, context)
+        self.addons = Addons(request, context)
         self._wheels_first = wheels_first
-        self.published = self._published(self.framework) if self.framework else []
+        self.published = context.published(self.framework, request) if self.framework else []
         self.requested = self._requested(self.published)
         self.runnable = self._runnable(self.requested)
         """The requested builds that run on the targets, best first."""
         self._other_frameworks = {
-            name: self._runnable(self._requested(self._published(name)))
+            name: self._runnable(self._requested(context.published(name, request)))
             for name in request.frameworks()
             if name != self.framework
         }
@@ -58,15 +49,12 @@ class Candidates:
         self.eligible = [build for build in self.runnable if possible and not self.mismatch(build)]
         """The runnable builds that can also have the add-ons and the other frameworks."""
 
-    def _published(self, framework: str) -> list[Build]:
-        return self.context.published(framework, self.request, self.targets[0].platform)
-
     def _requested(self, builds: list[Build]) -> list[Build]:
         return [build for build in builds if is_requested(build, self.request) and pythons_for(build, self.request)]
 
     def _runnable(self, builds: list[Build]) -> list[Build]:
-        running = (build for build in builds if is_eligible(build, self.targets, self.request.policy))
-        return ranked(running, self.targets, self._standing)
+        running = (build for build in builds if is_eligible(build, self.context.targets, self.request.policy))
+        return ranked(running, self.context.targets, self._standing)
 
     def _standing(self, build: Build) -> Standing:
         context = self.context

@@ -1,8 +1,9 @@
-"""The sources and solvers of one run. Each question is put to them once."""
+"""The machines, sources and solvers of one run. Each question is put to the sources and solvers once."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from copy import copy
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
@@ -22,16 +23,17 @@ from gpuenv.backends.uv.resolving import Resolved
 from gpuenv.backends.uv.sdists import SourceReader
 from gpuenv.backends.uv.wheel_solver import WheelSolver
 from gpuenv.errors import InputError
+from gpuenv.host.fleet import Fleet
 from gpuenv.model.build import CONDA_FORGE, Build
+from gpuenv.model.machine.target import Target
 from gpuenv.model.names import EVERYTHING
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
-from gpuenv.packages.published import on_channels
+from gpuenv.packages.framework import Framework
 from gpuenv.packages.registry import BY_NAME
-from gpuenv.packages.torch.builds import on_torch_index
 from gpuenv.progress import Progress
-from gpuenv.resolve.previous import NOTHING, PreviousLock
+from gpuenv.resolve.previous import PreviousLock
 
 SolverName = Literal["rattler", "libmamba"]
 T = TypeVar("T")
@@ -49,37 +51,40 @@ class ProjectHints:
 
 class Context:
     def __init__(
-        self, request: Request, solver: SolverName, offline: bool, progress: Progress, previous: PreviousLock = NOTHING
+        self, request: Request, fleet: Fleet, solver: SolverName, offline: bool, progress: Progress, kept: PreviousLock
     ) -> None:
         """Only the sources that the request names matter here, so other requests on them can share a context."""
         if solver not in get_args(SolverName):
             raise InputError(f"--solver must be rattler or libmamba, not {solver!r}.")
-        config = CondaConfig.load()
-        self.channels = Channels(
-            [config.channel(name) for name in (CONDA_FORGE, *request.channels)],
-            config,
-            offline=offline,
-            refresh=bool(previous.upgraded),
-        )
-        self.offline, self._logins = offline, request.urls()
-        self.previous = previous
+        self.fleet, self.offline, self.progress, self.previous = fleet, offline, progress, kept
+        config, refresh = CondaConfig.load(), bool(kept.upgraded)
+        channels = [config.channel(name) for name in (CONDA_FORGE, *request.channels)]
+        self.channels = Channels(channels, config, offline=offline, refresh=refresh)
+        self.http = Http(PipConfig.load(), offline=offline, refresh=refresh, logins=request.urls())
+        self.histories = Histories(self.http)
+        self.wheels = WheelSolver(self.http, self.histories, SourceReader(self.http, self._python, progress))
         self.project: ProjectHints | None = None
         """None unless the run is for `--from` or `--relax`."""
-        self.progress = progress
         self._solver_name = solver
         self._answers: dict[Hashable, Any] = {}
 
-    @cached_property
-    def http(self) -> Http:
-        return Http(PipConfig.load(), offline=self.offline, refresh=bool(self.previous.upgraded), logins=self._logins)
+    def for_fleet(self, fleet: Fleet) -> Context:
+        """Return a context for other machines, which shares this one's sources and answers."""
+        other = copy(self)
+        other.fleet = fleet
+        return other
 
-    @cached_property
-    def histories(self) -> Histories:
-        return Histories(self.http)
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return self.fleet.targets
 
-    @cached_property
-    def wheels(self) -> WheelSolver:
-        return WheelSolver(self.http, self.histories, SourceReader(self.http, self._python, self.progress))
+    @property
+    def platform(self) -> str:
+        return self.targets[0].platform
+
+    @property
+    def glibc(self) -> Release:
+        return min(target.glibc for target in self.targets)
 
     @cached_property
     def _conda(self) -> CondaSolver:
@@ -120,36 +125,25 @@ class Context:
     def solve_wheels(self, problem: WheelProblem) -> dict[str, Resolved]:
         return self._once(problem, lambda: self.wheels.solve(problem))
 
-    def published(self, name: str, request: Request, platform: str) -> list[Build]:
-        """Every CUDA build of a framework on the sources that the request allows, whatever its version."""
-        key = (name, platform, request.source, request.torch_index)
-        return self._once(key, lambda: self._read_published(name, request, platform))
+    def published(self, name: str, request: Request) -> list[Build]:
+        """Return every CUDA build of a framework on the sources that the request allows, whatever its version."""
+        key = (name, self.platform, request.source, request.torch_index)
+        return self._once(key, lambda: self._read_published(BY_NAME[name], request))
 
-    def _read_published(self, name: str, request: Request, platform: str) -> list[Build]:
-        def wheels() -> list[Build]:
-            if request.source == "conda":
-                return []
-            index = request.torch_index if name == "torch" else None
-            return [
-                *BY_NAME[name].on_pypi(platform, self.http),
-                *(on_torch_index(index, platform, self.http) if index else ()),
-            ]
-
+    def _read_published(self, framework: Framework, request: Request) -> list[Build]:
         # rattler lets go of the interpreter while it loads the channels, which even the pip route needs for nvcc.
-        on_indexes = in_background(wheels)
-        self.releases("cuda-nvcc", platform)
-        on_conda = (
-            []
-            if request.source == "pip"
-            else list(on_channels(name, BY_NAME[name].conda_package, self.channels, platform))
+        wheels = in_background(
+            lambda: [] if request.source == "conda" else list(framework.wheel_builds(request, self.platform, self.http))
         )
-        return [*on_indexes(), *on_conda]
+        self.releases("cuda-nvcc")
+        on_conda = [] if request.source == "pip" else list(framework.conda_builds(self.channels, self.platform))
+        return [*wheels(), *on_conda]
 
-    def releases(self, name: str, platform: str) -> set[Release]:
-        """The minor releases of a conda package that the channels have."""
+    def releases(self, name: str) -> set[Release]:
+        """Return the minor releases of a conda package that the channels have."""
 
         def read() -> set[Release]:
-            pairs = (record.version.as_major_minor() for record in self.channels.records(name, platform))
+            pairs = (record.version.as_major_minor() for record in self.channels.records(name, self.platform))
             return {Release(*pair) for pair in pairs if pair}
 
-        return self._once(("releases", name, platform), read)
+        return self._once(("releases", name, self.platform), read)

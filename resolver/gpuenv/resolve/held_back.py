@@ -75,7 +75,7 @@ def _why_not_solvable(name: str, version: str, solved: Solved, search: Search) -
             if spec_name(limit) == name and version not in Requirement(limit).specifier:
                 return reason
     # What stands in its way whatever the framework is a deeper cause than its needing another one.
-    without_frameworks = open_problem(search.request, solved.attempt.python, search.targets, [])
+    without_frameworks = open_problem(search.request, solved.attempt.python, search.context.targets, [])
     conflict = _conflict_with(name, version, without_frameworks, search.context)
     conflict = conflict or _conflict_with(name, version, solved.problem, search.context)
     if not conflict:
@@ -106,7 +106,7 @@ def _conflict_with(name: str, version: str, problem: WheelProblem, context: Cont
 def _why_not_that_framework(name: str, dependency: Dependency, search: Search) -> str:
     """Return a clause on why the lock has none of the releases of a framework that a package wants."""
     request, context = search.request, search.context
-    published = context.published(name, request, search.targets[0].platform)
+    published = context.published(name, request)
     needed = Request(requirements=(Requirement(dependency.name + dependency.versions),))
     wanted = [build for build in published if is_requested(build, needed)]
     if wanted and not any(build.version in request.specifier(name) for build in wanted):

@@ -61,7 +61,7 @@ def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], co
 
     runtime = release("cudatoolkit", "pytorch-cuda", "cuda-version") if cuda_from_conda else None
     platform = PlatformLock(
-        platform=stack.attempt.platform,
+        platform=context.platform,
         cuda=runtime or max((build.cuda for build in stack.builds), default=None),
         nvcc=release("cuda-nvcc"),
         machine_nvcc=None if "cuda-nvcc" in conda else stack.plan.machine_nvcc,
@@ -75,7 +75,7 @@ def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], co
     )
     return Lock(
         request=request,
-        targets=tuple(stack.attempt.targets),
+        targets=context.targets,
         channels=tuple(context.channels.urls),
         platforms=(platform,),
     )

@@ -20,7 +20,7 @@ from gpuenv.runtime.url_tokens import MASK, VARIABLE, is_masked
 
 
 def first_obstacle(build: Build, search: Search) -> Obstacle | None:
-    return next((found for t in search.targets for found in obstacles(build, t, search.request.policy)), None)
+    return next((found for t in search.context.targets for found in obstacles(build, t, search.request.policy)), None)
 
 
 def on_torch_index(search: Search) -> list[Build]:
@@ -33,7 +33,7 @@ def on_torch_index(search: Search) -> list[Build]:
         for build in expected_on_torch_index(search.builds.published)
         if is_requested(build, request)
         and pythons_for(build, request)
-        and is_eligible(build, search.targets, request.policy)
+        and is_eligible(build, search.context.targets, request.policy)
     ]
 
 
@@ -78,7 +78,7 @@ def why_not_newer(lock: Lock, search: Search) -> str | None:
         text = f"{build} is not known to build {addons or 'the add-ons'}"
     elif not pythons_for(build, search.request):
         text = f"{build} has no build for Python {search.request.python}"
-    elif not suits_gpus(build, search.targets):
+    elif not suits_gpus(build, search.context.targets):
         text = f"{build} has a CUDA that predates the GPU"
     elif build in search.builds.eligible and (day := search.context.last_day(search.request, picked.framework)):
         whose = "" if search.request.exclude_newer else ", the project's last change; --upgrade takes them"
@@ -87,7 +87,7 @@ def why_not_newer(lock: Lock, search: Search) -> str | None:
         return f"later releases are further from the project's CUDA {project.cuda}"
     else:
         text = f"{build} has no cuDNN that supports all the GPUs"
-    better = [b for b in on_torch_index(search) if b.version > picked.version and suits_gpus(b, search.targets)]
+    better = [b for b in on_torch_index(search) if b.version > picked.version and suits_gpus(b, search.context.targets)]
     # Where other packages hold torch back, they would hold it back there too.
     if better and not (tried or search.builds.addons.recipes or search.choice.wheels_first) and len(lock.builds) == 1:
         best = max(better, key=lambda b: (b.version, b.cuda))

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from gpuenv.backends.problems import WheelProblem
 from gpuenv.model.build import FRAMEWORKS
-from gpuenv.model.machine.target import Target
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
+from gpuenv.resolve.context import Context
 from gpuenv.rules.recipes import recipe_for
 from gpuenv.tables import settings
 
 
-def open_problem(
-    request: Request, python: Release, targets: Sequence[Target], left_open: Collection[str]
-) -> WheelProblem:
+def open_problem(request: Request, python: Release, context: Context, left_open: Collection[str]) -> WheelProblem:
     """Return the request less its requirements on the frameworks that are `left_open`.
 
     uv passes over the other frameworks and whatever gpuenv compiles, since their metadata is not on the index.
@@ -25,8 +23,8 @@ def open_problem(
     return WheelProblem(
         requirements=tuple(str(r) for r in request.requirements if name_of(r) not in left_open),
         python=python,
-        platform=targets[0].platform,
-        glibc=min(target.glibc for target in targets),
+        platform=context.platform,
+        glibc=context.glibc,
         excluded=tuple(sorted(passed_over - {*left_open, *prebuilt})),
         wheels_only=prebuilt,
         constraints=tuple(map(str, request.constraints)),

@@ -109,6 +109,3 @@ def _repository(url: str) -> tuple[str, str, str]:
     """A git URL less its branch, tag or commit. A lock may pin the commit, but not lead to another repository."""
     parts = urlsplit(url)
     return parts.scheme, parts.netloc.lower(), unquote(parts.path).partition("@")[0].rstrip("/").removesuffix(".git")
-
-
-NOTHING = PreviousLock()

@@ -52,14 +52,14 @@ def solve_project(
     drafts = list(
         drafts_of(project, brief.given, platform, project_sources=brief.project_sources, preferred=kept.python)
     )
-    context = Context(drafts[0].request, solver, offline, progress, kept)
+    context = Context(drafts[0].request, fleet, solver, offline, progress, kept)
     progress.step("Reading the package indexes")
     failed = []
     for draft in drafts:
         hint = Release.parse(draft.cuda_hint.text) if draft.cuda_hint and not draft.request.cuda else None
         context.project = ProjectHints(day, hint)
-        check_against_sources(draft, fleet.targets, context)
-        search, solved = choose_and_solve(replace(draft.request, origins=draft.origins), fleet.targets, context)
+        check_against_sources(draft, context)
+        search, solved = choose_and_solve(replace(draft.request, origins=draft.origins), context)
         if solved:
             break
         failed.append((draft, search, context.project))
@@ -69,9 +69,9 @@ def solve_project(
     if not solved:
         progress.step("Looking for the least change that runs")
         if not (relaxed := relax(search, _firm(brief, draft.given))):
-            loose = Search(loosened(request, _firm(brief, draft.given)), fleet.targets, context, choice=search.choice)
+            loose = Search(loosened(request, _firm(brief, draft.given)), context, choice=search.choice)
             loose.run()
-            refusal = refusal_of(loose, fleet)
+            refusal = refusal_of(loose)
             refusal.account = _account(project, draft, needed)
             raise refusal
         needed[:0] = changes(relaxed)
@@ -79,12 +79,12 @@ def solve_project(
         request = search.as_asked(solved.attempt.request)
         if not solved.builds:
             # The pins have moved for their own sake. Only now is there a request that a default torch can join.
-            again, with_torch = choose_and_solve(request, fleet.targets, context)
+            again, with_torch = choose_and_solve(request, context)
             search, solved = (again, with_torch) if with_torch else (search, solved)
     lock = make_lock(solved, request, search.choice.additions, context)
     account = _account(project, draft, needed, lock)
     if needed and not brief.relax:
-        raise _refusal(brief, account, lock, first_search, fleet)
+        raise _refusal(brief, account, lock, first_search)
     notes = about_markers(brief.given, draft.given, lock.python, lock.platform)
     solution = solution_of(replace(lock, brief=replace(brief, digests=project.digests())), solved, search, notes)
     return replace(solution, account=account, why_not_newer=None if needed else solution.why_not_newer)
@@ -110,10 +110,10 @@ def _account(project: Project, draft: Draft, needed: list[Change], lock: Lock | 
     return ProjectReport(project.files, tuple(needed), tuple(draft.left_out), tuple(dict.fromkeys(set_aside)))
 
 
-def _refusal(brief: Brief, account: ProjectReport, lock: Lock, search: Search, fleet: Fleet) -> Refusal:
+def _refusal(brief: Brief, account: ProjectReport, lock: Lock, search: Search) -> Refusal:
     count = len(account.changes)
     what = f"With {count} change{'s' * (count > 1)}: {', '.join([*map(str, lock.builds), f'Python {lock.python}'])}"
-    offers = [Alternative(what, (*replace(brief, relax=True).args(), *fleet.args()), solved=True)]
+    offers = [Alternative(what, (*replace(brief, relax=True).args(), *search.context.fleet.args()), solved=True)]
     if not search.fits_the_machines:
         elsewhere = None
         if any(remark.flag == SOURCES_FLAG for remark in account.set_aside):
@@ -124,7 +124,11 @@ def _refusal(brief: Brief, account: ProjectReport, lock: Lock, search: Search, f
             what = (
                 f"Not tried, as it needs {elsewhere[1]} sources: {max(on_torch_index(search), key=lambda b: b.version)}"
             )
-            offers.append(Alternative(what, (*replace(elsewhere[0], relax=True).args(), *fleet.args()), solved=False))
+            offers.append(
+                Alternative(
+                    what, (*replace(elsewhere[0], relax=True).args(), *search.context.fleet.args()), solved=False
+                )
+            )
     refusal = Refusal("\n".join(_blockers(account.changes)), offers)
     refusal.account = account
     return refusal

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
 
@@ -13,7 +12,6 @@ from rattler import MatchSpec
 from gpuenv.backends.problems import BuildFailed
 from gpuenv.credentials import redact
 from gpuenv.model.build import FRAMEWORKS
-from gpuenv.model.machine.target import Target
 from gpuenv.model.names import spec_name
 from gpuenv.model.request import altered, name_of
 from gpuenv.model.versions import pin_of
@@ -28,16 +26,16 @@ from gpuenv.resolve.context import Context
 BUILD_BY_HAND = "it cannot be built on its own; clone it"
 
 
-def check_against_sources(draft: Draft, targets: Sequence[Target], context: Context) -> None:
-    _close_gaps(draft, targets[0].platform, context)
+def check_against_sources(draft: Draft, context: Context) -> None:
+    _close_gaps(draft, context)
     months = {name_of(requirement): line for requirement, line in draft.accepted if line.month}
     for name, line in months.items():
         _pin_to_month(name, line, draft, context)
-    wheels = Availability(draft.request, targets, context.histories)
+    wheels = Availability(draft.request, context)
     context.histories.fetch(map(name_of, wheels.ordinary))
     for requirement in wheels.ordinary:
         name = name_of(requirement)
-        if name in draft.conda_lines and _moves_to_conda(requirement, draft, wheels, targets[0].platform, context):
+        if name in draft.conda_lines and _moves_to_conda(requirement, draft, wheels, context):
             continue
         # Only uv reads a project's own indexes.
         elsewhere = draft.request.indexes or draft.request.links
@@ -57,13 +55,13 @@ def check_against_sources(draft: Draft, targets: Sequence[Target], context: Cont
         draft.request = replace(draft.request, requirements=(*draft.request.requirements, requirement))
 
 
-def _close_gaps(draft: Draft, platform: str, context: Context) -> None:
+def _close_gaps(draft: Draft, context: Context) -> None:
     """Exclude the releases that lie between the alternatives of a line."""
     narrowed = {}
     for requirement, line in draft.accepted:
         if line.alternatives:
             name = name_of(requirement)
-            builds = context.published(name, draft.request, platform) if name in FRAMEWORKS else ()
+            builds = context.published(name, draft.request) if name in FRAMEWORKS else ()
             releases = {*context.histories.of(name).releases, *(build.version for build in builds)}
             specifier = without_gaps(requirement.specifier, line.alternatives, releases)
             narrowed[requirement] = altered(requirement, specifier=specifier)
@@ -94,13 +92,11 @@ def _pin_to_month(name: str, line: Line, draft: Draft, context: Context) -> None
     draft.set_aside.append(Remark(f"the {name} of NVIDIA's image {month:%y.%m}", reason, line.origin))
 
 
-def _moves_to_conda(
-    requirement: Requirement, draft: Draft, wheels: Availability, platform: str, context: Context
-) -> bool:
+def _moves_to_conda(requirement: Requirement, draft: Draft, wheels: Availability, context: Context) -> bool:
     """A Python package comes from PyPI where it can, so that it does not bring conda's own torch with it."""
     line = draft.conda_lines[name_of(requirement)]
     name, versions, build = line.conda_parts
-    records = context.channels.records(name, platform)
+    records = context.channels.records(name, context.platform)
     spec = f"{name} {versions}".strip()
     on_channels = any(map(MatchSpec(spec).matches, records))
     # A build string has told already that it is a Python package.

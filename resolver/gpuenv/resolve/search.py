@@ -12,7 +12,6 @@ from gpuenv.backends.problems import CondaProblem, Unsatisfiable, WheelProblem, 
 from gpuenv.backends.uv.resolving import Resolved
 from gpuenv.model.addition import Addition, with_additions, without_additions
 from gpuenv.model.build import PYPI, Build
-from gpuenv.model.machine.target import Target
 from gpuenv.model.outcome import Conflict, Dependency, Failure, Needs
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
@@ -51,15 +50,8 @@ class Choice:
 class Search:
     """Goes through the builds of one framework. Each is tried with the best of the others that share its CUDA."""
 
-    def __init__(
-        self,
-        request: Request,
-        targets: Sequence[Target],
-        context: Context,
-        framework: str = "",
-        choice: Choice | None = None,
-    ) -> None:
-        self.asked, self.targets, self.context = request, targets, context
+    def __init__(self, request: Request, context: Context, framework: str = "", choice: Choice | None = None) -> None:
+        self.asked, self.context = request, context
         self._named_framework = framework
         self._start(choice or Choice())
 
@@ -67,12 +59,10 @@ class Search:
         self.choice = choice
         self.request = with_additions(self.asked, choice.additions)
         """All that is solved: what was asked for, and the additions."""
-        self.builds = Candidates(
-            self.request, self.targets, self.context, self._named_framework, wheels_first=choice.wheels_first
-        )
+        self.builds = Candidates(self.request, self.context, self._named_framework, wheels_first=choice.wheels_first)
         self.framework = self.builds.framework
         """Empty if there is none."""
-        self.wheels = Availability(self.request, self.targets, self.context.histories)
+        self.wheels = Availability(self.request, self.context)
         self.conflicts: dict[Build | None, Conflict] = {}
         """The first conflict of each build that has been tried. Without a framework, the key is None."""
         # For each framework, Python and source, ranges (above, up to] that the other requirements rule out.
@@ -85,15 +75,15 @@ class Search:
     @property
     def fits_the_machines(self) -> bool:
         """Whether anything could run on the targets, whatever the other packages need."""
-        return bool(self.builds.runnable) if self.framework else not any(map(driver_obstacle, self.targets))
+        return bool(self.builds.runnable) if self.framework else not any(map(driver_obstacle, self.context.targets))
 
     def attempts(self, builds: Sequence[Build] | None = None) -> Iterator[tuple[Build | None, Attempt]]:
         """Yield what the choice allows of these builds, by default all that are eligible, each with its attempts."""
         choice, eligible = self.choice, self.builds.eligible
-        attempt = partial(Attempt, request=self.request, targets=self.targets, floors=choice.floors)
+        attempt = partial(Attempt, request=self.request, floors=choice.floors)
         pythons = [python for python in self.builds.pythons() if choice.pythons is None or python in choice.pythons]
         if not self.framework and self.fits_the_machines:
-            published = self.context.releases("python", self.targets[0].platform)
+            published = self.context.releases("python")
             yield from ((None, attempt((), python)) for python in pythons if python in published)
         ceilings = dict(choice.ceilings)
         for build in eligible if builds is None else [build for build in builds if build in eligible]:
@@ -137,7 +127,7 @@ class Search:
     def _known_conflict(self, attempt: Attempt) -> Conflict | None:
         """Return a conflict that the tables, the index or an earlier attempt show, with no need for a solver."""
         python = attempt.python
-        applying = self.request.on(python, attempt.platform)
+        applying = self.request.on(python, self.context.platform)
         for build in attempt.builds:
             for bound in BY_NAME[build.framework].bounds(build, self.request):
                 pin, versions = exact_pin(bound.name, applying), bound.requirement.specifier
@@ -177,8 +167,8 @@ class Search:
 
         What it needs itself counts only with `on_pypi`, since the builds of other sources need other things.
         """
-        versions = sorted({build.version for build in self.context.published(name, request, self.targets[0].platform)})
-        problem = open_problem(request, python, self.targets, [name])
+        versions = sorted({build.version for build in self.context.published(name, request)})
+        problem = open_problem(request, python, self.context, [name])
         wheels = self._wheels_or_none(
             replace(
                 problem,
@@ -193,7 +183,7 @@ class Search:
         """Whether the wheels solve with some release of the framework, whatever that runs on."""
         if self.framework:
             return bool(self.newest_accepted(request, python, self.framework))
-        problem = open_problem(request, python, self.targets, [])
+        problem = open_problem(request, python, self.context, [])
         return not problem.requirements or self._wheels_or_none(problem) is not None
 
     def _wheels_or_none(self, problem: WheelProblem) -> dict[str, Resolved] | None:
@@ -206,7 +196,9 @@ class Search:
         """Whether the `conda:` specs solve on their own."""
         specs = (python_spec(python, request), *request.conda)
         try:
-            self.context.solve_conda(CondaProblem(specs, (), self.targets[0].platform, virtual_packages(self.targets)))
+            self.context.solve_conda(
+                CondaProblem(specs, (), self.context.platform, virtual_packages(self.context.targets))
+            )
         except Unsatisfiable:
             return False
         return True

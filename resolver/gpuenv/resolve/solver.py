@@ -56,21 +56,21 @@ def solve(
 
     What `previous` has is kept where it can be, but for the packages named in `upgrade`.
     """
-    context = Context(request, solver, offline, progress, PreviousLock.of(previous, upgrade))
-    return solve_in(context, request, fleet)
+    context = Context(request, fleet, solver, offline, progress, PreviousLock.of(previous, upgrade))
+    return solve_in(context, request)
 
 
-def solve_in(context: Context, request: Request, fleet: Fleet) -> Solution:
+def solve_in(context: Context, request: Request) -> Solution:
     """As `solve`, but several requests can share the context and the answers in it."""
     context.progress.step("Reading the package indexes")
     failed = []
-    for case in cases(request, fleet.targets[0].platform, context.previous.python):
-        search, solved = choose_and_solve(case, fleet.targets, context)
+    for case in cases(request, context.platform, context.previous.python):
+        search, solved = choose_and_solve(case, context)
         if solved:
             lock = make_lock(solved, request, search.choice.additions, context)
             return solution_of(lock, solved, search, about_markers(request, case, lock.python, lock.platform))
         failed.append(search)
-    raise refusal_of(failed[0], fleet)
+    raise refusal_of(failed[0])
 
 
 def solution_of(lock: Lock, solved: Solved, search: Search, notes: Iterable[str]) -> Solution:
@@ -79,21 +79,19 @@ def solution_of(lock: Lock, solved: Solved, search: Search, notes: Iterable[str]
     return Solution(lock, why_not_newer(lock, search), notes, day, held_back=tuple(held_back(solved, search)))
 
 
-def refusal_of(search: Search, fleet: Fleet) -> Refusal:
+def refusal_of(search: Search) -> Refusal:
     """Explain a search that has run and found nothing."""
     context = search.context
     context.progress.step("Looking for the nearest request that works")
-    if search.framework and len(kinds_of(fleet)) > 1 and (split := split_fleet(search, fleet)):
-        return Refusal(split.reason, [*split.alternatives, *nvcc_alternatives(search, fleet)], groups=split.groups)
+    if search.framework and len(kinds_of(context.fleet)) > 1 and (split := split_fleet(search)):
+        return Refusal(split.reason, [*split.alternatives, *nvcc_alternatives(search)], groups=split.groups)
     # A framework that cannot run on its own is a deeper cause than its not fitting the others.
-    others = (
-        Search(search.asked, fleet.targets, context, name, search.choice) for name in search.request.frameworks()[1:]
-    )
+    others = (Search(search.asked, context, name, search.choice) for name in search.request.frameworks()[1:])
     search = next((other for other in others if search.builds.runnable and not other.builds.runnable), search)
     if not (search.builds.eligible if search.framework else search.fits_the_machines):
-        return Refusal(why_none_eligible(search), alternatives(search, fleet, _addons_at_fault(search)))
+        return Refusal(why_none_eligible(search), alternatives(search, _addons_at_fault(search)))
     clash = find_clash(search)
-    return Refusal(clash.reason, alternatives(search, fleet, clash.specs))
+    return Refusal(clash.reason, alternatives(search, clash.specs))
 
 
 def _addons_at_fault(search: Search) -> list[str]:

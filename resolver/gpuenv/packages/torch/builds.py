@@ -18,12 +18,9 @@ from gpuenv.errors import ExternalError
 from gpuenv.model.build import PYPI, TORCH_INDEX, Build
 from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.release import Release
-from gpuenv.packages.published import releases, with_cudnn, with_wheels
+from gpuenv.packages.published import as_declared, pypi_releases, with_cudnn, with_wheels
 from gpuenv.rules.catalog import catalog
-from gpuenv.rules.declared import (
-    wheel_cuda,
-    wheel_cudnn,
-)
+from gpuenv.rules.declared import wheel_cudnn
 from gpuenv.rules.inference import describe
 from gpuenv.tables import rows
 
@@ -39,16 +36,13 @@ def on_pypi(platform: str, http: Http) -> Iterator[Build]:
         for row in rows("torch-measured")
         if (row["source"], row["platform"]) == (PYPI, platform)
     }
-    for version, wheels in releases(http.config.index_url, "torch", platform, http).items():
+    for version, wheels in pypi_releases("torch", platform, http).items():
         if version.local or measured.get(version) == "":
             continue
         if version in measured:
             yield with_wheels(describe("torch", version, Release.parse(measured[version]), PYPI, platform), wheels)
-            continue
-        requires = published_requirements(wheels[-1].url, http)
-        if cuda := wheel_cuda(requires):
-            build = describe("torch", version, cuda, PYPI, platform)
-            yield with_wheels(with_cudnn(build, wheel_cudnn(requires)), wheels)
+        elif build := as_declared("torch", wheels[-1], http):
+            yield with_wheels(build, wheels)
 
 
 def cuda_on_index(version: Version, url: str) -> Release | None:
@@ -78,7 +72,7 @@ def on_torch_index(index_url: str, platform: str, http: Http) -> Iterator[Build]
 
 
 def _is_cuda_build(url: str, http: Http) -> bool:
-    """Ask the wheel itself: each CUDA's page lists CPU wheels too, and a mirror may put them in its folder."""
+    """Read it from the wheel itself: each CUDA's page lists CPU wheels too, and a mirror may put them in its folder."""
     cached = Entry("metadata", f"torch/version.py {url}")
     if (text := cached.read()) is None:
         files = members(url, lambda name: name == "torch/version.py", http)
@@ -87,7 +81,7 @@ def _is_cuda_build(url: str, http: Http) -> bool:
 
 
 def expected_on_torch_index(published: Iterable[Build]) -> Iterator[Build]:
-    """What PyTorch's index should have beside PyPI's builds, going by the tables alone."""
+    """Yield the builds that PyTorch's index should have beside PyPI's, going by the tables alone."""
     declared = [entry for entry in catalog("torch", Evidence.DECLARED) if entry.source == TORCH_INDEX]
     for sibling in (build for build in published if build.source == PYPI):
         for entry in declared:

@@ -23,8 +23,10 @@ class Torch(Framework):
     conda_package = "pytorch"
     companions = COMPANIONS
 
-    def on_pypi(self, platform: str, http: Http) -> Iterator[Build]:
-        return builds.on_pypi(platform, http)
+    def wheel_builds(self, request: Request, platform: str, http: Http) -> Iterator[Build]:
+        yield from builds.on_pypi(platform, http)
+        if request.torch_index:
+            yield from builds.on_torch_index(request.torch_index, platform, http)
 
     def admits(self, build: Build, request: Request) -> bool:
         """The versions of a companion stand for those of the torch that they were compiled for."""

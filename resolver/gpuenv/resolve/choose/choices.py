@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from packaging.requirements import Requirement
 
 from gpuenv.model.addition import Addition
-from gpuenv.model.machine.target import Target
 from gpuenv.model.request import Request
 from gpuenv.resolve.choose.releases import BestReleases
 from gpuenv.resolve.context import Context
@@ -20,17 +18,17 @@ _ROUNDS = 3
 """How often a floor that does not solve is lowered by one release, before all floors are given up."""
 
 
-def choose_and_solve(request: Request, targets: Sequence[Target], context: Context) -> tuple[Search, Solved | None]:
+def choose_and_solve(request: Request, context: Context) -> tuple[Search, Solved | None]:
     """Return the search that solved with its result, or else the most modest search, which a refusal explains."""
-    releases, excluded = BestReleases(request, targets, context), list[str]()
+    releases, excluded = BestReleases(request, context), list[str]()
 
     def solve(choice: Choice) -> tuple[Search, Solved | None]:
         """torch is added by default only where it takes nothing from the packages that were named."""
         if not (releases.frameworks.candidates or request.no_torch or releases.clash_by_themselves):
-            search = Search(request, targets, context, choice=replace(choice, additions=(DEFAULT_TORCH,)))
+            search = Search(request, context, choice=replace(choice, additions=(DEFAULT_TORCH,)))
             if (solved := search.run()) or DEFAULT_TORCH not in search.choice.additions:
                 return search, solved
-        search = Search(request, targets, context, choice=choice)
+        search = Search(request, context, choice=choice)
         return search, search.run()
 
     while len(excluded) < _ROUNDS and (choice := releases.find(excluded)):

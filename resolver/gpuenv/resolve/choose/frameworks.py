@@ -9,7 +9,6 @@ from packaging.requirements import Requirement
 from gpuenv.backends.problems import Unsatisfiable
 from gpuenv.model.addition import Addition, needed_by, with_additions
 from gpuenv.model.build import Build
-from gpuenv.model.machine.target import Target
 from gpuenv.model.outcome import Conflict
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
@@ -22,8 +21,8 @@ from gpuenv.tables import settings
 
 
 class OpenFrameworks:
-    def __init__(self, request: Request, targets: Sequence[Target], context: Context) -> None:
-        self._asked, self._targets, self._context = request, targets, context
+    def __init__(self, request: Request, context: Context) -> None:
+        self._asked, self._context = request, context
         self._names = chosen_by_uv(request)
         self.dependents: set[str] = set()
         """The named packages that need a framework."""
@@ -38,10 +37,10 @@ class OpenFrameworks:
 
     def _add(self, additions: Sequence[Addition]) -> None:
         self.additions += tuple(additions)
-        request, targets, context = with_additions(self._asked, self.additions), self._targets, self._context
-        self.candidates = {name: Candidates(request, targets, context, name) for name in request.frameworks()}
+        request, context = with_additions(self._asked, self.additions), self._context
+        self.candidates = {name: Candidates(request, context, name) for name in request.frameworks()}
         # Most packages that bring a framework bring torch, and then it saves a question to have offered its builds.
-        self.likeliest = next(iter(self.candidates.values()), None) or Candidates(request, targets, context, "torch")
+        self.likeliest = next(iter(self.candidates.values()), None) or Candidates(request, context, "torch")
 
     def allowed(self, python: Release) -> dict[str, list[Build]]:
         """Return the eligible builds for a Python of each framework that is known to be needed, best first."""

@@ -89,9 +89,9 @@ def question(
     uv decides on packages in the order in which they are given, so the frameworks come last. It sees each of their
     releases as an empty wheel, because what a framework needs itself depends on the source of its build.
     """
-    context, targets = candidates.context, candidates.targets
-    request, previous = candidates.request.on(python, targets[0].platform), context.previous
-    problem = open_problem(request, python, targets, [*FRAMEWORKS, "jaxlib"])
+    context = candidates.context
+    request, previous = candidates.request.on(python, context.platform), context.previous
+    problem = open_problem(request, python, context, [*FRAMEWORKS, "jaxlib"])
     # What is upgraded may move the rest. What is new to a lock has to suit what the lock has.
     requirements = sorted(
         (*problem.requirements, *_implied_extras(candidates)),

@@ -9,7 +9,6 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpuenv.model.machine.target import Target
 from gpuenv.model.names import spec_name
 from gpuenv.model.outcome import Conflict
 from gpuenv.model.release import Release
@@ -29,12 +28,12 @@ _NO_VERSION = Version("0.dev0")
 class BestReleases:
     """Asks uv on one Python after another, for as long as the index has something better for the next."""
 
-    def __init__(self, request: Request, targets: Sequence[Target], context: Context) -> None:
-        self._request, self._platform, self._context = request, targets[0].platform, context
+    def __init__(self, request: Request, context: Context) -> None:
+        self._request, self._context = request, context
         self._names = chosen_by_uv(request)
         self._unpinned = [name for name in self._names if not pin_of(request.specifier(name))]
-        self._wheels = Availability(request, targets, context.histories)
-        self.frameworks = OpenFrameworks(request, targets, context)
+        self._wheels = Availability(request, context)
+        self.frameworks = OpenFrameworks(request, context)
         self.clash_by_themselves = False
         """Whether the named packages have no solution even without a framework."""
 
@@ -64,7 +63,7 @@ class BestReleases:
         """Return the answer for each Python that was asked. None means that it has nothing to match the best."""
         context, frameworks = self._context, self.frameworks
         context.histories.fetch(self._names)
-        pythons = [p for p in frameworks.likeliest.pythons() if p in context.releases("python", self._platform)]
+        pythons = [p for p in frameworks.likeliest.pythons() if p in context.releases("python")]
         best = self._with_the_newest(pythons) if not constraints else None
         answers: dict[Release, Answer | None] = {best.python: best} if best else {}
         for python in pythons:

@@ -29,40 +29,44 @@ from gpuenv.wording import listing
 MOST = 3
 
 
-def offer(what: str, changed: Request, search: Search, fleet: Fleet) -> Alternative | None:
-    """Return an alternative for a variant of the search's request, if its very arguments solve."""
+def offer(what: str, changed: Request, search: Search, fleet: Fleet | None = None) -> Alternative | None:
+    """Return an alternative for a variant of the search's request or fleet, if its very arguments solve."""
+    fleet = fleet or search.context.fleet
     request = search.as_asked(changed)
     if request.no_torch and not (request.specs or request.folders):
         return None
     request = or_torch(request)
-    _, solved = choose_and_solve(request, fleet.targets, search.context)
+    _, solved = choose_and_solve(request, search.context.for_fleet(fleet))
     if solved is None:
         return None
     builds = listing(solved.builds) if solved.builds else f"Python {solved.attempt.python}"
     return Alternative(f"{what}: {builds}", (*request.args(), *fleet.args()), solved=True)
 
 
-def alternatives(search: Search, fleet: Fleet, clashing: list[str]) -> list[Alternative]:
+def alternatives(search: Search, clashing: list[str]) -> list[Alternative]:
     suggestions = []
     if not search.builds.runnable and (builds := on_torch_index(search)):
         best = max(builds, key=lambda build: (build.version, build.cuda))
-        args = (*replace(search.asked, torch_index=settings("torch")["index"]).args(), *fleet.args())
+        args = (*replace(search.asked, torch_index=settings("torch")["index"]).args(), *search.context.fleet.args())
         suggestions.append(Alternative(f"Not tried, as it needs another source: {best}", args, solved=False))
-    with_nvcc = nvcc_alternatives(search, fleet)
+    with_nvcc = nvcc_alternatives(search)
     suggestions += [alternative for alternative in with_nvcc if not alternative.solved]
-    solved = islice(_distinct(_solved(search, fleet, clashing)), MOST - len(suggestions))
+    solved = islice(_distinct(_solved(search, clashing)), MOST - len(suggestions))
     return [*solved, *(alternative for alternative in with_nvcc if alternative.solved), *suggestions]
 
 
-def nvcc_alternatives(search: Search, fleet: Fleet) -> list[Alternative]:
+def nvcc_alternatives(search: Search) -> list[Alternative]:
     """For a request that lacks only an nvcc: the machine's own toolkit, and NVIDIA's channel."""
     wanting = [] if search.builds.eligible else _wanting_only_nvcc(search)
-    toolkits = (_with_machine_toolkit(*pair, search, fleet) for pair in wanting[:MOST])
+    toolkits = (_with_machine_toolkit(*pair, search) for pair in wanting[:MOST])
     found = list(islice(filter(None, toolkits), 1))
     exact = any(recipe.exact_nvcc for recipe in search.builds.addons.recipes)
     if on_channel := next((pair for pair in wanting if nvidia_channel_may_help(*pair, exact=exact)), None):
         build, request = on_channel
-        args = (*replace(search.as_asked(request), channels=(*request.channels, "nvidia")).args(), *fleet.args())
+        args = (
+            *replace(search.as_asked(request), channels=(*request.channels, "nvidia")).args(),
+            *search.context.fleet.args(),
+        )
         nvcc = build.cuda if nvidia_channel_may_help(build, request) else build.cuda.major
         what = f"Not tried, as it needs another source: {build}, with nvcc {nvcc} from NVIDIA's channel"
         found.append(Alternative(what, args, solved=False))
@@ -83,16 +87,16 @@ def _wanting_only_nvcc(search: Search) -> list[tuple[Build, Request]]:
     if requested := [build for build in search.builds.runnable if wants_nvcc(build, search)]:
         return [(build, search.request) for build in requested]
     free = _with_any_version(search)
-    wider = Search(free, search.targets, search.context)
+    wider = Search(free, search.context)
     nearer = takewhile(
         lambda build: build not in wider.builds.eligible, _nearest_first(wider.builds.runnable, wider, search)
     )
     return [(b, free.with_specifier("torch", f"=={b.version}")) for b in nearer if wants_nvcc(b, wider)]
 
 
-def _with_machine_toolkit(build: Build, request: Request, search: Search, fleet: Fleet) -> Alternative | None:
+def _with_machine_toolkit(build: Build, request: Request, search: Search) -> Alternative | None:
     what = f"With the CUDA {build.cuda} toolkit on the machine, as NVIDIA's installer or a cluster's module gives it"
-    found = offer(what, replace(request, nvcc=build.cuda), search, fleet)
+    found = offer(what, replace(request, nvcc=build.cuda), search)
     return found and replace(found, for_other_machine=True)
 
 
@@ -104,23 +108,23 @@ def _distinct(found: Iterator[Alternative | None]) -> Iterator[Alternative]:
             yield alternative
 
 
-def _solved(search: Search, fleet: Fleet, clashing: list[str]) -> Iterator[Alternative | None]:
+def _solved(search: Search, clashing: list[str]) -> Iterator[Alternative | None]:
     request, context = search.request, search.context
     for what, looser in _one_option_less(request):
-        yield offer(what, looser, search, fleet)
+        yield offer(what, looser, search)
     for name in sorted(request.frameworks(), key=lambda name: name != search.framework):
-        yield from _nearest_versions(Search(search.asked, search.targets, context, name, search.choice), fleet)
+        yield from _nearest_versions(Search(search.asked, context, name, search.choice))
     for spec in clashing:
         name = project_of(spec)
         if not spec.startswith("conda:") and request.specifier(name):
-            yield offer(f"With any version of {name}", request.with_specifier(name, ""), search, fleet)
+            yield offer(f"With any version of {name}", request.with_specifier(name, ""), search)
     if not search.fits_the_machines:
-        yield with_other_driver(search, fleet)
+        yield with_other_driver(search, context.fleet)
         if search.framework and not request.allow_ptx_jit:
             jit = replace(request, allow_ptx_jit=True)
-            yield offer("Through PTX, which the driver compiles slowly at first use", jit, search, fleet)
+            yield offer("Through PTX, which the driver compiles slowly at first use", jit, search)
     if clashing:
-        yield offer(f"Without {listing(list(map(project_of, clashing)))}", request.without(clashing), search, fleet)
+        yield offer(f"Without {listing(list(map(project_of, clashing)))}", request.without(clashing), search)
 
 
 def _one_option_less(request: Request) -> Iterator[tuple[str, Request]]:
@@ -150,10 +154,10 @@ def _nearest_first(builds: list[Build], wider: Search, search: Search) -> list[B
     asked = search.request.specifier(search.framework)
     anchors = {build.version for build in search.builds.requested} or versions_named(asked)
     steps = steps_from(anchors, (build.version for build in wider.builds.published))
-    return sorted(builds, key=lambda build: (not suits_gpus(build, search.targets), steps(build.version)[0]))
+    return sorted(builds, key=lambda build: (not suits_gpus(build, search.context.targets), steps(build.version)[0]))
 
 
-def _nearest_versions(search: Search, fleet: Fleet) -> Iterator[Alternative | None]:
+def _nearest_versions(search: Search) -> Iterator[Alternative | None]:
     """The nearest release that solves, and for torch the nearest that also has an nvcc. Its companions move with it."""
     request, context, framework = search.request, search.context, search.framework
     if not any(map(request.specifier, (framework, *BY_NAME[framework].companions))):
@@ -161,7 +165,7 @@ def _nearest_versions(search: Search, fleet: Fleet) -> Iterator[Alternative | No
     free = _with_any_version(search)
 
     def nearest(base: Request, need_nvcc: bool) -> Solved | None:
-        wider = Search(base, search.targets, context, framework)
+        wider = Search(base, context, framework)
         builds = [build for build in wider.builds.eligible if not need_nvcc or has_nvcc(build, context)]
         return wider.run(_nearest_first(builds, wider, search))
 
@@ -175,7 +179,7 @@ def _nearest_versions(search: Search, fleet: Fleet) -> Iterator[Alternative | No
                 pinned = base.with_specifier(
                     framework, f"=={next(b.version for b in solved.builds if b.framework == framework)}"
                 )
-                yield offer(what, pinned, search, fleet)
+                yield offer(what, pinned, search)
                 if solved.has_nvcc or framework != "torch":
                     return
                 break

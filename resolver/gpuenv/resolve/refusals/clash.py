@@ -45,7 +45,7 @@ def find_clash(search: Search) -> Clash:
         )
 
     def fail_with_framework(specs: list[str]) -> bool:
-        return Search(only(specs), search.targets, search.context, search.framework).run() is None
+        return Search(only(specs), search.context, search.framework).run() is None
 
     if not (search.framework or pythons):
         return Clash(f"The channels have no Python {request.python} that gpuenv can use.", [])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import combinations
 
@@ -10,7 +11,6 @@ from gpuenv.host.fleet import Fleet, Member
 from gpuenv.model.build import Build
 from gpuenv.model.machine.target import Target
 from gpuenv.model.request import Request
-from gpuenv.resolve.context import Context
 from gpuenv.resolve.refusals.alternatives import offer, with_other_driver
 from gpuenv.resolve.refusals.reasons import why_none_eligible
 from gpuenv.resolve.refusals.refusal import Refusal
@@ -50,17 +50,22 @@ def fewest_groups(reach: dict[Build, frozenset[Kind]]) -> list[tuple[Build, froz
     return [(best_for[kinds], kinds) for kinds in cover]
 
 
-def split_fleet(search: Search, fleet: Fleet) -> Refusal | None:
+def split_fleet(search: Search) -> Refusal | None:
     """None if it is not the mixture that is at fault, because no machine could be served alone either."""
-    request, context, kinds = search.request, search.context, kinds_of(fleet)
-    searches = {kind: Search(request, kind, context) for kind in kinds}
+    request, fleet = search.request, search.context.fleet
+    kinds = kinds_of(fleet)
+
+    def search_for(group: Iterable[Kind]) -> Search:
+        return Search(request, search.context.for_fleet(_part(fleet, [kinds[kind][0] for kind in group])))
+
+    searches = {kind: search_for([kind]) for kind in kinds}
     builds = dict.fromkeys(build for each in searches.values() for build in each.builds.eligible)
     eligible = {kind: set(each.builds.eligible) for kind, each in searches.items()}
     reach = {build: frozenset(kind for kind in kinds if build in eligible[kind]) for build in builds}
     while True:
         cover = fewest_groups(reach)
         # Being eligible is not enough: a build that does not solve cannot serve a group.
-        unsolved = [build for build, group in cover if not _solves(build, group, request, context)]
+        unsolved = [build for build, group in cover if not search_for(group).run([build])]
         if not unsolved:
             break
         for build in unsolved:
@@ -98,8 +103,3 @@ def _conflict(cover: list[tuple[Build, frozenset[Kind]]], request: Request) -> l
     build, targets = cover[0][0], sorted({target for kind in cover[1][1] for target in kind}, key=repr)
     found = [obstacle for target in targets for obstacle in obstacles(build, target, request.policy)]
     return [f"The newest for the first, {build}, {obstacle.text}." for obstacle in found[:1]]
-
-
-def _solves(build: Build, group: frozenset[Kind], request: Request, context: Context) -> bool:
-    targets = sorted({target for kind in group for target in kind}, key=repr)
-    return Search(request, targets, context).run([build]) is not None

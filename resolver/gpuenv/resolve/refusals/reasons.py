@@ -24,7 +24,7 @@ def wanted(search: Search) -> str:
 
 
 def why_none_eligible(search: Search) -> str:
-    for target in search.targets:
+    for target in search.context.targets:
         if obstacle := driver_obstacle(target):
             return obstacle.text
     if beyond := search.builds.addons.beyond_the_gpu():
@@ -51,7 +51,7 @@ def why_none_runs(builds: list[Build], search: Search) -> str:
     depth = {cause: index for index, cause in enumerate(reversed(Cause))}
 
     def distance(build: Build) -> tuple[int, int, int, int]:
-        found = [o.cause for target in search.targets for o in obstacles(build, target, search.request.policy)]
+        found = [o.cause for target in search.context.targets for o in obstacles(build, target, search.request.policy)]
         deepest = max(found, key=depth.__getitem__, default=Cause.CUDNN)
         # The newest CUDA comes closest to a card that is too new; the oldest to all else.
         sign = -1 if deepest == Cause.GPU_TOO_NEW else 1
@@ -62,7 +62,7 @@ def why_none_runs(builds: list[Build], search: Search) -> str:
     fact = obstacle.text if obstacle else "has no cuDNN that supports all the GPUs"
     if len({build.version for build in builds}) == 1 == len({build.source for build in builds}):
         return f"{closest} {fact}."
-    where = listing(search.targets, 2)
+    where = listing(search.context.targets, 2)
     return f"No build of {wanted(search)} runs on the {where}.\nThe closest, {closest}, {fact}."
 
 
@@ -71,7 +71,7 @@ def _why_none_requested(search: Search) -> str:
     sources = {"auto": "PyPI or conda-forge", "pip": "PyPI", "conda": "conda-forge"}[request.source]
     if request.channels or request.torch_index:
         sources = "the named sources"
-    absent = f"There is no CUDA build of {wanted(search)} for {search.targets[0].platform} on {sources}"
+    absent = f"There is no CUDA build of {wanted(search)} for {search.context.platform} on {sources}"
     if fitting := [build for build in published if is_requested(build, request)]:
         floor = settings("python")["floor"]
         pythons = sorted({python for build in fitting for python in build.pythons})

@@ -22,7 +22,7 @@ from gpuenv.wording import listing
 
 def changes(relaxed: Relaxed) -> list[Change]:
     stack, asked, context = relaxed.stack, relaxed.search.request, relaxed.search.context
-    applying = asked.on(stack.attempt.python, stack.attempt.platform)
+    applying = asked.on(stack.attempt.python, context.platform)
     found = [*_of_frameworks(asked, stack, context), *_of_packages(applying, relaxed)]
     return [replace(change, origin=asked.origins.get(change.name)) for change in found]
 
@@ -41,7 +41,7 @@ def _of_frameworks(asked: Request, stack: Solved, context: Context) -> Iterator[
         reason = reason if moved else _why_not(build, replace(asked, python=None), stack, context)
         yield Change("cuda", f"CUDA {asked.cuda}", f"CUDA {build.cuda}", reason)
     if not asked.allows_python(python):
-        first, search = next(iter(stack.builds), None), Search(asked, stack.attempt.targets, context)
+        first, search = next(iter(stack.builds), None), Search(asked, context)
         wanted = sorted(filter(asked.allows_python, first.pythons if first else allowed_pythons(asked)))
         lacking = [str(r) for r in search.wheels.lacking(wanted[-1])] if wanted else []
         if lacking:
@@ -56,11 +56,11 @@ def _why_not(build: Build, asked: Request, stack: Solved, context: Context) -> s
     name = build.framework
     alone = asked.with_specifiers({other: "" for other in specifiers(asked) if other != name})
     for request in (alone, asked):
-        search = Search(request, stack.attempt.targets, context, name)
+        search = Search(request, context, name)
         if not search.builds.eligible:
             reason = why_none_eligible(search).splitlines()[-1].removesuffix(".")
             return re.sub(r"^The closest, (.*?\)), ", r"\1 ", reason).replace("There is no", "there is no")
-    search = Search(alone, stack.attempt.targets, context, name)
+    search = Search(alone, context, name)
     conflict = None if search.run(search.builds.eligible[:1]) else search.conflicts.get(search.builds.eligible[0])
     names = [other for other in conflict.mentioned(asked.names()) if other != name] if conflict else []
     return (

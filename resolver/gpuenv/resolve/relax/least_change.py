@@ -44,11 +44,11 @@ def loosened(request: Request, firm: set[str]) -> Request:
 
 def relax(search: Search, firm: set[str]) -> Relaxed | None:
     """Return the least change to a search's request that solves, or None if it fails whatever its versions."""
-    loose = Search(loosened(search.request, firm), search.targets, search.context)
+    loose = Search(loosened(search.request, firm), search.context)
     outcome = _LeastChange(search, firm, loose).find()
     if isinstance(outcome, Needs):
         choice = search.choice.adding(outcome.addition, search.asked)
-        return relax(Search(search.asked, search.targets, search.context, choice=choice), firm)
+        return relax(Search(search.asked, search.context, choice=choice), firm)
     return outcome
 
 
@@ -86,7 +86,7 @@ class _LeastChange:
             yield from (a for a in sorted(tier, key=self._python_cost) if not self._wheels.rules_out(a.python))
 
     def _cost(self, builds: tuple[Build, ...]) -> tuple[bool, int, bool, int]:
-        request, suits = self._request, all(suits_gpus(build, self._loose.targets) for build in builds)
+        request, suits = self._request, all(suits_gpus(build, self._loose.context.targets) for build in builds)
         steps = sum(self._steps(build.framework)[build.version] for build in builds)
         cuda = max((build.cuda for build in builds), default=None)
         if steps or not cuda or request.allows_cuda(cuda):
@@ -96,7 +96,7 @@ class _LeastChange:
     def _count_steps(self, name: str) -> dict[Version, int]:
         """For each release of a framework, how far it is from one that was meant. Going back is a little further."""
         request, loose = self._request, self._loose
-        published = loose.context.published(name, request, loose.targets[0].platform)
+        published = loose.context.published(name, request)
         anchors = {build.version for build in published if BY_NAME[name].admits(build, replace(request, cuda=None))}
         anchors = anchors or {b.version for b in published if request.specifier(name).contains(b.version, True)}
         anchors = anchors or versions_named(request.specifier(name))
@@ -109,7 +109,7 @@ class _LeastChange:
 
     def _request_for(self, attempt: Attempt) -> tuple[Request, dict[str, str]]:
         """The request with the frameworks, their companions, CUDA and Python moved to those of the attempt."""
-        request, reasons = self._request.on(attempt.python, attempt.platform), {}
+        request, reasons = self._request.on(attempt.python, self._loose.context.platform), {}
         for build in attempt.builds:
             framework = BY_NAME[build.framework]
             if not request.specifier(build.framework).contains(build.version, True):

@@ -45,7 +45,7 @@ class Fitting:
         """`firm` has the names that may not move."""
         self._attempt, self._firm, self._context = attempt, firm, context
         self._request = attempt.request
-        self._wheels = Availability(attempt.request, attempt.targets, context.histories)
+        self._wheels = Availability(attempt.request, context)
         self._freed: dict[str, list[str]] = {}
         """Each pin that is in doubt, with all those that were in its clash."""
         self._unbuildable: set[str] = set()

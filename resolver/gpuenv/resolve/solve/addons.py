@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
@@ -14,7 +14,6 @@ from rattler import Version as CondaVersion
 from gpuenv.backends.index.files import source_distributions
 from gpuenv.backends.problems import Unsatisfiable
 from gpuenv.model.build import CONDA_FORGE, PYPI, Build
-from gpuenv.model.machine.target import Target
 from gpuenv.model.names import conda_versions
 from gpuenv.model.outcome import Conflict, Failure
 from gpuenv.model.release import Release
@@ -46,8 +45,8 @@ class Mismatch:
 
 
 class Addons:
-    def __init__(self, request: Request, targets: Sequence[Target], context: Context) -> None:
-        self._request, self._targets, self._context = request, targets, context
+    def __init__(self, request: Request, context: Context) -> None:
+        self._request, self._context = request, context
         names = [name for name in request.names() if is_addon(name) or name in request.from_source]
         self.recipes = [recipe_for(name) for name in dict.fromkeys([*names, *request.folders])]
         self.nvcc = NvccSources(request, context)
@@ -55,7 +54,7 @@ class Addons:
     def beyond_the_gpu(self) -> tuple[str, str] | None:
         """An add-on that no torch can help, and a sentence on why."""
         for recipe in self.recipes:
-            for target in self._targets:
+            for target in self._context.targets:
                 if text := addon_obstacle(recipe.name, target):
                     return recipe.name, text
                 of_card = (limit for limit in recipe.limits if not limit.cuda)
@@ -66,7 +65,7 @@ class Addons:
         return None
 
     def limits(self, recipe: Recipe, build: Build) -> list[Limit]:
-        gpus = [target.capability for target in self._targets]
+        gpus = [target.capability for target in self._context.targets]
         return [] if self._has_own_source(recipe) else [limit for limit in recipe.limits if limit.holds(build, gpus)]
 
     def _ruled_out(self, recipe: Recipe, limit: Limit) -> Version | None:

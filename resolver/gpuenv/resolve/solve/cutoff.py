@@ -72,7 +72,7 @@ def about_dates(lock: Lock, day: date | None, context: Context) -> Iterator[str]
 def _withheld(versions: Mapping[str, str], lock: Lock, day: date, context: Context) -> Iterator[str]:
     """The packages whose next release is allowed and later than the day. Any other is held back by something else."""
     request = lock.request
-    wheels = Availability(request, lock.targets, context.histories)
+    wheels = Availability(request, context)
     for name, version in versions.items():
         if context.last_day(request, name) and not is_framework_part(name) and not recipe_for(name).revisions:
             releases = wheels.matching(Requirement(f"{name}{request.specifier(name) & f'>{Version(version).public}'}"))

@@ -57,7 +57,7 @@ def _with_none_dragged_back(dated: Solved, undated: Solved, day: date, limits: L
     A package's releases of the day often exclude a later dependency, and uv then finds one that is too old to object.
     """
     request = undated.attempt.request
-    wheels = Availability(request, undated.attempt.targets, context.histories)
+    wheels = Availability(request, context)
     asked = [r for r in wheels.ordinary if name_of(r) in dated.wheels and name_of(r) in undated.wheels]
     latest = max((dated.wheels[name_of(requirement)].day for requirement in asked), default=day)
 
@@ -97,7 +97,7 @@ def _limits(stack: Solved, day: date, context: Context) -> Limits:
             name for name, found in stack.wheels.items() if kept.get(name) == found.version
         }
     days = {name: stack.wheels[name].day for name in fixed & set(stack.wheels)}
-    wheels = Availability(request, stack.attempt.targets, context.histories)
+    wheels = Availability(request, context)
     for requirement in wheels.ordinary:
         if name_of(requirement) not in fixed:
             fitting = [r for r in wheels.matching(requirement) if wheels.fits(r, stack.attempt.python) and r.date]

@@ -14,7 +14,7 @@ from gpuenv.runtime.toolkits import machine_nvccs, serving_release, toolkit_fold
 
 def has_nvcc(build: Build, context: Context) -> bool:
     """Whether a channel has the nvcc of the build's own CUDA."""
-    return build.cuda in context.releases("cuda-nvcc", build.platform)
+    return build.cuda in context.releases("cuda-nvcc")
 
 
 class NvccSources:
@@ -28,7 +28,7 @@ class NvccSources:
         return machine_nvccs()
 
     def on_channels(self, build: Build, *, exact: bool) -> bool:
-        releases = self._context.releases("cuda-nvcc", build.platform)
+        releases = self._context.releases("cuda-nvcc")
         return build.cuda in releases if exact else any(cuda.major == build.cuda.major for cuda in releases)
 
     def on_machine(self, build: Build, *, exact: bool) -> Release | None:

@@ -20,7 +20,6 @@ from gpuenv.backends.uv.resolving import Resolved
 from gpuenv.credentials import redact
 from gpuenv.model.addition import Addition, needed_by
 from gpuenv.model.build import FRAMEWORKS, Build
-from gpuenv.model.machine.target import Target
 from gpuenv.model.names import conda_name, conda_versions, pypi_name, spec_name
 from gpuenv.model.outcome import Conflict, Dependency, Failure, Needs
 from gpuenv.model.package import Package
@@ -46,16 +45,11 @@ class Attempt:
     """One of each framework, torch's first. There may be none."""
     python: Release
     request: Request
-    targets: Sequence[Target]
     preferred: tuple[tuple[str, str], ...] = ()
     """Names and versions of wheels to take unless something rules them out."""
     dates: Dates | None = None
     floors: tuple[tuple[str, Version], ...] = ()
     """The lowest versions of the named packages that will do."""
-
-    @property
-    def platform(self) -> str:
-        return self.targets[0].platform
 
     def __str__(self) -> str:
         return (
@@ -119,17 +113,17 @@ def solve_stack(attempt: Attempt, context: Context) -> Solved | Needs | Conflict
 
 
 def _plans(attempt: Attempt, context: Context) -> Iterator[tuple[Plan, Iterable[Toolchain]]]:
-    builds, python, request, targets = attempt.builds, attempt.python, attempt.request, attempt.targets
+    builds, python, request = attempt.builds, attempt.python, attempt.request
     if not builds:
-        yield Plan(), [toolchain_without_cuda(request.cuda, targets, context)]
+        yield Plan(), [toolchain_without_cuda(request.cuda, context)]
         return
-    addons = Addons(request, targets, context)
+    addons = Addons(request, context)
     for supplies in addons.choices(builds[0]):
         plan = Plan()
         for build in builds:
             BY_NAME[build.framework].add_to(plan, build, python, request, context.http)
         addons.extend(plan, supplies, builds[0], python)
-        yield plan, toolchains(with_shared_libraries(builds), plan, targets, request.policy, context)
+        yield plan, toolchains(with_shared_libraries(builds), plan, request.policy, context)
 
 
 def _with_source_builds(conflict: Conflict, plan: Plan) -> Conflict:
@@ -172,8 +166,7 @@ class _Negotiation:
     """Packages that conda could not move, so that uv has to."""
 
     def __post_init__(self) -> None:
-        self.builds, self.python = self.attempt.builds, self.attempt.python
-        self.request, self.targets = self.attempt.request, self.attempt.targets
+        self.builds, self.python, self.request = self.attempt.builds, self.attempt.python, self.attempt.request
 
     def run(self) -> Solved:
         self.from_conda = set(self.request.names()) & set(self.plan.conda_only)
@@ -238,8 +231,8 @@ class _Negotiation:
         return CondaProblem(
             tuple(specs),
             tuple(constraints),
-            self.attempt.platform,
-            virtual_packages(self.targets, self.builds[0].cuda if self.builds else None),
+            self.context.platform,
+            virtual_packages(self.context.targets, self.builds[0].cuda if self.builds else None),
             self.context.previous.conda,
         )
 
@@ -270,8 +263,8 @@ class _Negotiation:
             excluded=tuple(source.name for source in self.plan.source_builds),
             wheels_only=tuple(self.plan.wheels_only),
             python=self.python,
-            platform=self.attempt.platform,
-            glibc=min(target.glibc for target in self.targets),
+            platform=self.context.platform,
+            glibc=self.context.glibc,
             preferred=tuple(sorted((name, version) for name, version in preferred.items() if name not in provided)),
             provided=tuple(sorted(({name: versions[name] for name in provided} | self.plan.stand_ins).items())),
         )

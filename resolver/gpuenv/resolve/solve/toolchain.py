@@ -48,45 +48,46 @@ class Headers:
 
 @dataclass(frozen=True)
 class Toolchain:
-    specs: tuple[str, ...]
-    constraints: tuple[str, ...]
-    wheel_constraints: tuple[str, ...]
-    headers: tuple[Headers, ...]
+    specs: Sequence[str]
+    constraints: Sequence[str]
+    wheel_constraints: Sequence[str] = ()
+    headers: Sequence[Headers] = ()
     """To be added, each unless something else has brought it."""
 
 
-def toolchains(
-    build: Build, plan: Plan, targets: Sequence[Target], policy: Policy, context: Context
-) -> Iterator[Toolchain]:
-    """Yield the choices, best first."""
+def toolchains(build: Build, plan: Plan, policy: Policy, context: Context) -> Iterator[Toolchain]:
+    """Yield the toolchains that suit a build and a plan, best first."""
     newest_gcc = min(toolkit(build.cuda).pick_gcc, plan.gcc_limit or 1000)
-    compiler, constraints = _host_compiler(newest_gcc, build.platform, context), _constraints(build, targets)
+    compiler, constraints, wheel_constraints = _host_compiler(newest_gcc, context), _platform_constraints(context), []
+    if versions := _cudnn_versions(build, context.targets):
+        if build.cuda_from_conda:
+            constraints += [f"cudnn {versions}", f"libcudnn {versions}"]
+        if build.cudnn_is_floor:
+            wheel_constraints.append(f"nvidia-cudnn-cu{build.cuda.major}{versions}")
     if plan.needs_nvcc and not build.cuda_from_conda:
         # What a build takes from conda, such as NCCL, must be for torch's CUDA and not for the newest that would run.
-        constraints += (f"cuda-version {build.cuda.major}.*",)
+        constraints.append(f"cuda-version {build.cuda.major}.*")
     # Without it, torch compiles one file at a time.
-    ninja = ["ninja"] if context.releases("ninja", build.platform) else []
-    nvccs = set() if plan.machine_nvcc else context.releases("cuda-nvcc", build.platform)
-    if not build.cuda_from_conda:
-        choices = [_nearest_nvcc(build, targets, nvccs, context)]
+    ninja = ["ninja"] if context.releases("ninja") else []
+    nvccs = set() if plan.machine_nvcc else context.releases("cuda-nvcc")
+    # The pytorch channel's builds, whose variant has a dot, pin their runtime themselves.
+    if not build.cuda_from_conda or "." in build.variant:
+        choices = [_nearest_nvcc(build, nvccs, context)]
     else:
         # With no targets to suit, the first choice is the build's own CUDA.
-        choices = list(_runtimes(build, () if plan.exact_cuda else targets, policy, nvccs, context))
+        choices = list(_runtimes(build, () if plan.exact_cuda else context.targets, policy, nvccs, context))
     for specs in choices[:1] if plan.exact_cuda else choices:
         own_nvcc = any(spec.startswith("cuda-nvcc") for spec in specs)
         if own_nvcc or plan.machine_nvcc or not plan.needs_nvcc:
-            profiler = _profiler_header(build, specs, context) if own_nvcc and _wants_profiler(plan, context) else []
+            profiler = _profiler_header(specs, context) if own_nvcc and _wants_profiler(plan, context) else []
             headers = _headers(build, context) if own_nvcc or plan.machine_lacks_headers else ()
-            yield Toolchain(
-                (*specs, *profiler, *compiler, *ninja), constraints, _wheel_constraints(build, targets), headers
-            )
+            yield Toolchain([*specs, *profiler, *compiler, *ninja], constraints, wheel_constraints, headers)
 
 
-def toolchain_without_cuda(cuda: str | None, targets: Sequence[Target], context: Context) -> Toolchain:
+def toolchain_without_cuda(cuda: str | None, context: Context) -> Toolchain:
     """Return what a lock without a framework gets: a compiler for source distributions. `cuda` limits conda's CUDA."""
-    compiler = _host_compiler(_GCC_WITHOUT_CUDA, targets[0].platform, context)
-    constraints = _platform_constraints(targets) + [f"cuda-version {cuda}.*"] * bool(cuda)
-    return Toolchain(tuple(compiler), tuple(constraints), (), ())
+    constraints = _platform_constraints(context) + [f"cuda-version {cuda}.*"] * bool(cuda)
+    return Toolchain(_host_compiler(_GCC_WITHOUT_CUDA, context), constraints)
 
 
 def _headers(build: Build, context: Context) -> tuple[Headers, ...]:
@@ -94,7 +95,7 @@ def _headers(build: Build, context: Context) -> tuple[Headers, ...]:
         return ()
     if build.cuda >= FIRST_SPLIT_TOOLKIT:
         every = (Headers(library, None) for library in _LIBRARIES)
-        return tuple(headers for headers in every if context.releases(headers.conda, build.platform))
+        return tuple(headers for headers in every if context.releases(headers.conda))
     # NVIDIA's conda packages for CUDA 11 would overwrite the libraries of `cudatoolkit`, and do not say which CUDA
     # they are for. The wheels' releases above 12 are placeholders that are numbered by their year.
     return tuple(Headers(library, f"nvidia-{library}-cu11<12") for library in _LIBRARIES)
@@ -108,39 +109,27 @@ def _wants_profiler(plan: Plan, context: Context) -> bool:
     return plan.needs_nvcc and (not is_unchanged or any(package.name in _PROFILER_HEADER for package in previous.conda))
 
 
-def _profiler_header(build: Build, specs: Sequence[str], context: Context) -> list[str]:
+def _profiler_header(specs: Sequence[str], context: Context) -> list[str]:
     """It is of nvcc's release where the specs pin that, and otherwise follows `cuda-version`."""
     pinned = next((spec.split()[1] for spec in specs if spec.startswith("cuda-nvcc ")), None)
     for name in _PROFILER_HEADER:
-        releases = context.releases(name, build.platform)
+        releases = context.releases(name)
         if Release.parse(pinned) in releases if pinned else releases:
             return [f"{name} {pinned or '*'}"]
     return []
 
 
-def _host_compiler(newest: int, platform: str, context: Context) -> list[str]:
-    name = f"gxx_{platform}"
-    fitting = [release.major for release in context.releases(name, platform) if release.major <= newest]
+def _host_compiler(newest: int, context: Context) -> list[str]:
+    name = f"gxx_{context.platform}"
+    fitting = [release.major for release in context.releases(name) if release.major <= newest]
     kept = [Release.parse(package.version).major for package in context.previous.conda if package.name == name]
     return [f"{name} {max(set(fitting) & set(kept) or fitting)}.*"] if fitting else []
 
 
-def _platform_constraints(targets: Sequence[Target]) -> list[str]:
+def _platform_constraints(context: Context) -> list[str]:
     # What is compiled against a newer sysroot than the machine's glibc does not load there.
-    sysroot = f"sysroot_{targets[0].platform} <={min(target.glibc for target in targets)}"
-    return [sysroot, "arm-variant * sbsa"] if targets[0].platform == "linux-aarch64" else [sysroot]
-
-
-def _constraints(build: Build, targets: Sequence[Target]) -> tuple[str, ...]:
-    constraints = _platform_constraints(targets)
-    if build.cuda_from_conda and (versions := _cudnn_versions(build, targets)):
-        constraints += [f"cudnn {versions}", f"libcudnn {versions}"]
-    return tuple(constraints)
-
-
-def _wheel_constraints(build: Build, targets: Sequence[Target]) -> tuple[str, ...]:
-    versions = _cudnn_versions(build, targets) if build.cudnn_is_floor else None
-    return (f"nvidia-cudnn-cu{build.cuda.major}{versions}",) if versions else ()
+    sysroot = f"sysroot_{context.platform} <={context.glibc}"
+    return [sysroot, "arm-variant * sbsa"] if context.platform == "linux-aarch64" else [sysroot]
 
 
 def _cudnn_versions(build: Build, targets: Sequence[Target]) -> str | None:
@@ -150,22 +139,22 @@ def _cudnn_versions(build: Build, targets: Sequence[Target]) -> str | None:
     return None if span is None else f">={span.start},<{span.end}" if span.end else f">={span.start}"
 
 
-def _nvcc(cuda: Release, platform: str, context: Context) -> list[str]:
+def _nvcc(cuda: Release, context: Context) -> list[str]:
     if cuda >= FIRST_SPLIT_TOOLKIT:
         return [f"cuda-nvcc {cuda}.*", f"cuda-version {cuda}.*"]
-    parts = [name for name in _OLD_NVCC_PARTS if cuda in context.releases(name, platform)]
+    parts = [name for name in _OLD_NVCC_PARTS if cuda in context.releases(name)]
     return [f"{name} {cuda}.*" for name in ("cuda-nvcc", *parts)]
 
 
-def _nearest_nvcc(build: Build, targets: Sequence[Target], nvccs: set[Release], context: Context) -> list[str]:
+def _nearest_nvcc(build: Build, nvccs: set[Release], context: Context) -> list[str]:
     """The build's own minor release, or the nearest of its major, which torch accepts with a warning."""
     same_major = [cuda for cuda in nvccs if cuda.major == build.cuda.major]
 
     def distance(cuda: Release) -> tuple[bool, bool, int, int]:
-        knows = all(knows_gpu(cuda, target) for target in targets)
+        knows = all(knows_gpu(cuda, target) for target in context.targets)
         return cuda != build.cuda, not knows, abs(cuda.minor - build.cuda.minor), cuda.minor
 
-    return _nvcc(min(same_major, key=distance), build.platform, context) if same_major else []
+    return _nvcc(min(same_major, key=distance), context) if same_major else []
 
 
 def _runtimes(
@@ -185,15 +174,11 @@ def _runtimes(
     split = build.cuda >= FIRST_SPLIT_TOOLKIT
     runtime = "cuda-version" if split else "cudatoolkit"
     names = (Headers(library, None).conda for library in _LIBRARIES)
-    headers = [name for name in names if split and context.releases(name, build.platform)]
-    if "." in build.variant:
-        # The pytorch channel's builds pin their runtime themselves.
-        yield _nearest_nvcc(build, targets, nvccs, context)
-        return
+    headers = [name for name in names if split and context.releases(name)]
     if not split:
         # No solver knows that nvcc and `cudatoolkit` belong together, so the runtime moves to where there is an nvcc.
         first = next((cuda for cuda in allowed if cuda >= first and cuda in nvccs), first)
-    nvcc = _nvcc(first, build.platform, context) if first in nvccs else []
+    nvcc = _nvcc(first, context) if first in nvccs else []
     any_nvcc = split and any(cuda in nvccs for cuda in allowed)
     if nvcc or not any_nvcc:
         yield list(dict.fromkeys([f"{runtime} {first}.*", *nvcc, *headers]))
