@@ -75,7 +75,7 @@ def _why_not_solvable(name: str, version: str, solved: Solved, search: Search) -
             if spec_name(limit) == name and version not in Requirement(limit).specifier:
                 return reason
     # What stands in its way whatever the framework is a deeper cause than its needing another one.
-    without_frameworks = open_problem(search.request, solved.attempt.python, search.context.targets, [])
+    without_frameworks = open_problem(search.request, solved.attempt.python, search.context, [])
     conflict = _conflict_with(name, version, without_frameworks, search.context)
     conflict = conflict or _conflict_with(name, version, solved.problem, search.context)
     if not conflict:
