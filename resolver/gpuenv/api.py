@@ -21,8 +21,8 @@ from gpuenv.project.specs.parsing import parse_request
 from gpuenv.resolve.project import solve_project
 from gpuenv.resolve.refusals.refusal import Refusal
 from gpuenv.resolve.solver import Solution, solve
+from gpuenv.runtime.probe.report import Report
 from gpuenv.verify.check import LockCheck, check
-from gpuenv.verify.report import Report
 from gpuenv.verify.verifier import verify
 
 __all__ = [

@@ -2,17 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import IntEnum
 
 from gpuenv.credentials import redact
-
-
-class Exit(IntEnum):
-    YES = 0
-    NO = 1
-    BAD_INPUT = 2
-    GPU_UNCHECKED = 3
-    EXTERNAL = 4
+from gpuenv.runtime.errors import Exit as Exit
 
 
 class GpuenvError(Exception):

@@ -8,6 +8,7 @@ from pathlib import Path
 from measure import HEADER, Run, compare
 
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
+from gpuenv.runtime.launch import runtime_script
 
 # The probe has imported torch already, so that import is not part of the build. setup.py's own is.
 BUILD = """import importlib.util, os, types
@@ -26,7 +27,8 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
     environment = Environment.at(options.prefix)
-    with environment.script("extension") as (_, ours), environment.script("extension") as (_, usual):
+    script = partial(runtime_script, environment.python, "extension")
+    with script() as (_, ours), script() as (_, usual):
         (usual / "gpuenv_runtime/probe/frameworks/operator.cpp").write_text(PYBIND)
         runs = [
             Run(

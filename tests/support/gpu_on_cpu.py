@@ -65,6 +65,7 @@ def install():
     torch.backends.cudnn.is_acceptable = torch.cuda.nccl.is_available = lambda tensors: True
     torch.cuda.nccl.all_reduce = all_reduce
     torch.cuda.device = device
+    torch.cuda.current_device = lambda: current[0]
     if hasattr(torch, "accelerator"):
         # From torch 2.16 the optimizers ask the accelerator for its stream.
         torch.accelerator.current_accelerator = lambda check_available=False: None
@@ -77,7 +78,7 @@ def install():
 
 
 # The builds that the probe starts are left alone.
-if os.path.exists("settings.json") and "torch" not in sys.modules and not os.environ.get("STANDIN_ACTIVE"):
+if os.path.exists("arguments.json") and "torch" not in sys.modules and not os.environ.get("STANDIN_ACTIVE"):
     os.environ["STANDIN_ACTIVE"] = "1"
     os.environ["STANDIN_CARDS"] = "stand-in:7.5:40,stand-in:7.5:40"
     install()

@@ -139,6 +139,7 @@ cuda = SimpleNamespace(
     get_device_name=get_device_name,
     get_device_capability=get_device_capability,
     device=device,
+    current_device=lambda: current[0],
     synchronize=driver.cuCtxSynchronize,
     nccl=nccl,
 )

@@ -7,7 +7,7 @@ import os
 import sys
 from functools import partial
 
-if os.path.exists("settings.json"):
+if os.path.exists("arguments.json"):
     sys.path.insert(0, ".")
     from gpuenv_runtime.probe.frameworks.xla_frameworks import Jax, TensorFlow
 

@@ -20,6 +20,7 @@ def command(
     from gpuenv.export.outdated import outdated_message, with_environment_changes
     from gpuenv.lock.file import read_lock
     from gpuenv.model.codec import to_json
+    from gpuenv.runtime.probe.report import LABELS
     from gpuenv.verify.check import check
 
     lock = read_lock(lock_file)
@@ -33,9 +34,8 @@ def command(
         nvcc = result.nvcc and {"status": result.nvcc.status, "reason": result.nvcc.reason}
         print_json({"ok": result.exit_code == Exit.YES, "hosts": verdicts, "stale": result.stale, "nvcc": nvcc})
         return result.exit_code
-    labels = {"passed": "passed ", "failed": "FAILED ", "skipped": "skipped"}
     judged = [*result.hosts, *filter(None, [result.nvcc])]
-    rows = [(f"{labels[verdict.status]}  {verdict.host}", verdict.reason) for verdict in judged]
+    rows = [(f"{LABELS[verdict.status]}  {verdict.host}", verdict.reason) for verdict in judged]
     if result.stale:
         rows.append(("FAILED   project", outdated_message(result.stale, lock_file)))
     elif result.stale is not None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -13,7 +12,7 @@ from gpuenv.errors import Exit
 from gpuenv.install.environment import DEFAULT_PREFIX
 
 if TYPE_CHECKING:
-    from gpuenv.verify.report import Report
+    from gpuenv.runtime.probe.report import Report
 
 
 def command(
@@ -39,4 +38,4 @@ def command(
 
 
 def report_json(report: Report) -> dict[str, object]:
-    return {"verified": report.verified, "checks": [asdict(check) for check in report.checks]}
+    return {"verified": report.verified, "checks": [check._asdict() for check in report.checks]}

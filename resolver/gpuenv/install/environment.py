@@ -6,14 +6,14 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuenv.errors import ExternalError, IncompatibleError, InputError
-from gpuenv.runtime.errors import BAD_INPUT, EXTERNAL, NO, SetupError
-from gpuenv.runtime.launch import active_variables, runtime_script
+from gpuenv.runtime.errors import Exit, SetupError
+from gpuenv.runtime.launch import active_variables
 from gpuenv.runtime.location import INSTALLED_LOCK, is_relocated, relocation_message
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def as_gpuenv_error() -> Iterator[None]:
     try:
         yield
     except SetupError as error:
-        kinds = {NO: IncompatibleError, BAD_INPUT: InputError, EXTERNAL: ExternalError}
+        kinds = {Exit.NO: IncompatibleError, Exit.BAD_INPUT: InputError, Exit.EXTERNAL: ExternalError}
         raise kinds[error.exit_code](str(error)) from error
 
 
@@ -78,7 +78,3 @@ class Environment:
         if (self.prefix / "pyvenv.cfg").exists():
             variables["VIRTUAL_ENV"] = str(self.prefix)
         return variables
-
-    def script(self, module: str) -> AbstractContextManager[tuple[list[str], Path]]:
-        """Give the command for one of the scripts in gpuenv.runtime, and a temporary folder to run it in."""
-        return runtime_script(self.python, module)

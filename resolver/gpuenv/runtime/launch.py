@@ -1,15 +1,17 @@
 """Starting a program in an environment: activating it, and running one of these scripts under its Python."""
 
+import json
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Dict, Iterator, List, Tuple
+from typing import Any, Dict, Iterator, List, Tuple
 
-from .errors import EXTERNAL, SetupError
+from .errors import Exit, SetupError
 from .location import read_record, stable_path
 
 # conda's own scripts fail under `set -u`, and a batch script is likely to have it on.
@@ -34,6 +36,12 @@ case $_gpuenv_options in *e*) set -e ;; esac
 case $_gpuenv_options in *u*) set -u ;; esac
 unset -f _gpuenv_source
 unset _gpuenv_options _gpuenv_script
+"""
+_START = """\
+import json, pathlib, sys
+sys.path.insert(0, '.')
+from gpuenv_runtime.{module} import main
+main(*json.loads(pathlib.Path('arguments.json').read_text()))
 """
 
 
@@ -67,18 +75,41 @@ def active_variables(prefix: Path) -> Dict[str, str]:
         stderr=subprocess.PIPE,
     )
     if result.returncode or not result.stdout:
-        raise SetupError(EXTERNAL, f"Activating {prefix} failed: {os.fsdecode(result.stderr).strip()}")
+        raise SetupError(Exit.EXTERNAL, f"Activating {prefix} failed: {os.fsdecode(result.stderr).strip()}")
     return dict(entry.split("=", 1) for entry in os.fsdecode(result.stdout).split("\0") if "=" in entry)
 
 
 @contextmanager
-def runtime_script(python: Path, module: str) -> Iterator[Tuple[List[str], Path]]:
+def runtime_script(python: Path, module: str, *arguments: object) -> Iterator[Tuple[List[str], Path]]:
     """Yield the command that calls the `main` of a module of this package, and a temporary folder to run it in.
 
     The package is copied there, so that nothing else of gpuenv's installation lands on the environment's path.
+    The arguments of `main` must suit JSON.
     """
     with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
         copy = os.path.join(folder, "gpuenv_runtime")
         shutil.copytree(os.path.dirname(__file__), copy, ignore=shutil.ignore_patterns("__pycache__"))
-        start = f"import sys; sys.path.insert(0, '.'); from gpuenv_runtime.{module} import main; main()"
-        yield [str(python), "-c", start], Path(folder)
+        Path(folder, "arguments.json").write_text(json.dumps(arguments))
+        yield [str(python), "-c", _START.format(module=module)], Path(folder)
+
+
+@contextmanager
+def started_script(
+    python: Path, module: str, *arguments: object, **options: Any
+) -> Iterator[Tuple["subprocess.Popen[bytes]", Path]]:
+    """Start a script that may hang, and yield its process and folder. Its output goes to the file `log` there.
+
+    The options are for Popen. At the end the script is killed with all that it has started, such as a compiler.
+    """
+    with runtime_script(python, module, *arguments) as (command, folder), (folder / "log").open("wb") as log:
+        process = subprocess.Popen(command, cwd=str(folder), stdout=log, stderr=log, start_new_session=True, **options)
+        try:
+            yield process, folder
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            if process.stdin:
+                process.stdin.close()
+            # A process that is stuck inside the driver may outlive SIGKILL.
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(1)

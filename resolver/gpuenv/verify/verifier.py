@@ -18,10 +18,10 @@ from gpuenv.model.machine.capability import Capability
 from gpuenv.model.machine.target import Target
 from gpuenv.progress import SILENT, Progress
 from gpuenv.rules.gpus import display_name
-from gpuenv.runtime.launch import declared_variables
+from gpuenv.runtime.launch import declared_variables, started_script
 from gpuenv.runtime.location import BUILT, read_record
+from gpuenv.runtime.probe.report import Report
 from gpuenv.runtime.probe.runner import TIMEOUT_SECONDS, run_probes
-from gpuenv.verify.report import Check, Report
 
 
 def verify(
@@ -50,16 +50,15 @@ def verify(
         "lost_gpus": host.detail if host.lost else "",
         "wsl": host.wsl,
     }
-    outcomes = run_probes(environment.python, variables, settings, timeout, progress.step, progress.detail)
-    return Report(tuple(Check(*outcome) for outcome in outcomes), compile_only)
+    return run_probes(environment.python, variables, settings, timeout, progress.step, progress.detail)
 
 
 def _installed_frameworks(environment: Environment, variables: dict[str, str]) -> list[str]:
     """Return the frameworks that Python can find, or else torch, so that the report says what is missing."""
-    with environment.script("probe.installed") as (command, folder), suppress(subprocess.TimeoutExpired):
-        result = subprocess.run([*command, *FRAMEWORKS], cwd=folder, env=variables, capture_output=True, timeout=60)
-        return [name for name in FRAMEWORKS if name.encode() in result.stdout.split()] or ["torch"]
-    return ["torch"]
+    with started_script(environment.python, "probe.doctor.survey", *FRAMEWORKS, env=variables) as (process, folder):
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(60)
+        return list(read_record(folder / "facts").get("modules") or ["torch"])
 
 
 def _local_targets(host: Host) -> Sequence[Target]:

@@ -6,7 +6,7 @@ import json
 import os
 import signal
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from gpuenv.credentials import redact
 from gpuenv.errors import InputError
 from gpuenv.install.environment import Environment
 from gpuenv.model.build import FRAMEWORKS
+from gpuenv.runtime.launch import started_script
 
 TIMEOUT_SECONDS = 120
 
@@ -73,15 +74,6 @@ class Probe:
         path = self.folder / name
         return os.fsdecode(path.read_bytes()) if path.exists() else ""
 
-    def stop(self) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        assert self.process.stdin
-        self.process.stdin.close()
-        # A process that is stuck inside the driver may outlive SIGKILL.
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(1)
-
 
 def _variables(environment: Environment) -> dict[str, str]:
     """Return the environment's variables. An active one is not activated again, which would hide later changes."""
@@ -99,21 +91,10 @@ class Probes:
         self.build_tools = self._start("build_tools")
 
     def _start(self, script: str, *arguments: str) -> Probe:
-        command, folder = self._stack.enter_context(self.environment.script(f"probe.doctor.{script}"))
-        trace = TRACE if script == "imports" else {}
-        with (folder / "log").open("wb") as log:
-            process = subprocess.Popen(
-                [*command, *arguments],
-                cwd=folder,
-                env={**self.variables, **trace, "PYTHONDONTWRITEBYTECODE": "1"},
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        probe = Probe(process, folder)
-        self._stack.callback(probe.stop)
-        return probe
+        variables = {**self.variables, **(TRACE if script == "imports" else {}), "PYTHONDONTWRITEBYTECODE": "1"}
+        python, module = self.environment.python, f"probe.doctor.{script}"
+        started = started_script(python, module, *arguments, env=variables, stdin=subprocess.PIPE)
+        return Probe(*self._stack.enter_context(started))
 
     def _survey(self) -> dict[str, Any]:
         python = self.environment.python

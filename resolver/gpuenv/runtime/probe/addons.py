@@ -1,14 +1,13 @@
 """Whether a compiled add-on loads beside this torch, and holds code for the targets.
 
 An add-on is given as {name, distribution, imports, kernels, expected}. Run as a script, this checks the `addons`
-of a JSON file against its `targets`, and exits with the first fault.
+of its settings against their `targets`, and exits with the first fault.
 """
 
 import csv
 import ctypes
 import importlib
 import importlib.util
-import json
 import os
 import re
 import sys
@@ -17,12 +16,13 @@ from typing import Any, Callable, Dict, List
 
 from ..fatbin import fatbins
 from .checks import Failed, Skipped
-from .coverage import listed
+from .library_search import mapped
 from .package_code import (
     Code,
     is_optional,
     libraries_in_use,
     library_code,
+    listed,
     needed_libraries,
     serves,
     unused_libraries,
@@ -64,8 +64,7 @@ def _twin_is_loaded(path: str) -> bool:
     """
     folder, name = os.path.split(path)
     twin = os.path.realpath(os.path.join(folder, re.sub("cuda|gpu", "cpu", name)))
-    with open("/proc/self/maps", "rb") as maps:
-        return twin != os.path.realpath(path) and os.fsencode(twin + "\n") in maps.read()
+    return twin != os.path.realpath(path) and twin in mapped()
 
 
 def _judge(addon: Dict[str, Any], code: Dict[str, Code], cuda: str, settings: Dict[str, Any]) -> List[str]:
@@ -136,9 +135,7 @@ def _explain(addon: Dict[str, Any], imports: List[str], error: Exception) -> str
     return f"{addon['name']} does not import: {error}"
 
 
-def main() -> None:
-    with open(sys.argv[1]) as file:
-        settings = json.load(file)
+def main(settings: Dict[str, Any]) -> None:
     for addon in settings["addons"]:
         try:
             check_addon(addon, settings)
@@ -146,7 +143,3 @@ def main() -> None:
             sys.exit(str(failure))
         except Skipped as reason:
             print(f"{addon['name']} was not loaded: {reason}")
-
-
-if __name__ == "__main__":
-    main()

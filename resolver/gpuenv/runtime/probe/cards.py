@@ -127,7 +127,7 @@ class Cards:
         if self._obstacles and not self.used:
             raise Blocked("; ".join(self._obstacles))
 
-    def steps(self, name: str) -> Steps:
+    def steps(self) -> Steps:
         """Return a check that names the cards that were left out, if there are any."""
         blocked = self._obstacles if self.used else []
 
@@ -136,7 +136,7 @@ class Cards:
                 raise Failed(self._lost)
             raise (Blocked if blocked else Skipped)("; ".join(blocked + self._left_out))
 
-        return [(name, report)] if self._lost or blocked or self._left_out else []
+        return [("other-gpus", report, [])] if self._lost or blocked or self._left_out else []
 
 
 def main() -> None:

@@ -4,7 +4,8 @@ import json
 import traceback
 from typing import IO, Callable, Dict, List, Tuple
 
-Steps = List[Tuple[str, Callable[[], str]]]
+Steps = List[Tuple[str, Callable[[], str], List[str]]]
+"""Each check's name and function, and the names of the checks that must have passed before it."""
 
 
 class Failed(Exception):
@@ -35,11 +36,12 @@ class Checks:
         self._events.write(json.dumps(event) + "\n")
         self._events.flush()
 
-    def run(self, name: str, check: Callable[[], str]) -> None:
+    def run(self, name: str, check: Callable[[], str], needs: List[str]) -> None:
         """Run a check and report it. It is announced first, so that a crash or a hang can be traced to it."""
         self.emit(name=name, status="started")
         blocked = False
         try:
+            self.require(*needs)
             status, detail = "passed", check()
         except Skipped as reason:
             status, detail, blocked = "skipped", str(reason), isinstance(reason, Blocked)
@@ -52,10 +54,7 @@ class Checks:
         """Say that if this signal ends the check that is running, the machine has blocked it for this reason."""
         self.emit(status="at-risk", signal=signal, detail=reason)
 
-    def passed(self, name: str) -> bool:
-        return self.status.get(name) == "passed"
-
     def require(self, *names: str) -> None:
         for name in names:
-            if not self.passed(name):
+            if self.status.get(name) != "passed":
                 raise Skipped(f"needs the {name} check")

@@ -5,10 +5,10 @@ import os
 import re
 import signal
 from contextlib import contextmanager, suppress
-from typing import Callable, Iterator, Optional, Sequence, Tuple
+from typing import Iterator, Optional, Tuple
 
-from .cards import Card, Cards
-from .checks import Blocked, Checks, Failed, Skipped, describe
+from .cards import Card
+from .checks import Blocked, Checks, Skipped, describe
 
 # As CUDA, torch, TensorFlow and JAX word them.
 _BUSY = re.compile(
@@ -42,34 +42,6 @@ def blocked_if_gpu_is_taken(gpu: str, card: Optional[Card]) -> Iterator[None]:
         if card and card.is_nearly_full and _PERHAPS_FULL.search(words):
             raise Blocked(f"{card} is nearly full, with {card.free_mib} MiB free: {words}") from None
         raise
-
-
-def on_each_gpu(gpus: Sequence[object], cards: Cards, work: Callable[[int], None]) -> str:
-    """Do work that compares a GPU with the CPU on each of the framework's GPUs, and say on how many it matched.
-
-    A card that is taken does not keep the others from being checked.
-    """
-    matched, blocked, passed_over = 0, [], []
-    for index, name in enumerate(gpus):
-        # The framework numbers the cards anew when some are hidden from it.
-        card = cards.at(index)
-        gpu = str(card or name)
-        try:
-            with blocked_if_gpu_is_taken(gpu, card):
-                work(index)
-            matched += 1
-        except Blocked as reason:
-            blocked.append(str(reason))
-        except Skipped as reason:
-            passed_over.append(f"not run on {gpu}: {reason}")
-        except Exception as error:
-            raise Failed(f"on {gpu}, {describe(error)}") from None
-    result = [f"matches the CPU on {matched} GPU{'s' if matched > 1 else ''}"] if matched else []
-    if blocked:
-        raise Blocked("; ".join(blocked + [f"it {words}" for words in result]))
-    if not matched:
-        raise Failed("; ".join(["it ran on no GPU", *passed_over]))
-    return "; ".join(result + passed_over)
 
 
 def _nccl_release() -> Tuple[int, ...]:

@@ -1,6 +1,6 @@
 """The checks of `gpuenv verify` for one framework, run by the environment's own Python.
 
-The argument is a JSON file. The rules of compatibility come in it as data:
+The rules of compatibility come as data, in the settings:
 
     events          the file descriptor to report on
     framework       torch, tensorflow or jax, or python for a lock with none of them
@@ -19,40 +19,35 @@ The argument is a JSON file. The rules of compatibility come in it as data:
     gpu_count, optional_libraries, allow_ptx_jit, compile_only
 """
 
-import json
 import os
 import sys
 from typing import Any, Dict
 
-from .cards import Cards
-from .checks import Checks, Steps
-from .frameworks import no_framework
+from .checks import Checks, Skipped, Steps
 from .frameworks.torch_probe import TorchProbe
 from .frameworks.xla_probe import XlaProbe
 
 
-def _framework_steps(settings: Dict[str, Any], checks: Checks) -> Steps:
-    cards = Cards.of_this_machine(settings)
-    settings["targets"] = cards.targets
-    if cards.used and not settings["gpu_expected"]:
-        settings.update(gpu_expected=True, why_no_gpu=f"{settings['framework']} does not find {cards.used[0]}:")
-    return (TorchProbe if settings["framework"] == "torch" else XlaProbe)(settings, checks, cards).steps()
+def _skip_code() -> str:
+    raise Skipped("the lock has no framework, and the GPU code of other packages is not examined")
 
 
-def main() -> None:
-    with open(sys.argv[1]) as file:
-        settings = json.load(file)
+def _skip_kernel() -> str:
+    raise Skipped("the test kernel runs only through torch, TensorFlow or JAX; run your own program on the GPU")
+
+
+def _steps(settings: Dict[str, Any], checks: Checks) -> Steps:
+    if settings["framework"] == "python":
+        version = f"Python {sys.version.split()[0]}"
+        return [("python", lambda: version, []), ("gpu-code", _skip_code, []), ("kernel", _skip_kernel, [])]
+    return (TorchProbe if settings["framework"] == "torch" else XlaProbe)(settings, checks).steps()
+
+
+def main(settings: Dict[str, Any]) -> None:
     with os.fdopen(settings["events"], "w") as events:
         os.set_inheritable(settings["events"], False)
         checks = Checks(events)
-        steps = (
-            no_framework.steps() if settings["framework"] == no_framework.NAME else _framework_steps(settings, checks)
-        )
-        for name, _ in steps:
-            checks.emit(name=name, status="planned")
-        for name, step in steps:
-            checks.run(name, step)
-
-
-if __name__ == "__main__":
-    main()
+        steps = _steps(settings, checks)
+        checks.emit(status="planned", names=[name for name, _, _ in steps])
+        for step in steps:
+            checks.run(*step)

@@ -20,7 +20,6 @@ from ..compilers import release_numbers
 from ..fatbin import fatbins
 from ..layout import kernel_libraries
 from . import driver
-from .coverage import listed, number
 
 Code = FrozenSet[str]
 
@@ -29,6 +28,22 @@ _LEADING = 50
 _RELEASE = re.compile(r"(?<![a-z])(torch|cuda|cu|tf|core)[-_]?(\d+)")
 _ARCHITECTURE = re.compile(r"(?<![a-z])sm_?\d\d|(?<![a-z\d])\d{2,3}_C\.")
 _MAIN_LIBRARY = re.compile(r"[^/]+/_C(_stable)?\.[^/]*")
+
+
+def number(name: str) -> int:
+    return int(name.split("_")[1].rstrip("af"))
+
+
+def listed(names: Collection[str]) -> str:
+    return " ".join(sorted(names, key=lambda name: (name.startswith("compute"), number(name), name))) or "no GPU code"
+
+
+def missing_from(code: Collection[str], settings: Dict[str, Any]) -> str:
+    """Return the GPUs that cannot run a framework's code, in words. Its PTX counts only if the lock allows that."""
+    kinds = ["runs", "compiles"] if settings["allow_ptx_jit"] else ["runs"]
+    return ", ".join(
+        t["gpu"] for t in settings["targets"] if not any(name in code for kind in kinds for name in t[kind])
+    )
 
 
 def _oldest(code: Code) -> int:

@@ -5,13 +5,11 @@ import os
 import select
 import signal
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, Tuple
 
-from ..launch import runtime_script
-from .frameworks import no_framework
-from .report import Outcome
+from ..launch import started_script
+from .report import Check, Report
 
 TIMEOUT_SECONDS = 600.0
 
@@ -41,78 +39,55 @@ def run_probes(
     timeout: float,
     step: Callable[[str], None],
     detail: Callable[[str], None],
-) -> List[Outcome]:
+) -> Report:
     """Run the probe for each framework in a process of its own, since they do not always share one peacefully.
 
     The settings are those that main.py describes, with two more: `frameworks`, and the `driver` if a GPU works.
     """
-    checks, frameworks = [], settings["frameworks"] or [no_framework.NAME]
+    checks, frameworks = [], settings["frameworks"] or ["python"]
     arch_list = variables.get("TORCH_CUDA_ARCH_LIST") if settings["locked"] else None
     for name in frameworks:
         own = dict(settings, framework=name, with_kernel=name == frameworks[0], arch_list=arch_list)
         if settings["driver"]:
             own["why_no_gpu"] = f"{name} finds no GPU under driver {settings['driver']}:"
-        with runtime_script(python, "probe.main") as (command, folder):
-            outcomes, output = _watch_probe(command, folder, variables, own, timeout, step)
+        outcomes, output = _watch_probe(python, variables, own, timeout, step)
         detail(output.strip())
         checks += outcomes
-    return checks
+    return Report(tuple(checks), settings["compile_only"])
 
 
 def _watch_probe(
-    command: List[str],
-    folder: Path,
-    variables: Dict[str, str],
-    settings: Dict[str, Any],
-    timeout: float,
-    step: Callable[[str], None],
-) -> Tuple[List[Outcome], str]:
-    """Run the probe's command in a scratch folder. Returns its checks and output. `timeout` is for each check."""
-    done: Dict[str, Outcome] = {}
-    planned: List[str] = []
-    trouble = ""
+    python: Path, variables: Dict[str, str], settings: Dict[str, Any], timeout: float, step: Callable[[str], None]
+) -> Tuple[List[Check], str]:
+    """Run the probe. Returns its checks and output. `timeout` is for each check."""
+    checks: List[Check] = []
+    planned, trouble = [settings["framework"]], ""
     risks: Dict[int, str] = {}
     reader, writer = os.pipe()
-    with open(reader, "rb"), (folder / "log").open("w+b") as log:
-        (folder / "settings.json").write_text(json.dumps({**settings, "events": writer}))
-        with open(writer, "wb"):
-            process = subprocess.Popen(
-                [*command, "settings.json"],
-                cwd=str(folder),
-                env=dict(variables, PYTHONIOENCODING="utf-8:replace"),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[writer],
-                start_new_session=True,
-            )
+    options = {"env": dict(variables, PYTHONIOENCODING="utf-8:replace"), "stdin": subprocess.DEVNULL}
+    script = started_script(python, "probe.main", dict(settings, events=writer), pass_fds=[writer], **options)
+    with open(reader, "rb"), open(writer, "wb") as own_end, script as (process, folder):
+        own_end.close()
         try:
             for event in _events(reader, timeout):
                 if event["status"] == "planned":
-                    planned.append(event["name"])
+                    planned = event["names"]
                 elif event["status"] == "started":
                     step(f"Checking {event['name']}")
                     risks.clear()
                 elif event["status"] == "at-risk":
                     risks[-event["signal"]] = event["detail"]
                 else:
-                    done[event["name"]] = Outcome(**event)
-            if not planned or len(done) < len(planned):
+                    checks.append(Check(**event))
+            if len(checks) < len(planned):
                 process.wait(timeout)
         except (TimeoutError, subprocess.TimeoutExpired):
             trouble = f"it hung: no answer in {timeout:g} s"
-        finally:
-            # The whole group, since a compiler may still be running.
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(5)
-    output = (folder / "log").read_text(encoding="utf-8", errors="replace")
-    checks = list(done.values())
-    unfinished = [name for name in planned or [settings["framework"]] if name not in done]
+        output = (folder / "log").read_text(encoding="utf-8", errors="replace")
+    unfinished = planned[len(checks) :]
     if unfinished and process.returncode in risks:
-        checks.append(Outcome(unfinished[0], "skipped", risks[process.returncode], blocked=True))
+        checks.append(Check(unfinished[0], "skipped", risks[process.returncode], blocked=True))
     elif unfinished:
-        checks.append(Outcome(unfinished[0], "failed", trouble or _ending(process.returncode, output)))
-    checks += [Outcome(name, "skipped", f"the probe stopped at the {unfinished[0]} check") for name in unfinished[1:]]
+        checks.append(Check(unfinished[0], "failed", trouble or _ending(process.returncode, output)))
+    checks += [Check(name, "skipped", f"the probe stopped at the {unfinished[0]} check") for name in unfinished[1:]]
     return checks, output

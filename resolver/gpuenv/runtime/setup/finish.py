@@ -7,7 +7,7 @@ environment by its path, so gpuenv runs it under its own Python, and setup.sh un
 from pathlib import Path
 from typing import Any, Callable, Dict, List, Mapping
 
-from ..errors import NO, SetupError
+from ..errors import Exit, SetupError
 from ..location import (
     INSTALLED_LOCK,
     RECORD,
@@ -20,8 +20,7 @@ from ..location import (
     unfinished_mark,
     write_record,
 )
-from ..probe.coverage import listed, missing_from
-from ..probe.package_code import framework_code, why_not_run
+from ..probe.package_code import framework_code, listed, missing_from, why_not_run
 from .activation import write_activation
 from .hard_links import unshare_editable_files
 from .integrity import holds_packages
@@ -90,7 +89,7 @@ class Finisher:
         faults += [why_not_run(code, target, build["cuda"]) for target in probe["targets"] if target["newest_ptx"]]
         for fault in filter(None, faults):
             raise SetupError(
-                NO,
+                Exit.NO,
                 f"The real binary differs from the {build['evidence']} facts in the lock, so it was not installed.\n"
                 f"{build['label']} {fault}.\n"
                 f"Solve again with '{build['framework']}!={build['version']}' added to the lock's request.",

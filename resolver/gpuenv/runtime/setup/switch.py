@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import List, Optional
 
-from ..errors import BAD_INPUT, SetupError
+from ..errors import Exit, SetupError
 from ..location import is_relocated, is_same, linked_slot, original_slot, unfinished_mark
 from .carry import CannotCarry, Carrier, notes_on_dropped
 from .contents import Contents
@@ -55,7 +55,7 @@ def switch_to(slot: Path, link: Path, afresh: bool) -> List[str]:
                 )
         except CannotCarry as error:
             raise SetupError(
-                BAD_INPUT,
+                Exit.BAD_INPUT,
                 f"{link} was left as it is. These were installed in it by hand, and cannot be carried over:{error}\n"
                 "Add them to the lock or uninstall them. To go on without them, install with --force.",
             ) from error

@@ -8,7 +8,7 @@ from typing import Any, Dict, Optional
 from ...compilers import host_compiler, nvcc_release
 from ..cards import display_cards, read_cards
 from ..child_process import tell
-from .library_search import find
+from ..library_search import find
 
 
 def nvcc() -> Optional[Dict[str, Any]]:

@@ -26,7 +26,7 @@ from typing import Any, Callable, Dict, List, Optional
 
 from ..child_process import in_child_process, tell
 from ..frameworks.xla_frameworks import Jax
-from .library_search import find, mapped, path_of
+from ..library_search import find, mapped, path_of
 
 
 def failure(work: Callable[[], Any]) -> List[str]:
@@ -87,7 +87,7 @@ def _open(opens: List[str], plan: Dict[str, Any], errors: List[str]) -> None:
     tell(opened=opened, open_errors=errors, nccl=nccl and in_child_process(partial(_nccl_version, nccl)))
 
 
-def main() -> None:
+def main(framework: str, crashed: str = "") -> None:
     # Keras writes its settings under HOME when it is imported.
     os.environ["HOME"] = os.environ["KERAS_HOME"] = os.getcwd()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -95,7 +95,7 @@ def main() -> None:
     del os.environ["LD_DEBUG"], os.environ["LD_DEBUG_OUTPUT"]
     tell(pid=os.getpid())
     opens: List[str] = []
-    errors = ["not imported"] if sys.argv[2:] else failure(partial(_import, sys.argv[1], opens))
+    errors = ["not imported"] if crashed else failure(partial(_import, framework, opens))
     tell(errors=errors)
     sys.stdin.read()
     with open("plan") as file:

@@ -7,8 +7,8 @@ import sys
 from ..child_process import tell
 
 
-def main() -> None:
-    specs = filter(None, map(importlib.util.find_spec, sys.argv[1:]))
+def main(*modules: str) -> None:
+    specs = filter(None, map(importlib.util.find_spec, modules))
     tell(
         python=sys.version.split()[0],
         prefix=sys.prefix,

@@ -48,11 +48,8 @@ def matmul(torch: Any) -> None:
 
 
 def convolution(torch: Any) -> None:
-    image, weight, upstream = (
-        _numbers(torch, 2, 8, 16, 16),
-        _numbers(torch, 8, 8, 3, 3),
-        _numbers(torch, 2, 8, 16, 16),
-    )
+    image, upstream = _numbers(torch, 2, 8, 16, 16), _numbers(torch, 2, 8, 16, 16)
+    weight = _numbers(torch, 8, 8, 3, 3)
 
     def run(place: Callable[[Any], Any]) -> List[Any]:
         x, w = (place(tensor.clone()).requires_grad_() for tensor in (image, weight))

@@ -1,24 +1,20 @@
-"""The test kernel without nvcc: compiled by the environment's NVRTC and launched through the driver."""
+"""The test kernel without nvcc, compiled by the environment's NVRTC."""
 
 import ctypes
 import os
+import re
 import sys
 from pathlib import Path
-from typing import Optional
 
-from .. import driver
 from ..checks import Failed
-from .extension import HERE, Launch
+from .extension import HERE
 
 
-def find(site: Path, cuda: str) -> Optional[str]:
+def find(site: Path, cuda: str) -> str:
     places = [site / "torch" / "lib", *sorted(site.glob("nvidia/*/lib")), Path(sys.prefix, "lib")]
     major = ".so." + cuda.split(".")[0]
     libraries = (path for place in places for path in sorted(place.glob("libnvrtc*.so*")))
-    return next(
-        (str(p) for p in libraries if major in p.name and "builtins" not in p.name and ".alt" not in p.name),
-        None,
-    )
+    return next((str(p) for p in libraries if major in p.name and not re.search(r"builtins|\.alt", p.name)), "")
 
 
 def compile_kernel(library: str, arch: str) -> bytes:
@@ -45,8 +41,3 @@ def compile_kernel(library: str, arch: str) -> bytes:
         log = fetch("ProgramLog").decode(errors="replace").strip("\0\n")
         raise Failed(f"{os.path.basename(library)} cannot compile for {arch}: {log}")
     return fetch(kind)
-
-
-def launcher(image: bytes) -> Launch:
-    """Return a function that runs the code on two tensors. torch has made their GPU's context current."""
-    return lambda x, y: driver.launch(image, x.data_ptr(), y.data_ptr(), x.numel())

@@ -9,51 +9,47 @@ import warnings
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Callable, Dict, List, Optional
 
 from ...compilers import host_compiler, is_inside, nvcc_release
 from ...fatbin import fatbins
-from .. import addons
-from ..cards import Cards
-from ..checks import Checks, Failed, Skipped, Steps
-from ..coverage import CodeCheck, compile_first, listed, number
-from ..machine_state import blocked_if_gpu_is_taken, blocked_if_nccl_cannot_work, on_each_gpu
-from ..package_code import framework_code, own_code, serves, why_not_run
+from .. import addons, driver
+from ..checks import Failed, Skipped, Steps
+from ..machine_state import blocked_if_gpu_is_taken, blocked_if_nccl_cannot_work
+from ..package_code import framework_code, listed, number, own_code, serves, why_not_run
 from . import extension, numerics, nvrtc
+from .framework_probe import FrameworkProbe
 
 
 def _place(path: str) -> str:
     return "from the environment" if is_inside(path) else f"at {path}, outside the environment"
 
 
-class TorchProbe:
-    def __init__(self, settings: Dict[str, Any], checks: Checks, cards: Cards) -> None:
-        self.settings, self.checks, self.cards = settings, checks, cards
-        self.torch: Any = None
-        self.code = CodeCheck("torch", "gpu-code", settings, checks)
-        self.nvcc_release = ""
-        self.launch: Optional[extension.Launch] = None
-        self.nvrtc_library: Optional[str] = None
+class TorchProbe(FrameworkProbe):
+    torch: Any = None
+    nvcc_release = ""
+    nvrtc_library = ""
+    launch: Optional[extension.Launch] = None
 
     def steps(self) -> Steps:
         present = [addon for addon in self.settings["addons"] if addons.is_present(addon)]
         return [
-            ("torch", self.check_torch),
-            ("numpy", self.check_numpy),
-            ("gpu-code", self.check_code),
-            ("nvcc", self.check_nvcc),
-            ("g++", self.check_compiler),
-            ("extension", self.check_extension),
-            ("nvrtc", self.check_nvrtc),
-            *((addon["name"], partial(self.check_addon, addon)) for addon in present),
-            ("gpu", self.check_gpu),
-            *self.cards.steps("other-gpus"),
-            ("kernel", self.check_kernel),
-            ("cublas", self.check_cublas),
-            ("cudnn", self.check_cudnn),
-            *(("apex-kernels", self.check_apex) for addon in present if addon["name"] == "apex"),
+            ("torch", self.check_torch, []),
+            ("numpy", self.check_numpy, []),
+            ("gpu-code", self.check_code, ["torch"]),
+            ("nvcc", self.check_nvcc, ["torch"]),
+            ("g++", self.check_compiler, ["nvcc"]),
+            ("extension", self.check_extension, ["nvcc", "g++"]),
+            ("nvrtc", self.check_nvrtc, ["torch"]),
+            *((addon["name"], partial(self.check_addon, addon), ["torch"]) for addon in present),
+            ("gpu", self.check_gpu, ["torch"]),
+            *self.cards.steps(),
+            ("kernel", self.check_kernel, ["gpu"]),
+            ("cublas", self.check_cublas, ["gpu"]),
+            ("cudnn", self.check_cudnn, ["gpu"]),
+            *(("apex-kernels", self.check_apex, ["gpu", "apex"]) for addon in present if addon["name"] == "apex"),
             # Last, because a small /dev/shm makes NCCL end the process.
-            ("nccl", self.check_nccl),
+            ("nccl", self.check_nccl, ["gpu"]),
         ]
 
     def check_torch(self) -> str:
@@ -79,13 +75,11 @@ class TorchProbe:
         return f"tensors convert to NumPy {numpy.__version__}"
 
     def check_code(self) -> str:
-        self.checks.require("torch")
         flags = getattr(self.torch._C, "_cuda_getArchFlags", lambda: None)()
         site = os.path.dirname(self.torch.__path__[0])
-        return self.code.check(flags.split() if flags else framework_code("torch", site))
+        return self.judge_code(flags.split() if flags else framework_code("torch", site))
 
     def check_nvcc(self) -> str:
-        self.checks.require("torch")
         cuda = ".".join(self.torch.version.cuda.split(".")[:2])
         from torch.utils.cpp_extension import CUDA_HOME
 
@@ -108,7 +102,6 @@ class TorchProbe:
         return found + ("" if self.nvcc_release == cuda else f"; torch's CUDA is {cuda}, which most extensions accept")
 
     def check_compiler(self) -> str:
-        self.checks.require("nvcc")
         # torch compiles C++ with CXX, and hands CC to nvcc as its host compiler.
         compiler, for_nvcc = host_compiler("CXX", "c++"), host_compiler("CC", "gcc")
         if not compiler or not for_nvcc:
@@ -124,15 +117,14 @@ class TorchProbe:
 
     def arch_list(self) -> str:
         """Return a TORCH_CUDA_ARCH_LIST of what torch itself runs on each GPU."""
-        names = set(map(self.code.built_for, self.code.capabilities()))
+        names = set(map(self.built_for, self.capabilities()))
         for card in self.cards.used:
             # A card of this machine that torch lacks is for the kernel check to report.
             with suppress(Failed):
-                names.add(self.code.built_for(card.capability))
+                names.add(self.built_for(card.capability))
         return ";".join(f"{number(name) / 10:.1f}" + "+PTX" * name.startswith("compute_") for name in sorted(names))
 
     def check_extension(self) -> str:
-        self.checks.require("nvcc", "g++")
         derived = self.arch_list()
         with tempfile.TemporaryDirectory(dir=".") as folder:
             path = extension.build(self.torch, os.path.abspath(folder), self.settings["arch_list"] or derived)
@@ -147,32 +139,27 @@ class TorchProbe:
             self.launch = extension.load(self.torch, path)
         return f"compiled with setuptools for {listed(code)}, and loaded"
 
+    def compile(self, arch: str) -> bytes:
+        return nvrtc.compile_kernel(self.nvrtc_library, arch)
+
     def check_nvrtc(self) -> str:
-        self.checks.require("torch")
-        library = nvrtc.find(Path(self.torch.__path__[0]).parent, self.torch.version.cuda)
-        if not library:
+        self.nvrtc_library = nvrtc.find(Path(self.torch.__path__[0]).parent, self.torch.version.cuda)
+        if not self.nvrtc_library:
             raise Skipped("the environment has no NVRTC of its own")
-        compiled = self.code.compile_for_targets(partial(nvrtc.compile_kernel, library))
-        self.nvrtc_library = library
-        return f"compiled the test kernel for {compiled}"
+        return self.compile_for_targets()
 
     def check_addon(self, addon: Dict[str, Any]) -> str:
-        self.checks.require("torch")
         # Some ask the GPU for its capability as they are imported.
         with blocked_if_gpu_is_taken("the GPU", None):
             return addons.check_addon(addon, self.settings)
 
-    def check_gpu(self) -> str:
-        self.checks.require("torch")
-        if self.settings["compile_only"]:
-            raise Skipped("--compile-only")
-        self.cards.require_one()
-        with warnings.catch_warnings(record=True) as caught, blocked_if_gpu_is_taken("the GPU", self.cards.at(0)):
+    def find_gpus(self) -> List[str]:
+        with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             available = self.torch.cuda.is_available()
             count = self.torch.cuda.device_count() if available else 0
             if count:
-                return ", ".join(map(self.torch.cuda.get_device_name, range(count)))
+                return list(map(self.torch.cuda.get_device_name, range(count)))
             if not self.settings["gpu_expected"] and not available:
                 raise Skipped(self.settings["why_no_gpu"])
             why = "torch.cuda.device_count() is 0" if available else "torch.cuda.is_available() is False"
@@ -181,46 +168,39 @@ class TorchProbe:
             why = " ".join(sentences[:1] + [sentence for sentence in sentences[1:] if sentence.startswith("Error")])
             raise Failed(f"{self.settings['why_no_gpu']} {why}".strip())
 
-    def on_each_gpu(self, work: Callable[[int], None]) -> str:
+    def on_each_device(self, work: Callable[[Any], None]) -> str:
+        """Call the work with torch, once with each GPU as the current one."""
+
         def run(index: int) -> None:
             with self.torch.cuda.device(index):
-                work(index)
+                work(self.torch)
 
-        names = map(self.torch.cuda.get_device_name, range(self.torch.cuda.device_count()))
-        return on_each_gpu([f"GPU {index} ({name})" for index, name in enumerate(names)], self.cards, run)
+        return self.on_each_gpu(run)
+
+    def launch_through_driver(self, x: Any, y: Any) -> None:
+        """Run NVRTC's kernel between two tensors. torch has made their GPU's context current."""
+        capability = self.torch.cuda.get_device_capability(self.torch.cuda.current_device())
+        _, image = self.kernel_for("{}.{}".format(*capability))
+        driver.launch(image, x.data_ptr(), y.data_ptr(), x.numel())
 
     def check_kernel(self) -> str:
-        self.checks.require("gpu")
-        if not self.launch and not self.nvrtc_library:
+        if not self.launch and self.checks.status["nvrtc"] != "passed":
             raise Skipped("neither nvcc nor NVRTC has compiled it")
-
-        def run(index: int) -> None:
-            launch = self.launch
-            if not launch:
-                choices = self.code.choices("{}.{}".format(*self.torch.cuda.get_device_capability(index)))
-                _, image = compile_first(choices, partial(nvrtc.compile_kernel, self.nvrtc_library or ""))
-                launch = nvrtc.launcher(image)
-            numerics.kernel(self.torch, launch)
-
-        return f"the {'extension' if self.launch else 'NVRTC'} kernel {self.on_each_gpu(run)}"
+        work = partial(numerics.kernel, launch=self.launch or self.launch_through_driver)
+        return f"the {'extension' if self.launch else 'NVRTC'} kernel {self.on_each_device(work)}"
 
     def check_cublas(self) -> str:
-        self.checks.require("gpu")
-        return "a matrix product " + self.on_each_gpu(lambda _: numerics.matmul(self.torch))
+        return "a matrix product " + self.on_each_device(numerics.matmul)
 
     def check_cudnn(self) -> str:
-        self.checks.require("gpu")
-        return "a convolution, forward and backward, " + self.on_each_gpu(lambda _: numerics.convolution(self.torch))
+        return "a convolution, forward and backward, " + self.on_each_device(numerics.convolution)
 
     def check_apex(self) -> str:
-        self.checks.require("gpu", "apex")
-        return "FusedAdam, like FusedLayerNorm, " + self.on_each_gpu(lambda _: numerics.apex(self.torch))
+        return "FusedAdam, like FusedLayerNorm, " + self.on_each_device(numerics.apex)
 
     def check_nccl(self) -> str:
-        self.checks.require("gpu")
-        names = list(map(self.torch.cuda.get_device_name, range(self.torch.cuda.device_count())))
         # NCCL does not connect MIG slices.
-        count = 1 if any(" MIG " in name for name in names) else len(names)
+        count = 1 if any(" MIG " in name for name in self.gpus) else len(self.gpus)
         wsl = self.settings.get("wsl", "microsoft" in os.uname().release.lower())
         tightest = min(self.cards.used, key=lambda card: card.free_mib, default=None)
         with blocked_if_gpu_is_taken("a GPU", tightest), blocked_if_nccl_cannot_work(count, wsl, self.checks):

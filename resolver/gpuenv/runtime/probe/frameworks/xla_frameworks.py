@@ -10,7 +10,6 @@ from ..checks import Failed, Skipped
 
 
 class TensorFlow:
-    name = "tensorflow"
     complaint = ""
     """What the framework said when it found no GPU."""
 
@@ -45,7 +44,6 @@ class TensorFlow:
 
 
 class Jax:
-    name = "jax"
     complaint = ""
 
     def __init__(self) -> None:

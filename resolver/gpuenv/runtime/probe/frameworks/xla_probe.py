@@ -4,56 +4,42 @@ import os
 import re
 import shutil
 import sys
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import Any, Dict, List, Optional
+from typing import Any, List
 
 from ...compilers import is_inside, nvcc_release, output_of
 from .. import driver
-from ..cards import Cards
-from ..checks import Checks, Failed, Skipped, Steps
-from ..coverage import CodeCheck, compile_first
-from ..machine_state import blocked_if_gpu_is_taken, on_each_gpu
+from ..checks import Failed, Skipped, Steps
+from ..library_search import in_loader_cache
 from ..package_code import framework_code
 from . import nvrtc
 from .extension import HERE, first_error
+from .framework_probe import FrameworkProbe
 from .numerics import compare_values
 from .xla_frameworks import Jax, TensorFlow
 
 _LOAD = "import ctypes, sys; list(map(ctypes.CDLL, sys.argv[1:]))"
 
 
-def _known_to_loader(pattern: str) -> str:
-    """Return the path of a library in the loader's cache of the machine's folders, or nothing."""
-    ldconfig = shutil.which("ldconfig") or shutil.which("/sbin/ldconfig")
-    entries = re.findall(r"(\S+) \(.*64.*\) => (.+)", output_of([ldconfig, "-p"])[1]) if ldconfig else []
-    return next((path for name, path in entries if fnmatchcase(name, pattern)), "")
-
-
-class XlaProbe:
-    def __init__(self, settings: Dict[str, Any], checks: Checks, cards: Cards) -> None:
-        self.settings, self.checks, self.name = settings, checks, settings["framework"]
-        self.cards = cards
-        self.framework: Any = None
-        self.code = CodeCheck(self.name, self.name + "-code", settings, checks)
-        self.devices: List[Any] = []
+class XlaProbe(FrameworkProbe):
+    framework: Any = None
 
     def steps(self) -> Steps:
-        name = self.name
+        name, gpu = self.name, self.name + "-gpu"
         # The test kernel and the cards that are left out are the same for every framework, so only the first has them.
         kernel = self.settings["with_kernel"]
         return [
-            (name, self.check_import),
-            (name + "-code", self.check_code),
-            (name + "-libraries", self.check_libraries),
-            (name + "-ptxas", self.check_ptxas),
-            *[("compile", self.check_compile)] * kernel,
-            (name + "-gpu", self.check_gpu),
-            *self.cards.steps("other-gpus") * kernel,
-            *[("kernel", self.check_kernel)] * kernel,
-            (name + "-matmul", partial(self.check_numbers, "matmul")),
-            (name + "-convolution", partial(self.check_numbers, "convolution")),
+            (name, self.check_import, []),
+            (self.code_check, self.check_code, [name]),
+            (name + "-libraries", self.check_libraries, [name]),
+            (name + "-ptxas", self.check_ptxas, [name]),
+            *[("compile", self.check_compile, [name])] * kernel,
+            (gpu, self.check_gpu, [name]),
+            *self.cards.steps() * kernel,
+            *[("kernel", self.check_kernel, [gpu, "compile"])] * kernel,
+            (name + "-matmul", partial(self.check_numbers, "matmul"), [gpu]),
+            (name + "-convolution", partial(self.check_numbers, "convolution"), [gpu]),
         ]
 
     def check_import(self) -> str:
@@ -64,8 +50,7 @@ class XlaProbe:
         return f"{found}, CUDA {self.framework.cuda}, Python {sys.version.split()[0]}"
 
     def check_code(self) -> str:
-        self.checks.require(self.name)
-        return self.code.check(framework_code(self.name, str(self.framework.site)))
+        return self.judge_code(framework_code(self.name, str(self.framework.site)))
 
     def search_path(self) -> List[Path]:
         """Return where the framework's own loader looks, before the machine's folders."""
@@ -79,14 +64,13 @@ class XlaProbe:
         path = next((p for folder in self.search_path() for p in sorted(folder.glob(soname)) if p.exists()), None)
         if path and self.settings["locked"] and not is_inside(str(path)):
             raise Failed(f"{soname} would come from {path.parent}, outside the environment")
-        found = str(path or "") or (not self.settings["locked"] and _known_to_loader(soname))
+        found = str(path or "") or (not self.settings["locked"] and in_loader_cache(soname))
         if not found:
             hidden = any(p.exists() for p in Path(sys.prefix, "lib").glob(soname))
             raise Failed(soname + (" is in the environment, but not on LD_LIBRARY_PATH" if hidden else " is missing"))
         return found
 
     def check_libraries(self) -> str:
-        self.checks.require(self.name)
         sonames, faults, found = self.framework.sonames(), [], []
         if not sonames:
             raise Skipped("this build does not record which libraries it opens")
@@ -108,7 +92,6 @@ class XlaProbe:
 
     def check_ptxas(self) -> str:
         """Check that XLA's assembler knows the GPU, since XLA compiles at run time."""
-        self.checks.require(self.name)
         folders = re.findall(r"xla_gpu_cuda_data_dir=(\S+)", os.environ.get("XLA_FLAGS", ""))
         folders += map(str, sorted(self.framework.site.glob("nvidia/*")))
         places = [*(os.path.join(folder, "bin") for folder in folders), os.path.join(sys.prefix, "bin")]
@@ -125,12 +108,12 @@ class XlaProbe:
             raise Failed(words)
         return f"ptxas {nvcc_release(ptxas)} from the environment"
 
-    def compiler(self) -> Optional[str]:
+    def compiler(self) -> str:
         nvcc = os.path.join(sys.prefix, "bin", "nvcc")
         return nvcc if os.path.exists(nvcc) else nvrtc.find(self.framework.site, self.framework.cuda)
 
     def compile(self, arch: str) -> bytes:
-        compiler = self.compiler() or ""
+        compiler = self.compiler()
         if not compiler.endswith("nvcc"):
             return nvrtc.compile_kernel(compiler, arch)
         kind = "-cubin" if arch.startswith("sm_") else "-ptx"
@@ -140,43 +123,34 @@ class XlaProbe:
         return Path("kernel.image").read_bytes()
 
     def check_compile(self) -> str:
-        self.checks.require(self.name)
         compiler = self.compiler()
         if not compiler:
             raise Skipped("the environment has neither nvcc nor NVRTC")
-        compiled = self.code.compile_for_targets(self.compile)
-        return f"{os.path.basename(compiler)} compiled the test kernel for {compiled}"
+        return f"{os.path.basename(compiler)} {self.compile_for_targets()}"
 
-    def check_gpu(self) -> str:
-        self.checks.require(self.name)
-        if self.settings["compile_only"]:
-            raise Skipped("--compile-only")
-        self.cards.require_one()
-        with blocked_if_gpu_is_taken("the GPU", self.cards.at(0)):
-            self.devices = self.framework.devices()
-            if not self.devices and not self.settings["gpu_expected"]:
-                raise Skipped(self.settings["why_no_gpu"])
-            if not self.devices:
-                why = f"{self.settings['why_no_gpu']} {self.name} would run on the CPU"
-                raise Failed(why + (self.framework.complaint and f". It says: {self.framework.complaint}"))
+    def find_gpus(self) -> Any:
+        devices = self.framework.devices()
+        if not devices and not self.settings["gpu_expected"]:
+            raise Skipped(self.settings["why_no_gpu"])
+        if not devices:
+            why = f"{self.settings['why_no_gpu']} {self.name} would run on the CPU"
+            raise Failed(why + (self.framework.complaint and f". It says: {self.framework.complaint}"))
         chosen_by_user = any(map(os.environ.get, ("JAX_CUDA_VISIBLE_DEVICES", "TF_MIN_GPU_MULTIPROCESSOR_COUNT")))
-        if len(self.devices) < len(self.cards.used) and not chosen_by_user:
-            raise Failed(f"{self.name} sees {len(self.devices)} of the {len(self.cards.used)} GPUs that CUDA offers it")
-        return ", ".join(map(str, self.devices))
+        if len(devices) < len(self.cards.used) and not chosen_by_user:
+            raise Failed(f"{self.name} sees {len(devices)} of the {len(self.cards.used)} GPUs that CUDA offers it")
+        return devices
 
     def check_kernel(self) -> str:
-        self.checks.require(self.name + "-gpu", "compile")
         numbers = [float(i % 9 - 4) for i in range(1000)]
         expected = [2 * x + i for i, x in enumerate(numbers)]
 
         def run(index: int) -> None:
-            _, image = compile_first(self.code.choices("{}.{}".format(*driver.select(index))), self.compile)
+            _, image = self.kernel_for("{}.{}".format(*driver.select(index)))
             compare_values("the kernel", driver.run(image, numbers), expected)
 
-        return "the kernel " + on_each_gpu(self.devices, self.cards, run)
+        return "the kernel " + self.on_each_gpu(run)
 
     def check_numbers(self, operation: str) -> str:
-        self.checks.require(self.name + "-gpu")
         import numpy
 
         shapes = [(128, 96), (96, 64)] if operation == "matmul" else [(2, 16, 16, 8), (3, 3, 8, 8)]
@@ -188,8 +162,8 @@ class XlaProbe:
             expected = sum(a[:, i : i + 14, j : j + 14] @ b[i, j] for i in range(3) for j in range(3))
 
         def run(index: int) -> None:
-            got = numpy.asarray(self.framework.compute(self.devices[index], operation, a, b))
+            got = numpy.asarray(self.framework.compute(self.gpus[index], operation, a, b))
             # cuDNN may pick a Winograd or FFT algorithm, which rounds.
             compare_values(f"the {operation}", got.ravel().tolist(), expected.ravel().tolist(), 1e-2)
 
-        return f"a {operation} {on_each_gpu(self.devices, self.cards, run)}"
+        return f"a {operation} {self.on_each_gpu(run)}"

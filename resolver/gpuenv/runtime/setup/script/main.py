@@ -10,10 +10,9 @@ import sys
 from pathlib import Path
 from typing import Any, Dict, List
 
-from ...errors import BAD_INPUT, EXTERNAL, NO, SetupError
+from ...errors import Exit, SetupError
 from ...launch import active_variables
 from ...location import BUILT, is_relocated, read_record, relocation_message
-from ...probe import report
 from ...probe.runner import TIMEOUT_SECONDS, run_probes
 from ..finish import Finisher
 from .wheels import install_wheels
@@ -55,7 +54,7 @@ def _finisher(plan: Plan, options: argparse.Namespace) -> Finisher:
 def reusable(plan: Plan, options: argparse.Namespace) -> None:
     """Exit with 0 if this environment can stay as the lock's."""
     finisher = _finisher(plan, options)
-    sys.exit(0 if finisher.matches_current(Path(options.link)) and finisher.is_intact(PREFIX) else NO)
+    sys.exit(0 if finisher.matches_current(Path(options.link)) and finisher.is_intact(PREFIX) else Exit.NO)
 
 
 def wheels(plan: Plan, options: argparse.Namespace) -> None:
@@ -75,7 +74,7 @@ def finish(plan: Plan, options: argparse.Namespace) -> None:
 
 def verify(plan: Plan, options: argparse.Namespace) -> None:
     if is_relocated(Path(options.link)):
-        raise SetupError(BAD_INPUT, relocation_message(Path(options.link), options.again))
+        raise SetupError(Exit.BAD_INPUT, relocation_message(Path(options.link), options.again))
     built = read_record(PREFIX / BUILT)
     settings = dict(
         plan["probe"],
@@ -89,9 +88,9 @@ def verify(plan: Plan, options: argparse.Namespace) -> None:
         gpu_count=len(options.gpu),
     )
     tell("Verifying")
-    checks = run_probes(PREFIX / "bin/python", active_variables(PREFIX), settings, TIMEOUT_SECONDS, ignore, ignore)
-    print(report.describe(checks, f"{options.again} --verify"))
-    sys.exit(report.exit_code(checks, options.compile_only))
+    report = run_probes(PREFIX / "bin/python", active_variables(PREFIX), settings, TIMEOUT_SECONDS, ignore, ignore)
+    print(report.describe(f"{options.again} --verify"))
+    sys.exit(report.exit_code)
 
 
 def main() -> None:
@@ -109,6 +108,6 @@ def main() -> None:
         steps[options.step](json.loads(Path("plan.json").read_text()), options)
     except (SetupError, OSError) as error:
         tell(f"error: {error}")
-        sys.exit(error.exit_code if isinstance(error, SetupError) else EXTERNAL)
+        sys.exit(error.exit_code if isinstance(error, SetupError) else Exit.EXTERNAL)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Dict, List, Tuple
 
-from ...errors import EXTERNAL, SetupError
+from ...errors import Exit, SetupError
 from ...launch import active_variables
 from ...location import site_packages
 from ...url_tokens import filled_from, is_masked, listed_urls, missing_token
@@ -42,13 +42,13 @@ def install_wheels(prefix: Path, requirements: List[str], *options: str, glibc: 
     if failed:
         last_lines = "\n".join(output.splitlines()[-15:])
         advice = _MIRROR_ADVICE if _UNREACHED.search(output) else ""
-        raise SetupError(EXTERNAL, f"Installing the wheels failed.\n{last_lines}{advice}")
+        raise SetupError(Exit.EXTERNAL, f"Installing the wheels failed.\n{last_lines}{advice}")
 
 
 def _with_token(url: str) -> str:
     whole = filled_from(listed_urls(), url)
     if not whole:
-        raise SetupError(EXTERNAL, missing_token(url))
+        raise SetupError(Exit.EXTERNAL, missing_token(url))
     return whole
 
 

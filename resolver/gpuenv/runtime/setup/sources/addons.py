@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 from typing import Any, Callable, Dict, Mapping
 
-from ...errors import EXTERNAL, SetupError
+from ...errors import Exit, SetupError
 from ...launch import active_variables, runtime_script
 from ...location import BUILT, read_record, short_digest, write_record
 from ...turns import taking_turns
@@ -16,10 +16,10 @@ from .build import source_digest
 
 def run_step(prefix: Path, module: str, settings: Dict[str, Any], show: Callable[[str], None]) -> str:
     """Run a runtime script in the active environment, and show its output. Return why it failed, or nothing."""
-    with runtime_script(prefix / "bin/python", module) as (command, folder), (folder / "errors").open("wb") as errors:
-        (folder / "settings.json").write_text(json.dumps(settings))
+    script = runtime_script(prefix / "bin/python", module, settings)
+    with script as (command, folder), (folder / "errors").open("wb") as errors:
         with subprocess.Popen(
-            [*command, "settings.json"],
+            command,
             cwd=str(folder),
             env=active_variables(prefix),
             stdin=subprocess.DEVNULL,
@@ -87,7 +87,7 @@ class Addons:
                 if not fault:
                     return distribution
                 wheel.unlink()
-        raise SetupError(EXTERNAL, f"Building {name} failed: {fault}\nLog: {log}")
+        raise SetupError(Exit.EXTERNAL, f"Building {name} failed: {fault}\nLog: {log}")
 
     def _fault(self, prefix: Path, name: str, distribution: str) -> str:
         probe = self._plan["probe"]

@@ -3,7 +3,7 @@
 import tarfile
 from pathlib import Path, PurePosixPath
 
-from ...errors import BAD_INPUT, SetupError
+from ...errors import Exit, SetupError
 
 
 def check_archive(path: Path) -> None:
@@ -14,12 +14,13 @@ def check_archive(path: Path) -> None:
         with tarfile.open(str(path)) as tar:
             members = tar.getmembers()
     except (tarfile.TarError, EOFError) as error:
-        raise SetupError(BAD_INPUT, f"{path} is a damaged archive: {error}.") from error
+        raise SetupError(Exit.BAD_INPUT, f"{path} is a damaged archive: {error}.") from error
     links = {PurePosixPath(member.name) for member in members if member.issym()}
     for member in members:
         for name in map(PurePosixPath, [member.name, member.linkname][: 1 + member.islnk()]):
             through_link = links & {*name.parents, *([] if member.issym() else [name])}
             if name.is_absolute() or ".." in name.parts or through_link:
                 raise SetupError(
-                    BAD_INPUT, f"{path.name} would unpack {member.name} outside its own folder, so it was not built."
+                    Exit.BAD_INPUT,
+                    f"{path.name} would unpack {member.name} outside its own folder, so it was not built.",
                 )

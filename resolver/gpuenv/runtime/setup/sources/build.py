@@ -1,6 +1,6 @@
 """Build an add-on against the environment's torch, and install it. The environment must be active.
 
-The argument is a JSON file:
+The recipe has:
 
     source              a folder or an archive
     wheels              the folder for the built wheel; if one is there already, nothing is compiled
@@ -15,7 +15,6 @@ Progress goes to standard output, and the cause of a failure to standard error.
 """
 
 import hashlib
-import json
 import os
 import re
 import shutil
@@ -196,9 +195,7 @@ def build(recipe: Dict[str, Any], scratch: Path) -> Path:
     return wheel
 
 
-def main() -> None:
-    with open(sys.argv[1]) as file:
-        recipe = json.load(file)
+def main(recipe: Dict[str, Any]) -> None:
     wheels = Path(recipe["wheels"])
     if not any(wheels.glob("*.whl")):
         with tempfile.TemporaryDirectory(dir=".") as scratch:
@@ -212,7 +209,3 @@ def main() -> None:
     code, output = output_of(pip("install", "--force-reinstall", str(next(wheels.glob("*.whl")))))
     if code:
         sys.exit(first_error(output))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,7 @@
 """Asking the dynamic loader what it has loaded, and where it would find more."""
 
 import ctypes
+import fnmatch
 import glob
 import os
 import re
@@ -8,7 +9,7 @@ import shutil
 from functools import lru_cache
 from typing import Any, Dict, List, Optional
 
-from ...compilers import output_of
+from ..compilers import output_of
 
 _RTLD_DI_SERINFO, _RTLD_DI_SERINFOSIZE = 4, 5
 
@@ -59,6 +60,11 @@ def _cache() -> Dict[str, str]:
     ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin:/usr/bin")
     listing = output_of([ldconfig, "-p"])[1] if ldconfig else ""
     return dict(reversed(re.findall(r"(\S+) \(libc6,\w[^)]*64[^)]*\) => (.+)", listing)))
+
+
+def in_loader_cache(soname: str) -> Optional[str]:
+    """Return the newest of the machine's own libraries with a name, which may be a pattern."""
+    return _cache().get(max(fnmatch.filter(_cache(), soname), default=""))
 
 
 def find(soname: str, opener: Optional[str] = None) -> Optional[str]:
