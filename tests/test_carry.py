@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from gpuenv.runtime.errors import SetupError
 from gpuenv.runtime.location import record_location
-from gpuenv.runtime.setup.carry import CannotCarry, Carrier
+from gpuenv.runtime.setup.carry import Carrier
 from gpuenv.runtime.setup.contents import Contents
 from tests.support.binaries import library
 
@@ -55,8 +56,8 @@ def test_what_was_compiled_for_the_old_python_is_named(tmp_path):
     files = wheel_files("fast", {"fast.cpython-39-x86_64-linux-gnu.so": compiled})
     files |= wheel_files("ops", {"ops.pth": str(checkout), "ops-1.dist-info/direct_url.json": origin})
     files |= {"apex-0.1-py3.9-linux-x86_64.egg/amp_C.so": compiled}
-    with pytest.raises(CannotCarry) as error:
+    with pytest.raises(SetupError) as error:
         carry(tmp_path, files)
     names = ("apex 0.1", "fast 1", "ops 1")
-    assert str(error.value) == "".join(f"\n  {name}: it is compiled for python3.9" for name in names)
+    assert str(error.value).splitlines()[1:-1] == [f"  {name}: it is compiled for python3.9" for name in names]
     assert list(Path(tmp_path).glob(".gpuenv/*/*-2/lib/*/site-packages/*")) == []

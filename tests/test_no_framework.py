@@ -58,6 +58,14 @@ def test_doctor_misses_no_framework_and_says_what_it_left_out(gpuenv, solved):
     result = gpuenv("doctor", *RTX_3080, "--json")
     assert (result.code, result.json["findings"]) == (0, [])
     assert "were not judged" in " ".join(result.json["notes"])
+    assert gpuenv("doctor", *RTX_3080).out.endswith("Doctor runs no kernel; run your own program on the GPU.\n")
+
+
+def test_each_export_says_that_the_driver_in_its_header_was_not_judged(solved):
+    lock = solved(*SIX_ALONE)
+    for kind in FORMATS:
+        header = next(line for line in render_export(lock, kind).text.splitlines() if line.startswith("# For sm_86"))
+        assert ("with driver" in header, "were not judged" in header) == (True, True), kind
 
 
 def test_check_and_the_script_do_not_say_that_it_runs(gpuenv, solved, machine):

@@ -42,17 +42,14 @@ def command(
     verbose: Verbose = False,
 ) -> None:
     """Install a lock, if this machine's GPU and driver can run it."""
-    from gpuenv.export.outdated import refuse_outdated
+    from gpuenv.export.outdated import outdated_message, why_outdated
     from gpuenv.host.fleet import fleet_to_check
     from gpuenv.install.installer import install
     from gpuenv.lock.file import lock_path, read_lock
 
     lock = read_lock(lock_file)
-    if not frozen:
-        try:
-            refuse_outdated(lock, lock_file)
-        except GpuenvError as error:
-            raise type(error)(f"{error}\nTo install the lock as it is, pass --frozen.") from error
+    if not frozen and (reasons := why_outdated(lock, lock_file)):
+        raise GpuenvError(f"{outdated_message(reasons, lock_file)}\nTo install the lock as it is, pass --frozen.")
     fleet = fleet_to_check(gpus or (), drivers, hosts or (), lock.targets, wsl=wsl)
     prefix = prefix or lock_path(lock_file).parent / DEFAULT_PREFIX
     done = install(

@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 from gpuenv.credentials import redact
-from gpuenv.errors import GpuenvError
 from gpuenv.export.hand_edits import hand_edits, pins_not_locked
 from gpuenv.export.outputs import is_untouched
 from gpuenv.files import has_conflict, is_generated, read_text
@@ -28,12 +27,6 @@ def with_environment_changes(
     """Add the sentences on environment.yml to those on the project's files, which `check` has found already."""
     environment = _environment_changes(lock, lock_path(Path(lock_file)))
     return (*(project or ()), *map(redact, environment)) if environment else project
-
-
-def refuse_outdated(lock: Lock, lock_file: Path | str) -> None:
-    """Raise if the lock is outdated, and say how to bring it up to date."""
-    if reasons := why_outdated(lock, lock_file):
-        raise GpuenvError(outdated_message(reasons, lock_file))
 
 
 def outdated_message(reasons: tuple[str, ...], lock_file: Path | str) -> str:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from gpuenv.export.text import comments
 from gpuenv.host.machine_nvcc import nvcc_need
 from gpuenv.lock.lock import Lock
 from gpuenv.model.release import Release
 from gpuenv.runtime.url_tokens import MASK, is_masked
-
-FINISH = "gpuenv install --builds-only -p PREFIX"
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,13 @@ class Export:
 
 def headline(lock: Lock) -> str:
     gpus = ", ".join(dict.fromkeys(target.capability.sm for target in lock.targets))
-    return f"For {gpus} on {lock.platform}, with driver {lock.driver} or newer."
+    return " ".join([f"For {gpus} on {lock.platform}, with driver {lock.driver} or newer.", *not_judged(lock)])
+
+
+def package_list(lock: Lock, usage: str, notes: list[str], body: str) -> Export:
+    """Return a file that only lists packages, with comments on how to install it and on what it cannot hold."""
+    notes = [*notes, *notes_on_steps(lock)]
+    return Export(comments([headline(lock), usage, *notes]) + body, tuple(notes))
 
 
 def verdict_phrase(lock: Lock) -> str:
@@ -67,13 +72,14 @@ def notes_on_wheels(lock: Lock) -> list[str]:
 
 
 def notes_on_steps(lock: Lock) -> list[str]:
-    """Return notes on the steps that a file which only lists packages leaves undone."""
+    """Return notes on what every file that only lists packages leaves undone."""
     builds = f"the source build of {', '.join(map(str, lock.source_builds))}, " if lock.source_builds else ""
     return [
         f"This file cannot hold {builds}the activation scripts or the driver check. "
-        f"Once all packages are in, `{FINISH}` does those.",
+        "Once all packages are in, `gpuenv install --builds-only -p PREFIX` does those.",
         *filter(None, [nvcc_need(lock)]),
         *[f"This file cannot hold a source's token. Put it in place of each {MASK}."] * has_masked_tokens(lock),
+        *notes_on_local_files(lock),
     ]
 
 

@@ -4,16 +4,10 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 from typing import List, Optional, Tuple
 
-
-def output_of(command: List[str], cwd: Optional[str] = None) -> Tuple[int, str]:
-    result = subprocess.run(
-        command, cwd=cwd, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    )
-    return result.returncode, result.stdout.decode(errors="replace")
+from .launch import output_of
 
 
 def is_inside(path: str) -> bool:

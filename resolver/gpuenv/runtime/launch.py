@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 from .errors import Exit, SetupError
 from .location import read_record, stable_path
@@ -43,6 +43,18 @@ sys.path.insert(0, '.')
 from gpuenv_runtime.{module} import main
 main(*json.loads(pathlib.Path('arguments.json').read_text()))
 """
+
+
+def output_of(command: List[str], show: Optional[Callable[[str], None]] = None, **options: Any) -> Tuple[int, str]:
+    """Run a program, and return its exit code and output. `show` gets each line as it comes, and Popen the options."""
+    options.setdefault("stderr", subprocess.STDOUT)
+    lines = []
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, **options) as process:
+        for line in process.stdout or ():
+            lines.append(line.decode(errors="replace"))
+            if show:
+                show(lines[-1])
+    return process.returncode, "".join(lines)
 
 
 def declared_variables(prefix: Path) -> Dict[str, str]:

@@ -10,7 +10,7 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Dict, Optional
+from typing import Any, Dict, Iterator, Optional
 
 RECORD = Path("share/gpuenv/location.json")
 INSTALLED_LOCK = Path("share/gpuenv/conda-lock.yml")
@@ -46,6 +46,14 @@ def site_packages(prefix: Path) -> Path:
     # Another Python's folder may be left from before an upgrade, without its standard library.
     best = max(sites, key=lambda site: (site.with_name("os.py").exists(), len(site.parent.name)), default=None)
     return best or prefix / "lib/site-packages"
+
+
+def files_in(prefix: Path) -> Iterator[str]:
+    """Yield the path from the prefix of every file and link in an environment."""
+    for parent, folders, files in os.walk(str(prefix)):
+        start = parent[len(str(prefix)) + 1 :]
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        yield from (os.path.join(start, name) for name in files + links)
 
 
 def is_slot(path: Path) -> bool:

@@ -7,7 +7,8 @@ import shutil
 from pathlib import Path
 from typing import Dict, List, Optional
 
-from .compilers import nvcc_release, output_of, release_numbers
+from .compilers import nvcc_release, release_numbers
+from .launch import output_of
 
 STANDARD_PLACES = ("/usr/local/cuda*", "/opt/cuda*")
 RECORD = Path("share", "gpuenv", "nvcc")

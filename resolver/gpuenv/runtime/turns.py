@@ -12,14 +12,13 @@ def taking_turns(lock: Path, waiting: str, say: Callable[[str], None]) -> Iterat
     """Hold the lock file. `waiting` is said if another run has it."""
     import fcntl
 
+    holder = None
     with lock.open("ab") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            holder = None
         except BlockingIOError:
             say(waiting)
             fcntl.flock(file, fcntl.LOCK_EX)
-            holder = None
         except OSError:
             holder = lock.with_suffix(".holder")
             _become_holder(holder, waiting, say)

@@ -64,6 +64,7 @@ def run_checks(context: Context, timeout: float) -> Diagnosis:
         notes += (f"{finding.summary} This machine has no driver, so less was examined." for finding in need_driver)
     unique = {(finding.id, finding.summary): finding for finding in faults}.values()
     return Diagnosis(
+        has_framework=bool(context.locked.lock.builds if context.locked else context.frameworks),
         seen=tuple((label, redact(text)) for label, text in overview(context, checks)),
         faults=tuple(sorted(unique, key=_rank)),
         absent_gpu=absent.causing(*need_driver) if absent and not fault else None,

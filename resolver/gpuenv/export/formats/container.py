@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from gpuenv.errors import InputError
-from gpuenv.export.git import from_git
+from gpuenv.export.formats.requirements import from_git
 from gpuenv.export.rendering import Export, headline, local_packages
 from gpuenv.export.setup_script.gpu_rules import lowest_driver_of_any_gpu
 from gpuenv.export.setup_script.script import SCRIPT_NAME, lock_mark, relative_location
@@ -97,14 +97,12 @@ def _install(lock: Lock, folder: Path, mirrors: str, script: str, arguments: str
     ]
 
 
-def _head(lock: Lock, build: str, verify: str, notes: list[str]) -> str:
-    origin = "The image has no driver: the host lends its own."
-    return comments([f"{headline(lock)} {origin}", *notes, f"Build:  {build}", f"Verify: {verify}"])
-
-
-def _notes(folders: dict[str, str]) -> list[str]:
-    beside = f"This file installs the lock through {SCRIPT_NAME}, which must be beside it."
-    return [beside, *(f"The source of {name} is taken from {path}." for name, path in folders.items())]
+def _container_file(lock: Lock, folders: dict[str, str], build: str, verify: str, body: str) -> Export:
+    """Put the comments before the body. `build` and `verify` are the commands to show in them."""
+    notes = [f"This file installs the lock through {SCRIPT_NAME}, which must be beside it."]
+    notes += [f"The source of {name} is taken from {path}." for name, path in folders.items()]
+    origin = f"{headline(lock)} The image has no driver: the host lends its own."
+    return Export(comments([origin, *notes, f"Build:  {build}", f"Verify: {verify} {VERIFY}"]) + body, tuple(notes))
 
 
 def _run(commands: list[str], *flags: str) -> str:
@@ -127,9 +125,8 @@ def render_dockerfile(lock: Lock, folder: Path) -> Export:
         "ENV " + " \\\n    ".join(f'{name}="{value}"' for name, value in _docker_variables(lock).items()),
         f'ENTRYPOINT {json.dumps(entry)}\nCMD ["python"]',
     ]
-    notes = _notes(folders)
-    head = _head(lock, "docker build -t IMAGE .", f"docker run --rm --gpus all IMAGE {VERIFY}", notes)
-    return Export(head + "\n\n".join(instructions) + "\n", tuple(notes))
+    body = "\n\n".join(instructions) + "\n"
+    return _container_file(lock, folders, "docker build -t IMAGE .", "docker run --rm --gpus all IMAGE", body)
 
 
 def render_apptainer(lock: Lock, folder: Path) -> Export:
@@ -152,9 +149,7 @@ def render_apptainer(lock: Lock, folder: Path) -> Export:
         "environment": _apptainer_exports(lock),
         "runscript": [f'exec bash -c \'source {PREFIX}/activate.sh && exec "${{@:-python}}"\' -- "$@"'],
     }
-    notes = _notes(folders)
-    head = _head(lock, "apptainer build IMAGE.sif FILE", f"apptainer run --nv IMAGE.sif {VERIFY}", notes)
-    body = "".join(
+    body = f"Bootstrap: docker\nFrom: {_image(lock)}\n" + "".join(
         f"\n%{name}\n" + "".join(f"    {line}\n" for line in lines) for name, lines in sections.items() if lines
     )
-    return Export(f"{head}Bootstrap: docker\nFrom: {_image(lock)}\n{body}", tuple(notes))
+    return _container_file(lock, folders, "apptainer build IMAGE.sif FILE", "apptainer run --nv IMAGE.sif", body)

@@ -4,8 +4,8 @@ import shlex
 
 from gpuenv.backends.conda.config import default_alias
 from gpuenv.backends.index.pip_config import is_pypi_file
-from gpuenv.export.git import git_requirement
-from gpuenv.export.rendering import Export, cuda_to_assume, headline, notes_on_local_files, notes_on_steps
+from gpuenv.export.formats.requirements import git_requirement
+from gpuenv.export.rendering import Export, cuda_to_assume, headline, notes_on_steps
 from gpuenv.export.text import comments, plain_url
 from gpuenv.host.machine_nvcc import nvcc_need
 from gpuenv.lock.file import dump_yaml
@@ -87,4 +87,4 @@ def export_environment(lock: Lock) -> Export:
     ]
     if command := no_deps_command(lock):
         notes.append(f"This file cannot hold wheels that need --no-deps. Add them with: {command}")
-    return Export(render_environment(lock), (*notes, *notes_on_steps(lock), *notes_on_local_files(lock)))
+    return Export(render_environment(lock), (*notes, *notes_on_steps(lock)))

@@ -1,6 +1,6 @@
 """An explicit spec file (CEP 23)."""
 
-from gpuenv.export.rendering import Export, headline, notes_on_local_files, notes_on_steps, notes_on_wheels
+from gpuenv.export.rendering import Export, notes_on_wheels, package_list
 from gpuenv.export.text import comments, plain_url
 from gpuenv.lock.lock import Lock
 from gpuenv.model.package import Package
@@ -30,6 +30,6 @@ def explicit_lines(lock: Lock) -> list[str]:
 
 
 def render_explicit(lock: Lock) -> Export:
-    notes = (*notes_on_wheels(lock), *notes_on_steps(lock), *notes_on_local_files(lock))
-    head = [headline(lock), "Install with: conda create -p PREFIX --file FILE", *notes, f"platform: {lock.platform}"]
-    return Export(comments(head) + "".join(f"{line}\n" for line in ("@EXPLICIT", *explicit_lines(lock))), notes)
+    lines = "".join(f"{line}\n" for line in ("@EXPLICIT", *explicit_lines(lock)))
+    usage = "Install with: conda create -p PREFIX --file FILE"
+    return package_list(lock, usage, notes_on_wheels(lock), comments([f"platform: {lock.platform}"]) + lines)

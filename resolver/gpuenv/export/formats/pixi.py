@@ -4,10 +4,10 @@ import tomli_w
 
 from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.export.formats.environment import channel_names, no_deps_command
-from gpuenv.export.git import git_table
-from gpuenv.export.rendering import Export, cuda_floors, cuda_to_assume, headline, notes_on_local_files, notes_on_steps
+from gpuenv.export.formats.pylock import git_table
+from gpuenv.export.rendering import Export, cuda_floors, cuda_to_assume, package_list
 from gpuenv.export.setup_script.gpu_rules import lowest_driver_of_any_gpu
-from gpuenv.export.text import comments, plain_url
+from gpuenv.export.text import plain_url
 from gpuenv.lock.lock import Lock
 from gpuenv.model.package import Package
 from gpuenv.packages.torch.architectures import arch_list_for
@@ -54,8 +54,7 @@ def render_pixi(lock: Lock) -> Export:
     notes = ["This file cannot hold the hashes of PyPI's wheels, only their versions."] * bool(wheels)
     if command := no_deps_command(lock):
         notes.append(f"This file cannot hold wheels that need --no-deps. Add them with: pixi run {command}")
-    notes += [*notes_on_steps(lock), *notes_on_local_files(lock)]
     usage = "Install with `pixi install`."
     if cuda := cuda_to_assume(lock):
         usage += f" On a machine without a GPU, set CONDA_OVERRIDE_CUDA={cuda} first."
-    return Export(comments([headline(lock), usage, *notes]) + tomli_w.dumps(document), tuple(notes))
+    return package_list(lock, usage, notes, tomli_w.dumps(document))

@@ -6,11 +6,17 @@ import tomli_w
 from packaging.pylock import Pylock
 
 from gpuenv.backends.index.pip_config import is_pypi_file
-from gpuenv.export.git import from_git, git_table
-from gpuenv.export.rendering import Export, headline, notes_on_conda, notes_on_local_files, notes_on_steps
-from gpuenv.export.text import comments, plain_url
+from gpuenv.export.formats.requirements import from_git
+from gpuenv.export.rendering import Export, notes_on_conda, package_list
+from gpuenv.export.text import plain_url
 from gpuenv.lock.lock import Lock
 from gpuenv.model.package import Package
+
+
+def git_table(package: Package, url_key: str, commit_key: str) -> dict[str, str]:
+    address, _, folder = package.url.removeprefix("git+").partition("#subdirectory=")
+    repository, _, commit = address.rpartition("@")
+    return {url_key: plain_url(repository), commit_key: commit} | ({"subdirectory": folder} if folder else {})
 
 
 def _entry(package: Package) -> dict[str, Any]:
@@ -25,7 +31,6 @@ def _entry(package: Package) -> dict[str, Any]:
 
 
 def render_pylock(lock: Lock) -> Export:
-    notes = (*notes_on_conda(lock), *notes_on_steps(lock), *notes_on_local_files(lock))
     machine = "x86_64" if lock.platform == "linux-64" else "aarch64"
     needs = {"driver": lock.driver, "cuda": lock.cuda, "glibc": lock.glibc}
     document = {
@@ -43,6 +48,4 @@ def render_pylock(lock: Lock) -> Export:
     }
     with_pip = " (pip refuses git beside hashes)" if from_git(lock) else ", or pip install --no-deps -r FILE"
     usage = f"Install with: uv pip install -r FILE{with_pip}"
-    return Export(
-        comments([headline(lock), usage, *notes]) + tomli_w.dumps(Pylock.from_dict(document).to_dict()), notes
-    )
+    return package_list(lock, usage, notes_on_conda(lock), tomli_w.dumps(Pylock.from_dict(document).to_dict()))

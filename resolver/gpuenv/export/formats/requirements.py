@@ -3,11 +3,20 @@
 import shlex
 
 from gpuenv.backends.index.pip_config import is_pypi_file
-from gpuenv.export.git import from_git, git_requirement
-from gpuenv.export.rendering import Export, headline, notes_on_conda, notes_on_local_files, notes_on_steps
-from gpuenv.export.text import comments, plain_url
+from gpuenv.export.rendering import Export, notes_on_conda, package_list
+from gpuenv.export.text import plain_url
 from gpuenv.lock.lock import Lock
 from gpuenv.model.package import Package
+
+
+def from_git(lock: Lock) -> list[Package]:
+    return [package for package in lock.packages if package.is_git]
+
+
+def git_requirement(package: Package) -> str:
+    """Return the line of a package that is locked to a commit, and so has no hash."""
+    _, mark, fragment = package.url.partition("#")
+    return f"{package.name} @ {plain_url(package.url)}{mark}{fragment}"
 
 
 def _requirement(package: Package) -> str:
@@ -20,14 +29,10 @@ def hashed_requirements(lock: Lock) -> list[str]:
     return [_requirement(package) for package in lock.managed_by("pip") if not package.is_git]
 
 
-def notes_on_git(lock: Lock) -> list[str]:
-    """Return a note on the packages from git, which pip refuses beside requirements with hashes."""
-    words = shlex.join(map(git_requirement, from_git(lock)))
-    return [f"This file cannot hold packages from git. Add them with: pip install --no-deps {words}"] if words else []
-
-
 def render_requirements(lock: Lock) -> Export:
-    notes = (*notes_on_conda(lock), *notes_on_git(lock), *notes_on_steps(lock), *notes_on_local_files(lock))
+    notes = notes_on_conda(lock)
+    # pip refuses these beside requirements with hashes.
+    if words := shlex.join(map(git_requirement, from_git(lock))):
+        notes.append(f"This file cannot hold packages from git. Add them with: pip install --no-deps {words}")
     usage = f"Install under Python {lock.python} with: pip install --no-deps --require-hashes -r FILE"
-    lines = "".join(f"{line}\n" for line in hashed_requirements(lock))
-    return Export(comments([headline(lock), usage, *notes]) + lines, notes)
+    return package_list(lock, usage, notes, "".join(f"{line}\n" for line in hashed_requirements(lock)))

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
+from textwrap import wrap
 
 from gpuenv.export.text import bash_word
 from gpuenv.lock.lock import Lock
@@ -59,13 +60,13 @@ def lowest_driver_of_any_gpu(lock: Lock, *, wsl: bool = False) -> Driver:
     return min(filter(None, floors), default=lock.driver)
 
 
-def _case(name: str, subject: str, arms: Iterable[tuple[str, list[str]]]) -> str:
-    """Return a bash function. Each arm is a command and its patterns; the first that matches wins."""
+def _case(name: str, arms: Iterable[tuple[str, str]]) -> str:
+    """Return a bash function. Each arm is a pattern for its argument and a command; the first that matches wins."""
     lines = []
-    for command, patterns in arms:
-        groups = (" | ".join(patterns[start : start + 6]) for start in range(0, len(patterns), 6))
-        lines.append("    " + " | \\\n        ".join(groups) + f")\n        {command} ;;\n")
-    return f"{name}() {{\n    case {subject} in\n{''.join(lines)}    esac\n}}\n"
+    for command, run in groupby(arms, itemgetter(1)):
+        patterns = " \\\n        ".join(wrap(" | ".join(pattern for pattern, _ in run), 100))
+        lines.append(f"    {patterns})\n        {command} ;;\n")
+    return f"{name}() {{\n    case $1 in\n{''.join(lines)}    esac\n}}\n"
 
 
 def _assignments(rule: Rule) -> str:
@@ -74,18 +75,13 @@ def _assignments(rule: Rule) -> str:
 
 def gpu_rule_function(lock: Lock) -> str:
     """Return `gpu_rule SYSTEM:CAPABILITY`, which sets a Rule's fields. An empty capability is an unknown card."""
-    arms: dict[str, list[str]] = {}
-    majors = range(1, known_capabilities()[-1].major + 2)
+    gpus = [Capability(major, minor) for major in range(1, known_capabilities()[-1].major + 2) for minor in range(10)]
+    rules = {}
     for system, wsl in _SYSTEMS.items():
-        for major in majors:
-            rules = {minor: rule_for(lock, Capability(major, minor), wsl=wsl) for minor in range(10)}
-            for rule, run in groupby(rules, rules.__getitem__):
-                first, *more = run
-                minors = f"[{first}-{more[-1]}]" if more else first
-                arms.setdefault(_assignments(rule), []).append(f"{system}:{major}.{minors}")
-        arms.setdefault(_assignments(Rule(lowest_driver_of_any_gpu(lock, wsl=wsl))), []).append(f"{system}:")
-    later = [(_assignments(rule_for(lock, _FAR_FUTURE, wsl=wsl)), [f"{name}:*"]) for name, wsl in _SYSTEMS.items()]
-    return _case("gpu_rule", "$1", [*arms.items(), *later])
+        rules[f"{system}:"] = Rule(lowest_driver_of_any_gpu(lock, wsl=wsl))
+        rules |= {f"{system}:{gpu}": rule_for(lock, gpu, wsl=wsl) for gpu in gpus}
+        rules[f"{system}:*"] = rule_for(lock, _FAR_FUTURE, wsl=wsl)
+    return _case("gpu_rule", [(pattern, _assignments(rule)) for pattern, rule in rules.items()])
 
 
 def _short_name(name: str) -> str:
@@ -101,5 +97,5 @@ def capability_function() -> str:
             capability = find_card(card.name or "").capability
             capabilities.setdefault(_short_name(card.name or ""), set()).add(capability)
     known = sorted((min(found), name) for name, found in capabilities.items() if len(found) == 1)
-    arms = [(f"echo {gpu}", [name for _, name in run]) for gpu, run in groupby(known, itemgetter(0))]
-    return f"other_words='^({_OTHER_WORDS})$'\n{_case('capability_of', '$1', arms)}"
+    arms = [(name, f"echo {gpu}") for gpu, name in known]
+    return f"other_words='^({_OTHER_WORDS})$'\n{_case('capability_of', arms)}"

@@ -13,8 +13,7 @@ from gpuenv import runtime
 from gpuenv.backends.conda.config import default_alias
 from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.export.formats.explicit import explicit_lines
-from gpuenv.export.formats.requirements import hashed_requirements
-from gpuenv.export.git import from_git, git_requirement
+from gpuenv.export.formats.requirements import from_git, git_requirement, hashed_requirements
 from gpuenv.export.rendering import (
     Export,
     has_masked_tokens,
@@ -40,7 +39,7 @@ from gpuenv.runtime.url_tokens import VARIABLE
 from gpuenv.tables import settings
 
 SCRIPT_NAME = "setup.sh"
-_PARTS = ("main.sh", "machine.sh", "toolkit.sh", "mirrors.sh", "fetch.sh", "slots.sh")
+_PARTS = ("main.sh", "machine.sh", "mirrors.sh", "fetch.sh", "slots.sh")
 _NOT_EMBEDDED = ("libmamba.py", "describe_source.py", "doctor", "__pycache__")
 """The parts of gpuenv.runtime that only gpuenv's own commands use."""
 

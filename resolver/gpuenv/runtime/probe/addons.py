@@ -4,7 +4,6 @@ An add-on is given as {name, distribution, imports, kernels, expected}. Run as a
 of its settings against their `targets`, and exits with the first fault.
 """
 
-import csv
 import ctypes
 import importlib
 import importlib.util
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any, Callable, Dict, List
 
 from ..fatbin import fatbins
+from ..setup.contents import canonical_name, wheel_listing
 from .checks import Failed, Skipped
 from .library_search import mapped
 from .package_code import (
@@ -31,12 +31,10 @@ from .package_code import (
 
 
 def _installed_files(distribution: str) -> List[Path]:
-    wanted = re.sub(r"[-_.]+", "_", distribution).lower()
     for folder in map(Path, sys.path):
         for record in folder.glob("*.dist-info/RECORD"):
-            if re.sub(r"[_.]+", "_", record.parent.name.split("-")[0]).lower() == wanted:
-                with record.open(encoding="utf-8") as file:
-                    return [folder / row[0] for row in csv.reader(file) if row]
+            if canonical_name(record.parent.name.partition("-")[0]) == canonical_name(distribution):
+                return [folder / name for name, _ in wheel_listing(record)]
     return []
 
 

@@ -9,7 +9,7 @@ import shutil
 from functools import lru_cache
 from typing import Any, Dict, List, Optional
 
-from ..compilers import output_of
+from ..launch import output_of
 
 _RTLD_DI_SERINFO, _RTLD_DI_SERINFOSIZE = 4, 5
 

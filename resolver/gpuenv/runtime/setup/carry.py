@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Dict, Iterator, List, Optional, Set, Tuple
 from urllib.parse import quote
 
+from ..errors import Exit, SetupError
+from ..launch import output_of
 from ..location import original_link, original_slot, slot_key, stable_path
 from .contents import Contents, Package, canonical_name, listed_briefly
 from .hard_links import LARGE_BYTES, LIBRARY
@@ -19,10 +21,6 @@ _FRAMEWORKS = ("torch", "pytorch", "tensorflow", "tensorflow-gpu", "jaxlib")
 # The names of the frameworks' libraries, and the start of torch's C++ symbols.
 _USES_FRAMEWORK = re.compile(rb"libtorch|libtensorflow_framework|_ZN3c10|_ZN2at\d")
 _FOR_ONE_PYTHON = re.compile(rb"PyInit_")
-
-
-class CannotCarry(Exception):
-    """Its message names each package that would be lost, and why."""
 
 
 def _frameworks(contents: Contents) -> Set[Tuple[str, ...]]:
@@ -52,7 +50,7 @@ class Carrier:
     """Copies from the `old` environment, which it never changes, into the `new` one, which is to become `link`."""
 
     def __init__(self, old: Contents, new: Contents, link: Path) -> None:
-        self.old, self.new = old, new
+        self.old, self.new, self._link = old, new, link
         self._same_framework = _frameworks(old) == _frameworks(new)
         self._new_paths = self._path_changes(link)
         self._rewritten: Set[str] = set()
@@ -153,9 +151,8 @@ class Carrier:
 
     def _unmet_requirements(self, packages: List[Package]) -> List[str]:
         command = [str(self.new.prefix / "bin/python"), "-I", "-m", "pip", "--isolated", "check"]
-        result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        lines = output_of(command, stderr=subprocess.DEVNULL)[1].splitlines()
         names = {package.name for package in packages}
-        lines = result.stdout.decode(errors="replace").splitlines()
         return [line for line in lines if canonical_name(line.partition(" ")[0]) in names]
 
     def carry(self) -> List[str]:
@@ -170,7 +167,12 @@ class Carrier:
                 notes.append(f"{package}, installed by hand, gave way to the lock's {locked.version}.")
         obstacles = [f"\n  {package}: {why}" for package, why in zip(packages, map(self._obstacle, packages)) if why]
         if obstacles:
-            raise CannotCarry("".join(obstacles))
+            raise SetupError(
+                Exit.BAD_INPUT,
+                f"{self._link} was left as it is. These were installed in it by hand, and cannot be carried over:"
+                f"{''.join(obstacles)}\n"
+                "Add them to the lock or uninstall them. To go on without them, install with --force.",
+            )
         for package in packages:
             for name in package.files:
                 self._copy(name)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 from urllib.parse import unquote, urlsplit
 
-from ..location import BUILT, INSTALLED_LOCK, read_record, site_packages
+from ..location import BUILT, INSTALLED_LOCK, files_in, read_record, site_packages
 from .hard_links import LIBRARY
 
 GENERATED = Path("share/gpuenv/generated.json")
@@ -188,17 +188,10 @@ class Contents:
                 return next((owner for owner in owners if owner and owner.is_conda), None)
         return None
 
-    def walk(self) -> Iterator[str]:
-        """Yield the path of every file and link."""
-        for parent, folders, files in os.walk(str(self.prefix)):
-            start = parent[len(str(self.prefix)) + 1 :]
-            links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
-            yield from (os.path.join(start, name) for name in files + links)
-
     def users_files(self) -> List[str]:
         """Return the files that no package lists, and those that were edited since their package was installed."""
         links = {name for name, package in self.owners.items() if package.files[name].is_link}
-        return sorted(name for name in self.walk() if self._is_users(name, links))
+        return sorted(name for name in files_in(self.prefix) if self._is_users(name, links))
 
     def _is_users(self, name: str, links: Set[str]) -> bool:
         if name in self.owners and not self._is_edited(name):

@@ -7,6 +7,8 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from ..location import files_in
+
 LIBRARY = re.compile(r"\.(so(\.\d+)*|a)$")
 LARGE_BYTES = 1 << 18
 _WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
@@ -34,14 +36,13 @@ def _copy_in_place(path: str, status: os.stat_result, is_in_use: bool) -> None:
 
 def unshare_editable_files(prefix: Path, is_in_use: bool) -> None:
     """Give the environment its own copy of every file but the large binaries, which stay shared and read-only."""
-    for parent, _, names in os.walk(str(prefix)):
-        for path in (os.path.join(parent, name) for name in names):
-            status = os.lstat(path)
-            if status.st_nlink == 1 or not stat.S_ISREG(status.st_mode):
-                continue
-            if status.st_size < LARGE_BYTES or not _is_binary(path):
-                _copy_in_place(path, status, is_in_use)
-                continue
-            # In a cache that several people share, the file may be somebody else's.
-            with suppress(PermissionError):
-                os.chmod(path, stat.S_IMODE(status.st_mode) & ~_WRITABLE)
+    for path in (f"{prefix}/{name}" for name in files_in(prefix)):
+        status = os.lstat(path)
+        if status.st_nlink == 1 or not stat.S_ISREG(status.st_mode):
+            continue
+        if status.st_size < LARGE_BYTES or not _is_binary(path):
+            _copy_in_place(path, status, is_in_use)
+            continue
+        # In a cache that several people share, the file may be somebody else's.
+        with suppress(PermissionError):
+            os.chmod(path, stat.S_IMODE(status.st_mode) & ~_WRITABLE)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Iterator, List, Optional
 
-from ..location import INSTALLED_LOCK, is_slot, stable_path, unfinished_mark
+from ..location import INSTALLED_LOCK, files_in, is_slot, stable_path, unfinished_mark
 from .carry import is_equal
 from .contents import Contents, listed_briefly
 from .startup import IN_USE, REPLACED
@@ -105,7 +105,7 @@ def _files_to_keep(old: Contents, current: Contents) -> List[str]:
 
 def _remove(old: Contents, keep: List[str]) -> None:
     """Delete all but the files to keep. The records go last, so that a later run can finish the job."""
-    names = set(old.walk()) - set(keep)
+    names = set(files_in(old.prefix)) - set(keep)
     records = re.compile(r"conda-meta/|share/gpuenv/|.*\.(dist|egg)-info")
     for name in sorted(names, key=lambda name: (bool(records.match(name)), name == str(INSTALLED_LOCK))):
         with suppress(OSError):

@@ -1,11 +1,12 @@
 """Clearing a library's request for an executable stack, which glibc 2.41 and later refuse to load."""
 
-import os
 import re
 import shutil
 import struct
 from pathlib import Path
-from typing import Iterator, List, Optional, Tuple
+from typing import List, Optional, Tuple
+
+from ..location import files_in
 
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
@@ -32,22 +33,16 @@ def _executable_stack(path: Path) -> Optional[Tuple[int, int]]:
     return None
 
 
-def _libraries(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(str(folder)):
-        # The compilers' sysroot is only linked against.
-        folders[:] = [name for name in folders if name != "sysroot"]
-        paths = (Path(parent, name) for name in names if _LIBRARY.search(name))
-        yield from (path for path in paths if not path.is_symlink())
-
-
 def clear_executable_stacks(folder: Path) -> List[Path]:
     """Mend the libraries below a folder, and return them.
 
     Each is replaced by a mended copy, because it is a hard link into the package cache.
     """
     mended = []
-    for path in _libraries(folder):
-        found = _executable_stack(path)
+    for path in (folder / name for name in files_in(folder) if _LIBRARY.search(name)):
+        # The compilers' sysroot is only linked against.
+        is_loaded = "sysroot" not in path.relative_to(folder).parts and not path.is_symlink()
+        found = _executable_stack(path) if is_loaded else None
         if found:
             copy = path.with_name(f".{path.name}.tmp")
             shutil.copyfile(str(path), str(copy))

@@ -5,9 +5,8 @@ import os
 from pathlib import Path
 from typing import List, Optional
 
-from ..errors import Exit, SetupError
 from ..location import is_relocated, is_same, linked_slot, original_slot, unfinished_mark
-from .carry import CannotCarry, Carrier, notes_on_dropped
+from .carry import Carrier, notes_on_dropped
 from .contents import Contents
 from .removal import remove_replaced
 
@@ -48,17 +47,9 @@ def switch_to(slot: Path, link: Path, afresh: bool) -> List[str]:
         new.record_generated()
         if is_relocated(link):
             notes.append(f"{link} had been moved or copied from another place, so it was made anew.")
-        try:
-            if previous:
-                notes += (
-                    notes_on_dropped(Contents(previous)) if afresh else Carrier(Contents(previous), new, link).carry()
-                )
-        except CannotCarry as error:
-            raise SetupError(
-                Exit.BAD_INPUT,
-                f"{link} was left as it is. These were installed in it by hand, and cannot be carried over:{error}\n"
-                "Add them to the lock or uninstall them. To go on without them, install with --force.",
-            ) from error
+        if previous:
+            old = Contents(previous)
+            notes += notes_on_dropped(old) if afresh else Carrier(old, new, link).carry()
         unfinished_mark(slot).unlink()
         notes += _replace_link(link, slot)
     return notes + remove_replaced(slot, previous)

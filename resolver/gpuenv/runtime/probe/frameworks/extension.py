@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any, Callable
 
-from ...compilers import output_of
+from ...launch import output_of
 from ..checks import Failed
 
 Launch = Callable[[Any, Any], None]
@@ -64,7 +64,7 @@ def build(torch: Any, folder: str, arch_list: str) -> str:
     with open(os.path.join(folder, "setup.py"), "w") as file:
         file.write(_SETUP.format(sources=sources))
     os.environ["TORCH_CUDA_ARCH_LIST"] = arch_list
-    code, log = output_of([sys.executable, "setup.py", "build_ext", "--inplace"], folder)
+    code, log = output_of([sys.executable, "setup.py", "build_ext", "--inplace"], cwd=folder)
     print(log)
     if code:
         raise Failed("the test extension does not compile: " + failure_cause(torch, first_error(log)))

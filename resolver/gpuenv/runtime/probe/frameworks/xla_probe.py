@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, List
 
-from ...compilers import is_inside, nvcc_release, output_of
+from ...compilers import is_inside, nvcc_release
+from ...launch import output_of
 from .. import driver
 from ..checks import Failed, Skipped, Steps
 from ..library_search import in_loader_cache

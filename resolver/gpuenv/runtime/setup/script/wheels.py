@@ -1,13 +1,12 @@
 """The wheels of an exported setup.sh, installed by the environment's pip."""
 
 import re
-import subprocess
 import sys
 from pathlib import Path
-from typing import Dict, List, Tuple
+from typing import Dict, List
 
 from ...errors import Exit, SetupError
-from ...launch import active_variables
+from ...launch import active_variables, output_of
 from ...location import site_packages
 from ...url_tokens import filled_from, is_masked, listed_urls, missing_token
 from ..sources.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
@@ -35,12 +34,12 @@ def install_wheels(prefix: Path, requirements: List[str], *options: str, glibc: 
     # pip's cache of built wheels would note a source archive's URL.
     always += ["--no-cache-dir"] * any(not url.endswith(".whl") for url in whole)
     command = [*pip_command(glibc), "install", *options, *always, "--requirement=wheels.txt"]
-    failed, output = _run_pip(command, variables)
+    failed, output = output_of(command, _show_download, env=variables)
     if failed and lacks_pkg_resources(output):
-        failed, output = _run_pip(command, {**variables, BUILD_REQUIREMENT: WITH_PKG_RESOURCES})
+        failed, output = output_of(command, _show_download, env={**variables, BUILD_REQUIREMENT: WITH_PKG_RESOURCES})
     _mask_records(prefix, whole)
     if failed:
-        last_lines = "\n".join(output.splitlines()[-15:])
+        last_lines = "\n".join(map(_without_paths, output.splitlines()[-15:]))
         advice = _MIRROR_ADVICE if _UNREACHED.search(output) else ""
         raise SetupError(Exit.EXTERNAL, f"Installing the wheels failed.\n{last_lines}{advice}")
 
@@ -52,17 +51,9 @@ def _with_token(url: str) -> str:
     return whole
 
 
-def _run_pip(command: List[str], variables: Dict[str, str]) -> Tuple[int, str]:
-    """Show each download as it starts. Returns pip's exit code and its output."""
-    process = subprocess.Popen(
-        command, env=variables, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    )
-    lines = []
-    for line in process.stdout or ():
-        lines.append(_without_paths(line.decode(errors="replace")))
-        if line.lstrip().startswith(b"Downloading") and b".metadata" not in line:
-            print("  " + lines[-1].strip(), file=sys.stderr, flush=True)
-    return process.wait(), "".join(lines)
+def _show_download(line: str) -> None:
+    if line.lstrip().startswith("Downloading") and ".metadata" not in line:
+        print("  " + _without_paths(line).strip(), file=sys.stderr, flush=True)
 
 
 def _without_paths(text: str) -> str:

@@ -1,16 +1,15 @@
 """Building a lock's add-ons in an environment, through a cache of built wheels."""
 
 import json
-import subprocess
+import tarfile
 import zipfile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Callable, Dict, Mapping
 
 from ...errors import Exit, SetupError
-from ...launch import active_variables, runtime_script
+from ...launch import active_variables, output_of, runtime_script
 from ...location import BUILT, read_record, short_digest, write_record
 from ...turns import taking_turns
-from .archives import check_archive
 from .build import source_digest
 
 
@@ -18,18 +17,30 @@ def run_step(prefix: Path, module: str, settings: Dict[str, Any], show: Callable
     """Run a runtime script in the active environment, and show its output. Return why it failed, or nothing."""
     script = runtime_script(prefix / "bin/python", module, settings)
     with script as (command, folder), (folder / "errors").open("wb") as errors:
-        with subprocess.Popen(
-            command,
-            cwd=str(folder),
-            env=active_variables(prefix),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-        ) as process:
-            for line in process.stdout or ():
-                show(line.decode(errors="replace").strip())
+        variables = active_variables(prefix)
+        code, _ = output_of(command, lambda line: show(line.strip()), cwd=str(folder), env=variables, stderr=errors)
         last = (folder / "errors").read_bytes().decode(errors="replace").strip().rpartition("\n")[2]
-    return (last or f"Python ended with status {process.returncode}") if process.returncode else ""
+    return (last or f"Python ended with status {code}") if code else ""
+
+
+def _check_archive(path: Path) -> None:
+    """Raise for a member that leads outside the folder. Before Python 3.14, unpacking would follow it."""
+    if not path.is_file() or not tarfile.is_tarfile(str(path)):
+        return
+    try:
+        with tarfile.open(str(path)) as tar:
+            members = tar.getmembers()
+    except (tarfile.TarError, EOFError) as error:
+        raise SetupError(Exit.BAD_INPUT, f"{path} is a damaged archive: {error}.") from error
+    links = {PurePosixPath(member.name) for member in members if member.issym()}
+    for member in members:
+        for name in map(PurePosixPath, [member.name, member.linkname][: 1 + member.islnk()]):
+            through_link = links & {*name.parents, *([] if member.issym() else [name])}
+            if name.is_absolute() or ".." in name.parts or through_link:
+                raise SetupError(
+                    Exit.BAD_INPUT,
+                    f"{path.name} would unpack {member.name} outside its own folder, so it was not built.",
+                )
 
 
 class Addons:
@@ -77,7 +88,7 @@ class Addons:
             if any(wheels.glob("*.whl")):
                 self._step(f"Installing {name}, built earlier")
             else:
-                check_archive(source)
+                _check_archive(source)
                 self._step(f"Building {name} (log: {log})")
             fault = run_step(prefix, "setup.sources.build", settings, lambda line: self._step(f"{name}: {line}"))
             if not fault:

@@ -18,16 +18,16 @@ import hashlib
 import os
 import re
 import shutil
-import subprocess
 import sys
 import sysconfig
 import tempfile
 import zipfile
+from functools import partial
 from pathlib import Path
-from typing import Any, Dict, Iterator, List
+from typing import IO, Any, Dict, Iterator, List
 
-from ...compilers import output_of
 from ...fatbin import fatbins
+from ...launch import output_of
 from ...probe.frameworks.extension import first_error
 from ..contents import file_sha256
 from .build_variables import variables_for_builds
@@ -36,6 +36,8 @@ from .build_variables import variables_for_builds
 _LEFTOVERS = re.compile(r"\.git|\.gpuenv|\.?venv|__pycache__|.*\.egg-info|.*\.(so|o|pyc)|conda-lock\.yml")
 # A compiler's command line, after ninja's count if it is ninja that runs it.
 _COMPILING = re.compile(r"\s*(\[\d+/\d+\] )?.* -c (\S+\.(?:cu|cpp|cc|c))\b")
+_PIP = (sys.executable, "-m", "pip", "--isolated", "--disable-pip-version-check")
+_NO_DOWNLOADS = ("--no-deps", "--no-index")
 _LEFTOVERS_AT_TOP = ("build", "dist", "environment.yml")
 # Nothing listens on the discard port, so wget, curl, git and Python all fail at once.
 _NO_NETWORK = dict.fromkeys(("http_proxy", "https_proxy", "ftp_proxy", "all_proxy"), "http://127.0.0.1:9")
@@ -147,17 +149,12 @@ def has_gpu_code(wheel: Path, scratch: Path) -> bool:
         return any(any(fatbins(archive.extract(entry, str(scratch)))) for entry in libraries)
 
 
-def pip(*arguments: str) -> List[str]:
-    return [
-        sys.executable,
-        "-m",
-        "pip",
-        "--isolated",
-        "--disable-pip-version-check",
-        *arguments,
-        "--no-deps",
-        "--no-index",
-    ]
+def _report_line(log: IO[bytes], line: str) -> None:
+    """Write a line of the build's output to its log, and show the file that it compiles, if any."""
+    log.write(line.encode())
+    compiled = _COMPILING.match(line.encode("ascii", "ignore").decode())
+    if compiled:
+        print((compiled.group(1) or "") + os.path.basename(compiled.group(2)), flush=True)
 
 
 def build(recipe: Dict[str, Any], scratch: Path) -> Path:
@@ -169,26 +166,14 @@ def build(recipe: Dict[str, Any], scratch: Path) -> Path:
     else:
         # Run in the old way, setuptools would download whatever `setup_requires` names.
         options = ("--use-pep517", "--no-build-isolation", "--no-cache-dir", "--verbose")
-        command = pip("wheel", *options, "--wheel-dir", str(out), ".")
+        command = [*_PIP, "wheel", *_NO_DOWNLOADS, *options, "--wheel-dir", str(out), "."]
     variables = build_variables(recipe)
     variables["LDFLAGS"] = "{} -L{}".format(variables.get("LDFLAGS", ""), name_cuda_libraries(scratch / "lib"))
     print("compiling with {} jobs".format(variables["MAX_JOBS"]), flush=True)
     with open(recipe["log"], "wb", buffering=0) as log:
-        process = subprocess.Popen(
-            command,
-            cwd=str(root),
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-        for line in process.stdout or ():
-            log.write(line)
-            compiled = _COMPILING.match(line.decode("ascii", "ignore"))
-            if compiled:
-                print((compiled.group(1) or "") + os.path.basename(compiled.group(2)), flush=True)
-    if process.wait():
-        sys.exit(first_error(Path(recipe["log"]).read_bytes().decode(errors="replace")))
+        code, output = output_of(command, partial(_report_line, log), cwd=str(root), env=variables)
+    if code:
+        sys.exit(first_error(output))
     wheel = next(out.glob("*.whl"))
     if any(root.rglob("*.cu")) and not has_gpu_code(wheel, scratch / "check"):
         sys.exit("it built without its CUDA kernels; its setup.py may ask for a GPU, or for a flag")
@@ -206,6 +191,6 @@ def main(recipe: Dict[str, Any]) -> None:
             # Another node may share the cache without seeing this one's lock.
             draft = wheels / f"{os.path.basename(scratch)}.draft"
             Path(shutil.move(str(wheel), str(draft))).replace(wheels / wheel.name)
-    code, output = output_of(pip("install", "--force-reinstall", str(next(wheels.glob("*.whl")))))
+    code, output = output_of([*_PIP, "install", *_NO_DOWNLOADS, "--force-reinstall", str(next(wheels.glob("*.whl")))])
     if code:
         sys.exit(first_error(output))
