@@ -222,3 +222,15 @@ def test_offline_names_every_missing_package_at_once(gpuenv, world):
     assert gpuenv("install").code == 0
     world.requests.clear()
     assert (gpuenv("install", "--offline", "--force").code, world.requests) == (0, [])
+
+
+def test_a_wheel_that_is_published_anew_at_its_url_is_not_remembered(gpuenv, tmp_path):
+    """The world's index sends no cache headers, so uv's answers from it alone are remembered."""
+    (tmp_path / "served").mkdir()
+    with Server(tmp_path / "served") as server:
+        server.headers = {"Cache-Control": "no-store"}
+        for number in "12":
+            name, data = wheel("ops", "1", files={"ops.py": number})
+            (tmp_path / "served" / name).write_bytes(data)
+            assert gpuenv(*SOLVE, f"ops @ {server.url}/{name}", "-o", number).code == 0
+            assert read_lock(number).find("ops").sha256 == hashlib.sha256(data).hexdigest()

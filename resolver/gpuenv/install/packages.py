@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
 from rattler import RepoDataRecord
 from rattler.exceptions import InvalidPackageNameError, InvalidUrlError, InvalidVersionError
 
@@ -23,8 +21,8 @@ from gpuenv.backends.conda.records import make_record
 from gpuenv.backends.index.files import signed_links, unhashed_on_mirror
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig, is_pypi_file
-from gpuenv.backends.uv.failures import DISK_FULL, from_first_error
-from gpuenv.backends.uv.running import Result, forget_packages, run_uv, started_uv
+from gpuenv.backends.uv.messages import Result
+from gpuenv.backends.uv.running import Uv, forget_packages
 from gpuenv.errors import ExternalError, InputError
 from gpuenv.install.downloads import check_downloads
 from gpuenv.install.environment import Environment
@@ -38,8 +36,6 @@ from gpuenv.runtime.location import site_packages
 from gpuenv.runtime.setup.sources.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
 
 _INSTALL = ("pip", "install", "--no-deps", "--requirements=-")
-_NOT_FETCHED = re.compile(r"Failed to download `([\w.-]+)")
-_NOT_READ = re.compile(r"Failed to (?:install: |read `)([\w.-]+?)(?:-\d\S*\.whl|==| @)")
 
 
 def _record(package: Package) -> RepoDataRecord:
@@ -93,7 +89,7 @@ def _fetching(wheels: Sequence[Package], lock: Lock, *, bars: bool) -> Iterator[
     with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
         target = [f"--python={sys.executable}", f"--python-version={lock.python}.99", f"--target={folder}"]
         arguments = [*_INSTALL, "--require-hashes", *target, "--link-mode=symlink"]
-        with started_uv(arguments, http, stdin=_requirements(wheels, http), bars=bars) as wait:
+        with Uv(arguments, http, _requirements(wheels, http, {})).started(bars=bars) as wait:
             yield
             wait()
 
@@ -102,19 +98,16 @@ def _is_mirrored(package: Package, http: Http) -> bool:
     return http.config.is_mirror and is_pypi_file(package.url)
 
 
-def _requirement(package: Package, http: Http, link: str | None) -> str:
-    # uv would put a variable's value in place of ${NAME}.
-    url = http.with_login((link or package.url).replace("$", "%24"))
-    if package.is_git:
-        return f"{package.name} @ {url}\n"
-    # A mirror lays its files out as it likes. The hash picks the locked one from its page.
-    origin = f"=={package.version}" if _is_mirrored(package, http) and not link else f" @ {url}"
-    return f"{package.name}{origin} --hash=sha256:{package.sha256}\n"
-
-
-def _requirements(packages: Sequence[Package], http: Http, links: Mapping[str, str] | None = None) -> str:
-    """Return the lines for uv. `links` leads from a package's locked URL to the one to fetch it from."""
-    return "".join(_requirement(package, http, (links or {}).get(package.url)) for package in packages)
+def _requirements(packages: Sequence[Package], http: Http, links: Mapping[str, str]) -> str:
+    """Return the lines for uv. `links` leads from a package's locked URL to another one to fetch it from."""
+    lines = []
+    for package in packages:
+        # uv would put a variable's value in place of ${NAME}.
+        url = http.with_login(links.get(package.url, package.url).replace("$", "%24"))
+        # A mirror lays its files out as it likes. The hash picks the locked one from its page.
+        origin = f"=={package.version}" if _is_mirrored(package, http) and package.url not in links else f" @ {url}"
+        lines.append(package.name + origin + ("" if package.is_git else f" --hash=sha256:{package.sha256}"))
+    return "\n".join(lines)
 
 
 def install_wheels(lock: Lock, environment: Environment, http: Http, progress: Progress) -> None:
@@ -126,7 +119,7 @@ def install_wheels(lock: Lock, environment: Environment, http: Http, progress: P
     installer = _UvInstaller(lock.request, environment, http)
     # A repository has its commit in place of a hash, and uv checks either all hashes or none.
     try:
-        installer.install([p for p in packages if not p.is_git], ["--require-hashes"])
+        installer.install([p for p in packages if not p.is_git])
     except ExternalError as error:
         # uv stops at the first wheel that it lacks.
         lacking = [p.filename for p in wheels if is_url(p.url) and not read_receipt(p)]
@@ -135,10 +128,10 @@ def install_wheels(lock: Lock, environment: Environment, http: Http, progress: P
         raise
     installed = InstalledWheels(wheels, site)
     if damaged := installed.damaged(http.freshness.started):
-        installer.install(damaged, ["--require-hashes"], fetch_again=damaged)
+        installer.install(damaged, damaged)
         installed = InstalledWheels(wheels, site)
     installed.write_receipts()
-    installer.install([p for p in packages if p.is_git], [])
+    installer.install([p for p in packages if p.is_git])
 
 
 @dataclass(frozen=True)
@@ -147,50 +140,44 @@ class _UvInstaller:
     environment: Environment
     http: Http
 
-    def install(self, packages: Sequence[Package], flags: Sequence[str], fetch_again: Sequence[Package] = ()) -> None:
-        """Install the packages. `fetch_again` are those that are known to be damaged in uv's cache."""
-        refetched = [*fetch_again]
+    def install(self, packages: Sequence[Package], damaged: Sequence[Package] = ()) -> None:
+        """Install the packages. Those that are `damaged` in uv's cache, or turn out to be, are fetched again."""
+        wheels = {p.name: p for p in packages if p.filename.endswith(".whl") and p not in damaged}
         while packages:
-            result = self._attempt(packages, [*flags, *self._drop_from_cache(fetch_again)])
-            if not result.returncode:
+            if damaged and self.http.offline:
+                raise not_cached([wheel.filename for wheel in damaged])
+            if damaged:
+                forget_packages([wheel.name for wheel in damaged], self.http)
+            result = self._attempt(packages, [f"--reinstall-package={wheel.name}" for wheel in damaged])
+            if not result.failed:
                 return
-            said = from_first_error(result.stderr)
-            unread = None if re.search(DISK_FULL, said) else _named(_NOT_READ, said, packages)
-            if unread is None or unread in refetched or not unread.filename.endswith(".whl"):
-                raise self._failure(said, packages)
-            fetch_again = [unread]
-            refetched.append(unread)
-
-    def _drop_from_cache(self, wheels: Sequence[Package]) -> list[str]:
-        """Have uv forget the wheels, and return the flags that make it install them anew."""
-        if wheels and self.http.offline:
-            raise not_cached([wheel.filename for wheel in wheels])
-        if wheels:
-            forget_packages([wheel.name for wheel in wheels], self.http)
-        return [f"--reinstall-package={wheel.name}" for wheel in wheels]
+            if (name := result.damaged_wheel()) not in wheels:
+                raise self._failure(result, packages)
+            damaged = [wheels.pop(name)]
 
     def _attempt(self, packages: Sequence[Package], flags: Sequence[str]) -> Result:
         """Run uv, and again if other links to the files or an earlier setuptools may mend its failure."""
+        arguments = [*_INSTALL, *flags, f"--python={self.environment.python}"]
+        if not all(package.is_git for package in packages):
+            arguments.append("--require-hashes")
+        if os.environ.get("UV_LINK_MODE") == "symlink":
+            # Through symlinks, an edit would change the cache, and deleting the cache would break the environment.
+            arguments.append("--link-mode=hardlink")
         # A source distribution is built by the environment's compilers. Activating them is slow, and wheels need none.
         only_wheels = all(package.filename.endswith(".whl") for package in packages)
-        # Through symlinks, an edit would change the cache, and deleting the cache would break the environment.
-        link_mode = ["--link-mode=hardlink"] if os.environ.get("UV_LINK_MODE") == "symlink" else []
+        environment = None if only_wheels else self.environment.variables()
 
-        def run(links: Mapping[str, str], build_constraints: Sequence[str] = ()) -> Result:
-            return run_uv(
-                [*_INSTALL, *flags, *link_mode, f"--python={self.environment.python}"],
-                self.http,
-                stdin=_requirements(packages, self.http, links),
-                environment=os.environ if only_wheels else self.environment.variables(),
-                settings={"build-constraint-dependencies": list(build_constraints)},
-            )
+        def run(links: Mapping[str, str], *build_constraints: str) -> Result:
+            settings = {"build-constraint-dependencies": build_constraints}
+            requirements = _requirements(packages, self.http, links)
+            return Uv(arguments, self.http, requirements, settings=settings, environment=environment).run()
 
         links: dict[str, str] = {}
         result = run(links)
-        if result.returncode and (links := self._other_links(packages)):
+        if result.failed and (links := self._other_links(packages)):
             result = run(links)
-        if result.returncode and lacks_pkg_resources(result.stderr):
-            result = run(links, [WITH_PKG_RESOURCES])
+        if result.failed and lacks_pkg_resources(result.said):
+            result = run(links, WITH_PKG_RESOURCES)
         return result
 
     def _other_links(self, packages: Sequence[Package]) -> dict[str, str]:
@@ -198,15 +185,9 @@ class _UvInstaller:
         indexes = [*filter(None, [self.request.torch_index]), *self.request.indexes]
         return unhashed_on_mirror(projects, self.http) | signed_links(projects, indexes, self.request.links, self.http)
 
-    def _failure(self, said: str, packages: Sequence[Package]) -> ExternalError:
-        if not (package := _named(_NOT_FETCHED, said, packages)):
-            return ExternalError(f"Installing the wheels failed.\n{said}".strip())
+    def _failure(self, result: Result, packages: Sequence[Package]) -> ExternalError:
+        if not (package := next((p for p in packages if p.name == result.not_fetched()), None)):
+            return ExternalError(f"Installing the wheels failed.\n{result.said}".strip())
         mirror = self.http.config.index_url
         where = f"{package.filename} from {mirror}" if _is_mirrored(package, self.http) else package.url
-        return ExternalError(f"Cannot fetch {where}. uv said:\n{said}")
-
-
-def _named(pattern: re.Pattern[str], said: str, packages: Sequence[Package]) -> Package | None:
-    """Return the package whose name the pattern finds in uv's error."""
-    found = pattern.search(said)
-    return next((package for package in packages if found and package.name == canonicalize_name(found[1])), None)
+        return ExternalError(f"Cannot fetch {where}. uv said:\n{result.said}")

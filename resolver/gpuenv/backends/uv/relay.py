@@ -114,8 +114,7 @@ class Relay(ThreadingHTTPServer):
 
     def _add(self, origin: _Origin) -> str:
         key = short_digest(redact(origin.url))
-        if (known := self.origins.get(key)) is None or (known.url, known.http) != (origin.url, origin.http):
-            self.origins[key] = origin
+        self.origins[key] = origin
         return f"http://{self.login}@{HOST}:{self.server_port}/{key}"
 
     def real_urls(self, text: str) -> str:
@@ -140,5 +139,7 @@ def relay() -> Relay:
         return Relay(0)
 
 
-def is_started() -> bool:
-    return bool(relay.cache_info().currsize)
+def relay_of(http: Http) -> Relay | None:
+    """Return the server if a run has given it any URL."""
+    is_used = relay.cache_info().currsize and any(origin.http is http for origin in relay().origins.values())
+    return relay() if is_used else None

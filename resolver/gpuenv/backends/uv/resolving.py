@@ -6,7 +6,7 @@ import json
 import re
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,9 @@ from packaging.utils import canonicalize_name
 from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import lacks_cache_headers
-from gpuenv.backends.problems import Unsatisfiable, WheelProblem
+from gpuenv.backends.problems import WheelProblem
 from gpuenv.backends.sdist_metadata import ReleaseMetadata
-from gpuenv.backends.uv.conflicts import read_conflict
-from gpuenv.backends.uv.failures import from_first_error
-from gpuenv.backends.uv.running import Result, run_uv, without_tokens
+from gpuenv.backends.uv.running import Uv, without_tokens
 from gpuenv.backends.uv.stubs import BUNDLE, bundle, stub, stub_folder
 from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
@@ -33,36 +31,7 @@ from gpuenv.tables import tomllib
 # A dependency's `tool.uv.sources` could name an index of its own. pip passes over that table too.
 _COMPILE = ("pip", "compile", "-", "--no-header", "--no-sources")
 _UV_MANYLINUX = (17, 28, *range(31, 41))
-_BUILD_FAILED = re.compile(r"Failed to (?:download and )?build `([\w.+-]+)(?:==([^`\s]+)| @ ([^`\s]+))?")
-_INCLUDED_BY = re.compile(r"was included because `([\w.-]+)")
-_BACKEND_STARTED = "The build backend returned an error"
-_TRANSFER_FAILED = re.compile(r"Failed to fetch|HTTP status|error sending request|[Nn]etwork connectivity is disabled")
-# uv words these as a failure to resolve, though it never saw the packages.
-_UNSEEN = re.compile(
-    r"lack of valid authentication|\b40[13] [A-Z]|network was disabled|not found in the cache|needs to be downloaded"
-)
-
-_Annotations = dict[str, tuple[str, tuple[str, ...]]]
-"""From each name to its pin and the packages that need it."""
-
-
-class BuildNeeded(Exception):
-    """uv cannot go on without building a source distribution, or has found a fault in one."""
-
-    def __init__(self, name: str, version: str | None, url: str | None, text: str) -> None:
-        """A release from an index has a version, and any other source a URL."""
-        super().__init__(text)
-        self.name, self.version, self.url = canonicalize_name(name), version, url
-        self.users: list[str] = _INCLUDED_BY.findall(text)[:1]
-        self.is_malformed = _BACKEND_STARTED not in text
-
-
-@dataclass
-class Sdists:
-    """Which source distributions uv may not use, and the metadata of those that it cannot read by itself."""
-
-    refused: set[str] = field(default_factory=set)
-    metadata: list[ReleaseMetadata] = field(default_factory=list)
+_UNHASHED_URL = re.compile(r"://(?!\S*#sha256=)")
 
 
 @dataclass(frozen=True)
@@ -97,8 +66,7 @@ class Resolved:
     def day(self) -> date:
         """The day of its first file, or the earliest there is if the index does not say."""
         files = (*self.entry.get("wheels", ()), self.entry.get("sdist", {}))
-        days = (date.fromisoformat(str(file["upload-time"])[:10]) for file in files if "upload-time" in file)
-        return min(days, default=date.min)
+        return min((file["upload-time"].date() for file in files if "upload-time" in file), default=date.min)
 
     @property
     def wheel_locations(self) -> list[str]:
@@ -106,73 +74,10 @@ class Resolved:
         return [place for file in files if (place := file.get("url") or file.get("path", "")).endswith(".whl")]
 
 
-def compile_wheels(problem: WheelProblem, sdists: Sdists, http: Http) -> dict[str, Resolved]:
-    """Return the release that uv picks for each package.
-
-    From a mirror that sends no cache headers, uv fetches every page for every question. So gpuenv remembers such a
-    mirror's answers for the lifetime of a page. No request can name a local file, which could change sooner.
-    """
-    question = repr((http.config.index_url, problem, sorted(sdists.refused), sdists.metadata))
-    if http.offline or not lacks_cache_headers(http):
-        return _ask_uv(problem, sdists, http)
-    cached = Entry("answers", question)
-    if text := http.freshness.read(cached):
-        return {
-            name: Resolved(entry, version, tuple(needed_by)) for name, entry, version, needed_by in json.loads(text)
-        }
-    answer = _ask_uv(problem, sdists, http)
-    # The upload times in a pylock table become strings.
-    text = json.dumps(
-        [(name, found.entry, found.version, found.needed_by) for name, found in answer.items()], default=str
-    )
-    cached.write_unless_secret(text)
-    return answer
-
-
-def _ask_uv(problem: WheelProblem, sdists: Sdists, http: Http) -> dict[str, Resolved]:
-    with tempfile.TemporaryDirectory(prefix="gpuenv-") as name:
-        folder = Path(name)
-
-        def write(filename: str, lines: Iterable[str]) -> str:
-            (folder / filename).write_text(
-                without_tokens("".join(f"{line}\n" for line in lines), http), encoding="utf-8"
-            )
-            return str(folder / filename)
-
-        requirements = "\n".join([*index_options(problem.indexes, problem.links), *_requirements(problem)])
-        stubs = [f"{name} @ {stub(name, version).as_uri()}" for name, version in problem.provided]
-        arguments = [
-            *("--directory", name),
-            *("--constraints", write("constraints.in", (*problem.constraints, *stubs))),
-            *(["--overrides", write("overrides.in", problem.overrides)] if problem.overrides else []),
-            *_machine(problem),
-            *_choices(problem),
-            *(f"--only-binary={name}" for name in sorted({*sdists.refused, *problem.wheels_only})),
-            *(["--excludes", write("excludes.in", problem.excluded)] if problem.excluded else []),
-        ]
-        if problem.offered:
-            arguments.append(f"--find-links={stub_folder(problem.offered).as_uri()}")
-
-        # Should a stub not do, uv turns to the index's wheel of the same release, which must then say the same.
-        offered = [
-            ReleaseMetadata(name, version, list(requires), "", []) for name, version, requires in problem.offered
-        ]
-
-        def ask(*flags: str) -> str:
-            return _compile(requirements, [*arguments, *flags], http, [*sdists.metadata, *offered])
-
-        # Only the requirements format says who needs whom, and only pylock has the URLs. An existing
-        # output file is how uv takes preferences.
-        pins = write("pins.txt", (f"{name}=={version}" for name, version in problem.preferred))
-        needed_by = _read_annotations(ask("--annotation-style=line", "--output-file", pins))
-        exact = [line for line, _ in needed_by.values() if " @ " not in line]
-        arguments += ["--constraints", write("exact.in", exact), "--format=pylock.toml"]
-        try:
-            pylock = ask("--offline")
-        except ExternalError:
-            # An index can forbid caching, and uv never looks up a git branch in its cache.
-            pylock = ask()
-    stubbed = {name for name, *_ in (*problem.provided, *problem.offered)}
+def compile_wheels(problem: WheelProblem, metadata: Sequence[ReleaseMetadata], http: Http) -> dict[str, Resolved]:
+    """Return the release that uv picks for each package. `metadata` is that which uv cannot read by itself."""
+    annotated, pylock = _remembered(problem, metadata, http)
+    needed_by, stubbed = _read_annotations(annotated), {name for name, *_ in (*problem.provided, *problem.offered)}
     return {
         entry["name"]: Resolved(
             {} if entry["name"] in stubbed else entry,
@@ -184,9 +89,69 @@ def _ask_uv(problem: WheelProblem, sdists: Sdists, http: Http) -> dict[str, Reso
     }
 
 
-def index_options(indexes: Sequence[str], links: Sequence[str]) -> list[str]:
+def _remembered(problem: WheelProblem, metadata: Sequence[ReleaseMetadata], http: Http) -> list[str]:
+    """Return what `_ask_uv` does, or did a short while ago.
+
+    From a mirror that sends no cache headers, uv fetches every page for every question. So gpuenv remembers such a
+    mirror's answers for the lifetime of a page, unless the problem names another source, which may change sooner.
+    """
+    if http.offline or not lacks_cache_headers(http) or _UNHASHED_URL.search(repr(problem)):
+        return _ask_uv(problem, metadata, http)
+    cached = Entry("answers", repr(("uv", http.config.index_url, problem, metadata)))
+    if not (text := http.freshness.read(cached)):
+        cached.write_unless_secret(text := json.dumps(_ask_uv(problem, metadata, http)))
+    return list(json.loads(text))
+
+
+def _ask_uv(problem: WheelProblem, metadata: Sequence[ReleaseMetadata], http: Http) -> list[str]:
+    """Return uv's answer as requirements, which say who needs whom, and as a pylock.toml, which has the URLs."""
+    with tempfile.TemporaryDirectory(prefix="gpuenv-") as name:
+        folder = Path(name)
+
+        def write(filename: str, lines: Iterable[str]) -> str:
+            (folder / filename).write_text(
+                without_tokens("".join(f"{line}\n" for line in lines), http), encoding="utf-8"
+            )
+            return str(folder / filename)
+
+        requirements = "\n".join([*index_options(problem), *_requirements(problem)])
+        stubs = [f"{name} @ {stub(name, version).as_uri()}" for name, version in problem.provided]
+        arguments = [
+            *("--directory", name),
+            *("--constraints", write("constraints.in", (*problem.constraints, *stubs))),
+            *(["--overrides", write("overrides.in", problem.overrides)] if problem.overrides else []),
+            *_machine(problem),
+            *_choices(problem),
+            *(f"--only-binary={name}" for name in problem.wheels_only),
+            *(["--excludes", write("excludes.in", problem.excluded)] if problem.excluded else []),
+        ]
+        if problem.offered:
+            arguments.append(f"--find-links={stub_folder(problem.offered).as_uri()}")
+
+        # Should a stub not do, uv turns to the index's wheel of the same release, which must then say the same.
+        offered = [
+            ReleaseMetadata(name, version, list(requires), "", []) for name, version, requires in problem.offered
+        ]
+
+        def ask(*flags: str) -> str:
+            return _compile(requirements, [*arguments, *flags], http, [*metadata, *offered])
+
+        # An existing output file is how uv takes preferences.
+        pins = write("pins.txt", (f"{name}=={version}" for name, version in problem.preferred))
+        annotated = ask("--annotation-style=line", "--output-file", pins)
+        exact = [line for line, _ in _read_annotations(annotated).values() if " @ " not in line]
+        arguments += ["--constraints", write("exact.in", exact), "--format=pylock.toml"]
+        try:
+            return [annotated, ask("--offline")]
+        except ExternalError:
+            # An index can forbid caching, and uv never looks up a git branch in its cache.
+            return [annotated, ask()]
+
+
+def index_options(problem: WheelProblem) -> list[str]:
     """Return further sources as lines of requirements, where `ps` does not show their passwords."""
-    return [*(f"--extra-index-url {url}" for url in indexes), *(f"--find-links {url}" for url in links)]
+    indexes = [f"--extra-index-url {url}" for url in problem.indexes]
+    return indexes + [f"--find-links {url}" for url in problem.links]
 
 
 def locate(name: str, version: str | None, url: str | None, http: Http, sources: Sequence[str] = ()) -> Source:
@@ -205,10 +170,10 @@ def locate(name: str, version: str | None, url: str | None, http: Http, sources:
 
 def static_name(url: str, http: Http) -> str | None:
     """Return the name of the project that a URL holds, or None if only its build code can tell."""
-    result = run_uv([*_COMPILE, "--no-deps", "--no-annotate"], http, stdin=url, may_build=False)
-    if result.returncode and not _TRANSFER_FAILED.search(from_first_error(result.stderr)):
+    result = Uv([*_COMPILE, "--no-deps", "--no-annotate"], http, url, may_build=False).run()
+    if result.failed and not result.transfer_failed:
         return None
-    return next(iter(_read_annotations(output_of(result))))
+    return next(iter(_read_annotations(result.output())))
 
 
 def _requirements(problem: WheelProblem) -> list[str]:
@@ -251,22 +216,11 @@ def _compile(requirements: str, flags: Sequence[str], http: Http, metadata: Sequ
         for known in metadata
     ]
     settings = {"dependency-metadata": tables}
-    return output_of(run_uv([*_COMPILE, *flags], http, stdin=requirements, may_build=False, settings=settings))
+    return Uv([*_COMPILE, *flags], http, requirements, may_build=False, settings=settings).run().output()
 
 
-def output_of(result: Result) -> str:
-    """Return what uv printed. Raises BuildNeeded or Unsatisfiable only if it has seen all that it asked for."""
-    if result.returncode == 0:
-        return result.stdout
-    text = from_first_error(result.stderr)
-    if (failed := _BUILD_FAILED.search(text)) and not _TRANSFER_FAILED.search(text):
-        raise BuildNeeded(failed[1], failed[2], failed[3], text)
-    if text.startswith("error: No solution found") and not _UNSEEN.search(text):
-        raise Unsatisfiable(read_conflict(text))
-    raise ExternalError(f"uv could not read the package index. It said:\n{text}")
-
-
-def _read_annotations(output: str) -> _Annotations:
+def _read_annotations(output: str) -> dict[str, tuple[str, tuple[str, ...]]]:
+    """Return each package's pin and the packages that need it, by its name."""
     found = {}
     for line in output.splitlines():
         pin, _, via = (part.strip() for part in line.partition(" # via "))

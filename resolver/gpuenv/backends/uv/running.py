@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import tomli_w
@@ -19,15 +20,10 @@ from gpuenv.backends.cache import require_locks
 from gpuenv.backends.index.git import git_variables
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import signs_links
+from gpuenv.backends.threads import in_background
 from gpuenv.backends.timeouts import retries, retrying, timeout
 from gpuenv.backends.trust import certificate_variables, proxy_variables
-from gpuenv.backends.uv.failures import (
-    LOG_FILTER,
-    check_network_and_disk,
-    check_pages_were_read,
-    damaged_in_cache,
-    without_log,
-)
+from gpuenv.backends.uv.messages import LOG_FILTER, Result, check_pages_were_read
 from gpuenv.credentials import has_token, login_of, without_userinfo
 from gpuenv.errors import ExternalError
 from gpuenv.files import cache_dir
@@ -41,72 +37,132 @@ _HARMLESS = ("UV_HTTP_", "UV_CONCURRENT_", "UV_LINK_MODE", "UV_NATIVE_TLS", "UV_
 # stop builds too, but uv 0.13 hangs with it when two are due at once.
 _NO_BUILDS = {"PYTHONHOME": os.devnull}
 
-Result = subprocess.CompletedProcess[str]
 
+@dataclass(frozen=True)
+class Uv:
+    """One command for uv."""
 
-def run_uv(
-    arguments: Sequence[str],
-    http: Http,
-    *,
-    stdin: str = "",
-    environment: Mapping[str, str] = os.environ,
-    may_build: bool = True,
-    settings: Mapping[str, Any] | None = None,
-) -> Result:
-    """Run uv to its end. `stdin` holds requirements, and `settings` what a uv.toml would."""
-    if may_build:
-        _fetch_repositories(stdin, http)
-    environment = {**environment, "RUST_LOG": LOG_FILTER}
+    arguments: Sequence[str]
+    http: Http
+    requirements: str = ""
+    """They go to its standard input."""
+    may_build: bool = True
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """What a uv.toml would hold."""
+    environment: Mapping[str, str] | None = None
+    """In place of this process's variables."""
 
-    def attempt() -> Result:
-        with started_uv(
-            arguments, http, stdin=stdin, environment=environment, may_build=may_build, settings=settings
-        ) as wait:
-            result = _with_real_urls(wait())
-        if result.returncode:
-            check_network_and_disk(result.stderr or "", http)
+    def run(self) -> Result:
+        """Run it to its end, and again if the network or a damaged record in uv's cache made it fail."""
+        for line in self.requirements.splitlines():
+            if self.may_build and " @ git+" in line:
+                # Only a uv that cannot build may have the user's logins, so one such puts the commit into uv's cache.
+                Uv(["pip", "compile", "-", "--no-deps", "--no-sources"], self.http, line, may_build=False).run()
+        result, forgotten = retrying(self._attempt), set[str]()
+        while not self.http.offline and (name := result.damaged_record()) and name not in forgotten:
+            forget_packages([name], self.http)
+            forgotten.add(name)
+            result = retrying(self._attempt)
+        # Without the network this run is only a try: if it fails, its caller asks again.
+        if result.log and ("--offline" not in self.arguments or self.http.offline):
+            check_pages_were_read(result.log, self.requirements, self.http)
         return result
 
-    result, forgotten = retrying(attempt), set[str]()
-    while not http.offline and (name := damaged_in_cache(result.stderr)) and name not in forgotten:
-        forget_packages([name], http)
-        forgotten.add(name)
-        result = retrying(attempt)
-    if result.stderr:
-        # Without the network this run is only a try: if it fails, its caller asks again.
-        if "--offline" not in arguments or http.offline:
-            check_pages_were_read(result.stderr, stdin, http)
-        result.stderr = without_log(result.stderr)
-    return result
+    def _attempt(self) -> Result:
+        from gpuenv.backends.uv.relay import relay_of
+
+        with self.started() as wait:
+            returncode, stdout, stderr = wait()
+        if relay := relay_of(self.http):
+            failures, relay.failures = relay.failures, []
+            if returncode and failures:
+                raise failures[0]
+            stdout, stderr = relay.real_urls(stdout), relay.real_urls(stderr)
+        result = Result(returncode, stdout, stderr)
+        if result.failed:
+            result.check_network_and_disk(self.http.config.index_url)
+        return result
+
+    @contextmanager
+    def started(self, *, bars: bool = False) -> Iterator[Callable[[], tuple[int, str, str]]]:
+        """Yield a function that waits for uv's exit code, output and errors. uv is ended when the block is left.
+
+        With `bars`, uv writes to this process's standard error instead of having it captured.
+        """
+        from uv import find_uv_bin
+
+        require_locks()
+        http, stdin = self.http, without_tokens(self.requirements, self.http)
+        settings = {"index": self._indexes(stdin), **self.settings}
+        variables = _variables(self.environment or os.environ, http) | ({} if bars else {"RUST_LOG": LOG_FILTER})
+        command = [*self.arguments, *(f"--allow-insecure-host={host}" for host in http.config.trusted_hosts)]
+        if http.offline and "--offline" not in command:
+            command.append("--offline")
+        if self.may_build:
+            settings |= _proxy_settings(variables)
+            # What is left of uv's own variables holds no secret, and NETRC only names a file.
+            own = {name: value for name, value in variables.items() if re.match("UV_|RUST_LOG$|NETRC$", name)}
+            variables = variables_for_builds(variables) | own
+        else:
+            command += ["--no-build-isolation", f"--python={sys.executable}"]
+            variables |= git_variables(" ".join([stdin, *http.urls_with_logins]), variables, http) | _NO_BUILDS
+        reading, writing = os.pipe()
+        with open(writing, "wb") as settings_pipe:
+            with open(reading, "rb"):
+                process = subprocess.Popen(
+                    [find_uv_bin(), f"--config-file=/dev/fd/{reading}", "--no-python-downloads", *command]
+                    + ["--color=never"] * (not bars),
+                    env=variables,
+                    pass_fds=[reading],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=None if bars else subprocess.PIPE,
+                    errors="replace",
+                )
+
+            def finish() -> tuple[int, str, str]:
+                stdout, stderr = process.communicate(stdin)
+                return process.returncode, stdout, stderr
+
+            try:
+                with suppress(BrokenPipeError), settings_pipe:
+                    tomli_w.dump(settings, settings_pipe)
+                yield in_background(finish)
+            finally:
+                process.kill()
+                process.wait()
+
+    def _indexes(self, stdin: str) -> list[dict[str, Any]]:
+        """Return uv's `index` setting: the user's index, and one entry for each of their other logins."""
+        from gpuenv.backends.uv.relay import relay
+
+        http, index = self.http, self.http.config.index_url
+        # A build fetches its requirements from the index, even if all that is installed comes from URLs.
+        projects = [*_projects(stdin), *["setuptools"] * bool(self.may_build and stdin)]
+        if has_token(index) or (http.config.is_mirror and signs_links(index, projects, http)):
+            index = relay().index_address(index, http)
+        # uv uses an explicit index for nothing here, but sends its login for the files in its folder and on its server.
+        folders = dict.fromkeys(url.rpartition("/")[0] for url in http.urls_with_logins if is_url(url))
+        logins = [
+            {"name": f"login-{number}", "url": url, "explicit": True}
+            for number, url in enumerate(filter(login_of, folders))
+        ]
+        return [*logins, {"url": index, "default": True}]
 
 
 def forget_packages(names: Sequence[str], http: Http) -> None:
     """Have uv remove all that its cache holds of these packages."""
-    result = run_uv(["cache", "clean", *names], http)
-    if result.returncode:
-        raise ExternalError(f"uv could not remove damaged packages from its cache. It said:\n{result.stderr}")
-
-
-def _with_real_urls(result: Result) -> Result:
-    """Undo `without_tokens` in uv's output. If uv failed because the relay did, raise what the relay met."""
-    from gpuenv.backends.uv import relay
-
-    if relay.is_started():
-        server = relay.relay()
-        failures, server.failures = server.failures, []
-        if result.returncode and failures:
-            raise failures[0]
-        result.stdout, result.stderr = server.real_urls(result.stdout), server.real_urls(result.stderr or "")
-    return result
+    if (result := Uv(["cache", "clean", *names], http).run()).failed:
+        raise ExternalError(f"uv could not remove damaged packages from its cache. It said:\n{result.said}")
 
 
 def without_tokens(requirements: str, http: Http) -> str:
     """Return lines of requirements with an address of the relay in place of each URL that has a token.
 
     That goes for an index or a page too if its links have one. A login is taken out of a file's URL, since uv would
-    copy it into its output file. `started_uv` gives it to uv.
+    copy it into its output file. uv gets it in its settings.
     """
-    from gpuenv.backends.uv import relay
+    from gpuenv.backends.uv.relay import relay
 
     projects = _projects(requirements)
     pages: dict[str, list[str | None]] = {"--extra-index-url ": projects, "--find-links ": [None]}
@@ -116,9 +172,8 @@ def without_tokens(requirements: str, http: Http) -> str:
         if not (is_url(url) and (has_token(url) or (lead in pages and signs_links(url, pages[lead], http)))):
             http.remember_login(url)
             return found[0] if lead in pages else without_userinfo(found[0])
-        server = relay.relay()
-        kinds = {"--extra-index-url ": server.index_address, "--find-links ": server.links_address}
-        return lead + kinds.get(lead, server.file_address)(url, http)
+        kinds = {"--extra-index-url ": relay().index_address, "--find-links ": relay().links_address}
+        return lead + kinds.get(lead, relay().file_address)(url, http)
 
     return re.sub(r"(?m)(^--[\w-]+ |@ |^)((?:git\+)?https?://[^\s#]+)", address, requirements)
 
@@ -129,98 +184,16 @@ def _projects(requirements: str) -> list[str | None]:
     return [canonicalize_name(name) for name in names]
 
 
-def _fetch_repositories(requirements: str, http: Http) -> None:
-    """Have a uv that cannot build, and so may have the user's logins, put each locked commit into uv's cache."""
-    for line in requirements.splitlines():
-        if " @ git+" in line:
-            run_uv(["pip", "compile", "-", "--no-deps", "--no-sources"], http, stdin=line, may_build=False)
-
-
-@contextmanager
-def started_uv(
-    arguments: Sequence[str],
-    http: Http,
-    *,
-    stdin: str,
-    environment: Mapping[str, str] = os.environ,
-    bars: bool = False,
-    may_build: bool = True,
-    settings: Mapping[str, Any] | None = None,
-) -> Iterator[Callable[[], Result]]:
-    """Yield a function that waits for uv. If it is still running when the block is left, it is ended.
-
-    With `bars`, uv writes to this process's standard error instead of having it captured.
-    """
-    from uv import find_uv_bin
-
-    from gpuenv.backends.uv import relay
-
-    require_locks()
-    variables = _variables(environment, http)
-    index, stdin = http.config.index_url, without_tokens(stdin, http)
-    # A build fetches its requirements from the index, even if all that is installed comes from URLs.
-    projects = [*_projects(stdin), *["setuptools"] * bool(may_build and stdin)]
-    if has_token(index) or (http.config.is_mirror and signs_links(index, projects, http)):
-        index = relay.relay().index_address(index, http)
-    if relay.is_started() and any(origin.http is http for origin in relay.relay().origins.values()):
-        direct = variables.get("NO_PROXY") or variables.get("no_proxy")
-        variables |= proxy_variables({"no": f"{direct},{relay.HOST}" if direct else relay.HOST})
-    # uv uses an explicit index for nothing here, but sends its login for the files in its folder and on its server.
-    folders = dict.fromkeys(url.rpartition("/")[0] for url in http.urls_with_logins if is_url(url))
-    logins = [
-        {"name": f"login-{number}", "url": url, "explicit": True} for number, url in enumerate(folders) if login_of(url)
-    ]
-    settings = {"index": [*logins, {"url": index, "default": True}], **(settings or {})}
-    command = [*arguments, *(f"--allow-insecure-host={host}" for host in http.config.trusted_hosts)]
-    if http.offline and "--offline" not in arguments:
-        command.append("--offline")
-    if may_build:
-        settings |= _proxy_settings(variables)
-        # What is left of uv's own variables holds no secret, and NETRC only names a file.
-        own = {name: value for name, value in variables.items() if re.match("UV_|RUST_LOG$|NETRC$", name)}
-        variables = variables_for_builds(variables) | own
-    else:
-        command += ["--no-build-isolation", f"--python={sys.executable}"]
-        variables |= git_variables(" ".join([stdin, *http.urls_with_logins]), variables, http) | _NO_BUILDS
-    reading, writing = os.pipe()
-    with open(writing, "wb") as settings_pipe:
-        with open(reading, "rb"):
-            process = subprocess.Popen(
-                [find_uv_bin(), f"--config-file=/dev/fd/{reading}", "--no-python-downloads", *command]
-                + ["--color=never"] * (not bars),
-                env=variables,
-                pass_fds=[reading],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=None if bars else subprocess.PIPE,
-                errors="replace",
-            )
-
-        def wait() -> Result:
-            output, errors = process.communicate()
-            return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
-
-        with process:
-            try:
-                with suppress(BrokenPipeError), settings_pipe:
-                    tomli_w.dump(settings, settings_pipe)
-                if pipe := process.stdin:
-                    process.stdin = None
-                    with suppress(BrokenPipeError), pipe:
-                        pipe.write(stdin)
-                yield wait
-            finally:
-                process.kill()
-                process.wait()
-
-
 def _variables(environment: Mapping[str, str], http: Http) -> dict[str, str]:
-    config = http.config
-    limits = {"UV_HTTP_TIMEOUT": str(timeout()), "UV_HTTP_RETRIES": str(retries())}
+    from gpuenv.backends.uv.relay import HOST, relay_of
+
+    config, direct = http.config, environment.get("NO_PROXY") or environment.get("no_proxy")
     return {
-        **limits,
+        "UV_HTTP_TIMEOUT": str(timeout()),
+        "UV_HTTP_RETRIES": str(retries()),
         **{name: value for name, value in environment.items() if name[:3] != "UV_" or name.startswith(_HARMLESS)},
         **proxy_variables(dict.fromkeys(("http", "https"), config.proxy)),
+        **proxy_variables({"no": f"{direct},{HOST}" if direct else HOST} if relay_of(http) else {}),
         **certificate_variables(config.cert),
         # Never the user's own, since gpuenv has uv delete damaged packages from this one.
         "UV_CACHE_DIR": str(cache_dir("uv")),

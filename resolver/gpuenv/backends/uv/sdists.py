@@ -16,22 +16,21 @@ import tarfile
 import tempfile
 import zipfile
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.downloads import fetch_archive
 from gpuenv.backends.index.git import check_out
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.problems import BuildFailed, Unsatisfiable, WheelProblem
 from gpuenv.backends.sdist_metadata import ReleaseMetadata, is_portable, read_metadata, written_metadata
-from gpuenv.backends.uv.failures import DISK_FULL
-from gpuenv.backends.uv.resolving import BuildNeeded, Source, index_options, output_of
-from gpuenv.backends.uv.running import run_uv
-from gpuenv.credentials import redact
+from gpuenv.backends.uv.messages import DISK_FULL, BuildNeeded
+from gpuenv.backends.uv.resolving import Source
+from gpuenv.backends.uv.running import Uv
 from gpuenv.errors import ExternalError
-from gpuenv.files import cache_dir, short_digest, write_atomically
+from gpuenv.files import short_digest
 from gpuenv.model.release import Release
 from gpuenv.model.urls import is_url
 from gpuenv.progress import Progress
@@ -57,18 +56,15 @@ class SourceReader:
         self._failures: dict[tuple[str, Release | None], BuildFailed] = {}
         """By source and Python. That is None for a failure that no other Python would avoid."""
 
-    def metadata(
-        self, source: Source, python: Release, indexes: Sequence[str], links: Sequence[str]
-    ) -> ReleaseMetadata:
+    def metadata(self, source: Source, python: Release, sources: Sequence[str]) -> ReleaseMetadata:
         """Return what a source requires. Raises BuildFailed if the package is at fault.
 
-        `indexes` and `links` may hold its build requirements.
+        `sources` are the options for further indexes, which may hold its build requirements.
         """
         identity = short_digest(f"{source.commit or source.sha256 or source.location} {source.subdirectory}")
-        for_any, for_this = (cache_dir("source-metadata") / f"{identity}{end}.json" for end in ("", f"-{python}"))
-        for path in (for_any, for_this):
-            with suppress(OSError, ValueError, TypeError):
-                return ReleaseMetadata(**json.loads(path.read_bytes()))
+        for_any, for_this = Entry("source-metadata", identity), Entry("source-metadata", f"{identity} {python}")
+        if text := for_any.read() or for_this.read():
+            return ReleaseMetadata(**json.loads(text))
         if failure := self._failures.get((identity, python)) or self._failures.get((identity, None)):
             raise failure
         with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
@@ -79,28 +75,24 @@ class SourceReader:
                 setup = root / "setup.py"
                 portable = not setup.is_file() or is_portable(setup.read_bytes())
                 try:
-                    found = self._run_backend(source, root, Path(folder), python, index_options(indexes, links))
+                    found = self._run_backend(source, root, Path(folder), python, sources)
                 except BuildFailed as failure:
                     self._failures[identity, None if _lacks_a_package(str(failure)) else python] = failure
                     raise
-        write_atomically(for_any if portable else for_this, json.dumps(asdict(found)))
+        (for_any if portable else for_this).write(json.dumps(asdict(found)))
         return found
 
     def known_releases(self, problem: WheelProblem) -> list[ReleaseMetadata]:
         """Return the releases of the problem's indexes that were read before. Each saves starting uv over."""
-        releases = []
-        for path in sorted(self._releases_folder(problem).glob("*.json")):
-            with suppress(OSError, ValueError, TypeError):
-                releases.append(ReleaseMetadata(**json.loads(path.read_bytes())))
-        return releases
+        return [ReleaseMetadata(**fields) for fields in json.loads(self._releases(problem).read() or "[]")]
 
     def remember_release(self, release: ReleaseMetadata, problem: WheelProblem) -> None:
-        path = self._releases_folder(problem) / f"{release.name}-{release.version}.json"
-        write_atomically(path, json.dumps(asdict(release)))
+        others = [known for known in self.known_releases(problem) if known != release]
+        self._releases(problem).write(json.dumps(list(map(asdict, [*others, release]))))
 
-    def _releases_folder(self, problem: WheelProblem) -> Path:
-        indexes = redact(" ".join([self._http.config.index_url, *problem.indexes, *problem.links]))
-        return cache_dir("source-metadata", f"{short_digest(indexes)}-{problem.python}")
+    def _releases(self, problem: WheelProblem) -> Entry:
+        sources = [self._http.config.index_url, *problem.indexes, *problem.links]
+        return Entry("source-metadata", f"releases of {sources} for {problem.python}")
 
     def _written_or_unpacked(self, source: Source, tree: Path) -> ReleaseMetadata | None:
         """Return the metadata that the source has written down, or else put its files into the folder."""
@@ -130,7 +122,7 @@ class SourceReader:
         out.mkdir()
         self._progress.notice(f"Running the build code of {source} to learn what it requires.")
         interpreter = self._python_for(python)
-        output_of(run_uv(["venv", "--no-project", f"--python={interpreter}", str(venv)], self._http))
+        Uv(["venv", "--no-project", f"--python={interpreter}", str(venv)], self._http).run().output()
         # setuptools before 70.1, which is all that an old Python has, would ask for wheel if it were asked.
         needs_wheel = system["build-backend"].startswith("setuptools.")
         self._install(source, venv, [*system["requires"], *["wheel"] * needs_wheel], sources)
@@ -173,7 +165,7 @@ class SourceReader:
         arguments = ["pip", "install", "--requirements=-", f"--python={venv}", "--link-mode=copy"]
         arguments += ["--index-strategy=unsafe-best-match"] * bool(sources)
         try:
-            output_of(run_uv(arguments, self._http, stdin="\n".join([*sources, *requirements])))
+            Uv(arguments, self._http, "\n".join([*sources, *requirements])).run().output()
         except (Unsatisfiable, BuildNeeded) as error:
             raise BuildFailed(source.name, f"What {source} needs to be built cannot be installed:\n{error}") from error
 

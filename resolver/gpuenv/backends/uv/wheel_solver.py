@@ -24,15 +24,9 @@ from gpuenv.backends.index.history import Histories
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import canonical_file_url
 from gpuenv.backends.problems import AlsoNeeded, BuildFailed, Unsatisfiable, WheelProblem
-from gpuenv.backends.uv.resolving import (
-    BuildNeeded,
-    Resolved,
-    Sdists,
-    compile_wheels,
-    index_options,
-    locate,
-    static_name,
-)
+from gpuenv.backends.sdist_metadata import ReleaseMetadata
+from gpuenv.backends.uv.messages import BuildNeeded
+from gpuenv.backends.uv.resolving import Resolved, compile_wheels, index_options, locate, static_name
 from gpuenv.backends.uv.sdists import SourceReader
 from gpuenv.credentials import redact
 from gpuenv.files import file_digest
@@ -52,6 +46,7 @@ class WheelSolver:
         self._histories = histories
         self._sources = sources
         self._with_wheels: set[str] = set()
+        """The packages whose source distributions uv may not use."""
         self._at_commit: dict[str, str] = {}
         """From the URL of a git requirement to the same with its commit, which holds for the whole run."""
 
@@ -60,16 +55,16 @@ class WheelSolver:
         # uv knows metadata by name and version alone, so that of an index's release must not stand for a URL's.
         from_urls = {name_of(r) for r in map(Requirement, problem.requirements) if r.url}
         known = [release for release in self._sources.known_releases(problem) if release.name not in from_urls]
-        sdists = Sdists(self._with_wheels, known)
         while True:
+            wheels_only = tuple(sorted(self._with_wheels.union(problem.wheels_only)))
             try:
-                resolved = compile_wheels(problem, sdists, self._http)
+                resolved = compile_wheels(replace(problem, wheels_only=wheels_only), known, self._http)
             except BuildNeeded as need:
                 if is_addon(need.name):
                     version = None if recipe_for(need.name).revisions else need.version
                     raise AlsoNeeded(needed_by(need.users, need.name, version)) from None
                 try:
-                    self._avoid_build(need, problem, sdists)
+                    known = self._avoid_build(need, problem, known)
                 except BuildFailed as failure:
                     raise Unsatisfiable(replace(failure.conflict, version=need.version)) from None
                 continue
@@ -85,16 +80,16 @@ class WheelSolver:
                 and not _fitting_wheels(found.entry, problem)
                 and self._has_wheels(name, found.version)
             }
-            if not unfit - sdists.refused:
+            if unfit <= self._with_wheels:
                 return resolved
-            sdists.refused |= unfit
+            self._with_wheels |= unfit
 
     def name_at(self, url: str) -> str:
         """Return the name of the project that a URL holds. Raises BuildFailed if it cannot be built to tell."""
         self._http.remember_login(url)
         if name := static_name(url, self._http):
             return name
-        return self._sources.metadata(locate("", None, url, self._http), Release(*sys.version_info[:2]), (), ()).name
+        return self._sources.metadata(locate("", None, url, self._http), Release(*sys.version_info[:2]), ()).name
 
     def _with_commit(self, text: str) -> str:
         """Return a requirement with a commit in place of its git branch, which then cannot move during the run."""
@@ -106,29 +101,30 @@ class WheelSolver:
             self._at_commit[url] = locate(name_of(requirement), None, url, self._http).git_url
         return text.replace(url, self._at_commit[url])
 
-    def _avoid_build(self, need: BuildNeeded, problem: WheelProblem, sdists: Sdists) -> None:
-        """Rule out the source distribution that uv wants to build, or give uv its metadata."""
-        if need.version and need.name not in sdists.refused and self._has_wheels(need.name, need.version):
-            sdists.refused.add(need.name)
-            return
+    def _avoid_build(
+        self, need: BuildNeeded, problem: WheelProblem, known: list[ReleaseMetadata]
+    ) -> list[ReleaseMetadata]:
+        """Rule out the source distribution that uv wants to build, or add its metadata. Returns all that is known."""
+        if need.version and need.name not in self._with_wheels and self._has_wheels(need.name, need.version):
+            self._with_wheels.add(need.name)
+            return known
         if need.is_malformed:
             raise BuildFailed(need.name, str(need))
         # uv has shown the URL without its credentials.
         asked = (r.url for r in map(Requirement, problem.requirements) if r.url and name_of(r) == need.name)
         url = need.url and next(asked, need.url)
-        source = locate(need.name, need.version, url, self._http, index_options(problem.indexes, problem.links))
-        found = self._sources.metadata(source, problem.python, problem.indexes, problem.links)
-        same_version = not need.version or Version(Version(found.version).public) == Version(
-            Version(need.version).public
-        )
-        if found.name != need.name or not same_version:
+        sources = index_options(problem)
+        source = locate(need.name, need.version, url, self._http, sources)
+        found = self._sources.metadata(source, problem.python, sources)
+        public = [Version(Version(version).public) for version in (found.version, need.version or found.version)]
+        if found.name != need.name or public[0] != public[1]:
             raise BuildFailed(need.name, f"{source} calls itself {found.name} {found.version}.")
         found = replace(found, version=need.version or found.version)
-        if found in sdists.metadata:
+        if found in known:
             raise BuildFailed(need.name, str(need))
         if need.version:
             self._sources.remember_release(found, problem)
-        sdists.metadata = [*(other for other in sdists.metadata if need.version or other.name != need.name), found]
+        return [*(other for other in known if need.version or other.name != need.name), found]
 
     def _has_wheels(self, name: str, version: str) -> bool:
         release = self._histories.of(name).get(version)
