@@ -18,15 +18,17 @@ from rattler import RepoDataRecord
 
 from gpuenv.backends.conda.channels import Channels
 from gpuenv.backends.conda.config import CondaConfig
-from gpuenv.backends.index.files import IndexWheel, linux_wheels, wheel_urls
+from gpuenv.backends.index.files import IndexWheel, linux_wheels, tagged_wheels
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
 from gpuenv.binaries.package import inspect_package
 from gpuenv.errors import GpuenvError
 from gpuenv.files import write_atomically
 from gpuenv.model.build import CONDA_FORGE, PYPI
+from gpuenv.model.machine.tags import platform_of
 from gpuenv.model.machine.target import PLATFORMS
 from gpuenv.model.release import Release
+from gpuenv.model.urls import filename_of
 from gpuenv.rules.declared import conda_cuda, conda_glibc, conda_python
 
 DATA = Path(__file__).parent.parent / "data" / "tables"
@@ -84,8 +86,9 @@ def on_pypi(framework: str, http: Http) -> Iterator[Published]:
             releases.items(), key=lambda item: (not item[0][0].micro, item[0]), reverse=True
         ):
             row = describe(PYPI, platform, version, (wheel.python for wheel in wheels), wheels[-1].glibc)
-            kernels = wheel_urls(index, holder, version, platform, http) if holder else []
-            yield Published({**row, "file": wheels[-1].filename}, wheels[-1].url, next(iter(kernels), None))
+            held = tagged_wheels(index, holder, http) if holder else ()
+            kernels = [w.url for w in held if w.version == version and platform in map(platform_of, w.tags)]
+            yield Published({**row, "file": filename_of(wheels[-1].url)}, wheels[-1].url, next(iter(kernels), None))
 
 
 def on_conda_forge(framework: str, channels: Channels) -> Iterator[Published]:

@@ -119,7 +119,7 @@ def test_a_wheel_in_a_folder_named_t_is_locked_and_installed(gpuenv, growing):
 
 def test_the_indexs_password_is_not_sent_to_another_server_on_its_host():
     http = Http(PipConfig(f"http://me:{SECRET}@127.0.0.1:1/simple"))
-    assert [http.options(f"http://127.0.0.1:{port}/x.whl")["auth"] for port in (1, 2)] == [("me", SECRET), None]
+    assert [http.request_for(f"http://127.0.0.1:{port}/x.whl")["auth"] for port in (1, 2)] == [("me", SECRET), None]
 
 
 def test_signed_links_stay_out_of_an_empty_cache(gpuenv, server, tmp_path, monkeypatch):

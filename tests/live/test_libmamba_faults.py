@@ -5,6 +5,7 @@ import shutil
 import certifi
 import pytest
 
+from gpuenv.lock.file import read_lock
 from tests.live.conftest import real_conda
 from tests.support.faults import SOLVE, set_timeouts
 from tests.support.server import DROP, PORTAL, STALL, Server, self_signed
@@ -96,3 +97,13 @@ def test_both_solvers_lock_the_same_urls_from_an_unusual_mirror(conda, solved, g
     locks = [solved(*request, "--solver", solver) for solver in ("rattler", "libmamba")]
     for name in ("python", "cuda-cccl"):
         assert locks[0].find(name).url == locks[1].find(name).url
+
+
+def test_an_upgrade_reads_the_index_again(conda, gpuenv, solved, growing, monkeypatch):
+    monkeypatch.setenv("CONDA_EXE", str(conda))
+    request = (*SOLVE[1:], "--solver", "libmamba")
+    first = solved(*request)
+    growing.conda("ninja", "2.0")
+    assert gpuenv("solve", *request, "-o", "remembered").code == 0
+    assert read_lock("remembered").find("ninja") == first.find("ninja")
+    assert solved(*request, "--upgrade", "ninja").find("ninja").version == "2.0"

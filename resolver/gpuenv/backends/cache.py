@@ -13,8 +13,6 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
 
 from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
@@ -22,8 +20,6 @@ from gpuenv.files import cache_dir, short_digest, write_atomically
 
 FRESH_SECONDS = 600
 """How long what an index said is used without asking again. PyPI gives its pages the same lifetime."""
-
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 class Entry:
@@ -78,20 +74,17 @@ def not_cached(names: Sequence[str]) -> ExternalError:
 
 def require_locks() -> None:
     """Raise if the cache is on a file system without flock, where neither rattler nor uv can work."""
-    if sys.platform != "win32" and not _has_locks(folder := cache_dir()):
-        raise ExternalError(
-            f"The cache {folder} is on a file system with no file locks (flock), which rattler and uv need. "
-            "Set GPUENV_CACHE_DIR to a folder on another one, such as a local disk. The project can stay where it is."
-        )
-
-
-@cache
-def _has_locks(folder: Path) -> bool:
+    if sys.platform == "win32":
+        return
     import fcntl
 
+    folder = cache_dir()
     try:
         with (folder / ".lock").open("a+b") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
-        return error.errno not in _NO_LOCKS
-    return True
+        if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise ExternalError(
+                f"The cache {folder} is on a file system with no file locks (flock), which rattler and uv need. Set "
+                "GPUENV_CACHE_DIR to a folder on another one, such as a local disk. The project can stay where it is."
+            ) from error

@@ -2,6 +2,7 @@
 
 from urllib.parse import urlsplit
 
+from gpuenv.backends.archives import CONDA_SUFFIXES
 from gpuenv.backends.conda.config import CondaConfig
 from gpuenv.backends.index.files import on_mirror
 from gpuenv.backends.index.http import Http
@@ -14,7 +15,7 @@ def route(location: str) -> tuple[str, Http]:
     if not is_url(location):
         return location, Http(PipConfig())
     filename = filename_of(location)
-    if not filename.endswith((".conda", ".tar.bz2")):
+    if not filename.endswith(CONDA_SUFFIXES):
         http = Http(PipConfig.load())
         return on_mirror(location, filename.partition("-")[0], http), http
     config, base = CondaConfig.load(), location.rsplit("/", 2)[0]

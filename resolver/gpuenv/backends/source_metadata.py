@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuenv.errors import InputError
@@ -37,14 +37,7 @@ def of_archive(path: Path) -> Metadata:
                 Path(folder, Path(name).name).write_bytes(content)
         except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
             raise InputError(f"{path.name} is not a source archive: {error}.") from error
-        return _read(Path(folder), Path(folder), path.name)
-
-
-def of_folder(folder: Path) -> Metadata:
-    info = next(
-        (path.parent for path in (folder / "PKG-INFO", *folder.glob("*.egg-info/PKG-INFO")) if path.exists()), folder
-    )
-    return _read(folder, info, folder.name)
+        return of_folder(Path(folder), path.name)
 
 
 def archive_files(path: Path, wanted: Callable[[str], object]) -> Iterator[tuple[str, bytes]]:
@@ -59,12 +52,14 @@ def archive_files(path: Path, wanted: Callable[[str], object]) -> Iterator[tuple
                 yield member.name, file.read()
 
 
-def _read(folder: Path, info: Path, fallback_name: str) -> Metadata:
+def of_folder(folder: Path, label: str = "") -> Metadata:
+    """Return what a source tree says of itself. `label` stands for its name if the folder's own says nothing."""
     from importlib.metadata import PathDistribution
 
-    path, name, python, lines = folder / "pyproject.toml", fallback_name, "", []
-    if (info / "PKG-INFO").exists():
-        distribution = PathDistribution(info)
+    name = label = label or folder.name
+    path, python, lines = folder / "pyproject.toml", "", []
+    if infos := [*folder.glob("PKG-INFO"), *folder.glob("*.egg-info/PKG-INFO")]:
+        distribution = PathDistribution(infos[0].parent)
         name, lines = distribution.metadata["Name"], list(distribution.requires or ())
         python = (distribution.metadata.get_all("Requires-Python") or [""])[0]
     try:
@@ -75,8 +70,6 @@ def _read(folder: Path, info: Path, fallback_name: str) -> Metadata:
         # A build requirement on torch is for an isolated build, and says nothing of the torch to run with.
         requires += (r for r in building if canonicalize_name(r.name) not in (*_PROVIDED, "torch"))
         name = re.sub(r"[^A-Za-z0-9]+", "-", project.get("name", name)).strip("-").lower()
-    except (ValueError, InvalidRequirement, TypeError, AttributeError) as error:
-        raise InputError(
-            f"The metadata of {fallback_name} (pyproject.toml or PKG-INFO) cannot be read: {error}"
-        ) from error
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"The metadata of {label} (pyproject.toml or PKG-INFO) cannot be read: {error}") from error
     return Metadata(name or "extension", tuple(requires), project.get("requires-python", python))

@@ -11,7 +11,6 @@ import os
 import stat
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,9 +18,9 @@ from packaging.utils import canonicalize_name
 from rattler import PrefixRecord
 
 from gpuenv.backends.cache import Entry
-from gpuenv.files import file_digest
+from gpuenv.backends.threads import side_by_side
 from gpuenv.model.package import Package
-from gpuenv.runtime.setup.contents import Listed, wheel_listing
+from gpuenv.runtime.setup.contents import Listed, file_sha256, wheel_listing
 
 _ABSENT = "absent"
 
@@ -64,8 +63,7 @@ class InstalledWheels:
         for files in self._files.values():
             for name, listed in files.items():
                 self._listings[name].append(listed)
-        with ThreadPoolExecutor() as pool:
-            self._receipts = list(pool.map(self._examine, self._wheels))
+        self._receipts = dict(zip(self._wheels, side_by_side(self._examine, self._wheels), strict=True))
 
     def _examine(self, wheel: Package) -> Receipt:
         files, checked_at = self._files[wheel.name], _entry(wheel).written_at
@@ -83,7 +81,7 @@ class InstalledWheels:
             # A link into the cache has the time of the last write there, so most files need not be read.
             if None in hashes or (hashes and status.st_mtime < checked_at) or stat.S_ISDIR(status.st_mode):
                 continue
-            if (sha256 := file_digest(self._site / name)) not in hashes:
+            if (sha256 := file_sha256(self._site / name)) not in hashes:
                 unlike[name] = sha256
         return Receipt(total, unlike)
 
@@ -101,10 +99,10 @@ class InstalledWheels:
                 return now.unlike_record.items() <= earlier.unlike_record.items()
             return all(is_just_unpacked(self._site / name) for name in now.unlike_record)
 
-        return [wheel for wheel, now in zip(self._wheels, self._receipts, strict=True) if not is_sound(wheel, now)]
+        return [wheel for wheel, now in self._receipts.items() if not is_sound(wheel, now)]
 
     def write_receipts(self) -> None:
         """Note the wheels as sound."""
-        for wheel, now in zip(self._wheels, self._receipts, strict=True):
+        for wheel, now in self._receipts.items():
             earlier = read_receipt(wheel) or now
             _entry(wheel).write(json.dumps(Receipt(now.size, earlier.unlike_record | now.unlike_record)))

@@ -10,17 +10,17 @@ from packaging.specifiers import SpecifierSet
 
 from gpuenv.backends import source_metadata as metadata
 from gpuenv.backends.index.downloads import fetch_archive
-from gpuenv.backends.index.files import SourceDistribution, source_distributions
+from gpuenv.backends.index.files import IndexFile, source_distributions
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import canonical_file_url
 from gpuenv.credentials import redact
-from gpuenv.files import file_digest
 from gpuenv.model.build import Build
 from gpuenv.model.machine.tags import marker_environment
 from gpuenv.model.package import SourceBuild
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, altered, name_of
 from gpuenv.rules.recipes import Recipe, series
+from gpuenv.runtime.setup.contents import file_sha256
 
 
 def choose_source(
@@ -45,7 +45,7 @@ def choose_source(
         return replace(template, location=str(folder), known=False), needs(metadata.of_folder(folder))
     if url := request.url(name):
         archive = fetch_archive(url, None, http)
-        source = replace(template, location=redact(url), sha256=file_digest(archive), known=False)
+        source = replace(template, location=redact(url), sha256=file_sha256(archive), known=False)
         return source, needs(metadata.of_archive(archive))
     if recipe.revisions:
         revision = recipe.revision_for(build, extras, request.specifier(name))
@@ -62,12 +62,12 @@ def choose_source(
         torch = [r for r in _applicable(found.requires, extras, python, build.platform) if name_of(r) == "torch"]
         if f"{python}.99" in SpecifierSet(found.requires_python) and all(build.version in r.specifier for r in torch):
             url = canonical_file_url(sdist.url, name) if http.config.is_mirror else sdist.url
-            source = replace(template, version=str(sdist.version), location=url, sha256=file_digest(archive))
+            source = replace(template, version=str(sdist.version), location=url, sha256=file_sha256(archive))
             return replace(source, variables=recipe.variables_of(sdist.version)), needs(found)
     return None
 
 
-def _newest_of_each_series(name: str, wanted: SpecifierSet, http: Http) -> Iterator[SourceDistribution]:
+def _newest_of_each_series(name: str, wanted: SpecifierSet, http: Http) -> Iterator[IndexFile]:
     """Each has to be downloaded to be judged, so patch releases are not gone through."""
     found = {sdist.version: sdist for sdist in source_distributions(http.config.index_url, name, http)}
     newest = {version.release[:2]: version for version in sorted(wanted.filter(found))}

@@ -21,10 +21,12 @@ from gpuenv.backends.conda.client import Stalled, make_client, offline_client, r
 from gpuenv.backends.conda.config import Channel, CondaConfig
 from gpuenv.backends.conda.installer import install_records
 from gpuenv.backends.conda.records import dump_records, load_records
+from gpuenv.backends.problems import dependency_map
 from gpuenv.backends.timeouts import TransientError, retrying, timeout_message
 from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
 from gpuenv.files import cache_dir, short_digest
+from gpuenv.model.package import Package
 from gpuenv.model.urls import is_url, local_path, unmasked
 
 T = TypeVar("T")
@@ -69,13 +71,10 @@ class Channels:
     def client(self) -> Client:
         return offline_client() if self.offline else make_client(self.channels, self.config)
 
-    def network_variables(self) -> dict[str, str]:
-        return self.config.variables(self.channels[0].fetch_url)
-
     @cached_property
     def _cache(self) -> Path:
         # Two mirrors of one channel may differ, so each gets a cache of its own.
-        return cache_dir("repodata", short_digest(redact(self.channels[0].fetch_url)))
+        return cache_dir("repodata", short_digest(self.channels[0].index_url))
 
     def ask(self, platform: str, question: Callable[[Gateway], Coroutine[Any, Any, T]]) -> T:
         """Wait for a rattler call that reads a platform's and noarch's indexes, and repeat it if that may help."""
@@ -176,7 +175,7 @@ class Channels:
         """Return every build of one package as the index has it, but with its canonical URL."""
         records = self._query([name], platform)
         for record in records:
-            record.url = self.locked_url(record.url, self.channel_of(record), record.subdir)
+            record.url = self.locked_url(record)
         if not any(record.url.startswith(f"{self.urls[0]}/{platform}/") for record in records):
             self.check_platform(platform)
         return records
@@ -233,9 +232,9 @@ class Channels:
         except ExternalError:
             return False
         moved = {
-            self.locked_url(record.url, channel, record.subdir): record.url
+            self.locked_url(record): record.url
             for record in listed
-            if not record.url.startswith(f"{_base_url(channel := self.channel_of(record))}/{record.subdir}/")
+            if not record.url.startswith(f"{_base_url(self.channel_of(record))}/{record.subdir}/")
         }
         following = [record for record in records if moved.get(record.url, record.url) != record.url]
         for record in following:
@@ -249,19 +248,29 @@ class Channels:
 
     def channel_of(self, record: RepoDataRecord) -> Channel:
         """Return the channel whose index lists a record."""
-        return self.channel_with(record.channel or "")
-
-    def channel_with(self, index_url: str) -> Channel:
-        """Return the channel that a solver knows by this address."""
-        return self._by_index[redact(index_url).rstrip("/")]
+        return self._by_index[redact(record.channel or "").rstrip("/")]
 
     @cached_property
     def _by_index(self) -> dict[str, Channel]:
         return {url: channel for channel in reversed(self.channels) for url in (channel.index_url, _base_url(channel))}
 
-    def locked_url(self, url: str, channel: Channel, subdir: str) -> str:
+    def locked_url(self, record: RepoDataRecord) -> str:
         """Return a package's URL as a lock holds it: the canonical one, wherever a mirror keeps the file."""
-        return redact(url) if channel.url == channel.index_url else f"{channel.url}/{subdir}/{url.rpartition('/')[2]}"
+        channel, filename = self.channel_of(record), record.url.rpartition("/")[2]
+        return redact(record.url) if channel.url == channel.index_url else f"{channel.url}/{record.subdir}/{filename}"
+
+    def package(self, record: RepoDataRecord) -> Package:
+        """Return a record that a solver has chosen as a lock's package."""
+        return Package(
+            name=record.name.normalized,
+            version=str(record.version),
+            manager="conda",
+            url=self.locked_url(record),
+            sha256=record.sha256.hex() if record.sha256 else "",
+            md5=record.md5.hex() if record.md5 else None,
+            dependencies=dependency_map(record.depends),
+            size=record.size,
+        )
 
 
 @cache

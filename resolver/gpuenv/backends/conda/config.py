@@ -120,7 +120,7 @@ class CondaConfig:
         if (forge := self.channel("conda-forge")).fetch_url != forge.url:
             return ""
         advice = "\nTo use a mirror of conda-forge, add `mirrored_channels: {conda-forge: [URL]}` to your .condarc."
-        unused = [redact(url) for url in self.listed if url != forge.url]
+        unused = [url for url in self.listed if url != forge.url]
         return advice + f" Its `channels` has no URL that ends in conda-forge, only {', '.join(unused)}." * bool(unused)
 
     def channel_at(self, url: str) -> Channel:

@@ -13,8 +13,9 @@ from typing import Any
 
 from gpuenv.backends.cache import FRESH_SECONDS, not_cached
 from gpuenv.backends.conda.channels import Channels
+from gpuenv.backends.conda.records import make_record
 from gpuenv.backends.conda.tools import tool_python
-from gpuenv.backends.problems import CondaProblem, Unsatisfiable, conda_conflict, dependency_map
+from gpuenv.backends.problems import CondaProblem, Unsatisfiable, conda_conflict
 from gpuenv.backends.timeouts import TransientError, retries, retrying, timeout
 from gpuenv.backends.trust import system_bundle
 from gpuenv.credentials import redact
@@ -58,7 +59,7 @@ class LibmambaSolver:
         answer = retrying(lambda: self._answer(problem))
         if "unsatisfiable" in answer:
             raise Unsatisfiable(conda_conflict(redact(answer["unsatisfiable"])))
-        return [self._package(record) for record in answer["records"]]
+        return [self._channels.package(make_record(**fields)) for fields in answer["records"]]
 
     def _answer(self, problem: CondaProblem) -> dict[str, Any]:
         answer = self._users_python and self._ask(self._users_python, problem)
@@ -70,7 +71,7 @@ class LibmambaSolver:
         if not answer:
             raise ExternalError("conda failed: it has no libmamba solver")
         if "unread" in answer:
-            url = redact(f"{answer['unread']}/repodata.json")
+            url = f"{answer['unread']}/repodata.json"
             if self._channels.offline:
                 raise not_cached([url])
             raise TransientError(f"conda could not read {url}: it is absent, damaged or not a conda index.")
@@ -121,17 +122,5 @@ class LibmambaSolver:
             "REMOTE_READ_TIMEOUT_SECS": timeout(),
             "REMOTE_MAX_RETRIES": retries(),
         }
-        return variables | self._channels.network_variables() | {f"CONDA_{k}": str(v) for k, v in settings.items()}
-
-    def _package(self, record: dict[str, Any]) -> Package:
-        channel = self._channels.channel_with(record["channel"])
-        return Package(
-            name=record["name"],
-            version=record["version"],
-            manager="conda",
-            url=self._channels.locked_url(record["url"], channel, record["subdir"]),
-            sha256=record.get("sha256") or "",
-            md5=record.get("md5"),
-            dependencies=dependency_map(record["depends"]),
-            size=record.get("size"),
-        )
+        variables |= self._channels.config.variables(self._channels.channels[0].fetch_url)
+        return variables | {f"CONDA_{k}": str(v) for k, v in settings.items()}

@@ -9,8 +9,9 @@ from gpuenv.backends.cache import require_locks
 from gpuenv.backends.index.http import Http
 from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError, InputError
-from gpuenv.files import cache_dir, file_digest, short_digest
+from gpuenv.files import cache_dir, short_digest
 from gpuenv.model.urls import filename_of
+from gpuenv.runtime.setup.contents import file_sha256
 
 
 def cached_archive(url: str, sha256: str | None) -> Path:
@@ -47,7 +48,7 @@ def fetch_archive(url: str, sha256: str | None, http: Http) -> Path:
 def _fault(path: Path, sha256: str | None) -> str | None:
     if not sha256:
         return None if is_whole_archive(path) else "is not a whole tar or zip archive"
-    found = file_digest(path)
+    found = file_sha256(path)
     return None if found == sha256 else f"has the hash {found}, and {sha256} was expected"
 
 

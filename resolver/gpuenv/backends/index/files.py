@@ -32,7 +32,6 @@ _FOR_LINUX = re.compile(r"((linux.*|-any)\.whl|\.tar\.gz|\.zip)$")
 
 @dataclass(frozen=True)
 class IndexWheel:
-    filename: str
     url: str
     version: Version
     python: Release
@@ -41,42 +40,38 @@ class IndexWheel:
 
 
 @dataclass(frozen=True)
-class TaggedWheel:
-    url: str
-    version: Version
-    tags: frozenset[Tag]
-    sha256: str | None
-
-
-@dataclass(frozen=True)
-class SourceDistribution:
+class IndexFile:
     url: str
     version: Version
     sha256: str | None
+    tags: frozenset[Tag] = frozenset()
+    """Empty for a source distribution."""
 
 
-def linux_wheels(index_url: str, project: str, http: Http) -> list[IndexWheel]:
-    """Return the wheels for CPython 3 with the GIL, in the index's order. Yanked ones are left out."""
-    return [wheel for file in _files(index_url, project, http) for wheel in _read_name(file.filename, file.url)]
+def linux_wheels(index_url: str, project: str, http: Http) -> Iterator[IndexWheel]:
+    """Yield the wheels for CPython 3 with the GIL, in the index's order. Yanked ones are left out."""
+    for wheel in tagged_wheels(index_url, project, http):
+        for tag in sorted(wheel.tags, key=str):
+            python, platform = re.fullmatch(r"cp3(\d+)", tag.interpreter), platform_of(tag)
+            if python and platform and not tag.abi.endswith("t"):
+                yield IndexWheel(
+                    wheel.url, wheel.version, Release(3, int(python[1])), platform, glibc_floor(wheel.tags)
+                )
+                break
 
 
-def tagged_wheels(index_url: str, project: str, http: Http) -> Iterator[TaggedWheel]:
+def tagged_wheels(index_url: str, project: str, http: Http) -> Iterator[IndexFile]:
     """Yield the wheels for Linux or for any system, whatever their Python."""
     for file in _files(index_url, project, http):
-        if name := _parse(file.filename):
-            yield TaggedWheel(file.url, *name, file.sha256)
+        with suppress(InvalidWheelFilename, InvalidVersion):
+            _, version, _, tags = parse_wheel_filename(file.filename)
+            yield IndexFile(file.url, version, file.sha256, tags)
 
 
-def wheel_urls(index_url: str, project: str, version: Version, platform: str, http: Http) -> list[str]:
-    """Return the URLs of a release's wheels for one platform, whatever their Python."""
-    wheels = tagged_wheels(index_url, project, http)
-    return [wheel.url for wheel in wheels if wheel.version == version and platform in map(platform_of, wheel.tags)]
-
-
-def source_distributions(index_url: str, project: str, http: Http) -> Iterator[SourceDistribution]:
+def source_distributions(index_url: str, project: str, http: Http) -> Iterator[IndexFile]:
     for file in _files(index_url, project, http):
         with suppress(InvalidSdistFilename, InvalidVersion):
-            yield SourceDistribution(file.url, parse_sdist_filename(file.filename)[1], file.sha256)
+            yield IndexFile(file.url, parse_sdist_filename(file.filename)[1], file.sha256)
 
 
 def has_files(index_url: str, project: str, http: Http) -> bool:
@@ -124,25 +119,6 @@ def signed_links(
         with suppress(ExternalError):
             found |= {redact(file.url): file.url for file in fetch_page(source, name, http).files if "?" in file.url}
     return {url: link for url, link in found.items() if url in projects}
-
-
-def _parse(filename: str) -> tuple[Version, frozenset[Tag]] | None:
-    try:
-        _, version, _, tags = parse_wheel_filename(filename)
-    except (InvalidWheelFilename, InvalidVersion):
-        return None
-    return version, tags
-
-
-def _read_name(filename: str, url: str) -> Iterator[IndexWheel]:
-    if not (name := _parse(filename)):
-        return
-    version, tags = name
-    for tag in sorted(tags, key=str):
-        python, platform = re.fullmatch(r"cp3(\d+)", tag.interpreter), platform_of(tag)
-        if python and platform and not tag.abi.endswith("t"):
-            yield IndexWheel(filename, url, version, Release(3, int(python[1])), platform, glibc_floor(tags))
-            return
 
 
 def _files(index_url: str, project: str, http: Http) -> list[ListedFile]:

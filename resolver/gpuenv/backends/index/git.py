@@ -11,16 +11,12 @@ from gpuenv.backends.cache import not_cached
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.timeouts import TransientError, retrying, timeout
 from gpuenv.backends.trust import basic_authorization, proxy_variables
-from gpuenv.credentials import login_of, redact, without_userinfo
+from gpuenv.credentials import login_of, without_userinfo
 from gpuenv.errors import ExternalError
+from gpuenv.model.urls import is_url
 
 _HTTP_URL = re.compile(r"git\+(https?://\S+)")
 _TRANSIENT = re.compile(r"returned error: (5\d\d|429)|RPC failed|early EOF|transfer closed|too slow|Connection reset")
-
-
-def without_git_logins(requirements: str) -> str:
-    """Remove the logins from git URLs. git would get them as arguments, which `ps` shows to every user."""
-    return _HTTP_URL.sub(lambda url: without_userinfo(url[0]), requirements)
 
 
 def git_variables(requirements: str, variables: Mapping[str, str], http: Http) -> dict[str, str]:
@@ -52,7 +48,7 @@ def git_failure(message: str) -> ExternalError:
 def check_out(repository: str, commit: str, folder: Path, http: Http) -> None:
     """Put a commit into an empty folder, with its submodules and the tags that some builds take a version from."""
     if http.offline and not repository.startswith("file:"):
-        raise not_cached([redact(repository)])
+        raise not_cached([repository])
     # A git hook's variables would point these commands at the user's own repository.
     variables = {
         name: value
@@ -71,7 +67,8 @@ def check_out(repository: str, commit: str, folder: Path, http: Http) -> None:
             raise git_failure(f"Cannot fetch {repository}. git said:\n{said}")
         return not result.returncode
 
-    address = without_git_logins(f"git+{repository}").removeprefix("git+")
+    # git would get a login as an argument, which `ps` shows to every user.
+    address = without_userinfo(repository) if is_url(repository) else repository
     retrying(lambda: git("clone", "--quiet", "--no-checkout", "--", address, "."))
     if not git("checkout", "--quiet", commit, check=False):
         # A clone leaves out a commit that is on no branch, such as a pull request's.

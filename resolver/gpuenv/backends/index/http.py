@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -60,26 +59,20 @@ class Http:
 
         from gpuenv.backends.index.folders import FolderAdapter
 
-        with_token = self.with_token
-
-        class Session(requests.Session):
-            def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
-                request.url = unmasked(with_token(request.url))
-                return super().prepare_request(request)
-
         if self.config.trusted_hosts:
             warnings.simplefilter("ignore", InsecureRequestWarning)
-        session = Session()
+        session = requests.Session()
         session.mount("file://", FolderAdapter())
         return session
 
-    def options(self, url: str) -> dict[str, Any]:
-        """Return the keyword arguments of a request for the URL."""
+    def request_for(self, url: str) -> dict[str, Any]:
+        """Return the keyword arguments of a request for the URL, which has its token back."""
         if self.offline and not url.startswith("file:"):
-            raise not_cached([redact(url)])
+            raise not_cached([url])
         parts, proxy = urlsplit(url), self.config.proxy
         trusted = {parts.hostname, f"{parts.hostname}:{parts.port}"} & set(self.config.trusted_hosts)
         return {
+            "url": unmasked(self.with_token(url)),
             "timeout": timeout(),
             "auth": login_of(url) or self._logins.get(_server(url)),
             "verify": False if trusted else self.config.cert or True,
@@ -102,21 +95,19 @@ class Http:
             return url
         return url.replace("://", f"://{quote(login[0], safe='')}:{quote(login[1], safe='')}@", 1)
 
-    @contextmanager
-    def reporting(self, url: str) -> Iterator[None]:
-        """Turn a failed transfer into an error that names the URL."""
+    def transfer(self, url: str, attempt: Callable[[], T]) -> T:
+        """Retry the whole of a transfer, since urllib3's own retries end with the headers. An error names the URL."""
         from remotezip import RemoteZipError
         from requests import RequestException
         from urllib3.exceptions import HTTPError
 
-        try:
-            yield
-        except (RequestException, HTTPError, RemoteZipError) as error:
-            raise _failure(f"Cannot fetch {url}", error, mirror_advice(url)) from error
+        def once() -> T:
+            try:
+                return attempt()
+            except (RequestException, HTTPError, RemoteZipError) as error:
+                raise _failure(url, error) from error
 
-    def transfer(self, url: str, attempt: Callable[[], T]) -> T:
-        """Retry the whole of a transfer: urllib3's own retries end once the headers have arrived."""
-        return retrying(self.reporting(url)(attempt))
+        return retrying(once)
 
     def remote_zip(self, url: str) -> zipfile.ZipFile | None:
         """Open a zip file by range reads, or return None if its server has none."""
@@ -124,11 +115,7 @@ class Http:
 
         try:
             archive: zipfile.ZipFile = RemoteZip(
-                url,
-                session=self.session,
-                support_suffix_range=False,
-                allow_redirects=True,
-                **self.options(url),
+                **self.request_for(url), session=self.session, support_suffix_range=False, allow_redirects=True
             )
         except RemoteZipError as error:
             response = _response(error)
@@ -141,7 +128,7 @@ class Http:
 
     def download(self, url: str, path: Path) -> Path:
         def attempt() -> Path:
-            with self.session.get(url, stream=True, **self.options(url)) as response:
+            with self.session.get(**self.request_for(url), stream=True) as response:
                 response.raise_for_status()
                 with path.open("wb") as file:
                     file.writelines(response.iter_content(1 << 20))
@@ -167,16 +154,14 @@ def _response(error: BaseException) -> requests.Response | None:
     return next((cause.response for cause in _causes(error) if isinstance(cause, HTTPError)), None)
 
 
-def _failure(lead: str, error: Exception, advice: str) -> ExternalError:
-    """Return an error that gives the innermost cause: the libraries wrap a failure up to five times.
-
-    The advice is added for a server that was not reached at all.
-    """
+def _failure(url: str, error: Exception) -> ExternalError:
+    """Return an error that gives the innermost cause: the libraries wrap a failure up to five times."""
     from http.client import IncompleteRead
     from ssl import SSLCertVerificationError
 
     from requests.exceptions import ProxyError
 
+    lead, advice = f"Cannot fetch {url}", mirror_advice(url)
     if (response := _response(error)) is not None:
         status, wait = response.status_code, response.headers.get("Retry-After", "")
         message = f"{lead}: HTTP {status} {response.reason}."

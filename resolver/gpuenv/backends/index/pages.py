@@ -129,7 +129,7 @@ def fetch_page(source: str, project: str | None, http: Http, *, forbidden_is_abs
 
 def _get(url: str, http: Http, *, forbidden_is_absent: bool) -> Response:
     """Return the server's answer if it is the page, or says that there is no such page."""
-    response = http.session.get(url, headers={"Accept": _ACCEPT}, **http.options(url))
+    response = http.session.get(**http.request_for(url), headers={"Accept": _ACCEPT})
     if response.status_code not in (403, 404) or (_is_forbidden(response) and not forbidden_is_absent):
         response.raise_for_status()
     return response
@@ -142,7 +142,7 @@ def _is_forbidden(response: Response) -> bool:
 
 def _trait(name: str, source: str) -> Entry:
     """Return the entry that says, as True or False, whether a source's pages were seen to have a trait."""
-    return Entry("pages", f"{name} {redact(source).rstrip('/')}")
+    return Entry("pages", f"{name} {source.rstrip('/')}")
 
 
 def signs_links(source: str, projects: Sequence[str | None], http: Http) -> bool:

@@ -29,7 +29,6 @@ from gpuenv.backends.uv.messages import BuildNeeded
 from gpuenv.backends.uv.resolving import Resolved, compile_wheels, index_options, locate, static_name
 from gpuenv.backends.uv.sdists import SourceReader
 from gpuenv.credentials import redact
-from gpuenv.files import file_digest
 from gpuenv.model.addition import needed_by
 from gpuenv.model.machine.tags import tag_ranks
 from gpuenv.model.outcome import Conflict, Failure
@@ -38,6 +37,7 @@ from gpuenv.model.release import Release
 from gpuenv.model.request import name_of
 from gpuenv.model.urls import filename_of, is_url
 from gpuenv.rules.recipes import is_addon, recipe_for
+from gpuenv.runtime.setup.contents import file_sha256
 
 
 class WheelSolver:
@@ -173,7 +173,7 @@ class WheelSolver:
         cached = Entry("metadata", f"sha256 {location}")
         if not (sha256 := is_url(location) and self._http.freshness.read(cached, math.inf)):
             with local_copy(location, self._http) as path:
-                cached.write(sha256 := file_digest(path))
+                cached.write(sha256 := file_sha256(path))
         return sha256
 
 
