@@ -19,7 +19,8 @@ SCRIPT = Path(__file__).parent.parent / "scripts/gpu-check"
 UUID = "GPU-5d0c9b6e-3a41-7f28-c1d4-90e2b7a6f813"
 # Compiled parts are left out, as for a machine whose Python differs from the one that fetched the wheels.
 PACKAGES = ["annotated-doc", "filelock", "nvidia-ml-py", "packaging", "pip", "platformdirs", "pyelftools", "pyyaml"]
-PACKAGES += ["shellingham", "typer", *["tomli"] * (sys.version_info < (3, 11))]
+PACKAGES += ["attrs", "cattrs", "shellingham", "typer", "typing-extensions"]
+PACKAGES += ["exceptiongroup", "tomli"] * (sys.version_info < (3, 11))
 
 
 @pytest.fixture(scope="module")
