@@ -1,7 +1,7 @@
 """Recognising the secrets in URLs, and keeping them out of text.
 
-`redact` is applied where a URL is stored or names a cache entry, and where another tool's words come in. Errors and
-the JSON codec apply it themselves.
+`redact` is applied where a URL is stored or names a cache entry, and where another tool's words come in. Errors,
+`Masked` values and the JSON codec apply it themselves.
 """
 
 import hashlib
@@ -142,3 +142,13 @@ def _is_gibberish(folder: str) -> bool:
     runs = [_WORD_OR_NUMBER.findall(run) for run in re.findall(r"[A-Za-z0-9]{5,}", _BUILD_LABEL.sub("-", folder))]
     odd = [piece for pieces in runs if len(pieces) >= 3 for piece in pieces if _NO_WORD.search(piece)]
     return len(odd) >= 3
+
+
+class Masked:
+    """A base for dataclasses that quote a user or a program. Their text is masked when they are made."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, tuple):
+                value = tuple(redact(item) if isinstance(item, str) else item for item in value)
+            vars(self)[name] = redact(value) if isinstance(value, str) else value

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from gpuenv.credentials import redact
+from gpuenv.credentials import Masked
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class Finding(Masked):
     id: str
     """One of the ids in docs/reference/causes.md."""
     summary: str
@@ -18,12 +18,6 @@ class Finding:
     """A sentence, with the command to run where there is one."""
     consequences: tuple[Finding, ...] = ()
     """Other faults that go away with this one."""
-
-    def __post_init__(self) -> None:
-        """Mask credentials, since a finding quotes logs and the errors of other programs."""
-        object.__setattr__(self, "summary", redact(self.summary))
-        object.__setattr__(self, "evidence", tuple(map(redact, self.evidence)))
-        object.__setattr__(self, "fix", redact(self.fix))
 
     def causing(self, *others: Finding) -> Finding:
         """Return this finding with the others, and their own consequences, as its consequences."""

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuenv.credentials import Masked
 from gpuenv.model.origin import Origin
 
 
 @dataclass(frozen=True)
-class Change:
+class Change(Masked):
     """A blocker, and what `--relax` does about it."""
 
     name: str
@@ -22,7 +23,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Remark:
+class Remark(Masked):
     """A line that is left out or does not bind. It blocks nothing."""
 
     text: str

@@ -10,7 +10,6 @@ from packaging.requirements import Requirement
 from rattler import MatchSpec
 
 from gpuenv.backends.problems import BuildFailed
-from gpuenv.credentials import redact
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.names import spec_name
 from gpuenv.model.request import altered, name_of
@@ -42,7 +41,7 @@ def check_against_sources(draft: Draft, context: Context) -> None:
         if name in draft.origins and not (elsewhere or context.histories.of(name)):
             where = "neither PyPI nor the channels have a" if name in draft.conda_lines else "PyPI has no"
             reason = f"{where} package of that name"
-            draft.changes.append(Change(name, redact(str(requirement)), None, reason, draft.origins[name]))
+            draft.changes.append(Change(name, str(requirement), None, reason, draft.origins[name]))
             draft.request = draft.request.without([str(requirement)])
     for line in draft.unnamed:
         context.progress.step(f"Reading {line}")

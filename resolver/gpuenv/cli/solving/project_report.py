@@ -7,8 +7,8 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from gpuenv.cli.common.output import print_rows
-from gpuenv.credentials import redact
 from gpuenv.model.origin import shown
+from gpuenv.wording import shortened
 
 if TYPE_CHECKING:
     from gpuenv.lock.difference import Difference
@@ -20,7 +20,7 @@ _DIFFERENCES_SHOWN = 20
 
 def account_json(account: ProjectReport) -> dict[str, object]:
     def entry(item: Change | Remark) -> dict[str, object]:
-        fields = {key: value and redact(value) for key, value in asdict(item).items() if key != "origin"}
+        fields = {key: value for key, value in asdict(item).items() if key != "origin"}
         return fields | {"file": item.origin and shown(item.origin.path), "line": item.origin and item.origin.line}
 
     return {
@@ -42,7 +42,7 @@ def print_changes(changes: Sequence[Change]) -> None:
     rows = [("Asked for", "Now", "Why")]
     for change in changes:
         where = f" ({change.origin})" if change.origin else ""
-        rows.append((redact(change.before), change.after or "removed", redact(change.reason) + where))
+        rows.append((change.before, change.after or "removed", change.reason + where))
     width = max(len(now) for _, now, _ in rows)
     print("\nChanged so that it runs:")
     print_rows(((was, f"{now:<{width}}  {why}") for was, now, why in rows), "  ")
@@ -53,7 +53,7 @@ def print_remarks(account: ProjectReport, *, verbose: bool, left_out_only: bool 
         print("\nLeft out:")
     for remark in account.left_out:
         where = "" if str(remark.origin).endswith(remark.text) else f" ({remark.origin})"
-        print(redact(f"  {remark.text}{where}: {remark.reason}{_flag(remark)}"))
+        print(f"  {remark.text}{where}: {remark.reason}{_flag(remark)}")
     if left_out_only or not account.set_aside:
         return
     groups: dict[str, list[Remark]] = {}
@@ -63,9 +63,8 @@ def print_remarks(account: ProjectReport, *, verbose: bool, left_out_only: bool 
     for reason, group in groups.items():
         full = verbose or len(group) == 1
         named = list(dict.fromkeys(f"{r.text} ({r.origin})" if full else r.text.partition(" @ ")[0] for r in group))
-        if not verbose and len(named) > _NAMES_SHOWN + 1:
-            named[_NAMES_SHOWN:] = [f"and {len(named) - _NAMES_SHOWN} more (-v lists them)"]
-        print(redact(f"  {', '.join(named)}: {reason}"))
+        named = shortened(named, _NAMES_SHOWN, verbose=verbose)
+        print(f"  {', '.join(named)}: {reason}")
 
 
 def _flag(remark: Remark) -> str:
