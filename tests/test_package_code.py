@@ -5,7 +5,7 @@ The layouts of xformers, vLLM and bitsandbytes are those of their wheels, and ap
 
 import pytest
 
-from gpuenv.lock.probe_settings import addon_settings, coverage_settings
+from gpuenv.lock.script_settings import addon_settings, probe_settings
 from gpuenv.model.machine.capability import Capability
 from gpuenv.model.machine.driver import Driver
 from gpuenv.model.machine.target import Target
@@ -80,7 +80,7 @@ def verify(doctor, gpuenv, patient):
 
 def fault_after_build(patient, gpu, driver=None):
     target = Target(capability=Capability.parse(gpu), driver=driver and Driver(driver))
-    settings = coverage_settings([target], None) | {"addons": [addon_settings("ops", "ops")]}
+    settings = probe_settings([target], None, {}) | {"addons": [addon_settings("ops", "ops")]}
     return run_step(patient.prefix, "probe.addons", settings, SILENT.detail)
 
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from gpuenv.lock.build_settings import build_settings
 from gpuenv.lock.file import content_hash
 from gpuenv.lock.lock import Lock
-from gpuenv.lock.probe_settings import probe_settings
+from gpuenv.lock.script_settings import build_settings, probe_settings
 from gpuenv.model.machine.target import Target
 from gpuenv.packages.torch.architectures import arch_list_for
 

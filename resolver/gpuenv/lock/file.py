@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -48,11 +49,10 @@ def content_hash(packages: Iterable[Package]) -> str:
 
 
 def _content_hashes(lock: Lock) -> dict[str, str]:
-    names = dict.fromkeys(each.platform for each in lock.platforms)
-    return {
-        name: content_hash(package for each in lock.platforms if each.platform == name for package in each.packages)
-        for name in names
-    }
+    packages: dict[str, list[Package]] = defaultdict(list)
+    for each in lock.platforms:
+        packages[each.platform] += each.packages
+    return {platform: content_hash(packages[platform]) for platform in packages}
 
 
 def _category(for_gpu: bool) -> str:
@@ -90,23 +90,20 @@ def render_lock(lock: Lock, folder: Path) -> str:
     return "# Install with `gpuenv install`. micromamba can install the packages too.\n" + dump_yaml(document)
 
 
-def _package(entry: dict[str, Any]) -> Package:
+def _checked(entry: dict[str, Any]) -> dict[str, Any]:
+    """Return a package's entry as the JSON of a Package. Raises ValueError if a part of it is malformed."""
     fields = {**entry, **entry["hash"]}
     git = fields["manager"] == "pip" and _GIT.fullmatch(fields["url"])
-    for key, shape in (_SHAPES | ({"url": ".*", "sha256": git[1]} if git else {})).items():
+    shapes = _SHAPES | ({"url": ".*", "sha256": git[1]} if git else {})
+    shapes |= {"md5": "[0-9a-f]{32}"} if fields.get("md5") else {}
+    for key, shape in shapes.items():
         if not re.fullmatch(shape, fields[key]):
             raise ValueError(f"package {entry['name']!r} has a malformed {key}")
-    if fields.get("md5") and not re.fullmatch("[0-9a-f]{32}", fields["md5"]):
-        raise ValueError(f"package {entry['name']!r} has a malformed md5")
-    return Package(
-        **{key: fields[key] for key in _SHAPES},
-        md5=fields.get("md5"),
-        dependencies=dict(entry.get("dependencies") or {}),
-    )
+    return {key: fields[key] for key in shapes} | {"dependencies": dict(entry.get("dependencies") or {})}
 
 
-def _packages(entries: list[dict[str, Any]], platform: str, for_gpu: bool) -> list[Package]:
-    return [_package(e) for e in entries if (e["platform"], e["category"]) == (platform, _category(for_gpu))]
+def _packages(entries: list[dict[str, Any]], platform: str, for_gpu: bool) -> list[dict[str, Any]]:
+    return [_checked(e) for e in entries if (e["platform"], e["category"]) == (platform, _category(for_gpu))]
 
 
 def read_lock(path: Path | str) -> Lock:

@@ -6,7 +6,7 @@ It did not tell what the user named from what gpuenv added, so all of its specs 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,22 +14,22 @@ from typing import Any
 from gpuenv.lock.platform import PlatformLock, with_facts_of
 from gpuenv.model.build import Build
 from gpuenv.model.codec import from_json
-from gpuenv.model.package import Package
 from gpuenv.model.urls import is_url
 
 
-def platform(metadata: Mapping[str, str], folder: Path, read: Callable[[str, bool], Sequence[Package]]) -> PlatformLock:
+def platform(metadata: Mapping[str, str], folder: Path, read: Callable[[str, bool], object]) -> PlatformLock:
     builds = [from_json(data, Build) for data in json.loads(metadata["gpuenv_builds"])]
     needs = json.loads(metadata["gpuenv_needs"])
     data = json.loads(metadata["gpuenv_environment"]) | {
         "platform": builds[0].platform,
+        "packages": read(builds[0].platform, True),
         "cuda": needs["cuda"],
         "glibc": needs["glibc"],
         "machine_nvcc": needs.get("nvcc"),
         "source_builds": json.loads(metadata["gpuenv_source_builds"]),
     }
-    packages = with_facts_of(builds, read(builds[0].platform, True))
-    return replace(from_json(data, PlatformLock, folder), packages=packages)
+    platform = from_json(data, PlatformLock, folder)
+    return replace(platform, packages=with_facts_of(builds, platform.packages))
 
 
 def with_folders(request: Any, project: Any, metadata: Mapping[str, str]) -> tuple[Any, Any]:

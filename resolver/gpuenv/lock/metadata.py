@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,6 @@ from gpuenv.lock.platform import PlatformLock
 from gpuenv.model.brief import Brief
 from gpuenv.model.codec import from_json, to_json
 from gpuenv.model.machine.target import Target
-from gpuenv.model.package import Package
 from gpuenv.model.request import Request
 from gpuenv.model.urls import is_url
 
@@ -24,8 +23,8 @@ FORMAT = 2
 _BEYOND_CEP_37 = ("also_needs", "gpu", "groups")
 """The fields of a package for which its entry in the file has no place."""
 
-PackageReader = Callable[[str, bool], Sequence[Package]]
-"""Returns the file's entries for a platform: those for machines with a GPU, or those for machines without."""
+PackageReader = Callable[[str, bool], list[dict[str, Any]]]
+"""Returns the JSON of a platform's packages, either for its machines with a GPU or for those without."""
 
 
 def to_metadata(lock: Lock, folder: Path) -> dict[str, str]:
@@ -76,7 +75,9 @@ def platform_to_json(platform: PlatformLock, folder: Path) -> dict[str, Any]:
         if not is_url(source["location"]):
             source["location"] = os.path.relpath(source["location"], folder.resolve())
     data["packages"] = {
-        _key(package): {name: value for name, value in to_json(package, folder).items() if name in names}
+        f"{package.manager}:{package.name}": {
+            name: value for name, value in to_json(package, folder).items() if name in names
+        }
         for package in platform.packages
         if (names := [name for name in _BEYOND_CEP_37 if getattr(package, name)])
     }
@@ -84,18 +85,11 @@ def platform_to_json(platform: PlatformLock, folder: Path) -> dict[str, Any]:
 
 
 def _platform_from_json(data: dict[str, Any], folder: Path, read: PackageReader) -> PlatformLock:
-    platform, facts = from_json(data | {"packages": []}, PlatformLock, folder), data["packages"]
-    packages = {_key(package): package for package in read(platform.platform, platform.for_gpu)}
-    for key in packages.keys() & facts.keys():
-        known = to_json(packages[key], folder) | {
-            name: facts[key][name] for name in _BEYOND_CEP_37 if name in facts[key]
-        }
-        packages[key] = replace(from_json(known, Package, folder), url=packages[key].url)
-    return replace(platform, packages=tuple(packages.values()))
-
-
-def _key(package: Package) -> str:
-    return f"{package.manager}:{package.name}"
+    packages = read(data["platform"], data.get("for_gpu", True))
+    for package in packages:
+        facts = data["packages"].get(f"{package['manager']}:{package['name']}", {})
+        package.update({name: facts[name] for name in _BEYOND_CEP_37 if name in facts})
+    return from_json(data | {"packages": packages}, PlatformLock, folder)
 
 
 def _with_checked_sources(platform: PlatformLock, folder: Path) -> PlatformLock:

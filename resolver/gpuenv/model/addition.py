@@ -44,7 +44,7 @@ def without_additions(changed: Request, asked: Request, additions: Sequence[Addi
     """Undo `with_additions` on a request that has been changed since. A framework stays if it has gained a version."""
     added = {addition.name for addition in additions} - set(asked.names())
     added -= {name for name in FRAMEWORKS if changed.specifier(name)}
-    plain = changed.without(str(r) for r in changed.requirements if name_of(r) in added)
+    plain = changed.without_names(added)
     return replace(plain, from_source=tuple(name for name in plain.from_source if name in asked.from_source))
 
 

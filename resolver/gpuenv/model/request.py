@@ -175,8 +175,8 @@ class Request:
 
         return replace(self, requirements=applying(self.requirements), constraints=applying(self.constraints))
 
-    def without_name(self, name: str) -> Request:
-        return self.without(map(str, self._by_name.get(name, ())))
+    def without_names(self, names: Iterable[str]) -> Request:
+        return self.without(str(requirement) for name in names for requirement in self._by_name.get(name, ()))
 
     def without(self, specs: Iterable[str]) -> Request:
         dropped = set(specs)

@@ -23,7 +23,6 @@ class Plan:
     needs_nvcc: bool = False
     machine_nvcc: Release | None = None
     """The machine's own toolkit, if it has to serve because no channel has a fitting nvcc."""
-    machine_lacks_headers: bool = False
     exact_cuda: bool = False
     """The runtime and nvcc must have the major and minor version of the framework's CUDA."""
     stand_ins: dict[str, str] = field(default_factory=dict)

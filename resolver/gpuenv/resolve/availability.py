@@ -39,21 +39,23 @@ class Availability:
 
     def matching(self, requirement: Requirement) -> Iterator[Published]:
         """Newest first."""
-        pin = pin_of(requirement.specifier)
         history = self._histories.of(name_of(requirement))
-        if pin:
+        if pin := pin_of(requirement.specifier):
             yield from filter(None, [history.get(pin)])
         else:
             versions = requirement.specifier.filter(v for v, release in history.releases.items() if not release.yanked)
             yield from (history.releases[version] for version in reversed(list(versions)))
 
+    def installable(self, requirement: Requirement, python: Release) -> Iterator[Published]:
+        """Yield the releases that a requirement allows and that can be installed on a Python, newest first."""
+        return (release for release in self.matching(requirement) if self.fits(release, python))
+
     def fits(self, release: Published, python: Release) -> bool:
         """A source distribution counts only for a release with no wheels at all."""
         if not _accepts(release.requires_python, python):
             return False
-        return any(_runs(tag, python, self._platform, self._glibc) for tag in release.tags) or (
-            release.has_source and not release.tags
-        )
+        runs = (_runs(tag, python, self._platform, self._glibc) for tag in release.tags)
+        return any(runs) if release.tags else release.has_source
 
     def lacking(self, python: Release, *, pinned_only: bool = False) -> list[Requirement]:
         """The requirements of which some release exists, and none can be installed on that Python."""
@@ -65,9 +67,7 @@ class Availability:
             wanted = [r for r in self.ordinary if r in applying and (not pinned_only or pin_of(r.specifier))]
             self._histories.fetch(map(name_of, wanted))
             self._lacking[python, pinned_only] = [
-                r
-                for r in wanted
-                if any(self.matching(r)) and not any(self.fits(release, python) for release in self.matching(r))
+                r for r in wanted if any(self.matching(r)) and not any(self.installable(r, python))
             ]
         return self._lacking[python, pinned_only]
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import combinations, product
 
 from gpuenv.model.build import FRAMEWORKS, Build
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.packages.registry import BY_NAME
+from gpuenv.packages.torch.builds import expected_on_torch_index
 from gpuenv.project.specs.markers import usable_pythons
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.addons import Addons, Mismatch
@@ -49,12 +50,21 @@ class Candidates:
         self.eligible = [build for build in self.runnable if possible and not self.mismatch(build)]
         """The runnable builds that can also have the add-ons and the other frameworks."""
 
-    def _requested(self, builds: list[Build]) -> list[Build]:
+    def _requested(self, builds: Iterable[Build]) -> list[Build]:
         return [build for build in builds if is_requested(build, self.request) and pythons_for(build, self.request)]
 
     def _runnable(self, builds: list[Build]) -> list[Build]:
-        running = (build for build in builds if is_eligible(build, self.context.targets, self.request.policy))
-        return ranked(running, self.context.targets, self._standing)
+        return ranked(filter(self._runs, builds), self.context.targets, self._standing)
+
+    def _runs(self, build: Build) -> bool:
+        return is_eligible(build, self.context.targets, self.request.policy)
+
+    def on_torch_index(self) -> list[Build]:
+        """Return the builds that `--torch-index` should add, newest first. The tables tell, and not the index."""
+        if self.framework != "torch" or self.request.torch_index or self.request.source == "conda":
+            return []
+        running = filter(self._runs, self._requested(expected_on_torch_index(self.published)))
+        return sorted(running, key=lambda build: (build.version, build.cuda), reverse=True)
 
     def _standing(self, build: Build) -> Standing:
         context = self.context
@@ -82,9 +92,8 @@ class Candidates:
         """Return the framework or add-on that a runnable build cannot have, if there is one."""
         for name in self._other_frameworks:
             if not any(self._partners(build, name)):
-                return Mismatch(
-                    name, f"shares its CUDA libraries and Python with no {name}{self.request.specifier(name)}"
-                )
+                wanted = f"{name}{self.request.specifier(name)}"
+                return Mismatch(name, f"shares its CUDA libraries and Python with no {wanted}")
         return self.addons.mismatch(build)
 
     def combinations(self, build: Build) -> Iterator[tuple[tuple[Build, ...], Release]]:

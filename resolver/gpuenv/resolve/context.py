@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from datetime import date
@@ -17,7 +18,7 @@ from gpuenv.backends.conda.tools import tool_python
 from gpuenv.backends.index.history import Histories
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
-from gpuenv.backends.problems import CondaProblem, CondaSolver, Unsatisfiable, WheelProblem
+from gpuenv.backends.problems import AlsoNeeded, CondaProblem, CondaSolver, Unsatisfiable, WheelProblem
 from gpuenv.backends.threads import in_background
 from gpuenv.backends.uv.resolving import Resolved
 from gpuenv.backends.uv.sdists import SourceReader
@@ -34,6 +35,7 @@ from gpuenv.packages.framework import Framework
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.progress import Progress
 from gpuenv.resolve.previous import PreviousLock
+from gpuenv.runtime.toolkits import machine_nvccs
 
 SolverName = Literal["rattler", "libmamba"]
 T = TypeVar("T")
@@ -87,6 +89,11 @@ class Context:
         return min(target.glibc for target in self.targets)
 
     @cached_property
+    def machine_nvccs(self) -> dict[str, str]:
+        """The path of each nvcc on this machine, by release."""
+        return machine_nvccs()
+
+    @cached_property
     def _conda(self) -> CondaSolver:
         if self._solver_name == "libmamba":
             from gpuenv.backends.conda.libmamba_solver import LibmambaSolver
@@ -124,6 +131,12 @@ class Context:
 
     def solve_wheels(self, problem: WheelProblem) -> dict[str, Resolved]:
         return self._once(problem, lambda: self.wheels.solve(problem))
+
+    def wheels_or_none(self, problem: WheelProblem) -> dict[str, Resolved] | None:
+        """Return uv's answer, for a caller that does not ask why there is none."""
+        with suppress(Unsatisfiable, AlsoNeeded):
+            return self.solve_wheels(problem)
+        return None
 
     def published(self, name: str, request: Request) -> list[Build]:
         """Return every CUDA build of a framework on the sources that the request allows, whatever its version."""

@@ -10,31 +10,19 @@ from gpuenv.model.build import FRAMEWORKS, Build
 from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.driver import branches
 from gpuenv.model.request import Request
-from gpuenv.packages.torch.builds import expected_on_torch_index
 from gpuenv.resolve.candidates import is_requested, pythons_for
 from gpuenv.resolve.search import Search
-from gpuenv.rules.eligibility import Obstacle, is_eligible, knows_gpu, obstacles, runs_by_jit
+from gpuenv.rules.eligibility import Obstacle, knows_gpu, obstacles, runs_by_jit
 from gpuenv.rules.ranking import suits_gpus
 from gpuenv.rules.toolkit import first_toolkit
 from gpuenv.runtime.url_tokens import MASK, VARIABLE, is_masked
 
+NO_COMMON_CUDNN = "has no cuDNN that supports all the GPUs"
+
 
 def first_obstacle(build: Build, search: Search) -> Obstacle | None:
-    return next((found for t in search.context.targets for found in obstacles(build, t, search.request.policy)), None)
-
-
-def on_torch_index(search: Search) -> list[Build]:
-    """The builds that `--torch-index` would add, as far as the tables know. The index is not contacted."""
-    if search.framework != "torch" or search.request.torch_index or search.request.source == "conda":
-        return []
-    request = search.request
-    return [
-        build
-        for build in expected_on_torch_index(search.builds.published)
-        if is_requested(build, request)
-        and pythons_for(build, request)
-        and is_eligible(build, search.context.targets, request.policy)
-    ]
+    targets, policy = search.context.targets, search.request.policy
+    return next((found for target in targets for found in obstacles(build, target, policy)), None)
 
 
 def nvidia_channel_may_help(build: Build, request: Request, *, exact: bool = True) -> bool:
@@ -43,68 +31,58 @@ def nvidia_channel_may_help(build: Build, request: Request, *, exact: bool = Tru
 
 
 def why_not_newer(lock: Lock, search: Search) -> str | None:
+    """Return a clause on why the first framework is older than its newest release, or None if it is not."""
     if not (picked := lock.build_of(search.framework)):
         return None
-    newer = [b for b in search.builds.published if b.version > picked.version and not b.version.is_prerelease]
-    if not newer:
-        return None
-    requested = [build for build in newer if is_requested(build, search.request)]
-    if not requested:
-        return f"the request allows no newer {picked.framework}"
-    eligible = [build for build in requested if build in search.builds.eligible]
+    request, context, builds, name = search.request, search.context, search.builds, search.framework
+    newer = [build for build in builds.published if build.version > picked.version and not build.version.is_prerelease]
+    if not (requested := [build for build in newer if is_requested(build, request)]):
+        return f"the request allows no newer {name}" if newer else None
+    eligible = [build for build in requested if build in builds.eligible]
     if eligible and not any(search.attempts(eligible)):
-        return _held_by_named_packages(picked, lock, search)
+        lack = "goes with" if name in dict(search.choice.ceilings) else "has a build for a Python that suits"
+        return f"no newer {name} {lack} {_floored(lock, search)}"
     if eligible and search.choice.wheels_first and picked.is_wheel and not any(build.is_wheel for build in eligible):
-        return (
-            f"{max(eligible, key=lambda b: b.version)} is no wheel, and a named package is compiled against the wheels"
-        )
-    if not search.context.previous.distance(picked) and any(
-        b in search.builds.eligible and b not in search.conflicts for b in requested
-    ):
+        newest = max(eligible, key=lambda build: build.version)
+        return f"{newest} is no wheel, and a named package is compiled against the wheels"
+    if not context.previous.distance(picked) and any(build not in search.conflicts for build in eligible):
         return "the lock has it already; --upgrade looks for newer"
-    tried = [build for build in requested if build in search.conflicts]
+    if tried := [build for build in requested if build in search.conflicts]:
+        build = max(tried, key=lambda build: build.version)
+        names = [other for other in search.conflicts[build].mentioned(request.names()) if other != name]
+        return f"{build} does not solve{' with ' + ', '.join(names[:3]) if names else ''} (-v shows why)"
     # The GPU and the driver are the reason only if they rule out every newer build.
-    running = [build for build in requested if build in search.builds.runnable] or requested
-    build = max(tried, key=lambda b: b.version) if tried else min(running, key=lambda b: (b.version, b.cuda))
-    if tried:
-        names = [name for name in search.conflicts[build].mentioned(search.request.names()) if name != picked.framework]
-        text = f"{build} does not solve{' with ' + ', '.join(names[:3]) if names else ''} (-v shows why)"
-    elif obstacle := first_obstacle(build, search):
-        text = f"{build} {obstacle.text}"
-    elif mismatch := search.builds.mismatch(build):
-        text = f"{build} {mismatch.text}"
-    elif not search.builds.addons.are_known_to_build(build):
-        addons = ", ".join(source.name for source in lock.source_builds)
-        text = f"{build} is not known to build {addons or 'the add-ons'}"
-    elif not pythons_for(build, search.request):
-        text = f"{build} has no build for Python {search.request.python}"
-    elif not suits_gpus(build, search.context.targets):
-        text = f"{build} has a CUDA that predates the GPU"
-    elif build in search.builds.eligible and (day := search.context.last_day(search.request, picked.framework)):
-        whose = "" if search.request.exclude_newer else ", the project's last change; --upgrade takes them"
+    running = [build for build in requested if build in builds.runnable] or requested
+    build = min(running, key=lambda build: (build.version, build.cuda))
+    fault = _fault_of(build, lock, search)
+    if not fault and build in eligible and (day := context.last_day(request, name)):
+        whose = "" if request.exclude_newer else ", the project's last change; --upgrade takes them"
         return f"later releases came after {day}{whose}"
-    elif build in search.builds.eligible and (project := search.context.project) and project.cuda:
-        return f"later releases are further from the project's CUDA {project.cuda}"
-    else:
-        text = f"{build} has no cuDNN that supports all the GPUs"
-    better = [b for b in on_torch_index(search) if b.version > picked.version and suits_gpus(b, search.context.targets)]
+    if not fault and build in eligible and context.project and context.project.cuda:
+        return f"later releases are further from the project's CUDA {context.project.cuda}"
+    text = f"{build} {fault or NO_COMMON_CUDNN}"
+    better = [b for b in builds.on_torch_index() if b.version > picked.version and suits_gpus(b, context.targets)]
     # Where other packages hold torch back, they would hold it back there too.
-    if better and not (tried or search.builds.addons.recipes or search.choice.wheels_first) and len(lock.builds) == 1:
-        best = max(better, key=lambda b: (b.version, b.cuda))
-        text += f"; --torch-index should offer {best.version} for CUDA {best.cuda}"
+    if better and not (builds.addons.recipes or search.choice.wheels_first) and len(lock.builds) == 1:
+        text += f"; --torch-index should offer {better[0].version} for CUDA {better[0].cuda}"
     return text
+
+
+def _fault_of(build: Build, lock: Lock, search: Search) -> str | None:
+    """Return a clause on why a build that was never tried cannot be had, or ranks low."""
+    if fault := first_obstacle(build, search) or search.builds.mismatch(build):
+        return fault.text
+    if not search.builds.addons.are_known_to_build(build):
+        return f"is not known to build {', '.join(source.name for source in lock.source_builds) or 'the add-ons'}"
+    if not pythons_for(build, search.request):
+        return f"has no build for Python {search.request.python}"
+    return None if suits_gpus(build, search.context.targets) else "has a CUDA that predates the GPU"
 
 
 def _floored(lock: Lock, search: Search) -> str:
     """Return the named packages that had a say in the framework, with their locked versions."""
     names = list(dict(search.choice.floors)) or [name for name in search.asked.names() if name not in FRAMEWORKS]
     return ", ".join([f"{package.name} {package.version}" for name in names if (package := lock.find(name))][:3])
-
-
-def _held_by_named_packages(picked: Build, lock: Lock, search: Search) -> str:
-    if picked.framework in dict(search.choice.ceilings):
-        return f"no newer {picked.framework} goes with {_floored(lock, search)}"
-    return f"no newer {picked.framework} has a build for a Python that suits {_floored(lock, search)}"
 
 
 def _about_frameworks(lock: Lock, search: Search) -> Iterator[str]:

@@ -13,7 +13,7 @@ from gpuenv.rules.recipes import recipe_for
 from gpuenv.tables import settings
 
 
-def open_problem(request: Request, python: Release, context: Context, left_open: Collection[str]) -> WheelProblem:
+def open_problem(request: Request, python: Release, context: Context, left_open: Collection[str] = ()) -> WheelProblem:
     """Return the request less its requirements on the frameworks that are `left_open`.
 
     uv passes over the other frameworks and whatever gpuenv compiles, since their metadata is not on the index.

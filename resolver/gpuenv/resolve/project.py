@@ -23,9 +23,9 @@ from gpuenv.project.specs.markers import about_markers
 from gpuenv.resolve.choose.choices import choose_and_solve
 from gpuenv.resolve.context import Context, ProjectHints, SolverName
 from gpuenv.resolve.locking import make_lock
-from gpuenv.resolve.notes import on_torch_index
 from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.project_lines import check_against_sources
+from gpuenv.resolve.refusals.alternatives import untried
 from gpuenv.resolve.refusals.refusal import Alternative, Refusal
 from gpuenv.resolve.relax.changes import changes
 from gpuenv.resolve.relax.least_change import loosened, relax
@@ -111,24 +111,16 @@ def _account(project: Project, draft: Draft, needed: list[Change], lock: Lock | 
 
 
 def _refusal(brief: Brief, account: ProjectReport, lock: Lock, search: Search) -> Refusal:
-    count = len(account.changes)
+    count, relaxing = len(account.changes), replace(brief, relax=True)
     what = f"With {count} change{'s' * (count > 1)}: {', '.join([*map(str, lock.builds), f'Python {lock.python}'])}"
-    offers = [Alternative(what, (*replace(brief, relax=True).args(), *search.context.fleet.args()), solved=True)]
-    if not search.fits_the_machines:
-        elsewhere = None
+    offers = [Alternative(what, (*relaxing.args(), *search.context.fleet.args()), solved=True)]
+    if not search.fits_the_machines and (builds := search.builds.on_torch_index()):
         if any(remark.flag == SOURCES_FLAG for remark in account.set_aside):
-            elsewhere = replace(brief, project_sources=True), "the project's own"
-        elif on_torch_index(search):
-            elsewhere = replace(brief, given=replace(brief.given, torch_index=settings("torch")["index"])), "PyTorch's"
-        if elsewhere and on_torch_index(search):
-            what = (
-                f"Not tried, as it needs {elsewhere[1]} sources: {max(on_torch_index(search), key=lambda b: b.version)}"
-            )
-            offers.append(
-                Alternative(
-                    what, (*replace(elsewhere[0], relax=True).args(), *search.context.fleet.args()), solved=False
-                )
-            )
+            elsewhere, source = replace(relaxing, project_sources=True), "the project's own sources"
+        else:
+            given = replace(brief.given, torch_index=settings("torch")["index"])
+            elsewhere, source = replace(relaxing, given=given), "PyTorch's sources"
+        offers.append(untried(str(builds[0]), elsewhere, search, source))
     refusal = Refusal("\n".join(_blockers(account.changes)), offers)
     refusal.account = account
     return refusal

@@ -8,8 +8,7 @@ from functools import partial
 
 from packaging.version import Version
 
-from gpuenv.backends.problems import CondaProblem, Unsatisfiable, WheelProblem, virtual_packages
-from gpuenv.backends.uv.resolving import Resolved
+from gpuenv.backends.problems import CondaProblem, Unsatisfiable, virtual_packages
 from gpuenv.model.addition import Addition, with_additions, without_additions
 from gpuenv.model.build import PYPI, Build
 from gpuenv.model.outcome import Conflict, Dependency, Failure, Needs
@@ -110,10 +109,6 @@ class Search:
                 last_version = build.version
         return None
 
-    def conflict_of(self, build: Build) -> Conflict:
-        """Return why an eligible build has failed. One that was never tried had no partners that suit each other."""
-        return self.conflicts.get(build) or Conflict(failure=Failure.NO_SHARED_CUDA, build=build)
-
     def solve(self, attempt: Attempt) -> Solved | Needs | Conflict:
         if conflict := self._known_conflict(attempt):
             return conflict
@@ -137,8 +132,8 @@ class Search:
             for above, up_to, conflict in self._ruled_out.get((build.framework, python, build.source), ()):
                 if (above is None or above < build.version) and build.version <= up_to:
                     return conflict
-        for lacking in self.wheels.lacking(python, pinned_only=True):
-            return Conflict(failure=Failure.WHEELS, package=name_of(lacking), lacks_wheels=True)
+        if lacking := self.wheels.lacking(python, pinned_only=True):
+            return Conflict(failure=Failure.WHEELS, package=name_of(lacking[0]), lacks_wheels=True)
         return None
 
     def _learn(self, build: Build, python: Release, conflict: Conflict) -> None:
@@ -148,7 +143,7 @@ class Search:
             if not build.is_wheel:
                 # On the conda route, what PyPI has of the compiled dependents does not count.
                 names = [name for name in request.names() if is_compiled_dependent(name, request) or is_addon(name)]
-                request = request.without(str(r) for r in request.requirements if name_of(r) in names)
+                request = request.without_names(names)
             ask = partial(self.newest_accepted, request, python, build.framework, on_pypi=build.source == PYPI)
             accepted = ask()
             if accepted and accepted > build.version:
@@ -169,7 +164,7 @@ class Search:
         """
         versions = sorted({build.version for build in self.context.published(name, request)})
         problem = open_problem(request, python, self.context, [name])
-        wheels = self._wheels_or_none(
+        wheels = self.context.wheels_or_none(
             replace(
                 problem,
                 requirements=(f"{name}<={up_to or versions[-1]}", *problem.requirements),
@@ -183,22 +178,14 @@ class Search:
         """Whether the wheels solve with some release of the framework, whatever that runs on."""
         if self.framework:
             return bool(self.newest_accepted(request, python, self.framework))
-        problem = open_problem(request, python, self.context, [])
-        return not problem.requirements or self._wheels_or_none(problem) is not None
-
-    def _wheels_or_none(self, problem: WheelProblem) -> dict[str, Resolved] | None:
-        try:
-            return self.context.solve_wheels(problem)
-        except Unsatisfiable:
-            return None
+        problem = open_problem(request, python, self.context)
+        return not problem.requirements or self.context.wheels_or_none(problem) is not None
 
     def conda_solves(self, request: Request, python: Release) -> bool:
         """Whether the `conda:` specs solve on their own."""
-        specs = (python_spec(python, request), *request.conda)
+        specs, context = (python_spec(python, request), *request.conda), self.context
         try:
-            self.context.solve_conda(
-                CondaProblem(specs, (), self.context.platform, virtual_packages(self.context.targets))
-            )
+            context.solve_conda(CondaProblem(specs, (), context.platform, virtual_packages(context.targets)))
         except Unsatisfiable:
             return False
         return True

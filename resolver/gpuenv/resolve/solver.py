@@ -88,13 +88,11 @@ def refusal_of(search: Search) -> Refusal:
     # A framework that cannot run on its own is a deeper cause than its not fitting the others.
     others = (Search(search.asked, context, name, search.choice) for name in search.request.frameworks()[1:])
     search = next((other for other in others if search.builds.runnable and not other.builds.runnable), search)
-    if not (search.builds.eligible if search.framework else search.fits_the_machines):
-        return Refusal(why_none_eligible(search), alternatives(search, _addons_at_fault(search)))
-    clash = find_clash(search)
-    return Refusal(clash.reason, alternatives(search, clash.specs))
-
-
-def _addons_at_fault(search: Search) -> list[str]:
-    beyond, mismatch = search.builds.addons.beyond_the_gpu(), closest_mismatch(search)
-    name = beyond[0] if beyond else mismatch[1].name if mismatch else None
-    return [spec for spec in search.request.specs if project_of(spec) == name]
+    if search.builds.eligible if search.framework else search.fits_the_machines:
+        reason, specs = find_clash(search)
+        return Refusal(reason, alternatives(search, specs))
+    mismatch = search.builds.addons.beyond_the_gpu()
+    if not mismatch and (closest := closest_mismatch(search)):
+        mismatch = closest[1]
+    specs = [spec for spec in search.request.specs if mismatch and project_of(spec) == mismatch.name]
+    return Refusal(why_none_eligible(search), alternatives(search, specs))

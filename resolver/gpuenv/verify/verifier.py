@@ -12,7 +12,7 @@ from gpuenv.host.detect import detect
 from gpuenv.host.fleet import Fleet
 from gpuenv.host.profile import Host, Status
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
-from gpuenv.lock.probe_settings import probe_settings
+from gpuenv.lock.script_settings import probe_settings
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.machine.capability import Capability
 from gpuenv.model.machine.target import Target

@@ -29,7 +29,7 @@ from gpuenv.files import short_digest
 from gpuenv.host.machine_nvcc import nvcc_advice, nvcc_need
 from gpuenv.lock.file import LOCK_NAME, content_hash, render_lock
 from gpuenv.lock.lock import Lock
-from gpuenv.lock.probe_settings import target_settings
+from gpuenv.lock.script_settings import target_settings
 from gpuenv.lock.untrusted import check_recipe
 from gpuenv.model.machine.target import Target
 from gpuenv.model.package import SourceBuild

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import islice, takewhile
 
 from gpuenv.host.fleet import Fleet
+from gpuenv.model.brief import Brief
 from gpuenv.model.build import Build
 from gpuenv.model.machine.driver import branches
 from gpuenv.model.request import Request
@@ -14,8 +15,9 @@ from gpuenv.model.versions import steps_from, versions_named
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import is_compiled_dependent
 from gpuenv.project.specs.parsing import or_torch
+from gpuenv.resolve.candidates import Candidates
 from gpuenv.resolve.choose.choices import choose_and_solve
-from gpuenv.resolve.notes import nvidia_channel_may_help, on_torch_index
+from gpuenv.resolve.notes import nvidia_channel_may_help
 from gpuenv.resolve.refusals.clash import project_of
 from gpuenv.resolve.refusals.refusal import Alternative
 from gpuenv.resolve.search import Search
@@ -31,6 +33,7 @@ MOST = 3
 
 def offer(what: str, changed: Request, search: Search, fleet: Fleet | None = None) -> Alternative | None:
     """Return an alternative for a variant of the search's request or fleet, if its very arguments solve."""
+    elsewhere = fleet is not None or changed.nvcc != search.request.nvcc
     fleet = fleet or search.context.fleet
     request = search.as_asked(changed)
     if request.no_torch and not (request.specs or request.folders):
@@ -40,36 +43,41 @@ def offer(what: str, changed: Request, search: Search, fleet: Fleet | None = Non
     if solved is None:
         return None
     builds = listing(solved.builds) if solved.builds else f"Python {solved.attempt.python}"
-    return Alternative(f"{what}: {builds}", (*request.args(), *fleet.args()), solved=True)
+    return Alternative(f"{what}: {builds}", (*request.args(), *fleet.args()), solved=True, for_other_machine=elsewhere)
+
+
+def untried(what: str, changed: Request | Brief, search: Search, source: str = "another source") -> Alternative:
+    """Return an alternative that gpuenv may not solve, since it needs a source that the user has not named."""
+    args = (*changed.args(), *search.context.fleet.args())
+    return Alternative(f"Not tried, as it needs {source}: {what}", args, solved=False)
 
 
 def alternatives(search: Search, clashing: list[str]) -> list[Alternative]:
-    suggestions = []
-    if not search.builds.runnable and (builds := on_torch_index(search)):
-        best = max(builds, key=lambda build: (build.version, build.cuda))
-        args = (*replace(search.asked, torch_index=settings("torch")["index"]).args(), *search.context.fleet.args())
-        suggestions.append(Alternative(f"Not tried, as it needs another source: {best}", args, solved=False))
-    with_nvcc = nvcc_alternatives(search)
-    suggestions += [alternative for alternative in with_nvcc if not alternative.solved]
-    solved = islice(_distinct(_solved(search, clashing)), MOST - len(suggestions))
-    return [*solved, *(alternative for alternative in with_nvcc if alternative.solved), *suggestions]
+    """Return the requests to offer in place of one that is refused. `clashing` are its specs that are at fault."""
+    others = nvcc_alternatives(search)
+    if not search.builds.runnable and (builds := search.builds.on_torch_index()):
+        with_index = replace(search.asked, torch_index=settings("torch")["index"])
+        others.insert(0, untried(str(builds[0]), with_index, search))
+    solved: dict[tuple[str, ...], Alternative] = {}
+    for found in filter(None, _solved(search, clashing)):
+        solved.setdefault(found.args, found)
+        if len(solved) + sum(not other.solved for other in others) >= MOST:
+            break
+    return sorted([*solved.values(), *others], key=lambda alternative: not alternative.solved)
 
 
 def nvcc_alternatives(search: Search) -> list[Alternative]:
-    """For a request that lacks only an nvcc: the machine's own toolkit, and NVIDIA's channel."""
+    """Return the ways out for a request that lacks only an nvcc: the machine's own toolkit, and NVIDIA's channel."""
     wanting = [] if search.builds.eligible else _wanting_only_nvcc(search)
-    toolkits = (_with_machine_toolkit(*pair, search) for pair in wanting[:MOST])
+    what = "With the CUDA {} toolkit on the machine, as NVIDIA's installer or a cluster's module gives it"
+    toolkits = (offer(what.format(b.cuda), replace(request, nvcc=b.cuda), search) for b, request in wanting[:MOST])
     found = list(islice(filter(None, toolkits), 1))
     exact = any(recipe.exact_nvcc for recipe in search.builds.addons.recipes)
     if on_channel := next((pair for pair in wanting if nvidia_channel_may_help(*pair, exact=exact)), None):
         build, request = on_channel
-        args = (
-            *replace(search.as_asked(request), channels=(*request.channels, "nvidia")).args(),
-            *search.context.fleet.args(),
-        )
+        with_channel = replace(search.as_asked(request), channels=(*request.channels, "nvidia"))
         nvcc = build.cuda if nvidia_channel_may_help(build, request) else build.cuda.major
-        what = f"Not tried, as it needs another source: {build}, with nvcc {nvcc} from NVIDIA's channel"
-        found.append(Alternative(what, args, solved=False))
+        found.append(untried(f"{build}, with nvcc {nvcc} from NVIDIA's channel", with_channel, search))
     return found
 
 
@@ -79,33 +87,16 @@ def _wanting_only_nvcc(search: Search) -> list[tuple[Build, Request]]:
     If none of them was asked for, they are of other releases, nearer to the request than any that has its nvcc.
     """
 
-    def wants_nvcc(build: Build, among: Search) -> bool:
-        return bool((mismatch := among.builds.mismatch(build)) and mismatch.for_want_of_nvcc)
+    def wants_nvcc(build: Build, among: Candidates) -> bool:
+        return bool((mismatch := among.mismatch(build)) and mismatch.for_want_of_nvcc)
 
     if search.framework != "torch" or not search.builds.addons.recipes or search.builds.addons.beyond_the_gpu():
         return []
-    if requested := [build for build in search.builds.runnable if wants_nvcc(build, search)]:
+    if requested := [build for build in search.builds.runnable if wants_nvcc(build, search.builds)]:
         return [(build, search.request) for build in requested]
-    free = _with_any_version(search)
-    wider = Search(free, search.context)
-    nearer = takewhile(
-        lambda build: build not in wider.builds.eligible, _nearest_first(wider.builds.runnable, wider, search)
-    )
-    return [(b, free.with_specifier("torch", f"=={b.version}")) for b in nearer if wants_nvcc(b, wider)]
-
-
-def _with_machine_toolkit(build: Build, request: Request, search: Search) -> Alternative | None:
-    what = f"With the CUDA {build.cuda} toolkit on the machine, as NVIDIA's installer or a cluster's module gives it"
-    found = offer(what, replace(request, nvcc=build.cuda), search)
-    return found and replace(found, for_other_machine=True)
-
-
-def _distinct(found: Iterator[Alternative | None]) -> Iterator[Alternative]:
-    seen = set()
-    for alternative in found:
-        if alternative and alternative.args not in seen:
-            seen.add(alternative.args)
-            yield alternative
+    wider = Candidates(_with_any_version(search), search.context)
+    nearer = takewhile(lambda build: build not in wider.eligible, _nearest_first(wider.runnable, search))
+    return [(b, wider.request.with_specifier("torch", f"=={b.version}")) for b in nearer if wants_nvcc(b, wider)]
 
 
 def _solved(search: Search, clashing: list[str]) -> Iterator[Alternative | None]:
@@ -141,19 +132,19 @@ def _one_option_less(request: Request) -> Iterator[tuple[str, Request]]:
 def _with_any_version(search: Search) -> Request:
     """The request with the framework's version left open, and those of the packages that move with it."""
     request, framework = search.request, search.framework
-    free = request.with_specifier(framework, "")
-    for name in request.names():
-        of_torch = is_compiled_dependent(name, request) or recipe_for(name).wheels
-        if of_torch if framework == "torch" else name in BY_NAME[framework].companions:
-            free = free.with_specifier(name, "")
-    return free
+    moving = BY_NAME[framework].companions
+    if framework == "torch":
+        moving = tuple(
+            name for name in request.names() if is_compiled_dependent(name, request) or recipe_for(name).wheels
+        )
+    return request.with_specifiers(dict.fromkeys((framework, *moving), ""))
 
 
-def _nearest_first(builds: list[Build], wider: Search, search: Search) -> list[Build]:
-    """Sort the builds of a wider search by how many releases lie between each and what `search` asked for."""
+def _nearest_first(builds: list[Build], search: Search) -> list[Build]:
+    """Sort builds by how many releases lie between each and what the search asked for."""
     asked = search.request.specifier(search.framework)
     anchors = {build.version for build in search.builds.requested} or versions_named(asked)
-    steps = steps_from(anchors, (build.version for build in wider.builds.published))
+    steps = steps_from(anchors, (build.version for build in search.builds.published))
     return sorted(builds, key=lambda build: (not suits_gpus(build, search.context.targets), steps(build.version)[0]))
 
 
@@ -164,35 +155,28 @@ def _nearest_versions(search: Search) -> Iterator[Alternative | None]:
         return
     free = _with_any_version(search)
 
-    def nearest(base: Request, need_nvcc: bool) -> Solved | None:
-        wider = Search(base, context, framework)
-        builds = [build for build in wider.builds.eligible if not need_nvcc or has_nvcc(build, context)]
-        return wider.run(_nearest_first(builds, wider, search))
-
-    for what, need_nvcc in (
-        ("The nearest that runs", False),
-        ("The nearest that can also build extensions", True),
-    ):
+    def nearest(*, need_nvcc: bool) -> tuple[Request, Solved] | None:
         # The user's other choices are kept if they can be.
         for base in dict.fromkeys((free, replace(free, python=None, cuda=None, source="auto"))):
-            if solved := nearest(base, need_nvcc):
-                pinned = base.with_specifier(
-                    framework, f"=={next(b.version for b in solved.builds if b.framework == framework)}"
-                )
-                yield offer(what, pinned, search)
-                if solved.has_nvcc or framework != "torch":
-                    return
-                break
-        else:
-            return
+            wider = Search(base, context, framework)
+            builds = [build for build in wider.builds.eligible if not need_nvcc or has_nvcc(build, context)]
+            if solved := wider.run(_nearest_first(builds, search)):
+                version = next(build.version for build in solved.builds if build.framework == framework)
+                return base.with_specifier(framework, f"=={version}"), solved
+        return None
+
+    if found := nearest(need_nvcc=False):
+        pinned, solved = found
+        yield offer("The nearest that runs", pinned, search)
+        if framework == "torch" and not solved.has_nvcc and (found := nearest(need_nvcc=True)):
+            yield offer("The nearest that can also build extensions", found[0], search)
 
 
 def with_other_driver(search: Search, fleet: Fleet) -> Alternative | None:
-    """The nearest driver branch on which the request solves as it stands."""
-    current = min(target.effective_driver.branch for target in fleet.targets)
+    """Return the request as it stands under the nearest driver branch on which it solves."""
     if not any(target.driver for target in fleet.targets):
         return None
-    for driver in sorted(branches(), key=lambda branch: (branch.branch < current, abs(branch.branch - current))):
-        if found := offer(f"With driver {driver}", search.request, search, replace(fleet, driver=driver)):
-            return replace(found, for_other_machine=True)
-    return None
+    current = min(target.effective_driver.branch for target in fleet.targets)
+    drivers = sorted(branches(), key=lambda branch: (branch.branch < current, abs(branch.branch - current)))
+    offers = (offer(f"With driver {each}", search.request, search, replace(fleet, driver=each)) for each in drivers)
+    return next(filter(None, offers), None)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuenv.model.names import spec_name
-from gpuenv.model.outcome import Failure
+from gpuenv.model.outcome import Conflict, Failure
+from gpuenv.model.release import Release
 from gpuenv.model.request import CONDA_PREFIX, Request
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import is_compiled_dependent
@@ -18,19 +18,13 @@ from gpuenv.resolve.search import Search
 from gpuenv.wording import listing
 
 
-@dataclass(frozen=True)
-class Clash:
-    reason: str
-    specs: list[str]
-    """The requirements at fault, the framework's aside."""
-
-
 def project_of(spec: str) -> str:
     return canonicalize_name(spec_name(spec.removeprefix(CONDA_PREFIX)))
 
 
-def find_clash(search: Search) -> Clash:
-    request, eligible = search.request, search.builds.eligible
+def find_clash(search: Search) -> tuple[str, list[str]]:
+    """Return why a search with eligible builds has failed, and the specs at fault other than the framework's."""
+    request = search.request
     others = [spec for spec in request.specs if project_of(spec) != search.framework]
     pythons = list(dict.fromkeys(attempt.python for _, attempt in search.attempts()))
 
@@ -44,52 +38,48 @@ def find_clash(search: Search) -> Clash:
             for python in pythons
         )
 
-    def fail_with_framework(specs: list[str]) -> bool:
-        return Search(only(specs), search.context, search.framework).run() is None
-
     if not (search.framework or pythons):
-        return Clash(f"The channels have no Python {request.python} that gpuenv can use.", [])
+        return f"The channels have no Python {request.python} that gpuenv can use.", []
     if others and fail_alone(others):
         specs = _reduce(others, search, fail_alone)
-        return Clash(_among_themselves(specs, search), specs)
+        return _among_themselves(specs, search), specs
+    specs = _reduce(others, search, lambda specs: not Search(only(specs), search.context, search.framework).run())
     if not search.framework:
-        specs = _reduce(others, search, fail_with_framework)
-        return Clash(_among_themselves(specs or others, search), specs)
-    best = eligible[0]
-    conflict = search.conflict_of(best)
-    specs = _reduce(others, search, fail_with_framework)
+        return _among_themselves(specs or others, search), specs
+    return _with_the_framework(specs, only(specs), pythons, search), specs
+
+
+def _with_the_framework(specs: list[str], part: Request, pythons: list[Release], search: Search) -> str:
+    """Say why some specs go with no eligible build. `part` is the request with only those and the framework."""
+    request, framework, eligible = search.request, search.framework, search.builds.eligible
+    best, names = eligible[0], listing(specs)
+    # A build that was never tried had no partners that suit each other.
+    conflict = search.conflicts.get(best) or Conflict(failure=Failure.NO_SHARED_CUDA, build=best)
     if not specs:
         absent = conflict.missing_from_channels
         what = f"{absent}, which the channels lack" if absent else "packages that cannot be installed"
-        return Clash(f"{best} would run, but it needs {what} (-v shows more).", [])
+        return f"{best} would run, but it needs {what} (-v shows more)."
     if clause := describe(conflict):
-        return Clash(f"{clause}.", specs)
-    names = listing(specs)
-    accepted = max(
-        filter(None, (search.newest_accepted(only(specs), python, search.framework) for python in pythons)),
-        default=None,
-    )
+        return f"{clause}."
+    accepted = max(filter(None, (search.newest_accepted(part, python, framework) for python in pythons)), default=None)
     builds = [build for build in search.builds.requested if build.version == accepted]
-    if builds and not set(builds) & set(search.builds.eligible):
-        return Clash(
-            f"{names} can use {search.framework} {accepted} at the newest.\n{why_none_runs(builds, search)}", specs
-        )
+    if builds and not set(builds) & set(eligible):
+        return f"{names} can use {framework} {accepted} at the newest.\n{why_none_runs(builds, search)}"
     reason = f"{names} cannot be installed with any {wanted(search)} that runs on the GPU."
-    for bound in BY_NAME[search.framework].bounds(best, request):
+    for bound in BY_NAME[framework].bounds(best, request):
         if bound.name in map(project_of, specs):
-            return Clash(f"{reason}\n{best.framework} {best.version} needs {bound.requirement}: {bound.reason}.", specs)
+            return f"{reason}\n{framework} {best.version} needs {bound.requirement}: {bound.reason}."
     if not best.is_wheel and any(is_compiled_dependent(project_of(spec), request) for spec in specs):
         reason += f"\nIt is compiled against torch, and {best.source_name} has no CUDA build of it to match."
-    elif accepted and accepted < min(build.version for build in search.builds.eligible):
-        reason += f"\nThe newest {search.framework} that would do is {accepted}."
-    return Clash(reason, specs)
+    elif accepted and accepted < min(build.version for build in eligible):
+        reason += f"\nThe newest {framework} that would do is {accepted}."
+    return reason
 
 
 def _reduce(specs: list[str], search: Search, fails: Callable[[list[str]], bool]) -> list[str]:
     """A failing subset from which nothing can be taken. It starts from those that the solvers spoke of."""
-    named = [
-        spec for spec in specs if any(conflict.mentioned([project_of(spec)]) for conflict in search.conflicts.values())
-    ]
+    conflicts = search.conflicts.values()
+    named = [spec for spec in specs if any(conflict.mentioned([project_of(spec)]) for conflict in conflicts)]
     core = named if named != specs and fails(named) else specs
     for spec in list(core):
         if fails(rest := [other for other in core if other != spec]):

@@ -23,12 +23,9 @@ Kind = tuple[Target, ...]
 
 
 def kinds_of(fleet: Fleet) -> dict[Kind, list[Member]]:
-    alike = defaultdict(list)
+    kinds = defaultdict(list)
     for member in fleet.members:
-        alike[member.targets].append(member)
-    kinds: dict[Kind, list[Member]] = defaultdict(list)
-    for members in alike.values():
-        kinds[fleet.targets_of(members[0])] += members
+        kinds[fleet.targets_of(member)].append(member)
     return kinds
 
 
@@ -85,7 +82,7 @@ def split_fleet(search: Search) -> Refusal | None:
         lines.append(f"No one build runs on all of these machines. They need {len(groups)} locks: {parts}.")
         lines += _conflict(cover, request)
     offers = [offer(f"For {_label(group)}", request, search, _part(fleet, group)) for group in groups]
-    solved = [replace(found, for_other_machine=True) for found in offers if found]
+    solved = list(filter(None, offers))
     unserved = [kind for kind in kinds if kind not in placed]
     for kind in unserved[:1]:
         others = f" (nor on {len(unserved) - 1} other kinds of machine)" if len(unserved) > 1 else ""

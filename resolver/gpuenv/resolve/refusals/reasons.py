@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from gpuenv.model.build import Build
 from gpuenv.model.outcome import Conflict, Failure
+from gpuenv.model.release import Release
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import COMPANIONS, paired_release
 from gpuenv.resolve.candidates import is_requested
-from gpuenv.resolve.notes import first_obstacle
+from gpuenv.resolve.notes import NO_COMMON_CUDNN, first_obstacle
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.addons import Mismatch
 from gpuenv.rules.eligibility import Cause, driver_obstacle, obstacles
@@ -28,7 +29,7 @@ def why_none_eligible(search: Search) -> str:
         if obstacle := driver_obstacle(target):
             return obstacle.text
     if beyond := search.builds.addons.beyond_the_gpu():
-        return beyond[1]
+        return beyond.text
     if mismatch := closest_mismatch(search):
         build, text = mismatch[0], mismatch[1].text
         if len(search.builds.runnable) == 1:
@@ -40,8 +41,6 @@ def why_none_eligible(search: Search) -> str:
 
 def closest_mismatch(search: Search) -> tuple[Build, Mismatch] | None:
     """A build that lacks only an nvcc comes closer than one that an add-on cannot be built for at all."""
-    if search.builds.addons.beyond_the_gpu():
-        return None
     mismatches = [(build, mismatch) for build in search.builds.runnable if (mismatch := search.builds.mismatch(build))]
     return min(mismatches, key=lambda pair: not pair[1].for_want_of_nvcc, default=None)
 
@@ -59,7 +58,7 @@ def why_none_runs(builds: list[Build], search: Search) -> str:
 
     closest = min(sorted(builds, key=lambda build: build.version, reverse=True), key=distance)
     obstacle = first_obstacle(closest, search)
-    fact = obstacle.text if obstacle else "has no cuDNN that supports all the GPUs"
+    fact = obstacle.text if obstacle else NO_COMMON_CUDNN
     if len({build.version for build in builds}) == 1 == len({build.source for build in builds}):
         return f"{closest} {fact}."
     where = listing(search.context.targets, 2)
@@ -73,21 +72,19 @@ def _why_none_requested(search: Search) -> str:
         sources = "the named sources"
     absent = f"There is no CUDA build of {wanted(search)} for {search.context.platform} on {sources}"
     if fitting := [build for build in published if is_requested(build, request)]:
-        floor = settings("python")["floor"]
-        pythons = sorted({python for build in fitting for python in build.pythons})
-        pythons = [python for python in pythons if python >= tuple(map(int, floor.split(".")))]
+        floor = Release.parse(settings("python")["floor"])
+        pythons = sorted({python for build in fitting for python in build.pythons if python >= floor})
         return f"{absent} with Python {request.python}. It is there for Python {listing(pythons, 10)}."
     of_version = [build for build in published if build.version in request.specifier(search.framework)]
     if not of_version:
         versions = sorted(build.version for build in published)
         return f"{absent}." + (f" Releases there run from {versions[0]} to {versions[-1]}." if versions else "")
-    if not any(is_requested(build, replace(request, cuda=None)) for build in of_version):
-        name = next(filter(request.specifier, BY_NAME[search.framework].companions), search.framework)
-        newest = max(build.version for build in of_version)
-        pairs = f" torch {newest} goes with {name} {paired_release(name, newest)}." if name in COMPANIONS else ""
-        return f"{name}{request.specifier(name)} was not released with any {wanted(search)}.{pairs}"
-    cudas = sorted({build.cuda for build in of_version if is_requested(build, replace(request, cuda=None))})
-    return f"{absent}. It is there for CUDA {listing(cudas, 20)}."
+    if cudas := {build.cuda for build in of_version if is_requested(build, replace(request, cuda=None))}:
+        return f"{absent}. It is there for CUDA {listing(sorted(cudas), 20)}."
+    name = next(filter(request.specifier, BY_NAME[search.framework].companions), search.framework)
+    newest = max(build.version for build in of_version)
+    pairs = f" torch {newest} goes with {name} {paired_release(name, newest)}." if name in COMPANIONS else ""
+    return f"{name}{request.specifier(name)} was not released with any {wanted(search)}.{pairs}"
 
 
 def describe(conflict: Conflict) -> str | None:

@@ -11,6 +11,7 @@ from gpuenv.model.names import spec_name
 from gpuenv.model.request import Request
 from gpuenv.project.remarks import Change
 from gpuenv.project.specs.markers import allowed_pythons
+from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.refusals.reasons import why_none_eligible
 from gpuenv.resolve.relax.least_change import Relaxed
@@ -31,19 +32,19 @@ def _of_frameworks(asked: Request, stack: Solved, context: Context) -> Iterator[
     python = stack.attempt.python
     moved = [build for build in stack.builds if not asked.specifier(build.framework).contains(build.version, True)]
     for build in moved:
-        reason = _why_not(build, replace(asked, cuda=None, python=None), stack, context)
+        reason = _why_not(build, replace(asked, cuda=None, python=None), context)
         if build.framework == "torch" and stack.plan.source_builds and "nvcc" not in reason:
             reason += f"; {build.version} is the nearest that can build {stack.plan.source_builds[0].name}"
         before = f"{build.framework}{asked.specifier(build.framework)}"
         yield Change(build.framework, before, f"{build.framework}=={build.version}", reason)
     for build in [build for build in stack.builds if not asked.allows_cuda(build.cuda)][:1]:
         reason = f"the build of {build.framework} {build.version} that runs there is for CUDA {build.cuda}"
-        reason = reason if moved else _why_not(build, replace(asked, python=None), stack, context)
+        reason = reason if moved else _why_not(build, replace(asked, python=None), context)
         yield Change("cuda", f"CUDA {asked.cuda}", f"CUDA {build.cuda}", reason)
     if not asked.allows_python(python):
-        first, search = next(iter(stack.builds), None), Search(asked, context)
+        first = next(iter(stack.builds), None)
         wanted = sorted(filter(asked.allows_python, first.pythons if first else allowed_pythons(asked)))
-        lacking = [str(r) for r in search.wheels.lacking(wanted[-1])] if wanted else []
+        lacking = [str(r) for r in Availability(asked, context).lacking(wanted[-1])] if wanted else []
         if lacking:
             reason = f"there is no wheel of {listing(lacking, 3)} for Python {wanted[-1]}"
         else:
@@ -51,7 +52,7 @@ def _of_frameworks(asked: Request, stack: Solved, context: Context) -> Iterator[
         yield Change("python", f"Python {asked.python}", f"Python {python}", reason)
 
 
-def _why_not(build: Build, asked: Request, stack: Solved, context: Context) -> str:
+def _why_not(build: Build, asked: Request, context: Context) -> str:
     """Why the framework could not stay as it was asked for."""
     name = build.framework
     alone = asked.with_specifiers({other: "" for other in specifiers(asked) if other != name})
@@ -61,11 +62,10 @@ def _why_not(build: Build, asked: Request, stack: Solved, context: Context) -> s
             reason = why_none_eligible(search).splitlines()[-1].removesuffix(".")
             return re.sub(r"^The closest, (.*?\)), ", r"\1 ", reason).replace("There is no", "there is no")
     search = Search(alone, context, name)
-    conflict = None if search.run(search.builds.eligible[:1]) else search.conflicts.get(search.builds.eligible[0])
+    best = search.builds.eligible[0]
+    conflict = None if search.run([best]) else search.conflicts.get(best)
     names = [other for other in conflict.mentioned(asked.names()) if other != name] if conflict else []
-    return (
-        f"{search.builds.eligible[0]} does not solve with {listing(names or ['the other requirements'])} (-v shows why)"
-    )
+    return f"{best} does not solve with {listing(names or ['the other requirements'])} (-v shows why)"
 
 
 def _of_packages(asked: Request, relaxed: Relaxed) -> Iterator[Change]:

@@ -10,14 +10,12 @@ from itertools import groupby
 from packaging.version import Version
 
 from gpuenv.model.build import Build
-from gpuenv.model.names import spec_name
 from gpuenv.model.outcome import Conflict, Needs
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.model.versions import steps_from, versions_named
 from gpuenv.packages.registry import BY_NAME
-from gpuenv.resolve.relax.blame import built_for
-from gpuenv.resolve.relax.pins import Fitting, specifiers
+from gpuenv.resolve.relax.pins import Fitting, built_for, limited_names, unpinned
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.stack import Attempt, Solved
 from gpuenv.rules.ranking import cuda_distance, suits_gpus
@@ -35,8 +33,7 @@ class Relaxed:
 def loosened(request: Request, firm: set[str]) -> Request:
     """With no pin but the firm ones."""
     return replace(
-        request.with_specifiers({name: "" for name in specifiers(request) if name not in firm}),
-        conda=tuple(spec if spec_name(spec) in firm else spec_name(spec) for spec in request.conda),
+        unpinned(request, set(limited_names(request)) - firm),
         python=request.python if "python" in firm else None,
         cuda=request.cuda if "cuda" in firm else None,
     )
@@ -44,8 +41,7 @@ def loosened(request: Request, firm: set[str]) -> Request:
 
 def relax(search: Search, firm: set[str]) -> Relaxed | None:
     """Return the least change to a search's request that solves, or None if it fails whatever its versions."""
-    loose = Search(loosened(search.request, firm), search.context)
-    outcome = _LeastChange(search, firm, loose).find()
+    outcome = _LeastChange(search, firm).find()
     if isinstance(outcome, Needs):
         choice = search.choice.adding(outcome.addition, search.asked)
         return relax(Search(search.asked, search.context, choice=choice), firm)
@@ -53,9 +49,9 @@ def relax(search: Search, firm: set[str]) -> Relaxed | None:
 
 
 class _LeastChange:
-    def __init__(self, search: Search, firm: set[str], loose: Search) -> None:
-        self._search, self._request, self._firm, self._loose = search, search.request, firm, loose
-        self._wheels = search.wheels
+    def __init__(self, search: Search, firm: set[str]) -> None:
+        self._search, self._request, self._context, self._firm = search, search.request, search.context, firm
+        self._loose = Search(loosened(search.request, firm), search.context)
         self._steps = cache(self._count_steps)
 
     def find(self) -> Relaxed | Needs | None:
@@ -64,17 +60,16 @@ class _LeastChange:
             if number == 0 and not isinstance(outcome := self._fit(attempt, solvable=False), Conflict):
                 return outcome
             # The search remembers what fails whatever the pins, and then refuses its like at once.
-            unpinned = self._loose.solve(attempt)
-            outcome = self._fit(attempt, solvable=True) if isinstance(unpinned, Solved) else unpinned
+            loose = self._loose.solve(attempt)
+            outcome = self._fit(attempt, solvable=True) if isinstance(loose, Solved) else loose
             if not isinstance(outcome, Conflict):
                 return outcome
         return None
 
     def _fit(self, attempt: Attempt, *, solvable: bool) -> Relaxed | Needs | Conflict:
-        context = self._loose.context
-        context.progress.step(f"Fitting the pins: solving {attempt}")
+        self._context.progress.step(f"Fitting the pins: solving {attempt}")
         request, reasons = self._request_for(attempt)
-        fitting = Fitting(replace(attempt, request=request), {*request.frameworks(), *self._firm}, context)
+        fitting = Fitting(replace(attempt, request=request), {*request.frameworks(), *self._firm}, self._context)
         outcome = fitting.run(solvable=solvable)
         return Relaxed(outcome, reasons | fitting.reasons, self._search) if isinstance(outcome, Solved) else outcome
 
@@ -83,10 +78,10 @@ class _LeastChange:
         costs = {builds: self._cost(builds) for builds in {attempt.builds for attempt in every}}
         every.sort(key=lambda attempt: costs[attempt.builds])
         for _, tier in groupby(every, lambda attempt: costs[attempt.builds]):
-            yield from (a for a in sorted(tier, key=self._python_cost) if not self._wheels.rules_out(a.python))
+            yield from (a for a in sorted(tier, key=self._python_cost) if not self._search.wheels.rules_out(a.python))
 
     def _cost(self, builds: tuple[Build, ...]) -> tuple[bool, int, bool, int]:
-        request, suits = self._request, all(suits_gpus(build, self._loose.context.targets) for build in builds)
+        request, suits = self._request, all(suits_gpus(build, self._context.targets) for build in builds)
         steps = sum(self._steps(build.framework)[build.version] for build in builds)
         cuda = max((build.cuda for build in builds), default=None)
         if steps or not cuda or request.allows_cuda(cuda):
@@ -95,8 +90,8 @@ class _LeastChange:
 
     def _count_steps(self, name: str) -> dict[Version, int]:
         """For each release of a framework, how far it is from one that was meant. Going back is a little further."""
-        request, loose = self._request, self._loose
-        published = loose.context.published(name, request)
+        request = self._request
+        published = self._context.published(name, request)
         anchors = {build.version for build in published if BY_NAME[name].admits(build, replace(request, cuda=None))}
         anchors = anchors or {b.version for b in published if request.specifier(name).contains(b.version, True)}
         anchors = anchors or versions_named(request.specifier(name))
@@ -105,11 +100,13 @@ class _LeastChange:
 
     def _python_cost(self, attempt: Attempt) -> tuple[int, int]:
         allowed = [minor for minor in range(30) if self._request.allows_python(Release(3, minor))] or [0]
-        return len(self._wheels.lacking(attempt.python)), min(abs(attempt.python.minor - minor) for minor in allowed)
+        return len(self._search.wheels.lacking(attempt.python)), min(
+            abs(attempt.python.minor - minor) for minor in allowed
+        )
 
     def _request_for(self, attempt: Attempt) -> tuple[Request, dict[str, str]]:
         """The request with the frameworks, their companions, CUDA and Python moved to those of the attempt."""
-        request, reasons = self._request.on(attempt.python, self._loose.context.platform), {}
+        request, reasons = self._request.on(attempt.python, self._context.platform), {}
         for build in attempt.builds:
             framework = BY_NAME[build.framework]
             if not request.specifier(build.framework).contains(build.version, True):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
@@ -10,7 +10,7 @@ from packaging.version import Version
 from rattler import Version as CondaVersion
 from rattler import VersionSpec
 
-from gpuenv.backends.problems import AlsoNeeded, Unsatisfiable
+from gpuenv.model.build import Build
 from gpuenv.model.names import pypi_name, spec_name
 from gpuenv.model.outcome import Conflict, Failure, Needs
 from gpuenv.model.request import Request, name_of
@@ -19,7 +19,7 @@ from gpuenv.packages.registry import BY_NAME
 from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.project_lines import BUILD_BY_HAND
-from gpuenv.resolve.relax.blame import why_moved
+from gpuenv.resolve.refusals.reasons import describe
 from gpuenv.resolve.solve.stack import Attempt, Solved, python_packages, solve_stack
 
 
@@ -30,6 +30,17 @@ def specifiers(request: Request) -> dict[str, SpecifierSet]:
     return {name: specifier for name, specifier in limited.items() if specifier}
 
 
+def limited_names(request: Request) -> list[str]:
+    """Return the names of the wheels and conda packages whose versions the request limits."""
+    return [*specifiers(request), *(spec_name(spec) for spec in request.conda if spec != spec_name(spec))]
+
+
+def unpinned(request: Request, names: Collection[str]) -> Request:
+    """Return the request with any version allowed of these wheels and conda packages."""
+    conda = tuple(spec_name(spec) if spec_name(spec) in names else spec for spec in request.conda)
+    return replace(request.with_specifiers(dict.fromkeys(names, "")), conda=conda)
+
+
 def version_in(stack: Solved, name: str) -> str | None:
     found = (
         stack.wheels.get(name)
@@ -38,6 +49,25 @@ def version_in(stack: Solved, name: str) -> str | None:
         or next((package for package in stack.conda if package.name == name), None)
     )
     return found.version if found else None
+
+
+def built_for(build: Build) -> str:
+    return f"it must be the one built for {build.framework} {build.version}"
+
+
+def _why_moved(name: str, conflict: Conflict, attempt: Attempt) -> str:
+    if conflict.failure == Failure.SOURCE_BUILD:
+        return f"{'it' if conflict.package == name else conflict.package} has no wheel, and building it fails"
+    for build in attempt.builds:
+        if name in BY_NAME[build.framework].companions:
+            return built_for(build)
+    for dependency in sorted(conflict.dependencies, key=lambda dependency: dependency.name != name):
+        if name in (dependency.user, dependency.name):
+            return str(dependency)
+    if conflict.lacks_wheels:
+        return f"it, or a package that it needs, has no wheel for Python {attempt.python}"
+    beside = f" with {attempt.builds[0]}" if attempt.builds else ""
+    return describe(conflict) or f"it does not solve{beside} on Python {attempt.python}"
 
 
 class Fitting:
@@ -58,18 +88,11 @@ class Fitting:
         outcome = self._solve_freeing(solvable)
         return self._come_closer(self._restore(outcome)) if isinstance(outcome, Solved) else outcome
 
-    def _solve(self, freed: Iterable[str], pins: dict[str, str] | None = None) -> Solved | Needs | Conflict:
-        wanted, freed = specifiers(self._request), list(freed)
-        preferred = tuple(
-            (name, pin)
-            for name in sorted(set(freed) - self._unbuildable)
-            if name in wanted and (pin := pin_of(wanted[name]))
-        )
-        request = self._request.with_specifiers(dict.fromkeys(freed, "") | (pins or {}))
-        conda = tuple(spec_name(spec) if spec_name(spec) in freed else spec for spec in request.conda)
-        return solve_stack(
-            replace(self._attempt, request=replace(request, conda=conda), preferred=preferred), self._context
-        )
+    def _solve(self, freed: Collection[str], pins: dict[str, str] | None = None) -> Solved | Needs | Conflict:
+        wanted, buildable = specifiers(self._request), sorted(set(freed) - self._unbuildable)
+        preferred = tuple((name, pin) for name in buildable if name in wanted and (pin := pin_of(wanted[name])))
+        request = unpinned(self._request, freed).with_specifiers(pins or {})
+        return solve_stack(replace(self._attempt, request=request, preferred=preferred), self._context)
 
     def _move_the_hopeless(self) -> None:
         """Those that the index and the tables rule out, with no need for a solver."""
@@ -96,8 +119,9 @@ class Fitting:
 
     def _solve_freeing(self, solvable: bool) -> Solved | Needs | Conflict:
         while isinstance(outcome := self._solve(self._freed), Conflict):
-            limited = [*specifiers(self._request), *(spec_name(s) for s in self._request.conda if s != spec_name(s))]
-            loose = [name for name in limited if name not in self._freed and name not in self._firm]
+            loose = [
+                name for name in limited_names(self._request) if name not in self._freed and name not in self._firm
+            ]
             culprits = [name for name in loose if outcome.mentioned([name, pypi_name(name)])]
             if outcome.failure == Failure.SOURCE_BUILD and outcome.package in culprits:
                 if self._move_to_a_wheel(outcome):
@@ -107,7 +131,7 @@ class Fitting:
                 culprits = loose
             for name in culprits:
                 self._freed[name] = culprits
-                self.reasons.setdefault(name, why_moved(name, outcome, self._attempt))
+                self.reasons.setdefault(name, _why_moved(name, outcome, self._attempt))
             if not culprits and not self._drop_what_cannot_be_had(outcome):
                 break
         return outcome
@@ -122,7 +146,7 @@ class Fitting:
         if not (nearest := self._wheels.nearest(name, wanted, self._attempt.python, SpecifierSet(f"!={pin}"))):
             return False
         self._request = self._request.with_specifier(name, f"=={nearest}")
-        self.reasons.setdefault(name, why_moved(name, conflict, self._attempt))
+        self.reasons.setdefault(name, _why_moved(name, conflict, self._attempt))
         return True
 
     def _drop_what_cannot_be_had(self, conflict: Conflict) -> bool:
@@ -136,7 +160,7 @@ class Fitting:
             reason = f"{BUILD_BY_HAND} and pass --build DIR" if self._request.url(name) else reason
         else:
             return False
-        self._request, self.reasons[name] = self._request.without_name(name), reason
+        self._request, self.reasons[name] = self._request.without_names([name]), reason
         self._freed.pop(name, None)
         return True
 
@@ -154,11 +178,11 @@ class Fitting:
         for name in list(self._freed):
             moved = [other for other in self._freed if not self._stays(other, stack)]
             if name in moved and any(other in moved for other in self._freed[name] if other != name):
-                outcome = self._solve(other for other in moved if other != name)
+                outcome = self._solve(set(moved) - {name})
                 if isinstance(outcome, Solved):
                     stack = outcome
                 elif isinstance(outcome, Conflict):
-                    self.reasons[name] = why_moved(name, outcome, self._attempt)
+                    self.reasons[name] = _why_moved(name, outcome, self._attempt)
         self._freed = {name: clash for name, clash in self._freed.items() if not self._stays(name, stack)}
         return stack
 
@@ -182,13 +206,7 @@ class Fitting:
                 wheels_only=(*stack.problem.wheels_only, *(n for n in floors if stack.wheels[n].entry.get("wheels"))),
                 lowest=tuple(floors),
             )
-            try:
-                lowest = self._context.solve_wheels(problem)
+            if lowest := self._context.wheels_or_none(problem):
                 choices.insert(0, {name: lowest[name].version for name in found if name in lowest})
-            except (Unsatisfiable, AlsoNeeded):
-                pass
-        for versions in choices:
-            outcome = self._solve(self._freed, {name: f"=={version}" for name, version in versions.items()})
-            if isinstance(outcome, Solved):
-                return outcome
-        return stack
+        outcomes = (self._solve(self._freed, {name: f"=={pin}" for name, pin in pins.items()}) for pins in choices)
+        return next((outcome for outcome in outcomes if isinstance(outcome, Solved)), stack)

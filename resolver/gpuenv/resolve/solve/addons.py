@@ -22,7 +22,7 @@ from gpuenv.packages.addons import choose_source
 from gpuenv.packages.plan import Plan
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.cutoff import source_cutoff
-from gpuenv.resolve.solve.nvcc import NvccSources
+from gpuenv.resolve.solve.nvcc import has_nvcc, nvcc_on_machine
 from gpuenv.rules.declared import conda_cuda
 from gpuenv.rules.eligibility import addon_obstacle
 from gpuenv.rules.recipes import Limit, Recipe, is_addon, recipe_for, series
@@ -40,7 +40,7 @@ class Supply(Enum):
 class Mismatch:
     name: str
     text: str
-    """A clause that follows the name of the build."""
+    """A clause that follows the name of the build, or whole sentences if it is from `beyond_the_gpu`."""
     for_want_of_nvcc: bool = False
 
 
@@ -49,19 +49,18 @@ class Addons:
         self._request, self._context = request, context
         names = [name for name in request.names() if is_addon(name) or name in request.from_source]
         self.recipes = [recipe_for(name) for name in dict.fromkeys([*names, *request.folders])]
-        self.nvcc = NvccSources(request, context)
 
-    def beyond_the_gpu(self) -> tuple[str, str] | None:
+    def beyond_the_gpu(self) -> Mismatch | None:
         """An add-on that no torch can help, and a sentence on why."""
         for recipe in self.recipes:
             for target in self._context.targets:
                 if text := addon_obstacle(recipe.name, target):
-                    return recipe.name, text
-                of_card = (limit for limit in recipe.limits if not limit.cuda)
-                for limit in (limit for limit in of_card if limit.holds_for_card(target.capability)):
-                    if version := self._ruled_out(recipe, limit):
+                    return Mismatch(recipe.name, text)
+                for limit in recipe.limits:
+                    is_of_card = not limit.cuda and limit.holds_for_card(target.capability)
+                    if is_of_card and (version := self._ruled_out(recipe, limit)):
                         text = f"{recipe.name} {version} {limit.reason}."
-                        return recipe.name, f"{text} The {target.gpu} needs {recipe.name}{limit.require}."
+                        return Mismatch(recipe.name, f"{text} The {target.gpu} needs {recipe.name}{limit.require}.")
         return None
 
     def limits(self, recipe: Recipe, build: Build) -> list[Limit]:
@@ -73,9 +72,8 @@ class Addons:
         wanted, http = self._request.specifier(recipe.name), self._context.http
         if not wanted or self._has_own_source(recipe):
             return None
-        versions = list(
-            wanted.filter(s.version for s in source_distributions(http.config.index_url, recipe.name, http))
-        )
+        sdists = source_distributions(http.config.index_url, recipe.name, http)
+        versions = list(wanted.filter(sdist.version for sdist in sdists))
         return None if any(map(limit.admits, versions)) else max(versions, default=None)
 
     def _of(self, build: Build) -> list[Recipe]:
@@ -113,7 +111,7 @@ class Addons:
         if Supply.SOURCE in second.values() and (
             self._context.previous.sources or self._context.project or self._request.exclude_newer
         ):
-            yield {name: Supply.NEWEST_SOURCE if way == Supply.SOURCE else way for name, way in second.items()}
+            yield {name: Supply.NEWEST_SOURCE if each == Supply.SOURCE else each for name, each in second.items()}
 
     def extend(self, plan: Plan, supplies: dict[str, Supply], build: Build, python: Release) -> None:
         for recipe in self.recipes:
@@ -125,11 +123,10 @@ class Addons:
                 plan.pip_constraints += [f"{recipe.name}{limit.require}" for limit in self.limits(recipe, build)]
                 plan.wheels_only.append(recipe.name)
             else:
-                ranges = self._leanings(recipe, build) if supplies[recipe.name] == Supply.SOURCE else [""]
+                ranges = self._ranges_to_try(recipe, build) if supplies[recipe.name] == Supply.SOURCE else [""]
                 self._from_source(plan, recipe, build, python, ranges)
-        if plan.needs_nvcc and not self.nvcc.on_channels(build, exact=plan.exact_cuda):
-            plan.machine_nvcc = self.nvcc.on_machine(build, exact=plan.exact_cuda)
-            plan.machine_lacks_headers = bool(plan.machine_nvcc and self.nvcc.lacks_library_headers(plan.machine_nvcc))
+        if plan.needs_nvcc and not has_nvcc(build, self._context, exact=plan.exact_cuda):
+            plan.machine_nvcc = nvcc_on_machine(build, self._request.nvcc, self._context, exact=plan.exact_cuda)
         # One add-on is compiled and checked only after those that it needs.
         needed = {line for recipe in self.recipes for line in recipe.requires}
         plan.source_builds.sort(key=lambda source: source.name not in needed)
@@ -138,20 +135,20 @@ class Addons:
         wanted = self._wanted(recipe, build)[1]
         requests = (self._request.with_specifier(recipe.name, str(wanted & extra)) for extra in ranges)
         found = (choose_source(recipe, build, python, request, self._context.http) for request in requests)
-        chosen = next(filter(None, found), None)
-        if chosen is None:
+        if not (chosen := next(filter(None, found), None)):
             raise Unsatisfiable(
                 Conflict(failure=Failure.NO_SOURCE_RELEASE, package=recipe.name, build=build, python=python)
             )
-        plan.source_builds.append(chosen[0])
-        plan.pip += chosen[1]
-        plan.brought |= dict.fromkeys(chosen[1], chosen[0])
+        source, requirements = chosen
+        plan.source_builds.append(source)
+        plan.brought |= dict.fromkeys(requirements, source)
+        plan.pip += requirements
         plan.needs_nvcc = True
         plan.exact_cuda |= recipe.exact_nvcc
         # Before setuptools 70.1, bdist_wheel is in a package of its own.
         plan.conda += ["wheel", *recipe.tools]
 
-    def _leanings(self, recipe: Recipe, build: Build) -> Iterator[str]:
+    def _ranges_to_try(self, recipe: Recipe, build: Build) -> Iterator[str]:
         """The ranges of a source release to try in turn: the locked one, those of the project's time, and any."""
         name, context = recipe.name, self._context
         if not (recipe.revisions or self._has_own_source(recipe)):
@@ -176,6 +173,10 @@ class Addons:
         url = request.url(recipe.name)
         return recipe.name in (*request.from_source, *request.folders) or bool(url and not url.endswith(".whl"))
 
+    def _lacks_nvcc(self, build: Build, *, exact: bool) -> bool:
+        context, named = self._context, self._request.nvcc
+        return not (has_nvcc(build, context, exact=exact) or nvcc_on_machine(build, named, context, exact=exact))
+
     def _conda_spec(self, recipe: Recipe, build: Build) -> str:
         name, own, glob = [*(recipe.conda or "").split(), "*", "*"][:3]
         extras, wanted = self._wanted(recipe, build)
@@ -183,16 +184,15 @@ class Addons:
         return f"{name} {','.join(part for part in ranges if part != '*') or '*'} {glob}"
 
     def _prebuilt(self, recipe: Recipe, build: Build) -> Supply | None:
-        if self._is_forced(recipe) or (recipe.runtime_nvcc and not self.nvcc.anywhere(build, exact=False)):
+        if self._is_forced(recipe) or (recipe.runtime_nvcc and self._lacks_nvcc(build, exact=False)):
             return None
         if self._request.url(recipe.name):
             return Supply.WHEEL if build.is_wheel else None
         if build.source == CONDA_FORGE and recipe.conda:
             spec = MatchSpec(self._conda_spec(recipe, build))
             records = self._context.channels.records(recipe.conda.split()[0], build.platform)
-            return (
-                Supply.CONDA if any(spec.matches(record) and _built_for(record, build) for record in records) else None
-            )
+            is_there = any(spec.matches(record) and _built_for(record, build) for record in records)
+            return Supply.CONDA if is_there else None
         has_wheels = recipe.wheels and build.source == PYPI and build.version in SpecifierSet(recipe.wheels)
         return Supply.WHEEL if has_wheels else None
 
@@ -206,7 +206,7 @@ class Addons:
             extras, versions = self._wanted(recipe, build)
             if recipe.revisions and not recipe.revision_for(build, extras, versions):
                 return Mismatch(name, _no_revision(recipe, build, extras, versions))
-        if not self.nvcc.anywhere(build, exact=recipe.exact_nvcc):
+        if self._lacks_nvcc(build, exact=recipe.exact_nvcc):
             machine = f"--nvcc names {self._request.nvcc}" if self._request.nvcc else "this machine has none either"
             text = f"cannot build {name}: the channels have no nvcc {build.cuda}, and {machine}"
             return Mismatch(name, text, for_want_of_nvcc=True)

@@ -75,7 +75,7 @@ def _withheld(versions: Mapping[str, str], lock: Lock, day: date, context: Conte
     wheels = Availability(request, context)
     for name, version in versions.items():
         if context.last_day(request, name) and not is_framework_part(name) and not recipe_for(name).revisions:
-            releases = wheels.matching(Requirement(f"{name}{request.specifier(name) & f'>{Version(version).public}'}"))
-            later = [r for r in releases if wheels.fits(r, lock.python) and not Version(r.version).is_prerelease]
+            newer = Requirement(f"{name}{request.specifier(name) & f'>{Version(version).public}'}")
+            later = [r for r in wheels.installable(newer, lock.python) if not Version(r.version).is_prerelease]
             if later and (later[-1].date or day) > day:
                 yield f"{name} {version} ({later[0].version} is out)"

@@ -70,8 +70,7 @@ def _with_none_dragged_back(dated: Solved, undated: Solved, day: date, limits: L
             and Version(stack.wheels[name].version) < Version(undated.wheels[name].version)
             and any(
                 Version(release.version) > Version(stack.wheels[name].version) and (release.date or day) <= day
-                for release in wheels.matching(requirement)
-                if wheels.fits(release, stack.attempt.python)
+                for release in wheels.installable(requirement, stack.attempt.python)
             )
         }
 
@@ -92,15 +91,13 @@ def _limits(stack: Solved, day: date, context: Context) -> Limits:
     fixed |= {"pip", "setuptools", "wheel"} & set(python_packages(stack.conda))
     fixed |= {name for name in stack.wheels if name.startswith(("nvidia-", "jax-cuda")) or not stack.wheels[name].entry}
     if not request.exclude_newer:
-        kept = context.previous.wheels
-        fixed |= context.previous.upgraded | {
-            name for name, found in stack.wheels.items() if kept.get(name) == found.version
-        }
+        kept = {name for name, found in stack.wheels.items() if context.previous.wheels.get(name) == found.version}
+        fixed |= context.previous.upgraded | kept
     days = {name: stack.wheels[name].day for name in fixed & set(stack.wheels)}
     wheels = Availability(request, context)
     for requirement in wheels.ordinary:
         if name_of(requirement) not in fixed:
-            fitting = [r for r in wheels.matching(requirement) if wheels.fits(r, stack.attempt.python) and r.date]
+            fitting = [r for r in wheels.installable(requirement, stack.attempt.python) if r.date]
             dates = [r.date for r in [r for r in fitting if r.tags] or fitting if r.date]
             days[name_of(requirement)] = min(dates, default=day) + timedelta(days=1)
     return {**_inherited(days, stack, day), **dict.fromkeys(fixed & set(stack.wheels))}

@@ -8,14 +8,7 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpuenv.backends.problems import (
-    AlsoNeeded,
-    CondaProblem,
-    Dates,
-    Unsatisfiable,
-    WheelProblem,
-    virtual_packages,
-)
+from gpuenv.backends.problems import AlsoNeeded, CondaProblem, Dates, Unsatisfiable, WheelProblem, virtual_packages
 from gpuenv.backends.uv.resolving import Resolved
 from gpuenv.credentials import redact
 from gpuenv.model.addition import Addition, needed_by
@@ -30,6 +23,7 @@ from gpuenv.packages.plan import Plan
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import exact_pin
 from gpuenv.resolve.context import Context
+from gpuenv.resolve.open_problem import open_problem
 from gpuenv.resolve.solve.addons import Addons
 from gpuenv.resolve.solve.toolchain import Headers, Toolchain, toolchain_without_cuda, toolchains
 from gpuenv.rules.sharing import with_shared_libraries
@@ -52,11 +46,8 @@ class Attempt:
     """The lowest versions of the named packages that will do."""
 
     def __str__(self) -> str:
-        return (
-            f"{' and '.join(map(str, self.builds))} with Python {self.python}"
-            if self.builds
-            else f"for Python {self.python}"
-        )
+        builds = " and ".join(map(str, self.builds))
+        return f"{builds} with Python {self.python}" if builds else f"for Python {self.python}"
 
 
 @dataclass(frozen=True)
@@ -141,9 +132,8 @@ def _with_source_builds(conflict: Conflict, plan: Plan) -> Conflict:
 
 def _may_build(name: str, request: Request, context: Context) -> bool:
     """A project that lists an extension means it to be compiled. On a command line, `--build` says so."""
-    return (
-        bool(context.project) and name not in request.from_source and not (request.url(name) or "").startswith("git+")
-    )
+    is_git = (request.url(name) or "").startswith("git+")
+    return bool(context.project) and name not in request.from_source and not is_git
 
 
 @dataclass
@@ -157,9 +147,9 @@ class _Negotiation:
     from_conda: set[str] = field(default_factory=set)
     """The names of `plan.conda_only` that something needs."""
     implied: set[str] = field(default_factory=set)
-    """Likewise for `plan.implied`."""
+    """The names of `plan.implied` that something needs."""
     headers: list[Headers] = field(default_factory=list)
-    """Those of the toolchain's headers that nothing else brought."""
+    """The toolchain's headers that nothing else brought."""
     moves: list[str] = field(default_factory=list)
     """Constraints on conda that come from the wheels' ranges."""
     fixed: set[str] = field(default_factory=set)
@@ -174,8 +164,9 @@ class _Negotiation:
             # A project that pins a package has run with it, and has listed the rest of what it needs.
             self.plan.implied = {n: text for n, text in self.plan.implied.items() if not exact_pin(n, self.request)}
         self.implied = set(self.request.names()) & set(self.plan.implied)
-        conda = self.context.solve_conda(self._conda_problem())
         for _ in range(_ROUNDS):
+            # The context remembers its answers, so conda is asked again only if its problem has changed.
+            conda = self.context.solve_conda(self._conda_problem())
             problem = self._wheel_problem(conda)
             wheels = self.context.solve_wheels(problem) if problem.requirements else {}
             # Left to the solvers, a framework that only arrives as a dependency would be a CPU build or worse.
@@ -187,11 +178,9 @@ class _Negotiation:
                 continue
             if missing := (set(wheels) & set(self.plan.conda_only)) - self.from_conda:
                 self.from_conda |= missing
-                conda = self.context.solve_conda(self._conda_problem())
                 continue
             if lacking := self._lacking_headers(conda, wheels):
                 self.headers += lacking
-                conda = self.context.solve_conda(self._conda_problem())
                 continue
             if disputed := _disputes(conda, wheels):
                 try:
@@ -253,18 +242,13 @@ class _Negotiation:
             *map(str, self.request.constraints),
             *(f"{name}>={floor}" for name, floor in self.attempt.floors if name not in _INSTALLERS),
         ]
-        return WheelProblem(
+        return replace(
+            open_problem(self.request, self.python, self.context),
             requirements=(*wanted, *self.plan.pip),
             constraints=tuple(constraints),
-            overrides=tuple(map(str, self.request.overrides)),
             dates=self.attempt.dates,
-            indexes=self.request.indexes,
-            links=self.request.links,
             excluded=tuple(source.name for source in self.plan.source_builds),
             wheels_only=tuple(self.plan.wheels_only),
-            python=self.python,
-            platform=self.context.platform,
-            glibc=self.context.glibc,
             preferred=tuple(sorted((name, version) for name, version in preferred.items() if name not in provided)),
             provided=tuple(sorted(({name: versions[name] for name in provided} | self.plan.stand_ins).items())),
         )

@@ -12,6 +12,7 @@ from gpuenv.model.release import Release
 from gpuenv.model.request import Policy
 from gpuenv.packages.plan import Plan
 from gpuenv.resolve.context import Context
+from gpuenv.resolve.solve.nvcc import lacks_library_headers
 from gpuenv.rules import cudnn
 from gpuenv.rules.eligibility import has_full_driver, knows_gpu
 from gpuenv.rules.toolkit import toolkit, toolkits
@@ -35,7 +36,7 @@ class Headers:
     """The headers of one CUDA library, which are in its conda `-dev` package and in its wheel."""
 
     library: str
-    wheel: str | None
+    wheel: str | None = None
     """The requirement that supplies them, or None if the conda package does."""
 
     @property
@@ -80,7 +81,8 @@ def toolchains(build: Build, plan: Plan, policy: Policy, context: Context) -> It
         own_nvcc = any(spec.startswith("cuda-nvcc") for spec in specs)
         if own_nvcc or plan.machine_nvcc or not plan.needs_nvcc:
             profiler = _profiler_header(specs, context) if own_nvcc and _wants_profiler(plan, context) else []
-            headers = _headers(build, context) if own_nvcc or plan.machine_lacks_headers else ()
+            needs_headers = own_nvcc or (plan.machine_nvcc and lacks_library_headers(plan.machine_nvcc, context))
+            headers = _headers(build, context) if needs_headers else ()
             yield Toolchain([*specs, *profiler, *compiler, *ninja], constraints, wheel_constraints, headers)
 
 
@@ -90,15 +92,18 @@ def toolchain_without_cuda(cuda: str | None, context: Context) -> Toolchain:
     return Toolchain(_host_compiler(_GCC_WITHOUT_CUDA, context), constraints)
 
 
-def _headers(build: Build, context: Context) -> tuple[Headers, ...]:
+def _headers(build: Build, context: Context) -> Sequence[Headers]:
     if build.framework != "torch" or build.cuda.major < 11:
         return ()
     if build.cuda >= FIRST_SPLIT_TOOLKIT:
-        every = (Headers(library, None) for library in _LIBRARIES)
-        return tuple(headers for headers in every if context.releases(headers.conda))
+        return _conda_headers(context)
     # NVIDIA's conda packages for CUDA 11 would overwrite the libraries of `cudatoolkit`, and do not say which CUDA
     # they are for. The wheels' releases above 12 are placeholders that are numbered by their year.
     return tuple(Headers(library, f"nvidia-{library}-cu11<12") for library in _LIBRARIES)
+
+
+def _conda_headers(context: Context) -> list[Headers]:
+    return [headers for headers in map(Headers, _LIBRARIES) if context.releases(headers.conda)]
 
 
 def _wants_profiler(plan: Plan, context: Context) -> bool:
@@ -173,8 +178,7 @@ def _runtimes(
     first = next((cuda for cuda in allowed if all(knows_gpu(cuda, target) for target in targets)), build.cuda)
     split = build.cuda >= FIRST_SPLIT_TOOLKIT
     runtime = "cuda-version" if split else "cudatoolkit"
-    names = (Headers(library, None).conda for library in _LIBRARIES)
-    headers = [name for name in names if split and context.releases(name)]
+    headers = [each.conda for each in _conda_headers(context)] if split else []
     if not split:
         # No solver knows that nvcc and `cudatoolkit` belong together, so the runtime moves to where there is an nvcc.
         first = next((cuda for cuda in allowed if cuda >= first and cuda in nvccs), first)

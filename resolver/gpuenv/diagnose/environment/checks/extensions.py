@@ -16,7 +16,7 @@ from gpuenv.diagnose.environment.checks.load_errors import loader_finding
 from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.environment.packages import Packages
 from gpuenv.diagnose.finding import Finding
-from gpuenv.lock.probe_settings import optional_libraries, target_settings
+from gpuenv.lock.script_settings import optional_libraries, target_settings
 from gpuenv.model.build import Build
 from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.machine.target import Target

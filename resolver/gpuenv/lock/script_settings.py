@@ -8,8 +8,9 @@ from typing import Any
 from gpuenv.lock.lock import Lock
 from gpuenv.model.machine.capability import Arch, Capability, machine_code_for
 from gpuenv.model.machine.target import Target
+from gpuenv.model.package import SourceBuild
 from gpuenv.rules.eligibility import has_full_driver
-from gpuenv.rules.recipes import recipe_for
+from gpuenv.rules.recipes import is_addon, recipe_for
 from gpuenv.rules.toolkit import toolkits
 from gpuenv.tables import settings
 
@@ -41,19 +42,6 @@ def optional_libraries() -> list[str]:
     return [pattern for patterns in settings("libraries")["optional"].values() for pattern in patterns]
 
 
-def coverage_settings(targets: Iterable[Target], lock: Lock | None) -> dict[str, Any]:
-    """Each kind of GPU is listed once, under the oldest driver that it has."""
-    kinds: dict[Capability, Target] = {}
-    for target in targets:
-        other = kinds.get(target.capability, target)
-        kinds[target.capability] = min(target, other, key=lambda one: one.effective_driver)
-    return {
-        "targets": [target_settings(target) for target in kinds.values()],
-        "allow_ptx_jit": bool(lock and lock.request.policy.allow_ptx_jit),
-        "optional_libraries": optional_libraries(),
-    }
-
-
 def addon_settings(name: str, distribution: str | None = None) -> dict[str, Any]:
     """`distribution` is the name of the wheel that gpuenv built for it, if it did."""
     recipe = recipe_for(name)
@@ -68,10 +56,29 @@ def addon_settings(name: str, distribution: str | None = None) -> dict[str, Any]
 
 def probe_settings(targets: Iterable[Target], lock: Lock | None, built: Mapping[str, str]) -> dict[str, Any]:
     """Those of the probe's settings that do not depend on the machine. `built` names the wheels of source builds."""
+    # Each kind of GPU is listed once, under the oldest driver that it has.
+    kinds: dict[Capability, Target] = {}
+    for target in targets:
+        other = kinds.get(target.capability, target)
+        kinds[target.capability] = min(target, other, key=lambda one: one.effective_driver)
     return {
-        **coverage_settings(targets, lock),
+        "targets": [target_settings(target) for target in kinds.values()],
+        "allow_ptx_jit": bool(lock and lock.request.allow_ptx_jit),
+        "optional_libraries": optional_libraries(),
         "addons": [addon_settings(name, built.get(name)) for name in sorted({*settings("addons"), *built})],
         "max_gcc": {str(known.cuda): known.max_gcc for known in toolkits()},
         "locked": lock is not None,
         "without_nvcc": bool(lock and not lock.nvcc and not lock.machine_nvcc),
+    }
+
+
+def build_settings(source: SourceBuild) -> dict[str, Any]:
+    """The settings that do not depend on the machine. Paths come from gpuenv's recipe, never from the lock."""
+    return {
+        "name": source.name,
+        "arguments": list(source.arguments),
+        "variables": source.variables,
+        "links": recipe_for(source.name).links,
+        "offline": is_addon(source.name),
+        "gigabytes_per_job": source.gigabytes_per_job,
     }
