@@ -308,3 +308,9 @@ def test_a_build_with_a_recipe_cannot_download(building, world, offline):
     code = f"import urllib.request; urllib.request.urlopen('{world.url}/simple/six/')"
     variables = build_variables(building | {"offline": offline})
     assert subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True).returncode == offline
+
+
+def test_an_add_on_that_has_wheels_is_compiled_from_its_archive_beside_other_packages(solved, growing):
+    growing.sdist("xformers", "0.0.37")
+    lock = solved(f"xformers @ {growing.url}/simple/xformers/xformers-0.0.37.tar.gz", "trainer", "--gpu", "H100")
+    assert (sources(lock), lock.find("trainer").version) == (["xformers"], "1.0")

@@ -7,7 +7,7 @@ import pytest
 from gpuenv.install.environment import Environment
 from gpuenv.runtime.layout import tensorflow_sonames
 from tests.conftest import RTX_3080, pick, version_in
-from tests.support.world import PYTHON, SITE
+from tests.support.world import PYTHON, SITE, tag
 
 pytestmark = pytest.mark.usefixtures("world")
 
@@ -79,6 +79,23 @@ def test_frameworks_share_one_set_of_libraries_also_when_they_arrive_as_dependen
         (name, "12.8", "9.10.2.21") for name in ("torch", "tensorflow", "jax")
     ]
     assert (version_in(lock, "jax-cuda12-plugin"), lock.find("nvidia-cudnn-cu13")) == ("0.12.1", None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("torch==2.10.0 jax==0.6.0 --python !=3.10.*", "shares its CUDA libraries and Python with no jax==0.6.0"),
+        ("torch==2.10.0 jax==0.6.0 tensorflow", "share no CUDA and Python with each other"),
+        ("torch jax==0.4.25 tensorflow", "No torch that runs on the GPU can have tensorflow and jax."),
+    ],
+)
+def test_frameworks_that_go_together_only_in_part_are_refused_for_that(gpuenv, growing, arguments, cause):
+    growing.wheel("jaxlib", "0.6.0")
+    growing.wheel("jax", "0.6.0", ["jaxlib"])
+    for python in ("3.9", "3.10"):
+        growing.wheel("jax-cuda12-plugin", "0.6.0", ["nvidia-cudnn-cu12>=9.1; extra == 'with-cuda'"], tag(python))
+    result = gpuenv("solve", *arguments.split(), "--gpu", "H100", "--json")
+    assert (result.code, cause in result.json["reason"]) == (1, True), result.json["reason"]
 
 
 def test_an_add_on_that_arrives_as_a_dependency_brings_torch(solved):

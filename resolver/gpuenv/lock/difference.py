@@ -17,7 +17,7 @@ class Difference:
 
 
 def _entries(lock: Lock) -> dict[str, tuple[str, str]]:
-    """By name, the version and what tells apart two files of it."""
+    """Return each package's version by name, with what tells apart two files of that version."""
     entries = {
         source.name: (source.version, f"from source {(source.sha256 or '')[:8]}") for source in lock.source_builds
     }
@@ -30,7 +30,7 @@ def _entries(lock: Lock) -> dict[str, tuple[str, str]]:
 
 
 def differences(before: Lock, after: Lock) -> list[Difference]:
-    """What was asked for comes first."""
+    """Return the packages that differ between two locks, with those that were asked for first."""
     old, new = _entries(before), _entries(after)
     asked = {"python", *before.names(), *after.names()}
     found = []

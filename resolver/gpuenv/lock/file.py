@@ -131,7 +131,7 @@ def _unusable_feature(lock: Lock) -> str | None:
 
 
 def solve_command(folder: Path) -> str:
-    """The command that solves again for the lock in a folder."""
+    """Return the command that solves again for the lock in a folder."""
     return "gpuenv solve" + ("" if folder == Path() else f" -o {shlex.quote(str(folder))}")
 
 

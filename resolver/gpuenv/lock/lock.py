@@ -106,7 +106,7 @@ class Lock:
         return max(map(self.lowest_driver, self.targets))
 
     def problems(self, target: Target) -> list[str]:
-        """Why the lock cannot run on a target, as sentences. Empty if it can."""
+        """Return sentences on why the lock cannot run on a target, or none if it can."""
         if obstacle := driver_obstacle(target):
             return [obstacle.text]
         of_builds = [

@@ -69,7 +69,7 @@ def read_request(metadata: Mapping[str, str], folder: Path) -> tuple[Request, Br
 
 
 def platform_to_json(platform: PlatformLock, folder: Path) -> dict[str, Any]:
-    """Of its packages, only the facts that their entries cannot hold are written."""
+    """Return a platform as JSON. Of its packages, only the facts that their entries cannot hold are written."""
     data: dict[str, Any] = to_json(replace(platform, packages=()), folder)
     for source in data["source_builds"]:
         if not is_url(source["location"]):

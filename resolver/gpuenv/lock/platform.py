@@ -24,9 +24,9 @@ class PlatformLock:
     cuda: Release | None
     """The CUDA runtime, if gpuenv chose one. conda may supply a later minor release than a framework was built with."""
     glibc: Release | None
-    """The lowest that all the packages accept. None where the system has no glibc."""
+    """The lowest glibc that all the packages accept. None where the system has no glibc."""
     nvcc: Release | None = None
-    """The environment's own."""
+    """The release of the environment's own nvcc."""
     machine_nvcc: Release | None = None
     """The nvcc that the add-ons need from the machine, because no channel has it."""
     packages: tuple[Package, ...] = ()

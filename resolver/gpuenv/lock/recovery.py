@@ -26,7 +26,7 @@ class Recovered:
     briefs: tuple[Brief, ...] = ()
     """What was asked for. Empty if any part of that cannot be read."""
     targets: tuple[Target, ...] = ()
-    """Empty if any of them cannot be read."""
+    """The machines that were solved for. Empty if any of them cannot be read."""
     locks: tuple[Lock, ...] = ()
     """The sides that are whole enough to take versions from."""
 

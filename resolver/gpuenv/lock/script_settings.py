@@ -16,7 +16,7 @@ from gpuenv.tables import settings
 
 
 def target_settings(target: Target) -> dict[str, Any]:
-    """The names of the machine code and the PTX that a GPU can use, and the newest CUDA whose PTX its driver reads.
+    """Return the machine code and the PTX that a GPU can use, and the newest CUDA whose PTX its driver reads.
 
     Where the driver is not known, the last is left to the driver of the machine that runs the check.
     """
@@ -38,12 +38,12 @@ def target_settings(target: Target) -> dict[str, Any]:
 
 
 def optional_libraries() -> list[str]:
-    """The patterns for libraries that their package works without."""
+    """Return the patterns for libraries that their package works without."""
     return [pattern for patterns in settings("libraries")["optional"].values() for pattern in patterns]
 
 
 def addon_settings(name: str, distribution: str | None = None) -> dict[str, Any]:
-    """`distribution` is the name of the wheel that gpuenv built for it, if it did."""
+    """Return what the probe checks of an add-on. `distribution` names the wheel, if gpuenv built one for it."""
     recipe = recipe_for(name)
     return {
         "name": name,
@@ -55,7 +55,7 @@ def addon_settings(name: str, distribution: str | None = None) -> dict[str, Any]
 
 
 def probe_settings(targets: Iterable[Target], lock: Lock | None, built: Mapping[str, str]) -> dict[str, Any]:
-    """Those of the probe's settings that do not depend on the machine. `built` names the wheels of source builds."""
+    """Return the probe's settings that do not depend on the machine. `built` names the wheels of source builds."""
     # Each kind of GPU is listed once, under the oldest driver that it has.
     kinds: dict[Capability, Target] = {}
     for target in targets:
@@ -73,7 +73,7 @@ def probe_settings(targets: Iterable[Target], lock: Lock | None, built: Mapping[
 
 
 def build_settings(source: SourceBuild) -> dict[str, Any]:
-    """The settings that do not depend on the machine. Paths come from gpuenv's recipe, never from the lock."""
+    """Return the settings of a source build. Paths come from gpuenv's recipe, never from the lock."""
     return {
         "name": source.name,
         "arguments": list(source.arguments),

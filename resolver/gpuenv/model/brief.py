@@ -11,7 +11,7 @@ from gpuenv.model.request import Request
 @dataclass(frozen=True, kw_only=True)
 class Brief:
     paths: tuple[Path, ...] = ()
-    """Files and folders."""
+    """The project's files and folders."""
     given: Request = field(default_factory=Request)
     """What is asked for beside them, which has the last word."""
     relax: bool = False

@@ -77,7 +77,7 @@ def _converter(folder: Path) -> Converter:
         converter.register_structure_hook(kind, lambda data, kind: _exactly(kind, data))
 
     def read_tuple(data: object, kind: Any) -> tuple[Any, ...]:
-        """Left to itself, cattrs takes a string for a tuple of its letters."""
+        """Read only a list as a tuple. Left to itself, cattrs takes a string for a tuple of its letters."""
         return tuple(converter.structure(item, kind.__args__[0]) for item in _exactly(list, data))
 
     converter.register_structure_hook_func(lambda kind: getattr(kind, "__origin__", None) is tuple, read_tuple)
@@ -90,7 +90,7 @@ def _converter(folder: Path) -> Converter:
 
 
 def _register_request(converter: Converter) -> None:
-    """A request's keys are named after the arguments of `gpuenv solve`."""
+    """Register Request and Brief, whose keys are named after the arguments of `gpuenv solve`."""
     keys: dict[str, Any] = {"from_source": override(rename="build"), "origins": override(omit=True)}
     read, write = (
         make_dict_structure_fn(Request, converter, **keys),

@@ -27,7 +27,7 @@ def pypi_name(conda: str) -> str:
 
 
 def pip_versions(conda: str) -> str:
-    """A conda version range in pip's spelling. Of alternatives, the last."""
+    """Return a conda version range as pip writes it. Of several alternatives, only the last is kept."""
     parts = re.findall(r"([<>=!~]*)([^,()]+)", conda.rpartition("|")[2])
     ranges = (
         (operator or "==") + (version if operator in ("", "==", "!=") else version.removesuffix(".*"))
@@ -39,7 +39,7 @@ def pip_versions(conda: str) -> str:
 
 
 def conda_versions(specifier: SpecifierSet) -> str:
-    """A pip version range in conda's spelling."""
+    """Return a pip version range as conda writes it."""
     parts = (str(part).replace("===", "==") for part in specifier)
     return ",".join(sorted(part.removeprefix("==") if part.endswith("*") else part for part in parts)) or "*"
 

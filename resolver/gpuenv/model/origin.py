@@ -20,6 +20,6 @@ class Origin:
 
 
 def shown(path: Path) -> str:
-    """Relative to the working folder, if it is in there."""
+    """Return a path for a message: relative if it is in the working folder, and otherwise absolute."""
     relative = os.path.relpath(path)
     return os.path.abspath(path) if relative.startswith("..") else relative

@@ -25,15 +25,15 @@ class Package:
     also_needs: tuple[str, ...] = ()
     """The conda packages that a wheel needs, which CEP 37 does not let it list among its `dependencies`."""
     gpu: GpuFacts | None = None
-    """None if it has no GPU code, or was not examined."""
+    """What its binaries hold, or None if it has no GPU code or was not examined."""
     groups: tuple[str, ...] = ()
     """If it is installed only with one of the project's dependency groups, their names."""
     size: int | None = field(default=None, compare=False)
-    """Known after a solve. The lock file has no place for it."""
+    """Its size in bytes, which is known only after a solve. The lock file has no place for it."""
 
     @property
     def is_git(self) -> bool:
-        """If so, `sha256` holds the commit, as in conda-lock's own locks, and the URL names it too."""
+        """Whether it comes from git. Then the URL and `sha256` hold the commit, as in conda-lock's own locks."""
         return self.url.startswith("git+")
 
     @property
@@ -56,7 +56,7 @@ class SourceBuild:
     location: str
     """The URL of an archive, or the absolute path of a folder."""
     sha256: str | None = None
-    """None for a folder, and for an archive whose URL names a commit."""
+    """The archive's hash. It is None for a folder, and for an archive whose URL names a commit."""
     arguments: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict, hash=False)
     gigabytes_per_job: int

@@ -97,7 +97,7 @@ class Request:
     """Where a project names each package, `python` and `cuda`. The rest came from the command line."""
 
     def __post_init__(self) -> None:
-        """From here on, no message, lock or cache gets a token that is in the path of one of the sources."""
+        """Register the tokens in the sources' paths, so that from here on no message, lock or cache gets one."""
         for source in filter(None, (self.torch_index, *self.channels, *self.indexes, *self.links)):
             mask_tokens_of(source)
         for requirement in (*self.requirements, *self.constraints, *self.overrides):
@@ -116,7 +116,7 @@ class Request:
         return Policy(self.allow_ptx_jit, self.strict_driver)
 
     def specifier(self, name: str) -> SpecifierSet:
-        """All that is asked of one package's version."""
+        """Return all that is asked of one package's version."""
         return SpecifierSet(",".join(str(r.specifier) for r in self._by_name.get(name, ())))
 
     def extras(self, name: str) -> set[str]:
@@ -125,8 +125,13 @@ class Request:
     def url(self, name: str) -> str | None:
         return next((r.url for r in self._by_name.get(name, ()) if r.url), None)
 
+    def must_compile(self, name: str) -> bool:
+        """Return whether a package is to be compiled, because `--build` says so or its URL is not a wheel's."""
+        url = self.url(name)
+        return name in (*self.from_source, *self.folders) or bool(url and not url.endswith(".whl"))
+
     def urls(self) -> list[str]:
-        """The wheel sources that the user named, with any credentials."""
+        """Return the wheel sources that the user named, with any credentials."""
         return [
             url for url in (self.torch_index, *self.indexes, *self.links, *(r.url for r in self.requirements)) if url
         ]
@@ -143,7 +148,7 @@ class Request:
         return SpecifierSet(f"=={self.python}.*" if self.python and self.python[0].isdigit() else self.python or "")
 
     def allows_python(self, python: Release) -> bool:
-        """Whether any patch release of that Python will do."""
+        """Return whether any patch release of that Python will do."""
         return not self.python or _admits_any_patch(self.python_specifier, python)
 
     def allows_cuda(self, cuda: Release) -> bool:
@@ -167,7 +172,7 @@ class Request:
         )
 
     def on(self, python: Release, platform: str) -> Request:
-        """Less the requirements whose markers rule out that machine."""
+        """Return the request without the requirements whose markers rule out that machine."""
         machine = marker_environment(python, platform)
 
         def applying(requirements: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
@@ -193,7 +198,7 @@ class Request:
         return [*map(str, self.requirements), *(CONDA_PREFIX + spec for spec in self.conda)]
 
     def args(self) -> list[str]:
-        """The command-line arguments that give this request, without credentials."""
+        """Return the command-line arguments that give this request, without credentials."""
         options = [
             *(("--build", name) for name in self.from_source),
             *(("--build", os.path.join(".", os.path.relpath(folder))) for folder in self.folders.values()),

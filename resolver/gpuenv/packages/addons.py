@@ -26,7 +26,7 @@ from gpuenv.runtime.setup.contents import file_sha256
 def choose_source(
     recipe: Recipe, build: Build, python: Release, request: Request, http: Http
 ) -> tuple[SourceBuild, list[str]] | None:
-    """The source, and what it requires. None if no release suits this torch and Python."""
+    """Return an add-on's source and what that requires, or None if no release suits this torch and Python."""
     name, extras = recipe.name, request.extras(recipe.name)
     template = SourceBuild(
         name=name,
@@ -68,7 +68,7 @@ def choose_source(
 
 
 def _newest_of_each_series(name: str, wanted: SpecifierSet, http: Http) -> Iterator[IndexFile]:
-    """Each has to be downloaded to be judged, so patch releases are not gone through."""
+    """Return the last patch release of each series, newest first. Each has to be downloaded to be judged."""
     found = {sdist.version: sdist for sdist in source_distributions(http.config.index_url, name, http)}
     newest = {version.release[:2]: version for version in sorted(wanted.filter(found))}
     return (found[version] for version in reversed(newest.values()))

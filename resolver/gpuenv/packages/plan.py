@@ -19,7 +19,7 @@ class Plan:
     wheels_only: list[str] = field(default_factory=list)
     source_builds: list[SourceBuild] = field(default_factory=list)
     brought: dict[str, SourceBuild] = field(default_factory=dict)
-    """Those of `pip` that a source build needs. uv takes them for the user's own."""
+    """The requirements in `pip` that a source build needs. uv takes them for the user's own."""
     needs_nvcc: bool = False
     machine_nvcc: Release | None = None
     """The machine's own toolkit, if it has to serve because no channel has a fitting nvcc."""

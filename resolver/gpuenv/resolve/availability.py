@@ -38,7 +38,7 @@ class Availability:
         ]
 
     def matching(self, requirement: Requirement) -> Iterator[Published]:
-        """Newest first."""
+        """Yield the releases that a requirement allows, newest first."""
         history = self._histories.of(name_of(requirement))
         if pin := pin_of(requirement.specifier):
             yield from filter(None, [history.get(pin)])
@@ -51,14 +51,14 @@ class Availability:
         return (release for release in self.matching(requirement) if self.fits(release, python))
 
     def fits(self, release: Published, python: Release) -> bool:
-        """A source distribution counts only for a release with no wheels at all."""
+        """Return whether a release installs on a Python. Its source counts only if it has no wheels at all."""
         if not _accepts(release.requires_python, python):
             return False
         runs = (_runs(tag, python, self._platform, self._glibc) for tag in release.tags)
         return any(runs) if release.tags else release.has_source
 
     def lacking(self, python: Release, *, pinned_only: bool = False) -> list[Requirement]:
-        """The requirements of which some release exists, and none can be installed on that Python."""
+        """Return the requirements of which some release exists, and none can be installed on that Python."""
         if self._request.indexes or self._request.links:
             # Only uv reads a project's own indexes.
             return []
@@ -72,12 +72,12 @@ class Availability:
         return self._lacking[python, pinned_only]
 
     def rules_out(self, python: Release) -> bool:
-        """Whether some package has no release at all for that Python."""
+        """Return whether some package has no release at all for that Python."""
         releases = (self._histories.of(name_of(r)).releases.values() for r in self.lacking(python))
         return not all(any(self.fits(release, python) for release in each) for each in releases)
 
     def nearest(self, name: str, wanted: SpecifierSet, python: Release, within: SpecifierSet) -> Version | None:
-        """The release that is the fewest steps from what was wanted, and can be installed. The later wins a tie."""
+        """Return the installable release that is the fewest steps from what was wanted. The later wins a tie."""
         releases = self._histories.of(name).releases
         anchors = set(wanted.filter(releases)) or versions_named(wanted)
         final = [version for version, release in releases.items() if not (version.is_prerelease or release.yanked)]

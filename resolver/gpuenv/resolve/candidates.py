@@ -82,10 +82,11 @@ class Candidates:
 
     def _partners(self, build: Build, framework: str) -> Iterator[Build]:
         """Yield the builds of another framework that can share this one's CUDA and one of its Pythons."""
+        pythons = set(pythons_for(build, self.request))
         return (
             other
             for other in self._other_frameworks[framework]
-            if can_share(build, other) and set(build.pythons) & set(other.pythons) and not self.addons.mismatch(other)
+            if can_share(build, other) and pythons.intersection(other.pythons) and not self.addons.mismatch(other)
         )
 
     def mismatch(self, build: Build) -> Mismatch | None:
@@ -106,6 +107,6 @@ class Candidates:
                         yield builds, python
 
     def pythons(self) -> list[Release]:
-        """Return the Pythons that the request allows, that of an earlier lock first."""
+        """Return the Pythons that the request allows, with an earlier lock's first."""
         allowed = usable_pythons(self.request)
         return sorted(allowed, key=lambda python: python != self.context.previous.python)

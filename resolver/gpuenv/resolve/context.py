@@ -66,7 +66,7 @@ class Context:
         self.histories = Histories(self.http)
         self.wheels = WheelSolver(self.http, self.histories, SourceReader(self.http, self._python, progress))
         self.project: ProjectHints | None = None
-        """None unless the run is for `--from` or `--relax`."""
+        """The project's hints, in a run for `--from` or `--relax`."""
         self._solver_name = solver
         self._answers: dict[Hashable, Any] = {}
 

@@ -29,7 +29,7 @@ from gpuenv.tables import settings
 
 
 def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], context: Context) -> Lock:
-    """`request` is what the user asked for, and `additions` the packages that were solved along with it."""
+    """Return the lock of a solved stack. `request` is what the user asked for, without the `additions`."""
     conda = {package.name: package for package in stack.conda}
     if unhashed := [package.filename for package in stack.conda if not package.sha256]:
         raise ExternalError(f"The channel gives no SHA-256 for {unhashed[0]}, so it cannot be locked.")
@@ -98,7 +98,7 @@ def _conda_has_library(wheel: str, conda: Iterable[str]) -> bool:
 
 
 def _needing_what_pip_would_fetch(stack: Solved, context: Context) -> set[str]:
-    """The wheels that need a source build, or reject conda's torch by its own name, such as 2.5.1.post303."""
+    """Return the wheels that need a source build, or reject conda's torch by its version, such as 2.5.1.post303."""
     built = {source.name for source in stack.plan.source_builds}
     torch = None if all(build.is_wheel for build in stack.builds[:1]) else stack.wheels.get("torch")
     # uv does not say who needs a package that it was told to pass over, but an add-on's users need torch too.
@@ -114,7 +114,7 @@ def _needing_what_pip_would_fetch(stack: Solved, context: Context) -> set[str]:
 
 
 def _with_dependents(names: set[str], wheels: list[Package]) -> set[str]:
-    """Those of the wheels that are among the names, or need one of them however indirectly."""
+    """Return the wheels that are among the names, or need one of them however indirectly."""
     while more := {wheel.name for wheel in wheels if names & set(wheel.dependencies)} - names:
         names = names | more
     return names & {wheel.name for wheel in wheels}

@@ -26,7 +26,10 @@ def first_obstacle(build: Build, search: Search) -> Obstacle | None:
 
 
 def nvidia_channel_may_help(build: Build, request: Request, *, exact: bool = True) -> bool:
-    """NVIDIA's channel has nvcc from 11.3 on. Unless an add-on needs the `exact` release, that serves all CUDA 11."""
+    """Return whether NVIDIA's channel has an nvcc for the build, and the request does not name it yet.
+
+    That channel has nvcc from 11.3 on. Unless an add-on needs the `exact` release, that serves all CUDA 11.
+    """
     return build.cuda >= ((11, 3) if exact else (11, 0)) and "nvidia" not in request.channels
 
 

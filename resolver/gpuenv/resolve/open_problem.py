@@ -18,7 +18,7 @@ def open_problem(request: Request, python: Release, context: Context, left_open:
 
     uv passes over the other frameworks and whatever gpuenv compiles, since their metadata is not on the index.
     """
-    prebuilt = tuple(name for name in request.names() if recipe_for(name).wheels and name not in request.from_source)
+    prebuilt = tuple(name for name in request.names() if recipe_for(name).wheels and not request.must_compile(name))
     passed_over = {*settings("addons"), *request.from_source, *request.folders, *FRAMEWORKS, "jaxlib"}
     return WheelProblem(
         requirements=tuple(str(r) for r in request.requirements if name_of(r) not in left_open),

@@ -79,7 +79,7 @@ class PreviousLock:
         return next((build.version for build in self.builds if build.framework == framework), None)
 
     def distance(self, build: Build) -> int:
-        """0 for the locked build, 1 for another of its release, and 2 for any other."""
+        """Return 0 for the locked build, 1 for another of its release, and 2 for any other."""
         same = [old for old in self.builds if (old.framework, old.version) == (build.framework, build.version)]
         return 2 if not same else int((same[0].source, same[0].cuda) != (build.source, build.cuda))
 
@@ -88,7 +88,10 @@ class PreviousLock:
 
 
 def _with_what_moves_along(names: set[str], lock: Lock | None) -> frozenset[str]:
-    """A framework and its companions move together. So do conda's torch and the packages that conda builds for it."""
+    """Return the names with all that must be upgraded along with them.
+
+    A framework and its companions move together. So do conda's torch and the packages that conda builds for it.
+    """
     freed = set(names)
     for package in lock.managed_by("conda") if lock else ():
         if pypi_name(package.name) in names and package.dependencies.get("pytorch", "*") != "*":
@@ -100,12 +103,12 @@ def _with_what_moves_along(names: set[str], lock: Lock | None) -> frozenset[str]
 
 
 def locked_names(lock: Lock) -> set[str]:
-    """The PyPI names of all that a lock holds or asks for."""
+    """Return the PyPI names of all that a lock holds or asks for."""
     packages = {pypi_name(package.name) for package in lock.packages}
     return packages | {source.name for source in lock.source_builds} | set(lock.names())
 
 
 def _repository(url: str) -> tuple[str, str, str]:
-    """A git URL less its branch, tag or commit. A lock may pin the commit, but not lead to another repository."""
+    """Return a git URL less its branch, tag or commit. A lock may pin the commit, but not change the repository."""
     parts = urlsplit(url)
     return parts.scheme, parts.netloc.lower(), unquote(parts.path).partition("@")[0].rstrip("/").removesuffix(".git")

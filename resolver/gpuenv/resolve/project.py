@@ -45,7 +45,7 @@ def solve_project(
     upgrade: Iterable[str] = (),
     progress: Progress = SILENT,
 ) -> Solution:
-    """As `solve`, for a project's files. Without `brief.relax`, a refusal lists every change that would be needed."""
+    """Solve for a project's files. Without `brief.relax`, a refusal lists every change that would be needed."""
     project = read_project(brief.paths)
     kept, day = PreviousLock.of(previous, upgrade), _last_day(brief, project)
     platform = fleet.targets[0].platform
@@ -91,13 +91,13 @@ def solve_project(
 
 
 def _last_day(brief: Brief, project: Project) -> date | None:
-    """That of the project's last change, unless it is today."""
+    """Return the day of the project's last change, unless it is today."""
     day = last_change(brief.paths, project.files)
     return day if day and day < date.today() else None
 
 
 def _firm(brief: Brief, given: Request) -> set[str]:
-    """Flags never move. Nor do the specs that stand beside a project, since they are there to overrule it."""
+    """Return the names that may not move: what flags set, and the specs that are given to overrule a project."""
     names = {*filter(given.specifier, given.names()), *map(spec_name, given.conda)} if brief.paths else set()
     return names | {name for name, value in (("python", given.python), ("cuda", given.cuda)) if value}
 
@@ -127,7 +127,7 @@ def _refusal(brief: Brief, account: ProjectReport, lock: Lock, search: Search) -
 
 
 def _blockers(needed: Iterable[Change]) -> list[str]:
-    """A line for each cause, with all the pins that have it."""
+    """Return a line for each cause, with all the pins that have it."""
     by_reason: dict[str, list[Change]] = {}
     for change in needed:
         by_reason.setdefault(change.reason, []).append(change)

@@ -69,7 +69,10 @@ def _close_gaps(draft: Draft, context: Context) -> None:
 
 
 def _pin_to_month(name: str, line: Line, draft: Draft, context: Context) -> None:
-    """NVIDIA's images have builds of their own: of the next torch, and of the latest release of any other framework."""
+    """Pin a framework to the series that stands for the build in NVIDIA's image of some month.
+
+    Those images have builds of their own: of the next torch, and of the latest release of any other framework.
+    """
     request, month = draft.request, line.month
     assert month
     began: dict[str, date] = {}
@@ -92,7 +95,10 @@ def _pin_to_month(name: str, line: Line, draft: Draft, context: Context) -> None
 
 
 def _moves_to_conda(requirement: Requirement, draft: Draft, wheels: Availability, context: Context) -> bool:
-    """A Python package comes from PyPI where it can, so that it does not bring conda's own torch with it."""
+    """Decide where a package of an environment.yml comes from, and return whether it is no longer a wheel.
+
+    A Python package comes from PyPI where it can, so that it does not bring conda's own torch with it.
+    """
     line = draft.conda_lines[name_of(requirement)]
     name, versions, build = line.conda_parts
     records = context.channels.records(name, context.platform)

@@ -60,7 +60,7 @@ class Search:
         """All that is solved: what was asked for, and the additions."""
         self.builds = Candidates(self.request, self.context, self._named_framework, wheels_first=choice.wheels_first)
         self.framework = self.builds.framework
-        """Empty if there is none."""
+        """The framework whose builds are tried, or an empty string if the request has none."""
         self.wheels = Availability(self.request, self.context)
         self.conflicts: dict[Build | None, Conflict] = {}
         """The first conflict of each build that has been tried. Without a framework, the key is None."""
@@ -137,7 +137,7 @@ class Search:
         return None
 
     def _learn(self, build: Build, python: Release, conflict: Conflict) -> None:
-        """One question with the framework left open saves trying every build that fails for the same reason."""
+        """Record which other builds would fail for the same reason. One question with the framework left open tells."""
         request = self.request
         if conflict.is_in_wheels and request.names() != request.frameworks():
             if not build.is_wheel:
@@ -175,14 +175,14 @@ class Search:
         return Version(wheels[name].version) if wheels else None
 
     def wheels_solve(self, request: Request, python: Release) -> bool:
-        """Whether the wheels solve with some release of the framework, whatever that runs on."""
+        """Return whether the wheels solve with some release of the framework, whatever that runs on."""
         if self.framework:
             return bool(self.newest_accepted(request, python, self.framework))
         problem = open_problem(request, python, self.context)
         return not problem.requirements or self.context.wheels_or_none(problem) is not None
 
     def conda_solves(self, request: Request, python: Release) -> bool:
-        """Whether the `conda:` specs solve on their own."""
+        """Return whether the `conda:` specs solve on their own."""
         specs, context = (python_spec(python, request), *request.conda), self.context
         try:
             context.solve_conda(CondaProblem(specs, (), context.platform, virtual_packages(context.targets)))

@@ -21,7 +21,7 @@ from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.refusals.alternatives import alternatives, nvcc_alternatives
 from gpuenv.resolve.refusals.clash import find_clash, project_of
 from gpuenv.resolve.refusals.groups import kinds_of, split_fleet
-from gpuenv.resolve.refusals.reasons import closest_mismatch, why_none_eligible
+from gpuenv.resolve.refusals.reasons import mismatches, why_none_eligible
 from gpuenv.resolve.refusals.refusal import Refusal
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.cutoff import about_dates, cutoff
@@ -37,7 +37,7 @@ class Solution:
     cutoff: date | None = None
     """The day up to which releases were preferred for what is not pinned."""
     account: ProjectReport | None = None
-    """For a project."""
+    """For a project, the files that were read and what became of their lines."""
     held_back: tuple[HeldBack, ...] = ()
     """The named packages that are older than the request allows."""
 
@@ -61,7 +61,7 @@ def solve(
 
 
 def solve_in(context: Context, request: Request) -> Solution:
-    """As `solve`, but several requests can share the context and the answers in it."""
+    """Solve in a context that several requests can share, with the answers in it."""
     context.progress.step("Reading the package indexes")
     failed = []
     for case in cases(request, context.platform, context.previous.python):
@@ -91,8 +91,6 @@ def refusal_of(search: Search) -> Refusal:
     if search.builds.eligible if search.framework else search.fits_the_machines:
         reason, specs = find_clash(search)
         return Refusal(reason, alternatives(search, specs))
-    mismatch = search.builds.addons.beyond_the_gpu()
-    if not mismatch and (closest := closest_mismatch(search)):
-        mismatch = closest[1]
+    mismatch = search.builds.addons.beyond_the_gpu() or next((each for _, each in mismatches(search)), None)
     specs = [spec for spec in search.request.specs if mismatch and project_of(spec) == mismatch.name]
     return Refusal(why_none_eligible(search), alternatives(search, specs))

@@ -54,7 +54,7 @@ class Arch(NamedTuple):
         return self.capability.major == gpu.major and self.capability.minor <= gpu.minor
 
     def compiles_for(self, gpu: Capability) -> bool:
-        """Whether a driver can turn PTX of this architecture into code for the GPU."""
+        """Return whether a driver can turn PTX of this architecture into code for the GPU."""
         return self.runs_on(gpu) if self.suffix else self.capability <= gpu
 
     def __str__(self) -> str:
@@ -96,6 +96,6 @@ class GpuCode:
 
 
 def machine_code_for(gpu: Capability) -> list[str]:
-    """The name of every kind of machine code that the GPU runs."""
+    """Return the name of every kind of machine code that the GPU runs."""
     archs = (Arch(Capability(gpu.major, minor), suffix) for minor in range(gpu.minor + 1) for suffix in ("", "f", "a"))
     return [f"sm_{arch}" for arch in archs if arch.runs_on(gpu)]

@@ -70,7 +70,7 @@ def _branch_numbers() -> list[int]:
 
 
 def next_branch(driver: Driver) -> int:
-    """The lowest number that belongs to a later branch."""
+    """Return the lowest number that belongs to a later branch."""
     return next((number for number in _branch_numbers() if number > driver.branch), driver.branch + _BRANCH_STEP)
 
 

@@ -12,7 +12,7 @@ _LEGACY = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 
 
 def marker_environment(python: Release, platform: str) -> dict[str, str]:
-    """conda supplies a late patch release of CPython."""
+    """Return the values of the markers on such a machine. conda supplies a late patch release of CPython."""
     return {
         "python_version": str(python),
         "python_full_version": f"{python}.99",
@@ -32,7 +32,7 @@ def platform_of(tag: Tag) -> str | None:
 
 
 def glibc_floor(tags: Iterable[Tag]) -> Release | None:
-    """The lowest glibc that a wheel with these tags accepts."""
+    """Return the lowest glibc that a wheel with these tags accepts."""
     words = [tag.platform.split("_") for tag in tags if tag.platform.startswith("manylinux")]
     minors = [_LEGACY[parts[0]] if parts[0] in _LEGACY else int(parts[2]) for parts in words]
     return Release(2, min(minors)) if minors else None
@@ -40,7 +40,7 @@ def glibc_floor(tags: Iterable[Tag]) -> Release | None:
 
 @cache
 def tag_ranks(python: Release, platform: str, glibc: Release) -> dict[Tag, int]:
-    """The tags that such a machine accepts; rank 0 is the most specific."""
+    """Return the tags that such a machine accepts, each with its rank. Rank 0 is the most specific."""
     legacy = {minor: name for name, minor in _LEGACY.items()}
     names = [
         name for minor in range(glibc.minor, 4, -1) for name in (f"manylinux_2_{minor}", legacy.get(minor)) if name

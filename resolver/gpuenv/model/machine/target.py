@@ -24,7 +24,7 @@ class Target:
 
     @property
     def effective_driver(self) -> Driver:
-        """With no driver known, the newest that supports the card."""
+        """The target's driver or, if none is known, the newest that supports the card."""
         return self.driver or newest_driver(self.capability)
 
     @property

@@ -14,19 +14,19 @@ from gpuenv.tables import settings
 
 
 def arch_list_for(lock: Lock, targets: Iterable[Target]) -> str:
-    """Empty for a lock without torch."""
+    """Return the value for a lock on some targets. It is empty for a lock without torch."""
     torch = lock.build_of("torch")
     return arch_list((t.capability for t in targets), torch.version, lock.nvcc or torch.cuda) if torch else ""
 
 
 def accepts_name(torch: Version, name: str) -> bool:
-    """Whether this torch's extension builder takes a name such as `8.6` or `9.0a` in TORCH_CUDA_ARCH_LIST."""
+    """Return whether this torch takes a name such as `8.6` or `9.0a` in TORCH_CUDA_ARCH_LIST."""
     releases = settings("torch")["arch_names"].items()
     return any(name in names and SpecifierSet(spec).contains(torch, prereleases=True) for spec, names in releases)
 
 
 def arch_list(gpus: Iterable[Capability], torch: Version, nvcc: Release) -> str:
-    """For each GPU, the closest architecture that runs on it and that both torch and nvcc know by name.
+    """Name for each GPU the closest architecture that runs on it and that both torch and nvcc know.
 
     Where there is none, it is the newest earlier one with PTX, which the driver compiles for the GPU.
     """

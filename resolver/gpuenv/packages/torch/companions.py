@@ -22,19 +22,19 @@ def exact_pin(name: str, request: Request) -> Version | None:
 
 
 def _is_pure_python(name: str, request: Request) -> bool:
-    """Whether the request allows only releases of the companion that hold no compiled code."""
+    """Return whether the request allows only releases of the companion that hold no compiled code."""
     pure = settings("torch")["pure_python"].get(name)
     return bool(pure) and request.specifier(name).to_range().is_subset(SpecifierSet(pure).to_range())
 
 
 def paired_release(name: str, torch: Version) -> Version | None:
-    """The companion that was released with this torch, or with the last one before it in the table."""
+    """Return the companion that was released with this torch, or with the last one before it in the table."""
     earlier = [row[name] for row in rows("torch-companions") if Version(row["torch"]) <= torch]
     return Version(earlier[-1]) if earlier and earlier[-1] else None
 
 
 def expected_release(name: str, torch: Version, request: Request) -> Version | None:
-    """The release of a companion that a lock with this torch will have, as far as the table knows."""
+    """Return the release of a companion that a lock with this torch will have, as far as the table knows."""
     if pin := exact_pin(name, request):
         return pin
     if _is_pure_python(name, request):
@@ -43,7 +43,7 @@ def expected_release(name: str, torch: Version, request: Request) -> Version | N
 
 
 def pairing(name: str, torch: Version, request: Request) -> SpecifierSet:
-    """The releases of a companion that are compiled for this torch."""
+    """Return the releases of a companion that are compiled for this torch."""
     paired = paired_release(name, torch)
     if paired is None or _is_pure_python(name, request):
         return SpecifierSet()

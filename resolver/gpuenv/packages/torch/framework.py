@@ -37,7 +37,7 @@ class Torch(Framework):
             yield from builds.on_torch_index(request.torch_index, platform, http)
 
     def admits(self, build: Build, request: Request) -> bool:
-        """The versions of a companion stand for those of the torch that they were compiled for."""
+        """Also hold the build against the companions' versions, which stand for the torch that they are built for."""
         limited = filter(request.specifier, COMPANIONS)
         ranges = (request.specifier(name) & pairing(name, build.version, request) for name in limited)
         return super().admits(build, request) and not any(versions.is_unsatisfiable() for versions in ranges)
@@ -75,7 +75,7 @@ def _from_wheels(plan: Plan, build: Build, python: Release, request: Request, ht
 
 
 def _on_index(name: str, build: Build, python: Release, request: Request, http: Http) -> str:
-    """A constraint to the one wheel on PyTorch's index, which is not searched for anything else.
+    """Return a constraint to the one wheel on PyTorch's index, which is not searched for anything else.
 
     PyPI's companions are built for one CUDA, and refuse a torch of another.
     """

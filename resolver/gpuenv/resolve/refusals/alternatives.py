@@ -82,7 +82,7 @@ def nvcc_alternatives(search: Search) -> list[Alternative]:
 
 
 def _wanting_only_nvcc(search: Search) -> list[tuple[Build, Request]]:
-    """The builds that run and would have the add-ons but for an nvcc, nearest first, each with its request.
+    """Return the builds that run and would have the add-ons but for an nvcc, nearest first, each with its request.
 
     If none of them was asked for, they are of other releases, nearer to the request than any that has its nvcc.
     """
@@ -130,7 +130,7 @@ def _one_option_less(request: Request) -> Iterator[tuple[str, Request]]:
 
 
 def _with_any_version(search: Search) -> Request:
-    """The request with the framework's version left open, and those of the packages that move with it."""
+    """Return the request with the versions left open of the framework and of the packages that move with it."""
     request, framework = search.request, search.framework
     moving = BY_NAME[framework].companions
     if framework == "torch":
@@ -149,7 +149,7 @@ def _nearest_first(builds: list[Build], search: Search) -> list[Build]:
 
 
 def _nearest_versions(search: Search) -> Iterator[Alternative | None]:
-    """The nearest release that solves, and for torch the nearest that also has an nvcc. Its companions move with it."""
+    """Yield the nearest release that solves, and for torch also the nearest that has an nvcc."""
     request, context, framework = search.request, search.context, search.framework
     if not any(map(request.specifier, (framework, *BY_NAME[framework].companions))):
         return

@@ -40,7 +40,7 @@ def find_clash(search: Search) -> tuple[str, list[str]]:
 
     if not (search.framework or pythons):
         return f"The channels have no Python {request.python} that gpuenv can use.", []
-    if others and fail_alone(others):
+    if others and pythons and fail_alone(others):
         specs = _reduce(others, search, fail_alone)
         return _among_themselves(specs, search), specs
     specs = _reduce(others, search, lambda specs: not Search(only(specs), search.context, search.framework).run())
@@ -77,7 +77,7 @@ def _with_the_framework(specs: list[str], part: Request, pythons: list[Release],
 
 
 def _reduce(specs: list[str], search: Search, fails: Callable[[list[str]], bool]) -> list[str]:
-    """A failing subset from which nothing can be taken. It starts from those that the solvers spoke of."""
+    """Return a failing subset from which nothing can be taken, starting from the specs that the solvers spoke of."""
     conflicts = search.conflicts.values()
     named = [spec for spec in specs if any(conflict.mentioned([project_of(spec)]) for conflict in conflicts)]
     core = named if named != specs and fails(named) else specs

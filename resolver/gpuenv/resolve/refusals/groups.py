@@ -38,7 +38,10 @@ def _part(fleet: Fleet, members: list[Member]) -> Fleet:
 
 
 def fewest_groups(reach: dict[Build, frozenset[Kind]]) -> list[tuple[Build, frozenset[Kind]]]:
-    """An exact smallest cover. Builds differ in few ways, so few sets are left once subsets are dropped."""
+    """Return the fewest builds that serve all the kinds of machine in `reach`, each with the kinds that it serves.
+
+    The search is exact. Builds differ in few ways, so few sets are left once subsets are dropped.
+    """
     best_for = {kinds: build for build, kinds in reversed(reach.items()) if kinds}
     widest = [kinds for kinds in best_for if not any(kinds < other for other in best_for)]
     everything = frozenset().union(*widest)
@@ -48,7 +51,7 @@ def fewest_groups(reach: dict[Build, frozenset[Kind]]) -> list[tuple[Build, froz
 
 
 def split_fleet(search: Search) -> Refusal | None:
-    """None if it is not the mixture that is at fault, because no machine could be served alone either."""
+    """Return a refusal that splits the fleet into groups, or None if no machine could be served alone either."""
     request, fleet = search.request, search.context.fleet
     kinds = kinds_of(fleet)
 
@@ -96,7 +99,7 @@ def split_fleet(search: Search) -> Refusal | None:
 
 
 def _conflict(cover: list[tuple[Build, frozenset[Kind]]], request: Request) -> list[str]:
-    """Why the first group's build does not serve the next."""
+    """Say why the first group's build does not serve the next."""
     build, targets = cover[0][0], sorted({target for kind in cover[1][1] for target in kind}, key=repr)
     found = [obstacle for target in targets for obstacle in obstacles(build, target, request.policy)]
     return [f"The newest for the first, {build}, {obstacle.text}." for obstacle in found[:1]]

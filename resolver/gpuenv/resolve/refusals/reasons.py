@@ -30,23 +30,23 @@ def why_none_eligible(search: Search) -> str:
             return obstacle.text
     if beyond := search.builds.addons.beyond_the_gpu():
         return beyond.text
-    if mismatch := closest_mismatch(search):
-        build, text = mismatch[0], mismatch[1].text
+    if found := mismatches(search):
+        build, closest = found[0]
         if len(search.builds.runnable) == 1:
-            return f"{build} {text}."
-        first = f"No {wanted(search)} that runs on the GPU can have {mismatch[1].name}."
-        return f"{first}\nThe closest, {build}, {text}."
+            return f"{build} {closest.text}."
+        names = listing(list(dict.fromkeys(mismatch.name for _, mismatch in found)))
+        return f"No {wanted(search)} that runs on the GPU can have {names}.\nThe closest, {build}, {closest.text}."
     return why_none_runs(search.builds.requested, search) if search.builds.requested else _why_none_requested(search)
 
 
-def closest_mismatch(search: Search) -> tuple[Build, Mismatch] | None:
-    """A build that lacks only an nvcc comes closer than one that an add-on cannot be built for at all."""
-    mismatches = [(build, mismatch) for build in search.builds.runnable if (mismatch := search.builds.mismatch(build))]
-    return min(mismatches, key=lambda pair: not pair[1].for_want_of_nvcc, default=None)
+def mismatches(search: Search) -> list[tuple[Build, Mismatch]]:
+    """Return the runnable builds, each with what it cannot have. Those that lack only an nvcc come first."""
+    found = [(build, mismatch) for build in search.builds.runnable if (mismatch := search.builds.mismatch(build))]
+    return sorted(found, key=lambda pair: not pair[1].for_want_of_nvcc)
 
 
 def why_none_runs(builds: list[Build], search: Search) -> str:
-    """Speak of the build that comes closest."""
+    """Say why none of the builds runs on the targets, by the one that comes closest."""
     depth = {cause: index for index, cause in enumerate(reversed(Cause))}
 
     def distance(build: Build) -> tuple[int, int, int, int]:
@@ -97,5 +97,5 @@ def describe(conflict: Conflict) -> str | None:
         case Failure.NO_NVCC:
             return f"the channels have no nvcc that goes with {conflict.build}"
         case Failure.NO_SHARED_CUDA:
-            return f"the other frameworks that go with {conflict.build} share no CUDA with each other"
+            return f"the other frameworks that go with {conflict.build} share no CUDA and Python with each other"
     return None

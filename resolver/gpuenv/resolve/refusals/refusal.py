@@ -30,4 +30,4 @@ class Refusal(GpuenvError):
         self.alternatives = tuple(alternatives)
         self.groups = tuple(groups)
         self.account: ProjectReport | None = None
-        """For a project. Its changes are the blockers."""
+        """For a project, what became of its lines. The changes in it are what blocks the solve."""

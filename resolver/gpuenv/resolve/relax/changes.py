@@ -53,7 +53,7 @@ def _of_frameworks(asked: Request, stack: Solved, context: Context) -> Iterator[
 
 
 def _why_not(build: Build, asked: Request, context: Context) -> str:
-    """Why the framework could not stay as it was asked for."""
+    """Say why the framework could not stay as it was asked for."""
     name = build.framework
     alone = asked.with_specifiers({other: "" for other in specifiers(asked) if other != name})
     for request in (alone, asked):

@@ -27,11 +27,11 @@ class Relaxed:
     reasons: dict[str, str]
     """Why each package had to move or go, the frameworks aside."""
     search: Search
-    """That of the request before the change, with all that had to be added to it."""
+    """The search for the request before the change, with all that had to be added to it."""
 
 
 def loosened(request: Request, firm: set[str]) -> Request:
-    """With no pin but the firm ones."""
+    """Return the request with no pin but the firm ones."""
     return replace(
         unpinned(request, set(limited_names(request)) - firm),
         python=request.python if "python" in firm else None,
@@ -89,7 +89,7 @@ class _LeastChange:
         return False, 0, not suits, 1 + cuda_distance(cuda, Release.parse(f"{request.cuda}.0"))
 
     def _count_steps(self, name: str) -> dict[Version, int]:
-        """For each release of a framework, how far it is from one that was meant. Going back is a little further."""
+        """Return how far each release of a framework is from one that was meant. Going back is a little further."""
         request = self._request
         published = self._context.published(name, request)
         anchors = {build.version for build in published if BY_NAME[name].admits(build, replace(request, cuda=None))}
@@ -105,7 +105,7 @@ class _LeastChange:
         )
 
     def _request_for(self, attempt: Attempt) -> tuple[Request, dict[str, str]]:
-        """The request with the frameworks, their companions, CUDA and Python moved to those of the attempt."""
+        """Return the request as it must be for the attempt's builds and Python, and why each companion has moved."""
         request, reasons = self._request.on(attempt.python, self._context.platform), {}
         for build in attempt.builds:
             framework = BY_NAME[build.framework]

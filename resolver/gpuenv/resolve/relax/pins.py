@@ -24,7 +24,7 @@ from gpuenv.resolve.solve.stack import Attempt, Solved, python_packages, solve_s
 
 
 def specifiers(request: Request) -> dict[str, SpecifierSet]:
-    """Of every package that the request limits."""
+    """Return the versions that the request allows of each wheel that it limits."""
     limited = {name: request.specifier(name) for name in request.names()}
     limited |= {name_of(constraint): constraint.specifier for constraint in request.constraints}
     return {name: specifier for name, specifier in limited.items() if specifier}
@@ -83,7 +83,7 @@ class Fitting:
         """Why a package had to move or go."""
 
     def run(self, *, solvable: bool) -> Solved | Needs | Conflict:
-        """A conflict means that no pin is to blame. `solvable` says that with no pins at all it is known to solve."""
+        """Return the solution, or a conflict for which no pin is to blame. If `solvable`, it solves with no pins."""
         self._move_the_hopeless()
         outcome = self._solve_freeing(solvable)
         return self._come_closer(self._restore(outcome)) if isinstance(outcome, Solved) else outcome
@@ -95,7 +95,7 @@ class Fitting:
         return solve_stack(replace(self._attempt, request=request, preferred=preferred), self._context)
 
     def _move_the_hopeless(self) -> None:
-        """Those that the index and the tables rule out, with no need for a solver."""
+        """Move the pins that the index and the tables rule out, with no need for a solver."""
         python, request = self._attempt.python, self._request
         bounds: dict[str, SpecifierSet] = {}
         wanted = specifiers(request)
@@ -137,7 +137,7 @@ class Fitting:
         return outcome
 
     def _move_to_a_wheel(self, conflict: Conflict) -> bool:
-        """Once for each package: the nearest other release, with a wheel if any has one."""
+        """Move a pin that does not build to the nearest other release, at most once. Return whether it has moved."""
         name, wanted = conflict.package, specifiers(self._request).get(conflict.package)
         first, pin = name not in self._unbuildable, wanted and pin_of(wanted)
         self._unbuildable.add(name)
@@ -174,7 +174,7 @@ class Fitting:
         return all(VersionSpec(text).matches(CondaVersion(version)) for text in ranges)
 
     def _restore(self, stack: Solved) -> Solved:
-        """A solver may move a pin that it need not. Each is tried again, unless it is alone in its clash."""
+        """Try each moved pin again, unless it is alone in its clash. A solver may move one that it need not."""
         for name in list(self._freed):
             moved = [other for other in self._freed if not self._stays(other, stack)]
             if name in moved and any(other in moved for other in self._freed[name] if other != name):
@@ -187,7 +187,7 @@ class Fitting:
         return stack
 
     def _come_closer(self, stack: Solved) -> Solved:
-        """The solver took the newest of each freed package. Where that is above the pin, the lowest is nearer."""
+        """Take the lowest release of each freed package that ended above its pin, since the solver took the newest."""
         if not self._freed:
             return stack
         wanted = specifiers(self._request)

@@ -33,7 +33,7 @@ class Supply(Enum):
     WHEEL = "wheel"
     SOURCE = "source"
     NEWEST_SOURCE = "newest source"
-    """Whatever an earlier lock and the dates would prefer."""
+    """The newest source, even if an earlier lock or a limit on dates prefers another."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Addons:
         self.recipes = [recipe_for(name) for name in dict.fromkeys([*names, *request.folders])]
 
     def beyond_the_gpu(self) -> Mismatch | None:
-        """An add-on that no torch can help, and a sentence on why."""
+        """Return an add-on that a target's card rules out, whatever the torch."""
         for recipe in self.recipes:
             for target in self._context.targets:
                 if text := addon_obstacle(recipe.name, target):
@@ -68,7 +68,7 @@ class Addons:
         return [] if self._has_own_source(recipe) else [limit for limit in recipe.limits if limit.holds(build, gpus)]
 
     def _ruled_out(self, recipe: Recipe, limit: Limit) -> Version | None:
-        """The newest release that was asked for, if the limit leaves none of them."""
+        """Return the newest release that was asked for, if the limit leaves none of them."""
         wanted, http = self._request.specifier(recipe.name), self._context.http
         if not wanted or self._has_own_source(recipe):
             return None
@@ -91,7 +91,7 @@ class Addons:
         return None
 
     def are_known_to_build(self, build: Build) -> bool:
-        """Only an add-on with revisions to choose among has evidence enough to step back for."""
+        """Return whether the add-ons are known to build. Only one with revisions has evidence enough to say no."""
         return all(
             self._prebuilt(recipe, build) or series(build.version) in revision.known
             for recipe in self._of(build)
@@ -102,7 +102,7 @@ class Addons:
         return sum(bool(self._prebuilt(recipe, build)) for recipe in self._of(build))
 
     def choices(self, build: Build) -> Iterator[dict[str, Supply]]:
-        """Prebuilt wherever that exists; and should that not solve, from source wherever that can be."""
+        """Yield the ways to supply the add-ons: prebuilt wherever that exists, and then from source where possible."""
         first = {recipe.name: self._prebuilt(recipe, build) or Supply.SOURCE for recipe in self.recipes}
         yield first
         second = first | {recipe.name: Supply.SOURCE for recipe in self.recipes if not self._unbuildable(recipe, build)}
@@ -149,7 +149,7 @@ class Addons:
         plan.conda += ["wheel", *recipe.tools]
 
     def _ranges_to_try(self, recipe: Recipe, build: Build) -> Iterator[str]:
-        """The ranges of a source release to try in turn: the locked one, those of the project's time, and any."""
+        """Yield the ranges of a source release to try in turn: the locked one, the project's time, and any."""
         name, context = recipe.name, self._context
         if not (recipe.revisions or self._has_own_source(recipe)):
             if kept := context.previous.source_version(name):
@@ -161,17 +161,12 @@ class Addons:
         yield ""
 
     def _wanted(self, recipe: Recipe, build: Build) -> tuple[set[str], SpecifierSet]:
-        """The extras that were asked for, and the versions that were asked for and that suit the build and cards."""
+        """Return the extras that were asked for, and the versions that were and that suit the build and the cards."""
         limits = ",".join(limit.require for limit in self.limits(recipe, build))
         return self._request.extras(recipe.name), self._request.specifier(recipe.name) & limits
 
     def _has_own_source(self, recipe: Recipe) -> bool:
         return recipe.name in self._request.folders or bool(self._request.url(recipe.name))
-
-    def _is_forced(self, recipe: Recipe) -> bool:
-        request = self._request
-        url = request.url(recipe.name)
-        return recipe.name in (*request.from_source, *request.folders) or bool(url and not url.endswith(".whl"))
 
     def _lacks_nvcc(self, build: Build, *, exact: bool) -> bool:
         context, named = self._context, self._request.nvcc
@@ -184,7 +179,7 @@ class Addons:
         return f"{name} {','.join(part for part in ranges if part != '*') or '*'} {glob}"
 
     def _prebuilt(self, recipe: Recipe, build: Build) -> Supply | None:
-        if self._is_forced(recipe) or (recipe.runtime_nvcc and self._lacks_nvcc(build, exact=False)):
+        if self._request.must_compile(recipe.name) or (recipe.runtime_nvcc and self._lacks_nvcc(build, exact=False)):
             return None
         if self._request.url(recipe.name):
             return Supply.WHEEL if build.is_wheel else None
@@ -198,7 +193,7 @@ class Addons:
 
     def _unbuildable(self, recipe: Recipe, build: Build) -> Mismatch | None:
         name = recipe.name
-        if not recipe.source and not self._is_forced(recipe):
+        if not recipe.source and not self._request.must_compile(recipe.name):
             return Mismatch(name, f"has no prebuilt {name} (--build {name} compiles one)")
         if not self._has_own_source(recipe):
             if not SpecifierSet(recipe.torch).contains(build.version, prereleases=True):
@@ -214,7 +209,7 @@ class Addons:
 
 
 def _no_revision(recipe: Recipe, build: Build, extras: set[str], versions: SpecifierSet) -> str:
-    """A clause that says why none of an add-on's revisions suits a build, by the one that comes nearest."""
+    """Return a clause on why none of an add-on's revisions suits a build, by the one that comes nearest."""
     asked = recipe.name + (f"[{','.join(sorted(extras))}]" if extras else "") + str(versions)
     wanted = [revision for revision in recipe.revisions if revision.is_wanted(extras, versions)]
     if not wanted:

@@ -24,7 +24,7 @@ _WITHHELD_SHOWN = 6
 
 
 def released(build: Build, context: Context) -> date | None:
-    """For a version that PyPI never had, the day of the next."""
+    """Return the day on which a build's version came out. For one that PyPI never had, it is the day of the next."""
     history = context.histories.of(build.framework)
     release = history.get(build.version)
     release = release or next((r for version, r in history.releases.items() if version > build.version), None)
@@ -39,7 +39,7 @@ def cutoff(request: Request, context: Context) -> date | None:
 
 
 def source_cutoff(name: str, torch: Build, request: Request, context: Context) -> date | None:
-    """The same for a package that is compiled against torch. It keeps up with a torch that is later than the day."""
+    """Return the last day for a package that is compiled against torch. It keeps up with a later torch."""
     day = context.last_day(request, name)
     if not day or not (published := released(torch, context)):
         return None
@@ -70,7 +70,7 @@ def about_dates(lock: Lock, day: date | None, context: Context) -> Iterator[str]
 
 
 def _withheld(versions: Mapping[str, str], lock: Lock, day: date, context: Context) -> Iterator[str]:
-    """The packages whose next release is allowed and later than the day. Any other is held back by something else."""
+    """Yield the packages that the day holds back, which are those whose next allowed release is later than it."""
     request = lock.request
     wheels = Availability(request, context)
     for name, version in versions.items():

@@ -62,7 +62,7 @@ def _with_none_dragged_back(dated: Solved, undated: Solved, day: date, limits: L
     latest = max((dated.wheels[name_of(requirement)].day for requirement in asked), default=day)
 
     def behind(stack: Solved) -> set[str]:
-        """Those that have a later release than the stack's, both within the day and in the undated stack."""
+        """Return the packages that have a later release than the stack's, both within the day and undated."""
         return {
             name
             for requirement in asked
@@ -83,7 +83,10 @@ def _with_none_dragged_back(dated: Solved, undated: Solved, day: date, limits: L
 
 
 def _limits(stack: Solved, day: date, context: Context) -> Limits:
-    """No limit for what is pinned, upgraded or kept from a lock. What a later requirement needs may be as late."""
+    """Return the packages that the day does not hold for.
+
+    What is pinned, upgraded or kept from a lock has no limit. What a later requirement needs may be as late.
+    """
     request, problem = stack.attempt.request, stack.problem
     asked = [Requirement(text) for text in (*problem.requirements, *problem.constraints)]
     fixed = {name_of(r) for r in asked if r.url or pin_of(r.specifier) or is_framework_part(name_of(r))}
@@ -104,7 +107,7 @@ def _limits(stack: Solved, day: date, context: Context) -> Limits:
 
 
 def _inherited(days: dict[str, date], stack: Solved, day: date) -> dict[str, date]:
-    """The days that are later than `day`, each also given to all that its package needs."""
+    """Return the days that are later than `day`, each also given to all that its package needs."""
     limits = {name: late for name, late in days.items() if late > day}
     while inherited := {
         name: late

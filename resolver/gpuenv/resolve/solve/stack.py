@@ -77,7 +77,7 @@ def python_spec(python: Release, request: Request) -> str:
 
 
 def python_packages(conda: Sequence[Package]) -> dict[str, Package]:
-    """The conda packages that are Python distributions, by PyPI name."""
+    """Return the conda packages that are Python distributions, by PyPI name."""
     return {pypi_name(package.name): package for package in conda if "python" in package.dependencies}
 
 
@@ -131,7 +131,7 @@ def _with_source_builds(conflict: Conflict, plan: Plan) -> Conflict:
 
 
 def _may_build(name: str, request: Request, context: Context) -> bool:
-    """A project that lists an extension means it to be compiled. On a command line, `--build` says so."""
+    """Return whether to compile a package unasked. A project that lists one means that; a command needs `--build`."""
     is_git = (request.url(name) or "").startswith("git+")
     return bool(context.project) and name not in request.from_source and not is_git
 
@@ -272,7 +272,7 @@ def _users(name: str, conda: list[Package], wheels: dict[str, Resolved]) -> list
 
 
 def _disputes(conda: list[Package], wheels: dict[str, Resolved]) -> dict[str, str]:
-    """For each package that uv wants in another version than conda's, a constraint that moves conda's toward it."""
+    """Return a constraint for each package that uv wants in another version than conda's, to move conda's there."""
     disputed = {}
     for name, package in python_packages(conda).items():
         have, want = as_version(package.version), Version(wheels[name].version) if name in wheels else None

@@ -53,7 +53,7 @@ class Toolchain:
     constraints: Sequence[str]
     wheel_constraints: Sequence[str] = ()
     headers: Sequence[Headers] = ()
-    """To be added, each unless something else has brought it."""
+    """The headers to add, each unless something else has brought it."""
 
 
 def toolchains(build: Build, plan: Plan, policy: Policy, context: Context) -> Iterator[Toolchain]:
@@ -107,7 +107,7 @@ def _conda_headers(context: Context) -> list[Headers]:
 
 
 def _wants_profiler(plan: Plan, context: Context) -> bool:
-    """Whether add-ons need the profiler's header. A lock that builds the same ones without it stays as it is."""
+    """Return whether add-ons need the profiler's header. A lock that builds the same ones without it is kept."""
     previous = context.previous
     sources = set(map(str, plan.source_builds))
     is_unchanged = bool(sources) and sources <= set(map(str, previous.sources))
@@ -115,7 +115,7 @@ def _wants_profiler(plan: Plan, context: Context) -> bool:
 
 
 def _profiler_header(specs: Sequence[str], context: Context) -> list[str]:
-    """It is of nvcc's release where the specs pin that, and otherwise follows `cuda-version`."""
+    """Return the spec of the profiler's header. It has nvcc's release if that is pinned, or follows `cuda-version`."""
     pinned = next((spec.split()[1] for spec in specs if spec.startswith("cuda-nvcc ")), None)
     for name in _PROFILER_HEADER:
         releases = context.releases(name)
@@ -138,7 +138,7 @@ def _platform_constraints(context: Context) -> list[str]:
 
 
 def _cudnn_versions(build: Build, targets: Sequence[Target]) -> str | None:
-    """Left alone, a solver takes the newest, which may have dropped the GPU's generation."""
+    """Return the range of cuDNN that suits the cards. The newest may have dropped a card's generation."""
     gpus = {target.capability for target in targets}
     span = cudnn.usable(build.cuda.major, gpus, build.cudnn, or_later=build.cudnn_is_floor)
     return None if span is None else f">={span.start},<{span.end}" if span.end else f">={span.start}"
@@ -152,7 +152,7 @@ def _nvcc(cuda: Release, context: Context) -> list[str]:
 
 
 def _nearest_nvcc(build: Build, nvccs: set[Release], context: Context) -> list[str]:
-    """The build's own minor release, or the nearest of its major, which torch accepts with a warning."""
+    """Return the specs for nvcc of the build's release, or the nearest of its major, at which torch only warns."""
     same_major = [cuda for cuda in nvccs if cuda.major == build.cuda.major]
 
     def distance(cuda: Release) -> tuple[bool, bool, int, int]:
@@ -165,7 +165,7 @@ def _nearest_nvcc(build: Build, nvccs: set[Release], context: Context) -> list[s
 def _runtimes(
     build: Build, targets: Sequence[Target], policy: Policy, nvccs: set[Release], context: Context
 ) -> Iterator[list[str]]:
-    """The build's own CUDA; failing that, any later minor release, on which its code runs as well."""
+    """Yield the specs for the build's own CUDA, and then for any later minor release, on which its code runs too."""
     allowed = [build.cuda] + [
         known.cuda
         for known in toolkits()
