@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import textwrap
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
@@ -47,17 +47,16 @@ class Recovered:
 def recover(path: Path) -> Recovered:
     """Read each of gpuenv's facts on its own, so that damage elsewhere in the file does not matter."""
     sides = merge_sides(read_text(path, "lock"))
-    found = Recovered()
+    briefs, targets, locks = [], [], []
     with suppress(*MALFORMED):
-        found = replace(found, briefs=tuple(brief for side in sides for brief in _briefs(side, path.parent)))
+        briefs = [brief for side in sides for brief in _briefs(side, path.parent)]
     with suppress(*MALFORMED):
-        targets = (target for side in sides for metadata in _metadata(side) for target in read_targets(metadata))
-        found = replace(found, targets=tuple(dict.fromkeys(targets)))
+        targets = [target for side in sides for metadata in _metadata(side) for target in read_targets(metadata)]
     for side in sides:
         with suppress(InputError):
             # git merges the packages that are not in conflict into both sides, so neither matches its hash.
-            found = replace(found, locks=(*found.locks, parse_lock(side, path, check_hash=False)))
-    return found
+            locks.append(parse_lock(side, path, check_hash=False))
+    return Recovered(tuple(briefs), tuple(dict.fromkeys(targets)), tuple(locks))
 
 
 def _metadata(text: str) -> list[dict[str, str]]:

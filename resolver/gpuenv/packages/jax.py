@@ -37,17 +37,14 @@ class Jax(Framework):
     companions = ("jaxlib",)
 
     def wheel_builds(self, request: Request, platform: str, http: Http) -> Iterator[Build]:
-        measured = {
-            (b.version, b.cuda.major, b.platform): b for b in catalog(self.name, Evidence.MEASURED) if b.source == PYPI
-        }
+        known = (b for b in catalog(self.name, Evidence.MEASURED) if (b.source, b.platform) == (PYPI, platform))
+        measured = {(build.version, build.cuda.major): build for build in known}
         for major in settings("jax")["cuda_majors"]:
             for version, wheels in _plugins(major, platform, http).items():
-                build = measured.get((version, major, platform))
+                build = measured.get((version, major))
                 build = build or as_declared(self.name, wheels[-1], http, default_cuda=Release(major, 0))
                 assert build
-                users = [
-                    Version(jax) for jax, jaxlib in settings("jax")["jaxlib"].items() if Version(jaxlib) == version
-                ]
+                users = [jax for jax in map(Version, settings("jax")["jaxlib"]) if _jaxlib(jax) == version]
                 for jax in (version, *users):
                     yield from with_later_minors(with_wheels(replace(build, version=jax), wheels))
 

@@ -10,7 +10,7 @@ from gpuenv.host.fleet import Fleet
 from gpuenv.model.brief import Brief
 from gpuenv.model.build import Build
 from gpuenv.model.machine.driver import branches
-from gpuenv.model.request import Request
+from gpuenv.model.request import CONDA_PREFIX, Request
 from gpuenv.model.versions import steps_from, versions_named
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import is_compiled_dependent
@@ -28,7 +28,7 @@ from gpuenv.rules.recipes import recipe_for
 from gpuenv.tables import settings
 from gpuenv.wording import listing
 
-MOST = 3
+_MOST = 3
 
 
 def offer(what: str, changed: Request, search: Search, fleet: Fleet | None = None) -> Alternative | None:
@@ -61,7 +61,7 @@ def alternatives(search: Search, clashing: list[str]) -> list[Alternative]:
     solved: dict[tuple[str, ...], Alternative] = {}
     for found in filter(None, _solved(search, clashing)):
         solved.setdefault(found.args, found)
-        if len(solved) + sum(not other.solved for other in others) >= MOST:
+        if len(solved) + sum(not other.solved for other in others) >= _MOST:
             break
     return sorted([*solved.values(), *others], key=lambda alternative: not alternative.solved)
 
@@ -70,7 +70,7 @@ def nvcc_alternatives(search: Search) -> list[Alternative]:
     """Return the ways out for a request that lacks only an nvcc: the machine's own toolkit, and NVIDIA's channel."""
     wanting = [] if search.builds.eligible else _wanting_only_nvcc(search)
     what = "With the CUDA {} toolkit on the machine, as NVIDIA's installer or a cluster's module gives it"
-    toolkits = (offer(what.format(b.cuda), replace(request, nvcc=b.cuda), search) for b, request in wanting[:MOST])
+    toolkits = (offer(what.format(b.cuda), replace(request, nvcc=b.cuda), search) for b, request in wanting[:_MOST])
     found = list(islice(filter(None, toolkits), 1))
     exact = any(recipe.exact_nvcc for recipe in search.builds.addons.recipes)
     if on_channel := next((pair for pair in wanting if nvidia_channel_may_help(*pair, exact=exact)), None):
@@ -107,7 +107,7 @@ def _solved(search: Search, clashing: list[str]) -> Iterator[Alternative | None]
         yield from _nearest_versions(Search(search.asked, context, name, search.choice))
     for spec in clashing:
         name = project_of(spec)
-        if not spec.startswith("conda:") and request.specifier(name):
+        if not spec.startswith(CONDA_PREFIX) and request.specifier(name):
             yield offer(f"With any version of {name}", request.with_specifier(name, ""), search)
     if not search.fits_the_machines:
         yield with_other_driver(search, context.fleet)
@@ -120,7 +120,7 @@ def _solved(search: Search, clashing: list[str]) -> Iterator[Alternative | None]
 
 def _one_option_less(request: Request) -> Iterator[tuple[str, Request]]:
     if request.strict_driver:
-        yield ("With minor-version compatibility", replace(request, strict_driver=False))
+        yield "With minor-version compatibility", replace(request, strict_driver=False)
     if request.source != "auto":
         yield "From the other source", replace(request, source="auto")
     if request.cuda:
