@@ -204,6 +204,18 @@ def test_upgrading_a_package_moves_torch_and_says_so(gpuenv, solved, growing):
     assert "torch moves from 2.6.0 to 2.10.0, for the sake of xformers 0.0.35." in result.err
 
 
+def test_the_move_of_a_second_framework_is_told_too(gpuenv, solved, growing):
+    growing.wheel("layers", "1.0", ["jax"])
+    solved("torch", "jax==0.5.1", "layers", *RTX_3080)
+    growing.wheel("layers", "2.0", ["jax>=0.6"])
+    assert "jax moves from 0.5.1 to" in gpuenv("solve", "torch", "jax", "layers>=2").err
+
+
+def test_a_wildcard_in_a_dependency_is_quoted_whole(gpuenv, server):
+    server.wheel("server", "1.0", ["torch==2.11.*"])
+    assert "needs torch==2.11.*, and torch 2.11.0" in gpuenv("solve", "server", *RTX_3080).out
+
+
 def test_a_new_package_keeps_the_locked_torch_if_it_has_a_release_of_that_time(gpuenv, solved, server):
     solved("torch==2.6.0", *RTX_3080)
     result = gpuenv("solve", "torch", "server")

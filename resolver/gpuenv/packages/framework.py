@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpuenv.backends.conda.channels import Channels
 from gpuenv.backends.index.http import Http
 from gpuenv.model.addition import Addition
 from gpuenv.model.build import Build
@@ -23,6 +23,10 @@ from gpuenv.packages.published import with_cudnn
 from gpuenv.rules.declared import conda_cuda, conda_cudnn, conda_glibc, conda_python, conda_variant
 from gpuenv.rules.inference import describe
 from gpuenv.tables import settings
+
+if TYPE_CHECKING:
+    # doctor reads the bounds, and must not pay for importing rattler.
+    from gpuenv.backends.conda.channels import Channels
 
 
 class Framework(ABC):

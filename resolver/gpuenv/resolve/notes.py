@@ -10,7 +10,7 @@ from gpuenv.model.build import FRAMEWORKS, Build
 from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.driver import branches
 from gpuenv.model.request import Request
-from gpuenv.resolve.candidates import is_requested, pythons_for
+from gpuenv.resolve.candidates import Candidates, is_requested, pythons_for
 from gpuenv.resolve.search import Search
 from gpuenv.rules.eligibility import Obstacle, knows_gpu, obstacles, runs_by_jit
 from gpuenv.rules.ranking import suits_gpus
@@ -93,8 +93,8 @@ def _about_frameworks(lock: Lock, search: Search) -> Iterator[str]:
     request = search.asked
     for build in lock.builds:
         locked = search.context.previous.version_of(build.framework)
-        stays_eligible = any(other.version == locked for other in search.builds.eligible)
-        if locked != build.version and stays_eligible and search.choice.floors:
+        others = Candidates(search.request, search.context, build.framework).eligible if search.choice.floors else []
+        if locked != build.version and any(other.version == locked for other in others):
             yield f"{build.framework} moves from {locked} to {build.version}, for the sake of {_floored(lock, search)}."
     if request.no_torch and lock.build_of("torch"):
         reason = next((each.reason for each in lock.additions if each.name == "torch"), "the request names it")

@@ -142,7 +142,7 @@ class BestReleases:
         """Return the rank of the best that the index has for a Python, should it all go together."""
         allowed = self.frameworks.allowed(python)
         return [
-            self._merit(name, allowed[name][0].version if name in allowed else self._newest(name, python))
+            self._merit(name, allowed[name][0].version if allowed.get(name) else self._newest(name, python))
             for name in self._order()
         ]
 
