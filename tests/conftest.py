@@ -10,10 +10,10 @@ from gpuenv.cli import execute
 from gpuenv.host import detect, queries
 from gpuenv.lock.file import read_lock
 from gpuenv.runtime import toolkits
-from tests.support.binaries import library
-from tests.support.growing_world import GrowingWorld
-from tests.support.server import Server
-from tests.support.world import build_world, nvcc_script
+from tests.support.gpu.binaries import library
+from tests.support.servers.growing_world import GrowingWorld
+from tests.support.servers.server import Server
+from tests.support.servers.world import build_world, nvcc_script
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=300)
 settings.load_profile("seeded")
@@ -86,7 +86,7 @@ class Machine:
         self.smi('echo "NVIDIA-SMI has failed because it couldn\'t communicate with the NVIDIA driver."; exit 9')
 
     def nvml(self, driver="550.120", gpus="NVIDIA GeForce RTX 3080:8.6", init=None, old=False):
-        source = (Path(__file__).parent / "support" / "nvml.c").read_text()
+        source = (Path(__file__).parent / "support/gpu/nvml.c").read_text()
         (self.root / "libnvidia-ml.so.1").write_bytes(library(source=source, flags=("-DOLD",) * old))
         self._patch.setenv("STANDIN_DRIVER", driver)
         self._patch.setenv("STANDIN_GPUS", gpus)

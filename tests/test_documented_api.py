@@ -12,9 +12,9 @@ import pytest
 
 from gpuenv import api
 from tests.support.faults import PREFIX, imports
-from tests.support.packages import Index
 from tests.support.pages import in_backticks, page, table
-from tests.support.world import PYTHON, SITE, tag
+from tests.support.servers.packages import Index
+from tests.support.servers.world import PYTHON, SITE, tag
 
 PAGE = page("api.md")
 EXAMPLE = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]

@@ -12,9 +12,9 @@ import pytest
 
 from tests.conftest import RTX_3080
 from tests.support.clinic import doctor, patient  # noqa: F401
-from tests.support.gpu_machine import plug_in, verify  # noqa: F401
+from tests.support.gpu.gpu_machine import plug_in, verify  # noqa: F401
 from tests.support.pages import in_backticks, page, table
-from tests.support.world import PYTHON, tag
+from tests.support.servers.world import PYTHON, tag
 
 # ruff: noqa: F811
 

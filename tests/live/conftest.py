@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.tools import tool
 
-SUPPORT = Path(__file__).parent.parent / "support"
+SUPPORT = Path(__file__).parent.parent / "support/gpu"
 
 
 def command(*arguments, **options):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.conftest import RTX_3080
 from tests.live.conftest import checks_of, command
-from tests.support import cuda11
+from tests.support.gpu import cuda11
 
 pytestmark = pytest.mark.live
 

@@ -10,9 +10,9 @@ import pytest
 
 from gpuenv.cli import execute
 from tests.live.conftest import checks_of, command
-from tests.support import cuda11
-from tests.support.apex_server import SOURCE, stand_in_apex
-from tests.support.server import Server
+from tests.support.gpu import cuda11
+from tests.support.servers.apex_server import SOURCE, stand_in_apex
+from tests.support.servers.server import Server
 
 pytestmark = pytest.mark.live
 DRIVER_470 = ("--gpu", "RTX 3080", "--driver", "470.256")

@@ -11,7 +11,7 @@ from gpuenv.install.environment import Environment
 from tests.conftest import RTX_3080
 from tests.live.conftest import command
 from tests.support.patient import cudnn, elf, gcc_script, nccl, put
-from tests.support.world import nvcc_script
+from tests.support.servers.world import nvcc_script
 
 pytestmark = pytest.mark.live
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.live.conftest import SUPPORT, command
-from tests.support.binaries import library
 from tests.support.exports import bare_path, run, smi
+from tests.support.gpu.binaries import library
 
 pytestmark = pytest.mark.live
 NOBODY = 65534

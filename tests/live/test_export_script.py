@@ -22,10 +22,10 @@ from gpuenv.tables import settings
 from tests.conftest import RTX_3080
 from tests.live.conftest import real_conda
 from tests.support.exports import HOSTILE, Image, bare_path, from_git, run, smi
-from tests.support.packages import tarball
-from tests.support.strict_world import world_server  # noqa: F401
+from tests.support.servers.packages import tarball
+from tests.support.servers.strict_world import world_server  # noqa: F401
+from tests.support.servers.world import PYTHON, SITE, extension_source
 from tests.support.tools import tool
-from tests.support.world import PYTHON, SITE, extension_source
 
 pytestmark = [pytest.mark.live, pytest.mark.usefixtures("installers", "world", "builds")]
 HERE = (*RTX_3080, "--python", PYTHON)

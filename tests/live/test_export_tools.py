@@ -9,12 +9,12 @@ import pytest
 from gpuenv.export.exporter import write_export
 from gpuenv.export.outputs import write_outputs
 from tests.conftest import RTX_3080
+from tests.export.test_export import with_source
 from tests.live.conftest import real_conda
 from tests.support.exports import HOSTILE, from_git, run, served
-from tests.support.strict_world import world_server  # noqa: F401
+from tests.support.servers.strict_world import world_server  # noqa: F401
+from tests.support.servers.world import PYTHON, SITE
 from tests.support.tools import tool
-from tests.support.world import PYTHON, SITE
-from tests.test_export import with_source
 
 pytestmark = [pytest.mark.live, pytest.mark.usefixtures("tools", "world")]
 HERE = (*RTX_3080, "--python", PYTHON)

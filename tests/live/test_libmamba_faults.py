@@ -6,11 +6,11 @@ import certifi
 import pytest
 
 from gpuenv.lock.file import read_lock
+from tests.backends.test_mirrors import move_packages
+from tests.backends.test_sources import SECRET, files_with_secret
 from tests.live.conftest import real_conda
 from tests.support.faults import SOLVE, set_timeouts
-from tests.support.server import DROP, PORTAL, STALL, Server, self_signed
-from tests.test_mirrors import move_packages
-from tests.test_sources import SECRET, files_with_secret
+from tests.support.servers.server import DROP, PORTAL, STALL, Server, self_signed
 
 pytestmark = pytest.mark.live
 

@@ -7,7 +7,7 @@ import pytest
 
 from gpuenv.files import cache_dir
 from tests.live.conftest import SUPPORT, checks_of, command, real_conda
-from tests.support.binaries import library
+from tests.support.gpu.binaries import library
 from tests.support.tools import tool
 
 pytestmark = pytest.mark.live

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from tests.conftest import RTX_3080
 from tests.live.conftest import SUPPORT, checks_of, command
-from tests.support.binaries import library
+from tests.support.gpu.binaries import library
 
 pytestmark = pytest.mark.live
 SONAMES = [

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.clinic import patient  # noqa: F401
-from tests.support.gpu_machine import only_ptx, plug_in, verify  # noqa: F401
+from tests.support.gpu.gpu_machine import only_ptx, plug_in, verify  # noqa: F401
 from tests.support.tools import tool
 
 # ruff: noqa: F811

@@ -9,7 +9,7 @@ from gpuenv.cli import execute
 from gpuenv.diagnose.environment import doctor as module
 from tests.conftest import Result
 from tests.support.patient import Patient, gcc_script, put
-from tests.support.world import nvcc_script
+from tests.support.servers.world import nvcc_script
 
 
 def move_to(machine, monkeypatch):

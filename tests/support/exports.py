@@ -13,7 +13,7 @@ from dockerfile_parse import DockerfileParser
 from gpuenv.backends.conda.config import default_alias
 from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.export.formats.container import ROOT
-from tests.support.world import IN_TREE, SDIST_BACKEND
+from tests.support.servers.world import IN_TREE, SDIST_BACKEND
 
 HOSTILE = "a 'b' \"c\" $(touch PWNED) `touch PWNED` ${HOME} {{ x }} \\\n%post\nRUN touch PWNED\né"
 """If any of it is ever run, a file named PWNED appears."""

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from tests.conftest import RTX_3080
-from tests.support.world import PYTHON, tag
+from tests.support.servers.world import PYTHON, tag
 
 PREFIX = Path(".gpuenv/env")
 SOLVE = ("solve", "torch", *RTX_3080, "--python", PYTHON)

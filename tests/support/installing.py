@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.exports import run
 from tests.support.faults import GPUENV, PREFIX, SOLVE
-from tests.support.packages import wheel
+from tests.support.servers.packages import wheel
 from tests.support.tools import tool
 
 

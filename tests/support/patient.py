@@ -11,9 +11,9 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from tests.support.binaries import library
-from tests.support.world import SITE, nvcc_script
-from tests.support.xla_world import CONFIG, SONAMES, TENSORFLOW
+from tests.support.gpu.binaries import library
+from tests.support.servers.world import SITE, nvcc_script
+from tests.support.servers.xla_world import CONFIG, SONAMES, TENSORFLOW
 
 TORCH_CODE = "sm_70 sm_75 sm_80 sm_86 sm_90"
 TORCH_SYMBOL = "_ZN3c104WarnEv"

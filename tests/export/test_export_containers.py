@@ -1,0 +1,41 @@
+"""What a container file gives to a command that skips its entry point, and the locks that it refuses."""
+
+import io
+
+import pytest
+from dockerfile_parse import DockerfileParser
+
+from gpuenv.errors import InputError
+from gpuenv.export.exporter import render_export
+from gpuenv.export.formats.container import PREFIX
+from gpuenv.model.release import Release
+from tests.conftest import RTX_3080
+from tests.support.exports import apptainer_sections, run
+from tests.support.servers.world import PYTHON
+
+
+def test_apptainer_exec_gets_the_variables_of_an_active_environment(solved):
+    lock = solved(*RTX_3080, "--python", PYTHON, "tensorflow")
+    section = apptainer_sections(render_export(lock, "apptainer").text)["environment"]
+    host = {"PATH": "/usr/bin:/bin", "XLA_FLAGS": "--mine", "LD_LIBRARY_PATH": "/.singularity.d/libs"}
+    found = dict(line.split("=", 1) for line in run("sh", "-uc", f"{section}\nenv", env=host).stdout.splitlines())
+    assert found["XLA_FLAGS"] == f"--xla_gpu_cuda_data_dir={PREFIX}/share/gpuenv/xla --mine"
+    assert found["LD_LIBRARY_PATH"] == f"{PREFIX}/share/gpuenv/lib:/.singularity.d/libs"
+    assert (found["PATH"], found["PYTHONNOUSERSITE"]) == (f"{PREFIX}/bin:/usr/bin:/bin", "1")
+
+
+def test_both_images_name_their_own_compilers_without_the_entry_point(solved):
+    lock = solved(*RTX_3080)
+    section = apptainer_sections(render_export(lock, "apptainer").text)["environment"]
+    expected = {"CUDA_HOME": PREFIX, "CXX": f"{PREFIX}/bin/c++", "TORCH_CUDA_ARCH_LIST": "8.6"}
+    host = {"PATH": "/usr/bin:/bin"} | dict.fromkeys(expected, "the host's")
+    assert run("sh", "-c", f"{section}\nprintenv {' '.join(expected)}", env=host).stdout.split() == [*expected.values()]
+    docker = DockerfileParser(fileobj=io.BytesIO(render_export(lock, "dockerfile").text.encode())).envs
+    assert {name: docker.get(name) for name in expected} == expected
+
+
+@pytest.mark.parametrize("kind", ["dockerfile", "apptainer"])
+def test_an_image_has_no_toolkit_to_lend(solved, kind):
+    lock = solved(*RTX_3080).with_changes(machine_nvcc=Release(11, 7))
+    with pytest.raises(InputError, match=r"(?s)needs nvcc 11\.7 from the machine.*--channel nvidia"):
+        render_export(lock, kind)
