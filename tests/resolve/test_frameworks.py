@@ -149,3 +149,11 @@ class TestInstalled:
     def test_falling_back_to_the_cpu_is_a_failure(self, gpuenv, machine):
         machine.nvml()
         assert "would run on the CPU" in self.failures(gpuenv)["tensorflow-gpu"]
+
+
+def test_a_second_framework_that_does_not_solve_is_not_said_to_want_a_newer_torch(gpuenv):
+    result = gpuenv("solve", "torch", "jax==0.4.25", "--gpu", "RTX 3080", "--driver", "550.120")
+    assert (result.code, result.out.splitlines()[0]) == (
+        1,
+        "jax==0.4.25 cannot be installed with any torch that runs on the GPU.",
+    )

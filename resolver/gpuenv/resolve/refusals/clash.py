@@ -7,6 +7,7 @@ from collections.abc import Callable
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.names import spec_name
 from gpuenv.model.outcome import Conflict, Failure
 from gpuenv.model.release import Release
@@ -63,7 +64,8 @@ def _with_the_framework(specs: list[str], part: Request, pythons: list[Release],
         return f"{clause}."
     accepted = max(filter(None, (search.newest_accepted(part, python, framework) for python in pythons)), default=None)
     builds = [build for build in search.builds.requested if build.version == accepted]
-    if builds and not set(builds) & set(eligible):
+    # uv passes over the other frameworks, so its answer says nothing about them.
+    if builds and not set(builds) & set(eligible) and set(map(project_of, specs)).isdisjoint(FRAMEWORKS):
         return f"{names} can use {framework} {accepted} at the newest.\n{why_none_runs(builds, search)}"
     reason = f"{names} cannot be installed with any {wanted(search)} that runs on the GPU."
     for bound in BY_NAME[framework].bounds(best, request):
