@@ -4,6 +4,7 @@ import ast
 from pathlib import Path
 
 import gpuenv
+from gpuenv.tables import tomllib
 
 ROOT = Path(gpuenv.__file__).parent
 ORDER = [
@@ -44,3 +45,9 @@ def test_no_folder_holds_much_more_than_a_dozen_files():
     }
     assert counts["cli"] >= 10
     assert {folder: count for folder, count in counts.items() if count > MOST_FILES} == {}
+
+
+def test_the_wheel_gets_every_package():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
+    packages = {".".join(marker.parent.relative_to(ROOT.parent).parts) for marker in ROOT.rglob("__init__.py")}
+    assert packages - set(project["tool"]["setuptools"]["packages"]) == set()

@@ -116,3 +116,8 @@ class TestFleets:
         assert len(questions) == 2 * few
         assert len(result.out.splitlines()) <= 12
         assert "need 2 locks: one for node0.json" in result.out
+
+
+def test_the_nearest_release_may_be_one_that_only_another_source_has(gpuenv):
+    result = gpuenv("solve", "torch==1.10.2", "conda:absent", "--source", "conda", "--gpu", "T4")
+    assert (result.code, "conda:absent cannot be installed" in result.out) == (1, True)

@@ -71,7 +71,7 @@ class CondaProblem:
     virtual: tuple[tuple[str, str, str], ...]
     """The name, version and build string of each virtual package."""
     kept: tuple[Package, ...] = ()
-    """Those of an earlier lock, which stay unless something rules them out."""
+    """The packages of an earlier lock, which stay unless something rules them out."""
 
 
 @dataclass(frozen=True)

@@ -144,7 +144,7 @@ def _nearest_first(builds: list[Build], search: Search) -> list[Build]:
     """Sort builds by how many releases lie between each and what the search asked for."""
     asked = search.request.specifier(search.framework)
     anchors = {build.version for build in search.builds.requested} or versions_named(asked)
-    steps = steps_from(anchors, (build.version for build in search.builds.published))
+    steps = steps_from(anchors, (build.version for build in (*search.builds.published, *builds)))
     return sorted(builds, key=lambda build: (not suits_gpus(build, search.context.targets), steps(build.version)[0]))
 
 
