@@ -71,7 +71,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="gpuenv-benchmark-") as name:
         folder = Path(name)
         if not options.lock:
-            subprocess.run([GPUENV, "solve", *SMALL_STACK, "-o", folder], check=True, stdout=sys.stderr)
+            # An earlier commit cannot read a later lock format, so it writes the lock that both install.
+            program = gpuenv_at(options.against) if options.against else GPUENV
+            subprocess.run([program, "solve", *SMALL_STACK, "-o", folder], check=True, stdout=sys.stderr)
         peers = runs(options.lock or folder / "conda-lock.yml", folder)
         if options.against:
             peers = [peers[0], at_commit(peers[0], options.against)]

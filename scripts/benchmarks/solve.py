@@ -122,7 +122,9 @@ class Bench:
         self.compare("Refusal, two alternatives", runs, self.times)
 
     def start(self) -> None:
-        self.once(self.solve("", *RTX_3080))
+        # An earlier commit cannot read a later lock format, so it writes the lock that both check.
+        solving = self.solve("", *RTX_3080)
+        self.once(at_commit(solving, self.against) if self.against else solving)
         log = self.folder / "log"
         log.write_text("RuntimeError: CUDA error: no kernel image is available for execution on the device\n")
         commands = {"--help": [], "detect": [], "check": [str(self.out), *RTX_3080], "explain": [str(log), *RTX_3080]}
