@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from commits import gpuenv_at
 from measure import GPUENV, HEADER, Run, at_commit, compare
 from solve import tool
 from uv import find_uv_bin
