@@ -131,7 +131,7 @@ class TestInstalled:
         folder, mine = variables["XLA_FLAGS"].removeprefix("--xla_gpu_cuda_data_dir=").split()
         assert (mine, "TORCH_CUDA_ARCH_LIST" in variables) == ("--mine", False)
         assert [Path(folder, name).exists() for name in ("bin/ptxas", "nvvm/libdevice/libdevice.10.bc")] == [True, True]
-        assert len(list(Path(variables["LD_LIBRARY_PATH"].split(":")[0]).iterdir())) == 7
+        assert len({path.resolve() for path in Path(variables["LD_LIBRARY_PATH"].split(":")[0]).iterdir()}) == 7
         assert "gpuenv install --builds-only" in Path("environment.yml").read_text()
 
     def test_a_library_that_is_missing_or_comes_from_outside(self, gpuenv, machine):

@@ -17,7 +17,7 @@ from gpuenv.model.release import Release
 from gpuenv.model.urls import is_url
 from gpuenv.packages.torch.architectures import arch_list_for
 from gpuenv.runtime.setup.activation import LIST_SEPARATORS, earlier_value, fixed_variables
-from gpuenv.runtime.setup.loader import link_variables, needs_links
+from gpuenv.runtime.setup.loader import link_variables
 from gpuenv.tables import settings
 
 ROOT = "/opt/gpuenv"
@@ -67,9 +67,7 @@ def _variables(lock: Lock) -> dict[str, str]:
     variables |= {name: value for name, value in fixed.items() if value}
     if lock.find(f"gxx_{lock.platform}"):
         variables |= {"CC": f"{PREFIX}/bin/cc", "CXX": f"{PREFIX}/bin/c++"}
-    if needs_links(build.framework for build in lock.builds):
-        variables |= link_variables(Path(PREFIX))
-    return variables
+    return variables | link_variables(Path(PREFIX), (build.framework for build in lock.builds))
 
 
 def _docker_variables(lock: Lock) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Writing the scripts that make an active environment build CUDA extensions."""
+"""Writing the scripts that make an active environment find its CUDA libraries and build CUDA extensions."""
 
 import os
 import shlex
@@ -9,7 +9,7 @@ from ..launch import activation_commands
 from ..location import original_link, site_packages, stable_path, write_record
 from ..toolkits import cuda_home
 from . import startup
-from .loader import link_variables, make_links, needs_links
+from .loader import link_libraries, link_variables, link_xla_tools, uses_xla
 
 # conda sources these in alphabetical order, and in reverse on deactivation. nvcc's own script is
 # ~cuda-nvcc_activate.sh; it sets TORCH_CUDA_ARCH_LIST, so this one has to come later.
@@ -101,12 +101,10 @@ def variables(prefix: Path, cuda: str, arch_list: str, frameworks: Sequence[str]
             values[variable] = str(program)
     words = {name: value and shlex.quote(value) for name, value in values.items()}
     lists = {"CPATH": ":".join(map(str, include_folders(prefix) if home else []))}
-    if needs_links(frameworks):
-        make_links(prefix)
-        lists.update(link_variables(prefix))
+    lists.update(link_variables(prefix, frameworks))
     if os.path.isdir(WSL_DRIVER):
         # cuDNN 8 opens libcuda.so, which WSL does not put in the loader's cache.
-        lists["LD_LIBRARY_PATH"] = ":".join(filter(None, [lists.get("LD_LIBRARY_PATH"), WSL_DRIVER]))
+        lists["LD_LIBRARY_PATH"] += f":{WSL_DRIVER}"
     words.update((name, f'{shlex.quote(value)}"{earlier_value(name)}"') for name, value in lists.items() if value)
     return words
 
@@ -165,6 +163,9 @@ def write_activation(prefix: Path, cuda: str, arch_list: str, frameworks: Sequen
     link_compilers(prefix)
     prefer_own_libstdcxx(prefix)
     link_nvrtc(prefix)
+    link_libraries(prefix)
+    if uses_xla(frameworks):
+        link_xla_tools(prefix)
     write_scripts(prefix, variables(prefix, cuda, arch_list, frameworks))
     write_entry(prefix)
     write_startup(prefix)

@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from ..location import BUILT, INSTALLED_LOCK, files_in, read_record, site_packages
 from .hard_links import LIBRARY
+from .loader import LINKED_LIBRARIES
 
 GENERATED = Path("share/gpuenv/generated.json")
 """The files that were there at the end of the install without a package listing them so, each with its digest."""
@@ -23,7 +24,7 @@ _BOOKKEEPING = re.compile(
     r"|(.*/)?__pycache__/.*\.(pyc|nbi|nbc)[.\d]*|.*\.dist-info/.*"
     r"|conda-meta/(?!state$|pinned$).*|\.lock|CACHEDIR\.TAG|\.messages\.txt"
 )
-_OWN_LINKS = re.compile(r"bin/(cc|gcc|c\+\+|g\+\+|cpp|ptxas|nvlink)|.*/cudnn/lib/libnvrtc\.so")
+_OWN_LINKS = re.compile(r"bin/(cc|gcc|c\+\+|g\+\+|cpp|ptxas|nvlink)|.*/cudnn/lib/libnvrtc\.so|lib/[^/]+")
 
 
 class Listed(NamedTuple):
@@ -207,7 +208,8 @@ class Contents:
         return name not in self._generated or self._generated[name] != digest_of(path)
 
     def _is_own_link(self, path: Path) -> bool:
-        return path.is_symlink() and bool(re.search(r"-conda|nvrtc|\.gpuenv/", os.readlink(str(path))))
+        own = LINKED_LIBRARIES if path.parent == self.prefix / "lib" else r"-conda|nvrtc|\.gpuenv/"
+        return path.is_symlink() and bool(re.search(own, os.readlink(str(path))))
 
     def _is_edited(self, name: str) -> bool:
         package = self.owners[name]
