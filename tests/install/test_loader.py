@@ -31,11 +31,11 @@ def published(world_server):
 
 
 @pytest.fixture
-def locked(solved):
+def locked(world, solved):
     return solved("nvidia-cublas-cu12", "--no-torch", *RTX_3080, "--python", PYTHON)
 
 
-def test_the_environments_library_comes_before_the_machines(locked, installer, machine):
+def test_the_environments_library_comes_before_the_machines(installer, locked, machine):
     put(machine.root / "libcublas.so.12", cublas(2))
     installer.install()
     by_script = run("bash", "-c", f'source {PREFIX}/activate.sh && python -c "{ASK}"')
