@@ -68,9 +68,9 @@ def test_nested_signatures_do_not_make_the_reader_quadratic(tmp_path, monkeypatc
     class Counting(struct.Struct):
         reads = 0
 
-        def unpack_from(self, *arguments):
+        def unpack(self, *arguments):
             Counting.reads += 1
-            return super().unpack_from(*arguments)
+            return super().unpack(*arguments)
 
     count, entry = 500, struct.pack("<HHIQ48x", 2, 0x101, 64, 16)
     # Each entry's payload is the head of another fat binary, and every one of them ends a byte short.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
 import tarfile
 import tempfile
 import zipfile
@@ -25,10 +24,13 @@ if TYPE_CHECKING:
 
 CONDA_SUFFIXES = (".conda", ".tar.bz2")
 Wanted = Callable[[str], bool]
-Streams = Generator[tuple[str, IO[bytes]], None, None]
+Watcher = Callable[[float], None]
+"""It is told which part of the work is done, from 0 to 1."""
+Streams = Generator[tuple[str, IO[bytes], Callable[[], float]], None, None]
+"""The name and content of each file, with a function that says how far the reading of the archive has come."""
 
 
-def members(location: str, wanted: Wanted, http: Http) -> Iterator[tuple[str, Path]]:
+def members(location: str, wanted: Wanted, http: Http, watch: Watcher | None = None) -> Iterator[tuple[str, Path]]:
     """Yield the name and a temporary copy of each wanted file. A copy lasts until the next is asked for."""
     read = _conda_members if filename_of(location).endswith(CONDA_SUFFIXES) else _wheel_members
     done: set[str] = set()
@@ -37,9 +39,12 @@ def members(location: str, wanted: Wanted, http: Http) -> Iterator[tuple[str, Pa
     def copy_next() -> str | None:
         nonlocal files
         try:
-            for name, stream in files:
+            for name, stream, part_done in files:
                 with copy.open("wb") as file:
-                    shutil.copyfileobj(stream, file, 1 << 20)
+                    while chunk := stream.read(1 << 20):
+                        file.write(chunk)
+                        if watch:
+                            watch(part_done())
                 return name
         except Exception:
             # Another attempt goes on with the files that are left.
@@ -103,15 +108,21 @@ def local_copy(location: str, http: Http) -> Iterator[Path]:
         yield path
 
 
-def _wheel_members(location: str, wanted: Wanted, http: Http) -> Streams:
+@contextmanager
+def _open_wheel(location: str, http: Http) -> Iterator[zipfile.ZipFile]:
     with ExitStack() as stack:
         archive = http.remote_zip(location) if is_url(location) else None
-        if archive is None:
-            archive = zipfile.ZipFile(stack.enter_context(local_copy(location, http)))
-        stack.enter_context(archive)
-        for name in filter(wanted, archive.namelist()):
-            with archive.open(name) as stream:
-                yield name, stream
+        yield stack.enter_context(archive or zipfile.ZipFile(stack.enter_context(local_copy(location, http))))
+
+
+def _wheel_members(location: str, wanted: Wanted, http: Http) -> Streams:
+    with _open_wheel(location, http) as archive:
+        files = [file for file in archive.infolist() if wanted(file.filename)]
+        done, total = 0, max(sum(file.file_size for file in files), 1)
+        for file in files:
+            with archive.open(file) as stream:
+                yield file.filename, stream, lambda: (done + stream.tell()) / total  # noqa: B023
+            done += file.file_size
 
 
 def _conda_members(location: str, wanted: Wanted, http: Http) -> Streams:
@@ -124,4 +135,4 @@ def _conda_members(location: str, wanted: Wanted, http: Http) -> Streams:
             with path.open("rb") as file:
                 for tar, member in stream_conda_component(filename, file, component):
                     if member.isfile() and wanted(member.name) and (stream := tar.extractfile(member)):
-                        yield member.name, stream
+                        yield member.name, stream, lambda: file.tell() / path.stat().st_size  # noqa: B023

@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuenv.backends.archives import CONDA_SUFFIXES, is_wheel_metadata, local_copy, members, parse_metadata
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.routes import route
-from gpuenv.binaries.library import ELF_MAGIC, LIBRARY_NAME, Library, read_library, static_cudnn
+from gpuenv.binaries.library import LIBRARY_NAME, Library, is_elf, read_library, static_cudnn
 from gpuenv.errors import InputError
 from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.release import Release
@@ -63,7 +63,7 @@ def inspect_package(location: str, http: Http | None = None, *, kernels_only: bo
         raise InputError(f"{location} is not a file.")
     if not contents.filename.endswith((".whl", *CONDA_SUFFIXES)):
         with local_copy(location, http) as path:
-            if not _is_elf(path):
+            if not is_elf(path):
                 raise InputError(f"{location} is not a wheel, a conda package or an ELF library.")
             _add_library(contents, contents.filename, path)
         return contents
@@ -105,14 +105,9 @@ def inspect_package(location: str, http: Http | None = None, *, kernels_only: bo
             config = path.read_text(encoding="utf-8")
             cuda_text, contents.opens = tensorflow_setting(config, "CUDA"), tensorflow_sonames(config)
             contents.cuda, built_in = Release.parse(cuda_text) if cuda_text else None, True
-        elif _is_elf(path):
+        elif is_elf(path):
             _add_library(contents, name, path)
     return contents
-
-
-def _is_elf(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == ELF_MAGIC
 
 
 def _add_library(contents: Contents, name: str, path: Path) -> None:

@@ -23,7 +23,7 @@ from . import driver
 
 Code = FrozenSet[str]
 
-_LEADING = 50
+LEADING = 50
 """How many of a library's fat binaries are read to tell what it was compiled for."""
 _RELEASE = re.compile(r"(?<![a-z])(torch|cuda|cu|tf|core)[-_]?(\d+)")
 _ARCHITECTURE = re.compile(r"(?<![a-z])sm_?\d\d|(?<![a-z\d])\d{2,3}_C\.")
@@ -56,7 +56,7 @@ def own_code(found: Iterable[Code]) -> Code:
     Old builds link cuDNN and cuBLAS statically, and new ones hold a few kernels for single chips, so the
     union says too much. The linker places a library's own objects before those of the archives it links.
     """
-    commonest = Counter(islice(found, _LEADING)).most_common(1)
+    commonest = Counter(islice(found, LEADING)).most_common(1)
     return commonest[0][0] if commonest else frozenset()
 
 
@@ -76,7 +76,7 @@ def library_code(found: Iterable[Code]) -> Code:
     Most of a library's files may be kernels for newer cards, as in vLLM, so its files for the oldest card count too.
     Whatever follows the last of its commonest kind was linked in from elsewhere.
     """
-    leading = list(islice(found, _LEADING))
+    leading = list(islice(found, LEADING))
     commonest = own_code(leading)
     if not commonest:
         return commonest
