@@ -14,6 +14,9 @@ class Progress:
         """Something is about to happen that the user should know of, even where steps are not shown."""
         self.step(text)
 
+    def advance(self, text: str, part: float) -> None:
+        """So much of a download is done, from 0 to 1. This is said many times, and ends with the next step."""
+
     def detail(self, text: str) -> None:
         """What only `-v` shows, such as a solver's own words."""
 

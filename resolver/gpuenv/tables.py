@@ -1,6 +1,7 @@
 """Reading the files of gpuenv.data."""
 
 import csv
+import json
 import sys
 from functools import cache
 from importlib.resources import files
@@ -11,7 +12,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-__all__ = ["rows", "settings", "tomllib"]
+__all__ = ["records", "rows", "settings", "tomllib"]
 
 
 def _text(filename: str) -> str:
@@ -26,3 +27,10 @@ def rows(name: str) -> list[dict[str, str]]:
 @cache
 def settings(name: str) -> dict[str, Any]:
     return tomllib.loads(_text(f"{name}.toml"))
+
+
+@cache
+def records(name: str) -> list[Any]:
+    """Return the value on each line of a file in JSON Lines, or none if there is no such file."""
+    is_there = files("gpuenv.data").joinpath(f"{name}.jsonl").is_file()
+    return list(map(json.loads, _text(f"{name}.jsonl").splitlines())) if is_there else []

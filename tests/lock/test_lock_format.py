@@ -22,10 +22,9 @@ KERNELS = LibraryFacts(
     code=GpuCode.of(["sm_86", "sm_90a", "compute_90"]),
     cuda=Release(12, 4),
     evidence=Evidence.MEASURED,
-    static_cuda=True,
     needs=("libcublas.so.12",),
-    supplies=("libops.so.1",),
-    optional=True,
+    opens=("libcudnn.so.9",),
+    links_torch=True,
 )
 
 

@@ -96,6 +96,27 @@ def published_requirements(wheel_url: str, http: Http) -> list[str]:
     return requirements
 
 
+def wheel_outline(location: str, http: Http) -> tuple[dict[str, int] | None, str]:
+    """Return the checksum of each file in a wheel, and the text of its metadata.
+
+    A server without range reads may still offer the metadata alone (PEP 658). The files are then None.
+    """
+
+    def read() -> tuple[dict[str, int] | None, str]:
+        with ExitStack() as stack:
+            archive = http.remote_zip(location) if is_url(location) else None
+            if not archive and is_url(location):
+                response = http.session.get(**http.request_for(f"{location.partition('#')[0]}.metadata"))
+                if response.ok and response.content.startswith(b"Metadata-Version"):
+                    return None, response.content.decode(errors="replace")
+            archive = _open_wheel(location, archive, http, stack)
+            metadata = b"".join(map(archive.read, filter(is_wheel_metadata, archive.namelist())))
+            return {file.filename: file.CRC for file in archive.infolist()}, metadata.decode(errors="replace")
+
+    with _reporting_damage(location):
+        return http.transfer(location, read)
+
+
 @contextmanager
 def local_copy(location: str, http: Http) -> Iterator[Path]:
     if not is_url(location):
@@ -108,15 +129,14 @@ def local_copy(location: str, http: Http) -> Iterator[Path]:
         yield path
 
 
-@contextmanager
-def _open_wheel(location: str, http: Http) -> Iterator[zipfile.ZipFile]:
-    with ExitStack() as stack:
-        archive = http.remote_zip(location) if is_url(location) else None
-        yield stack.enter_context(archive or zipfile.ZipFile(stack.enter_context(local_copy(location, http))))
+def _open_wheel(location: str, remote: zipfile.ZipFile | None, http: Http, stack: ExitStack) -> zipfile.ZipFile:
+    """Return the wheel as it was opened by range reads, or else a whole copy of it. The stack closes either."""
+    return stack.enter_context(remote or zipfile.ZipFile(stack.enter_context(local_copy(location, http))))
 
 
 def _wheel_members(location: str, wanted: Wanted, http: Http) -> Streams:
-    with _open_wheel(location, http) as archive:
+    with ExitStack() as stack:
+        archive = _open_wheel(location, http.remote_zip(location) if is_url(location) else None, http, stack)
         files = [file for file in archive.infolist() if wanted(file.filename)]
         done, total = 0, max(sum(file.file_size for file in files), 1)
         for file in files:
@@ -135,4 +155,4 @@ def _conda_members(location: str, wanted: Wanted, http: Http) -> Streams:
             with path.open("rb") as file:
                 for tar, member in stream_conda_component(filename, file, component):
                     if member.isfile() and wanted(member.name) and (stream := tar.extractfile(member)):
-                        yield member.name, stream, lambda: file.tell() / path.stat().st_size  # noqa: B023
+                        yield member.name, stream, lambda: file.tell() / path.stat().st_size

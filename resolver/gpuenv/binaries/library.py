@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from gpuenv.binaries.cubin import compiler_of
-from gpuenv.model.release import Release
 import re
 import struct
 from collections.abc import Iterator
@@ -18,8 +16,10 @@ from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
+from gpuenv.binaries.cubin import compiler_of
 from gpuenv.errors import InputError
 from gpuenv.model.machine.capability import GpuCode
+from gpuenv.model.release import Release
 from gpuenv.runtime.fatbin import fatbin_entries
 from gpuenv.runtime.probe.package_code import LEADING, own_code
 

@@ -85,6 +85,9 @@ def command(
         bool, Option("--strict-driver", help="Do not rely on minor-version compatibility.")
     ] = False,
     no_torch: Annotated[bool, Option("--no-torch", help="Do not add torch when no framework is named.")] = False,
+    no_gpu_check: Annotated[
+        list[str] | None, Option(metavar="NAME", help="The CPU will do for this package. Repeatable.")
+    ] = None,
     folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="Where to write the files.")] = Path(),
     then_install: Annotated[bool, Option("--install", help="Go on to install.")] = False,
     then_verify: Annotated[bool, Option("--verify", help="Go on to install and verify.")] = False,
@@ -133,6 +136,7 @@ def command(
         allow_ptx_jit=allow_ptx_jit,
         strict_driver=strict_driver,
         no_torch=no_torch,
+        no_gpu_check=no_gpu_check or (),
         exclude_newer=exclude_newer,
         partial=True,
     )

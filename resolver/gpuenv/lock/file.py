@@ -124,7 +124,6 @@ def _unusable_feature(lock: Lock) -> str | None:
         "packages for a machine without a GPU": not lock.platforms[0].for_gpu,
         "dependency groups": lock.request.groups,
         "an editable project": lock.platforms[0].editables,
-        "--no-gpu-check": lock.request.no_gpu_check,
         "--forward-compat": lock.request.forward_compat,
     }
     return next((name for name, is_used in features.items() if is_used), None)

@@ -16,6 +16,7 @@ from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.rules.eligibility import addon_obstacle, driver_obstacle, lowest_driver, machine_obstacles, obstacles
 from gpuenv.rules.recipes import recipe_for
+from gpuenv.rules.verdict import GpuPackage
 
 OLDEST_GLIBC = Release(2, 17)
 """What conda-forge's packages need where they do not say."""
@@ -43,6 +44,15 @@ class Lock:
     @property
     def builds(self) -> tuple[Build, ...]:
         return self.platforms[0].builds
+
+    @property
+    def gpu_packages(self) -> tuple[GpuPackage, ...]:
+        return self.platforms[0].gpu_packages
+
+    @property
+    def held_to_gpu(self) -> list[GpuPackage]:
+        """The GPU packages that have to run on a machine's GPU."""
+        return [package for package in self.gpu_packages if package.name not in self.platforms[0].cpu_will_do]
 
     @property
     def source_builds(self) -> tuple[SourceBuild, ...]:
@@ -98,7 +108,9 @@ class Lock:
         return [replace(b, cuda=max(b.cuda, self.cuda or b.cuda), glibc=self.glibc) for b in self.builds]
 
     def lowest_driver(self, target: Target) -> Driver:
-        return lowest_driver(self._as_installed(), target, self.request.policy, self.cuda)
+        policy = self.request.policy
+        of_packages = filter(None, (package.lowest_driver(target, policy) for package in self.held_to_gpu))
+        return max([lowest_driver(self._as_installed(), target, policy, self.cuda), *of_packages])
 
     @property
     def driver(self) -> Driver:
@@ -114,12 +126,19 @@ class Lock:
             for build in self._as_installed()
             for obstacle in obstacles(build, target, self.request.policy)
         ]
+        of_packages = [
+            f"{package} {obstacle.text}."
+            for package in self.held_to_gpu
+            if self.platform == target.platform
+            for obstacle in package.obstacles(target, self.request.policy)
+        ]
         if not self.builds:
-            found = machine_obstacles(self.platform, self.lowest_driver(target), self.glibc, target)
-            return [f"The lock {obstacle.text}." for obstacle in found]
+            floor = lowest_driver((), target, self.request.policy, self.cuda)
+            found = machine_obstacles(self.platform, floor, self.glibc, target)
+            return [*of_packages, *(f"The lock {obstacle.text}." for obstacle in found)]
         of_addons = [addon_obstacle(name, target) for name in self.names()]
         of_addons += [
             recipe_for(source.name).why_not(source.version, self.builds[0], [target.capability])
             for source in self.source_builds
         ]
-        return [*of_builds, *filter(None, of_addons)]
+        return [*of_builds, *of_packages, *filter(None, of_addons)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from gpuenv.model.gpu_facts import GpuFacts, LibraryFacts
 from gpuenv.model.names import pypi_name
 from gpuenv.model.package import Editable, Package, SourceBuild
 from gpuenv.model.release import Release
+from gpuenv.rules.verdict import GpuPackage, Stack
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,12 @@ class PlatformLock:
     no_deps: tuple[str, ...] = ()
     """Wheels that pip may install only with --no-deps, or it would replace or double a conda package."""
     download_size: int = 0
+    cpu_will_do: tuple[str, ...] = ()
+    """The GPU packages that no machine is refused for."""
+    cpu_only: tuple[str, ...] = ()
+    """Those of them that cannot use the targets' GPUs."""
+    not_judged: tuple[str, ...] | None = None
+    """The packages that may have GPU code which could not be examined. None if only the frameworks' was."""
 
     @cached_property
     def builds(self) -> tuple[Build, ...]:
@@ -59,6 +66,22 @@ class PlatformLock:
             if kernels.cuda
         }
         return tuple(found[name] for name in FRAMEWORKS if name in found)
+
+    @cached_property
+    def stack(self) -> Stack | None:
+        """The CUDA that the frameworks bring or, without any, that of the first GPU package that needs one."""
+        own = (package.own_stack() for package in self._gpu_packages(None) if package.is_wheel)
+        return Stack.of(self.builds) or next(filter(None, own), None)
+
+    @cached_property
+    def gpu_packages(self) -> tuple[GpuPackage, ...]:
+        """The packages with GPU facts, other than the frameworks."""
+        return tuple(self._gpu_packages(self.stack))
+
+    def _gpu_packages(self, stack: Stack | None) -> Iterator[GpuPackage]:
+        for package in self.packages:
+            if package.gpu and (name := pypi_name(package.name)) not in FRAMEWORKS:
+                yield GpuPackage(name, package.version, package.gpu, stack, on_gpu=name not in self.cpu_only)
 
 
 def with_facts_of(builds: Iterable[Build], packages: Sequence[Package]) -> tuple[Package, ...]:

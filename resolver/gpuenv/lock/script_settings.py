@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gpuenv.lock.lock import Lock
-from gpuenv.model.machine.capability import Arch, Capability, machine_code_for
+from gpuenv.model.machine.capability import Capability
 from gpuenv.model.machine.target import Target
 from gpuenv.model.package import SourceBuild
 from gpuenv.rules.eligibility import has_full_driver
+from gpuenv.rules.libraries import code_names, optional_libraries
 from gpuenv.rules.recipes import is_addon, recipe_for
 from gpuenv.rules.toolkit import toolkits
 from gpuenv.tables import settings
@@ -21,25 +22,13 @@ def target_settings(target: Target) -> dict[str, Any]:
     Where the driver is not known, the last is left to the driver of the machine that runs the check.
     """
     gpu = target.capability
-    known = sorted({Arch(capability) for toolkit in toolkits() for capability in toolkit.targets})
     readable = [toolkit.cuda for toolkit in toolkits() if target.driver and has_full_driver(toolkit.cuda, target)]
     return {
         "gpu": target.gpu,
         "capability": str(gpu),
-        "runs": machine_code_for(gpu),
-        "compiles": [
-            f"compute_{arch}"
-            for plain in known
-            for arch in (plain, plain._replace(suffix="f"), plain._replace(suffix="a"))
-            if arch.compiles_for(gpu)
-        ],
+        **code_names(gpu),
         "newest_ptx": str(max(readable, default="")),
     }
-
-
-def optional_libraries() -> list[str]:
-    """Return the patterns for libraries that their package works without."""
-    return [pattern for patterns in settings("libraries")["optional"].values() for pattern in patterns]
 
 
 def addon_settings(name: str, distribution: str | None = None) -> dict[str, Any]:

@@ -20,25 +20,29 @@ class Evidence(str, Enum):
 @dataclass(frozen=True, kw_only=True)
 class LibraryFacts:
     path: str = ""
-    """Its place in the package. Empty if the facts are of the package's kernels as a whole."""
+    """Its place in the package, without a version or a Python's tag. Empty if it stands for a framework's kernels."""
     code: GpuCode
     cuda: Release | None
-    """The CUDA that it was built with."""
+    """The CUDA that it was built with. Where only a soname tells, it is the first release that has that soname."""
     evidence: Evidence
-    static_cuda: bool = False
-    """Whether the CUDA runtime is linked into it."""
     needs: tuple[str, ...] = ()
-    supplies: tuple[str, ...] = ()
-    """These two are sonames. It needs those that it links or opens."""
-    optional: bool = False
-    """Whether its package works without it."""
+    """The sonames of NVIDIA's libraries that it links, less those that its package holds."""
+    opens: tuple[str, ...] = ()
+    """The same for those that it opens at run time."""
+    links_torch: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class GpuFacts:
     libraries: tuple[LibraryFacts, ...]
+    """Those that hold GPU code, use NVIDIA's libraries or link torch."""
     source: str
-    """Whose build it is: `pypi`, `torch-index`, or the name or URL of a conda channel."""
+    """The conda channel that built it, or `pypi` for a wheel. A framework may be of the `torch-index` too."""
     cudnn: Version | None = None
-    torch: Version | None = None
-    """The torch that it was compiled against, if it links one."""
+    """For a framework, the cuDNN that it gets."""
+    torch: str = ""
+    """The releases of torch that it was compiled for, as a range. Empty if it links none, or if any will do."""
+
+    @property
+    def has_code(self) -> bool:
+        return any(library.code for library in self.libraries)

@@ -202,6 +202,7 @@ class Request:
         options = [
             *(("--build", name) for name in self.from_source),
             *(("--build", os.path.join(".", os.path.relpath(folder))) for folder in self.folders.values()),
+            *(("--no-gpu-check", name) for name in self.no_gpu_check),
             ("--python", self.python),
             ("--cuda", self.cuda),
             ("--nvcc", self.nvcc and str(self.nvcc)),

@@ -25,7 +25,7 @@ from gpuenv.packages.registry import BY_NAME
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.stack import Solved, python_packages
 from gpuenv.rules.declared import conda_glibc
-from gpuenv.tables import settings
+from gpuenv.rules.nvidia import library_in_wheel
 
 
 def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], context: Context) -> Lock:
@@ -93,8 +93,8 @@ def _bounds(stack: Solved, packages: Iterable[Package]) -> list[Addition]:
 
 
 def _conda_has_library(wheel: str, conda: Iterable[str]) -> bool:
-    stem = re.fullmatch(r"nvidia-(.+?)(-cu\d+)?", wheel)
-    return bool(stem and set(settings("names")["libraries"].get(stem[1], ())) & set(conda))
+    library = library_in_wheel(wheel)
+    return bool(library and set(library.conda) & set(conda))
 
 
 def _needing_what_pip_would_fetch(stack: Solved, context: Context) -> set[str]:

@@ -21,15 +21,19 @@ from gpuenv.tables import settings
 
 
 class Cause(str, Enum):
-    """Why a build does not run, root causes first: a new driver does not help a build without code for the card."""
+    """Why a build or a package does not run, root causes first: a new driver does not add code for the card."""
 
     PLATFORM = "platform"
+    NO_GPU_CODE = "no-gpu-code"
     GPU_TOO_NEW = "gpu-too-new"
     GPU_TOO_OLD = "gpu-too-old"
     CUDNN = "cudnn-unsupported"
     DRIVER_TOO_OLD = "driver-too-old"
     DRIVER_TOO_NEW = "driver-too-new"
     GLIBC = "glibc-too-old"
+    OTHER_TORCH = "other-torch"
+    OTHER_CUDA = "other-cuda"
+    SECOND_CUDA = "second-cuda"
 
 
 @dataclass(frozen=True)

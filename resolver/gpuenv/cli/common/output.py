@@ -37,8 +37,16 @@ def warn(text: str) -> None:
 
 
 class _Notices(Progress):
+    _download = ""
+
     def notice(self, text: str) -> None:
         print(text, file=sys.stderr)
+
+    def advance(self, text: str, part: float) -> None:
+        """A log gets one line for each download, in place of a bar."""
+        if text != self._download:
+            self._download = text
+            self.notice(text)
 
 
 class _Lines(_Notices):
@@ -62,6 +70,15 @@ class _Spinner(_Notices):
         from rich.text import Text
 
         self._status.update(Text(text))
+
+    def advance(self, text: str, part: float) -> None:
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        row = Table.grid(padding=(0, 1))
+        row.add_row(Text(text), ProgressBar(total=1, completed=part, width=30), f"{part:.0%}")
+        self._status.update(row)
 
 
 def line_progress(verbose: bool) -> Progress:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gpuenv.model.request import CONDA_PREFIX
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -49,6 +50,7 @@ def parse_request(
     allow_ptx_jit: bool = False,
     strict_driver: bool = False,
     no_torch: bool = False,
+    no_gpu_check: Sequence[str] = (),
     exclude_newer: str | None = None,
     partial: bool = False,
 ) -> Request:
@@ -84,10 +86,21 @@ def parse_request(
         allow_ptx_jit=allow_ptx_jit,
         strict_driver=strict_driver,
         no_torch=no_torch,
+        no_gpu_check=tuple(dict.fromkeys(map(_package_name, no_gpu_check))),
         exclude_newer=None if exclude_newer is None else parse_date(exclude_newer),
         **reader.chosen,
     )
     return request if partial else or_torch(request)
+
+
+def _package_name(text: str) -> str:
+    """Read the value of `--no-gpu-check`."""
+    name = text.strip().removeprefix(CONDA_PREFIX)
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise InputError(f"--no-gpu-check takes the name of one package, not {text!r}.")
+    if (name := pypi_name(name.lower())) in FRAMEWORKS:
+        raise InputError(f"--no-gpu-check {name}: gpuenv makes only environments whose framework uses the GPU.")
+    return name
 
 
 def or_torch(request: Request) -> Request:
@@ -149,7 +162,7 @@ class _Reader:
             self.from_source.append(name_of(requirement))
 
     def read(self, spec: str) -> None:
-        text = spec.removeprefix("conda:").strip()
+        text = spec.removeprefix(CONDA_PREFIX).strip()
         from_conda = text != spec
         if "::" in text and "://" not in text:
             channel, _, rest = text.partition("::")

@@ -100,13 +100,18 @@ def _distance(library: str, cuda: str, torch: str) -> List[Tuple[bool, bool, int
     return distances
 
 
-def libraries_in_use(libraries: Mapping[str, Code], cuda: str, torch: str = "") -> Dict[str, Code]:
-    """Return the libraries with GPU code. Where there is one for each CUDA or torch, only the nearest is kept."""
+def nearest_libraries(libraries: Iterable[str], cuda: str, torch: str = "") -> List[str]:
+    """Return the libraries, but where there is one for each CUDA or torch, only the nearest."""
     groups: Dict[str, List[str]] = {}
-    for name in sorted(name for name, code in libraries.items() if code):
+    for name in sorted(libraries):
         groups.setdefault(_RELEASE.sub(r"\1", name), []).append(name)
-    chosen = [min(names, key=lambda name: _distance(name, cuda, torch)) for names in groups.values()]
-    return {name: libraries[name] for name in chosen}
+    return [min(names, key=lambda name: _distance(name, cuda, torch)) for names in groups.values()]
+
+
+def libraries_in_use(libraries: Mapping[str, Code], cuda: str, torch: str = "") -> Dict[str, Code]:
+    """Return the libraries with GPU code that are loaded beside a CUDA and a torch."""
+    with_code = (name for name, code in libraries.items() if code)
+    return {name: libraries[name] for name in nearest_libraries(with_code, cuda, torch)}
 
 
 def is_optional(library: str, patterns: Iterable[str]) -> bool:

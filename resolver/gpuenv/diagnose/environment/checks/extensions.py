@@ -16,12 +16,13 @@ from gpuenv.diagnose.environment.checks.load_errors import loader_finding
 from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.environment.packages import Packages
 from gpuenv.diagnose.finding import Finding
-from gpuenv.lock.script_settings import optional_libraries, target_settings
+from gpuenv.lock.script_settings import target_settings
 from gpuenv.model.build import Build
 from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.machine.target import Target
 from gpuenv.model.release import Release
 from gpuenv.rules.eligibility import has_full_driver, missing_code
+from gpuenv.rules.libraries import optional_libraries
 from gpuenv.rules.recipes import recipe_for
 from gpuenv.runtime.fatbin import fatbins
 from gpuenv.runtime.probe.package_code import (

@@ -21,6 +21,7 @@ from gpuenv.diagnose.environment.packages import InstalledPackage
 from gpuenv.diagnose.environment.probes import ProbeResult
 from gpuenv.diagnose.finding import Finding
 from gpuenv.model.versions import as_version
+from gpuenv.rules.nvidia import nvidia_libraries
 from gpuenv.tables import settings
 
 _SUFFIX = r"(?:[-.][0-9a-f]{8})?\.so\b"
@@ -109,7 +110,7 @@ class Libraries:
         return list(first.values())
 
     def _suppliers(self, family: LibraryFamily) -> list[InstalledPackage]:
-        conda = settings("names")["libraries"].get(family.package, [])
+        conda = library.conda if (library := nvidia_libraries().get(family.package)) else ()
         return self.context.packages.matching("|".join([rf"nvidia-{family.package}(-cu\d+)?", *conda]))
 
     def _version(self, family: LibraryFamily, path: Path) -> Version | None:

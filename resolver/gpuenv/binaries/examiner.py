@@ -1,0 +1,147 @@
+"""The GPU facts of any package that a solve comes across: from the catalog, or else from the file itself, once."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from gpuenv.backends.archives import published_requirements
+from gpuenv.backends.index.files import on_mirror
+from gpuenv.backends.index.history import Histories
+from gpuenv.backends.index.http import Http
+from gpuenv.backends.routes import route
+from gpuenv.backends.threads import side_by_side
+from gpuenv.binaries.catalog import catalogued_facts, is_catalogued
+from gpuenv.binaries.facts import facts_of
+from gpuenv.binaries.measure import cached_libraries, read_libraries
+from gpuenv.binaries.signs import Outline, cached_outline, has_sign, is_skipped, read_outline
+from gpuenv.binaries.torch_abi import Provenance
+from gpuenv.model.build import FRAMEWORKS, PYPI
+from gpuenv.model.gpu_facts import GpuFacts
+from gpuenv.model.names import pypi_name
+from gpuenv.model.package import Package
+from gpuenv.model.release import Release
+from gpuenv.model.request import name_of
+from gpuenv.progress import Progress
+from gpuenv.rules.libraries import traits_of
+from gpuenv.rules.nvidia import nvidia_libraries
+
+_LARGE = 5_000_000
+"""A wheel of this size may hold libraries, though its name says that it is for any platform."""
+_AHEAD_OF_TORCH = timedelta(days=3)
+"""A package may be published so long before the torch that it was built for."""
+_CONDA_SIGNS = ("__cuda", "cuda-version", "cudatoolkit", "cuda-cudart", "pytorch-cuda")
+
+
+class Examiner:
+    def __init__(
+        self, http: Http, histories: Histories, progress: Progress, known: Mapping[str, GpuFacts | None]
+    ) -> None:
+        """`known` has the facts of the files in an earlier lock, by their hashes."""
+        self._http, self._histories, self._progress = http, histories, progress
+        self._facts = dict(known)
+
+    def with_facts(self, packages: Sequence[Package], named: Collection[str]) -> tuple[Package, ...]:
+        """Return the packages, with the facts of each that has a part in the GPU. The frameworks are left alone.
+
+        Of the conda packages, only those that are `named` and what they need are examined.
+        """
+        wanted = [*_conda_candidates(packages, named), *filter(_is_wheel_candidate, packages)]
+        unread = [package for package in wanted if package.manager == "pip" and not self._has_sign(package)]
+        side_by_side(self.outline, [package for package in unread if not cached_outline(package.sha256)])
+        found = {
+            package: facts
+            for package in wanted
+            if (package not in unread or self.outline(package).may_have_gpu_code) and (facts := self.facts(package))
+        }
+        return tuple(replace(package, gpu=found[package]) if package in found else package for package in packages)
+
+    def _has_sign(self, package: Package) -> bool:
+        """Return whether a wheel is to be examined whatever its outline says, or has been."""
+        return package.sha256 in self._facts or is_catalogued(package.name) or traits_of(package.name).kernels
+
+    def outline(self, package: Package) -> Outline:
+        outline = cached_outline(package.sha256) or read_outline(self._location(package), package.sha256, self._http)
+        return replace(outline, speaks_of_gpus=True) if has_sign("name", package.name) else outline
+
+    def is_known(self, package: Package) -> bool:
+        """Return whether a file's facts come with gpuenv."""
+        return package.manager == "pip" and catalogued_facts(package.name, package.sha256) is not None
+
+    def facts(self, package: Package) -> GpuFacts | None:
+        """Return a file's facts, or None if it has no part in the GPU and is not expected to."""
+        if package.sha256 not in self._facts:
+            facts = package.manager == "pip" and catalogued_facts(package.name, package.sha256)
+            facts = facts or self.measure(package)
+            is_expected = traits_of(pypi_name(package.name)).kernels and package.manager == "pip"
+            self._facts[package.sha256] = facts if facts.libraries or is_expected else None
+        return self._facts[package.sha256]
+
+    def measure(self, package: Package) -> GpuFacts:
+        """Return the facts that the file itself gives."""
+        if (libraries := cached_libraries(package.sha256)) is None:
+            location, http = (self._location(package), self._http) if package.manager == "pip" else self._route(package)
+            size = f" ({package.size / 1e6:.0f} MB)" if package.size and package.size >= 1e6 else ""
+            watch = partial(self._progress.advance, f"Examining {package.name} {package.version}{size}")
+            libraries = read_libraries(location, package.sha256, http, watch)
+        if package.manager == "conda":
+            # conda's own metadata holds it to its torch.
+            return replace(facts_of(libraries, package.url.rsplit("/", 3)[-3]), torch="")
+        uses_torch = any(library.torch_symbols for library in libraries)
+        return facts_of(libraries, PYPI, self._provenance(package) if uses_torch else None)
+
+    def _location(self, wheel: Package) -> str:
+        return on_mirror(wheel.url, wheel.name, self._http)
+
+    def _route(self, package: Package) -> tuple[str, Http]:
+        location, http = route(package.url)
+        http.offline = self._http.offline
+        return location, http
+
+    def _provenance(self, wheel: Package) -> Provenance:
+        release = self._histories.of(wheel.name).get(wheel.version)
+        if not (release and release.date):
+            return Provenance()
+        last_day = release.date + _AHEAD_OF_TORCH
+        torches = {
+            Release(version.major, version.minor)
+            for version, torch in self._histories.of("torch").releases.items()
+            if torch.date and torch.date <= last_day and torch.tags and not version.is_prerelease
+        }
+        return Provenance(sorted(torches), _torch_range(published_requirements(self._location(wheel), self._http)))
+
+
+def _torch_range(requires: Iterable[str]) -> str:
+    """Return the range of torch that a wheel requires whatever its extras."""
+    for line in requires:
+        with suppress(InvalidRequirement):
+            if name_of(requirement := Requirement(line)) == "torch" and "extra" not in str(requirement.marker):
+                return str(requirement.specifier)
+    return ""
+
+
+def _is_wheel_candidate(package: Package) -> bool:
+    if not package.filename.endswith(".whl") or pypi_name(package.name) in FRAMEWORKS:
+        return False
+    may_hold_libraries = not package.filename.endswith("-any.whl") or (package.size or 0) >= _LARGE
+    return (may_hold_libraries or is_catalogued(package.name)) and not is_skipped("wheels", package.name)
+
+
+def _conda_candidates(packages: Sequence[Package], named: Collection[str]) -> list[Package]:
+    """Return the conda packages that use CUDA, among those that are named or that a named one needs."""
+    conda = {package.name: package for package in packages if package.manager == "conda"}
+    of_nvidia = {name for library in nvidia_libraries().values() for name in library.conda}
+    waiting, reached = [name for name in conda if name in named or pypi_name(name) in named], set[str]()
+    while waiting:
+        name = waiting.pop()
+        is_part_of_stack = pypi_name(name) in (*FRAMEWORKS, "jaxlib") or is_skipped("conda", name)
+        is_nvidias = name.removesuffix("-dev").removesuffix("-static") in of_nvidia
+        if name in conda and name not in reached and not (is_part_of_stack or is_nvidias):
+            reached.add(name)
+            waiting += conda[name].dependencies
+    return [conda[name] for name in sorted(reached) if any(sign in conda[name].dependencies for sign in _CONDA_SIGNS)]

@@ -1,0 +1,100 @@
+"""NVIDIA's libraries by their sonames: which CUDA each is of, and which packages hold it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+
+from gpuenv.model.release import Release
+from gpuenv.tables import settings
+
+FIRST_WHEELS = Release(11, 0)
+"""NVIDIA publishes no wheels for an earlier CUDA."""
+_FIRST_WITHOUT_SUFFIX = 13
+# auditwheel puts a hash into the name of a library that it copies into a wheel.
+_SONAME = re.compile(r"lib(\w+)(?:[-.][0-9a-f]{8})*\.so(?:\.([\d.]+))?")
+_WHEEL = re.compile(r"nvidia-(.+?)(?:-cu(\d+))?")
+
+
+@dataclass(frozen=True)
+class NvidiaLibrary:
+    name: str
+    """As in its wheel's name."""
+    stems: tuple[str, ...]
+    conda: tuple[str, ...]
+    versions: tuple[tuple[Release, str], ...]
+    """The end of its soname from each CUDA on. Before the first, that is the CUDA release itself."""
+    own_releases: bool
+    """Whether it is released apart from CUDA, so that its soname says nothing of the CUDA."""
+    opened: bool
+    """Whether a package that opens it at run time needs it."""
+
+    def soname(self, cuda: Release) -> str:
+        """Return the soname that it has, or usually has, beside a CUDA release."""
+        version = next((version for first, version in reversed(self.versions) if first <= cuda), cuda)
+        return f"lib{self.stems[0]}.so.{version}"
+
+    def wheel(self, cuda: Release) -> str:
+        has_suffix = self.own_releases or cuda.major < _FIRST_WITHOUT_SUFFIX
+        return f"nvidia-{self.name}" + f"-cu{cuda.major}" * has_suffix
+
+    def cudas_with(self, version: str) -> tuple[Release, Release | None] | None:
+        """Return the first CUDA in which its soname ends so, and the first after that in which it does not."""
+        if self.own_releases or not version:
+            return None
+        for place, (first, known) in enumerate(self.versions):
+            if known == version:
+                return first, next((later for later, _ in self.versions[place + 1 :]), None)
+        major, _, minor = version.partition(".")
+        cuda = Release(int(major), int(minor.partition(".")[0] or 0))
+        # A later soname than the table's is taken for that of the next major.
+        if cuda >= self.versions[0][0] and not minor:
+            steps = cuda.major - int(self.versions[-1][1].partition(".")[0])
+            return (Release(self.versions[-1][0].major + steps, 0), None) if steps > 0 else None
+        return cuda, Release(cuda.major, cuda.minor + 1)
+
+
+@cache
+def nvidia_libraries() -> dict[str, NvidiaLibrary]:
+    return {
+        name: NvidiaLibrary(
+            name,
+            tuple(entry["stems"]),
+            tuple(entry["conda"]),
+            tuple((Release.parse(cuda), version) for cuda, version in entry["versions"].items()),
+            entry.get("own_releases", False),
+            entry.get("opened", False),
+        )
+        for name, entry in settings("nvidia")["libraries"].items()
+    }
+
+
+def soname_parts(filename: str) -> tuple[str, str]:
+    """Return the stem and the version of a library's name, such as `cublas` and `12`. Either may be empty."""
+    match = _SONAME.fullmatch(filename)
+    return (match[1], (match[2] or "").strip(".")) if match else ("", "")
+
+
+@cache
+def library_of(soname: str) -> NvidiaLibrary | None:
+    """Return the library that an environment has to supply for a soname. The driver's own are not among them."""
+    stem = soname_parts(soname)[0]
+    return next((each for each in nvidia_libraries().values() if any(fnmatchcase(stem, s) for s in each.stems)), None)
+
+
+def is_optional_soname(soname: str) -> bool:
+    return soname_parts(soname)[0] in settings("nvidia")["optional"]
+
+
+def cudas_of(soname: str) -> tuple[Release, Release | None] | None:
+    """Return the first CUDA that has a soname and the first after it that does not, or None if that is not known."""
+    library = library_of(soname)
+    return library.cudas_with(soname_parts(soname)[1]) if library else None
+
+
+def library_in_wheel(name: str) -> NvidiaLibrary | None:
+    """Return the library that one of NVIDIA's wheels holds, going by the wheel's name."""
+    match = _WHEEL.fullmatch(name)
+    return nvidia_libraries().get(match[1]) if match else None

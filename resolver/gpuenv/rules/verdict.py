@@ -1,0 +1,197 @@
+"""Whether a package that is not a framework runs: on a target, and beside the rest of its environment.
+
+`solve`, `check`, `install`, setup.sh, `verify`, `doctor` and `inspect` all ask here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from gpuenv.model.build import PYPI, Build
+from gpuenv.model.gpu_facts import Evidence, GpuFacts, LibraryFacts
+from gpuenv.model.machine.capability import GpuCode
+from gpuenv.model.machine.driver import Driver
+from gpuenv.model.machine.target import Target
+from gpuenv.model.release import Release
+from gpuenv.model.request import Policy
+from gpuenv.rules import cudnn
+from gpuenv.rules.eligibility import Cause, Obstacle, machine_obstacles, missing_code
+from gpuenv.rules.libraries import counted, cuda_of, cudnn_major, in_use, needed_sonames, traits_of
+from gpuenv.rules.nvidia import FIRST_WHEELS
+from gpuenv.rules.sharing import with_shared_libraries
+from gpuenv.rules.toolkit import toolkit
+from gpuenv.runtime.probe.package_code import names_a_release
+from gpuenv.tables import settings
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The CUDA, cuDNN and torch that an environment has for the sake of its frameworks, or of another package."""
+
+    label: str
+    cuda: Release
+    cudnn: int | None = None
+    """Its major release."""
+    torch: Build | None = None
+    from_conda: bool = False
+    """Whether conda supplies the CUDA libraries."""
+
+    @classmethod
+    def of(cls, builds: Sequence[Build]) -> Stack | None:
+        if not builds:
+            return None
+        shared, torch = with_shared_libraries(builds), builds[0] if builds[0].framework == "torch" else None
+        from_conda = all(build.cuda_from_conda for build in builds)
+        return cls(str(builds[0]), shared.cuda, shared.cudnn.major if shared.cudnn else None, torch, from_conda)
+
+
+@dataclass(frozen=True)
+class GpuPackage:
+    """One release of a package, as it would be loaded beside a stack."""
+
+    name: str
+    """Its name on PyPI."""
+    version: str
+    facts: GpuFacts
+    stack: Stack | None = None
+    on_gpu: bool = True
+    """False if the CPU will do for it. It must then load, and no more."""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    def beside(self, stack: Stack | None) -> GpuPackage:
+        return self if stack == self.stack else replace(self, stack=stack)
+
+    @cached_property
+    def libraries(self) -> list[LibraryFacts]:
+        """The libraries that it loads, less the optional ones."""
+        return in_use(self.facts, self.stack.cuda if self.stack else None)
+
+    @cached_property
+    def cuda(self) -> Release | None:
+        return cuda_of(self.libraries)
+
+    @cached_property
+    def sonames(self) -> list[str]:
+        """The libraries of NVIDIA's that the environment has to supply for it."""
+        return needed_sonames(self.name, self.libraries, on_gpu=self.on_gpu)
+
+    @property
+    def evidence(self) -> Evidence:
+        """The weakest evidence for any of its facts."""
+        return max(
+            (each.evidence for each in self.facts.libraries), key=list(Evidence).index, default=Evidence.MEASURED
+        )
+
+    @property
+    def is_wheel(self) -> bool:
+        """False for a conda package, whose own metadata brings its libraries and holds it to its torch."""
+        return self.facts.source == PYPI
+
+    @property
+    def links_torch(self) -> bool:
+        return any(library.links_torch for library in self.libraries)
+
+    @property
+    def has_library_for_each_cuda(self) -> bool:
+        return len({each.cuda for each in self.facts.libraries if each.code and names_a_release(each.path)}) > 1
+
+    def own_stack(self) -> Stack | None:
+        """Return the stack that it brings to an environment without a framework, if it needs any library."""
+        return Stack(str(self), self.cuda, cudnn_major(self.sonames)) if self.cuda and self.sonames else None
+
+    def as_ptx(self, target: Target) -> list[LibraryFacts]:
+        """Return the libraries that count on a target, and reach its card only through PTX."""
+        gpu = target.capability
+        return [library for library in counted(self.libraries, gpu) if library.code.runs_by(gpu) == "ptx"]
+
+    def lowest_driver(self, target: Target, policy: Policy) -> Driver | None:
+        """Return the lowest driver that it runs on. Minor-version compatibility does not cover PTX."""
+        as_ptx, floors = self.as_ptx(target), []
+        for library in counted(self.libraries, target.capability) if self.on_gpu else ():
+            if library.cuda:
+                drivers = toolkit(library.cuda).drivers(wsl=target.wsl)
+                floors.append(drivers.full if policy.strict_driver or library in as_ptx else drivers.floor)
+        return max(floors, default=None)
+
+    def obstacles(self, target: Target, policy: Policy) -> list[Obstacle]:
+        """Return all that keeps it from using a target's GPU, root cause first."""
+        if not self.on_gpu:
+            return []
+        if traits_of(self.name).kernels and not self.facts.has_code:
+            return [Obstacle(Cause.NO_GPU_CODE, "holds no GPU code")]
+        gpu, cuda = target.capability, self.cuda
+        lacking = [lib for lib in counted(self.libraries, gpu) if lib.code and lib.code.runs_by(gpu) == "none"]
+        found = [missing_code(_nearest_to_running(lacking, self.libraries), target)] if lacking else []
+        if cuda and not found and gpu < min(toolkit(cuda).targets) and not self.facts.has_code:
+            found.append(Obstacle(Cause.GPU_TOO_OLD, f"uses CUDA {cuda.major}, which has dropped the {target.gpu}"))
+        major = cudnn_major(self.sonames)
+        if cuda and major and not cudnn.usable(cuda.major, [gpu], Version(f"{major}.0"), or_later=True):
+            found.append(Obstacle(Cause.CUDNN, f"uses cuDNN {major}, which does not support the {target.gpu}"))
+        if floor := self.lowest_driver(target, policy):
+            how = f"has only PTX of CUDA {cuda} for the {target.gpu}" if self.as_ptx(target) else f"is for CUDA {cuda}"
+            on_machine = machine_obstacles(target.platform, floor, None, target)
+            found += [replace(obstacle, text=f"{how}, which {obstacle.text}") for obstacle in on_machine]
+        return found
+
+    def first_obstacle(self, targets: Iterable[Target], policy: Policy) -> Obstacle | None:
+        return next(chain.from_iterable(self.obstacles(target, policy) for target in targets), None)
+
+    def clash(self) -> Obstacle | None:
+        """Return why it does not go with its stack, or None if it does.
+
+        With `Cause.SECOND_CUDA` it still runs, if the environment has the libraries of both CUDA releases.
+        """
+        stack, cuda = self.stack, self.cuda
+        if not stack or not self.is_wheel:
+            return None
+        if self.links_torch and stack.torch and (text := self._for_another_torch(stack.torch)):
+            return Obstacle(Cause.OTHER_TORCH, text)
+        if self.on_gpu and self.has_library_for_each_cuda and cuda:
+            exact = traits_of(self.name).exact_cuda
+            is_exact = exact is not None and SpecifierSet(exact).contains(self.version, prereleases=True)
+            if cuda != stack.cuda if is_exact else cuda.major != stack.cuda.major:
+                return Obstacle(Cause.OTHER_CUDA, f"has no library for the CUDA of {stack.label}")
+        if (major := cudnn_major(self.sonames)) and stack.cudnn and major != stack.cudnn:
+            text = f"needs cuDNN {major}, which cannot be installed beside the cuDNN {stack.cudnn} of {stack.label}"
+            return Obstacle(Cause.OTHER_CUDA, text)
+        if cuda and self.sonames and not same_libraries(cuda, stack.cuda):
+            # Tensors and streams pass between torch and what links it, so those two must share one runtime.
+            can_have_both = min(cuda, stack.cuda) >= FIRST_WHEELS and not (self.links_torch and stack.torch)
+            cause = Cause.SECOND_CUDA if can_have_both else Cause.OTHER_CUDA
+            return Obstacle(cause, f"is for CUDA {cuda}, unlike {stack.label}")
+        return None
+
+    def _for_another_torch(self, torch: Build) -> str | None:
+        built_for = SpecifierSet(self.facts.torch)
+        if not built_for.contains(Version(torch.version.base_version)):
+            return f"was built for {torch_releases(self.facts.torch)}, not for {torch}"
+        old_abi = SpecifierSet(settings("torch")["wheels_with_old_abi"])
+        if self.facts.torch and not torch.is_wheel and old_abi.contains(torch.version, prereleases=True):
+            return f"was built for torch's wheels, whose C++ ABI is not that of {torch}"
+        return None
+
+
+def same_libraries(one: Release, other: Release) -> bool:
+    """Return whether the libraries of one CUDA serve what was built with the other. From 11 on, a major's do."""
+    return one.major == other.major if max(one, other) >= FIRST_WHEELS else one == other
+
+
+def torch_releases(versions: str) -> str:
+    """Return a range of `GpuFacts.torch` in words."""
+    if versions.startswith("=="):
+        return f"torch {versions.removeprefix('==').removesuffix('.*')}"
+    return f"torch{versions}"
+
+
+def _nearest_to_running(lacking: Sequence[LibraryFacts], libraries: Sequence[LibraryFacts]) -> GpuCode:
+    """Return the code to tell the user of. If no library runs, it is that of the one with code for the most cards."""
+    none_runs = len(lacking) == sum(bool(library.code) for library in libraries)
+    return max((each.code for each in lacking), key=lambda code: len(code.machine)) if none_runs else lacking[0].code

@@ -1,0 +1,169 @@
+"""Write the catalog of GPU packages, data/packages/, and the table of torch's symbols that it rests on.
+
+Every wheel is read once and remembered in gpuenv's cache. The first run fetches about 100 GB and keeps none of it.
+"""
+
+import argparse
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.version import Version
+
+from gpuenv.backends.archives import members
+from gpuenv.backends.cache import Entry
+from gpuenv.backends.index.files import IndexFile, tagged_wheels
+from gpuenv.backends.index.history import Histories
+from gpuenv.backends.index.http import Http
+from gpuenv.backends.index.pip_config import PipConfig
+from gpuenv.binaries.catalog import HASH_DIGITS
+from gpuenv.binaries.examiner import Examiner
+from gpuenv.binaries.library import torch_symbols
+from gpuenv.binaries.measure import cached_libraries, read_libraries
+from gpuenv.files import write_atomically
+from gpuenv.model.codec import to_json
+from gpuenv.model.gpu_facts import GpuFacts
+from gpuenv.model.machine.tags import platform_of
+from gpuenv.model.package import Package
+from gpuenv.progress import SILENT
+
+DATA = Path(__file__).parent.parent / "data"
+ALL = 1000
+# Each package, with how many of its newest releases are read for x86-64. A solve examines older ones as it meets them.
+PACKAGES = {
+    "serving": {
+        "vllm": ALL,
+        "sgl-kernel": 8,
+        "sglang-kernel": 8,
+        "lmdeploy": 20,
+        "nixl-cu12": 8,
+        "nixl-cu13": 8,
+        "onnxruntime-gpu": 30,
+        "onnxruntime-genai-cuda": 20,
+        "xformers": ALL,
+    },
+    "speech and text": {"ctranslate2": 50, "torchaudio": ALL, "torchcodec": ALL, "torchtext": ALL},
+    "vision and 3D": {
+        "torchvision": ALL,
+        "cvcuda-cu12": 4,
+        "open3d": 6,
+        "pycolmap-cuda12": 6,
+        "pytorch3d": ALL,
+        "warp-lang": 20,
+        **{f"spconv-cu{cuda}": 3 for cuda in (117, 118, 120, 121, 124, 126)},
+        **{f"cumm-cu{cuda}": 6 for cuda in (118, 120, 121, 124, 126)},
+    },
+    "graphs and search": {"dgl": 10, "fbgemm-gpu": 10, "faiss-gpu": 6, "faiss-gpu-cu11": ALL, "faiss-gpu-cu12": ALL},
+    "arrays and RAPIDS": {
+        **{f"cupy-cuda{cuda}x": ALL for cuda in (11, 12, 13)},
+        **{f"{name}-cu{cuda}": 4 for name in ("cudf", "cuml", "libcudf", "libcuml", "pylibcudf") for cuda in (12, 13)},
+        **{f"{name}-cu{cuda}": 3 for name in ("libcuvs", "libraft") for cuda in (12, 13)},
+        "libcugraph-cu12": 1,
+    },
+    "boosting": {"xgboost": 34, "xgboost-cu12": ALL, "catboost": 12},
+    "quantisation": {"bitsandbytes": ALL, "torchao": ALL, "autoawq-kernels": ALL, "auto-gptq": ALL},
+    "other frameworks": {"paddlepaddle-gpu": 4, "mxnet-cu112": 1, "mxnet-cu117": 1},
+}
+RELEASES_FOR_ARM = 2
+FIRST_TORCH = Version("1.3")
+TORCH_LIBRARIES = re.compile(r"/lib(c10|c10_cuda|torch|torch_cpu|torch_python)\.so$")
+# What torch's headers make nearly every extension use. The table also has all that a catalogued package uses.
+CORE_SYMBOL = re.compile(
+    r"_ZNK?(3c10\d+(TensorImpl|Error|Warning|Sym[A-Z]|IValue|ivalue|cuda|detail|impl|Device|Storage)"
+    r"|2at(10TensorBase|4cuda)|5torch(7Library|11CppFunction))|torch_|aoti_torch_(?!(cpu|cuda|xpu|aten)_)"
+)
+LONGEST_SYMBOL = 160
+
+
+def kinds_of_wheels(name: str, count: int, http: Http) -> Iterator[list[IndexFile]]:
+    """Yield the wheels of each release and platform tag. Those for other Pythons hold the same GPU code."""
+    found: dict[str | None, dict[Version, dict[str, list[IndexFile]]]] = defaultdict(lambda: defaultdict(dict))
+    for wheel in tagged_wheels(http.config.index_url, name, http):
+        if not wheel.version.is_prerelease and any(tag.interpreter[2:3] == "3" for tag in wheel.tags):
+            platform = next(filter(None, map(platform_of, wheel.tags)), None)
+            tags = ".".join(sorted({tag.platform for tag in wheel.tags}))
+            found[platform][wheel.version].setdefault(tags, []).append(wheel)
+    for platform, newest in (("linux-64", count), ("linux-aarch64", RELEASES_FOR_ARM)):
+        for version in sorted(found[platform])[-newest:]:
+            yield from found[platform][version].values()
+
+
+def to_read(name: str, wheels: list[IndexFile]) -> Package:
+    """Return the one of some like wheels that is read."""
+    wheel = ([each for each in wheels if not any(tag.abi.endswith("t") for tag in each.tags)] or wheels)[-1]
+    return Package(name=name, version=str(wheel.version), manager="pip", url=wheel.url, sha256=wheel.sha256 or "")
+
+
+def symbols_of_torch(http: Http) -> dict[str, set[str]]:
+    """Return the symbols that each minor release of torch offers, oldest first."""
+    kinds = (wheels for wheels in kinds_of_wheels("torch", ALL, http) if wheels[0].url.endswith("x86_64.whl"))
+    last = {
+        f"{each[0].version.major}.{each[0].version.minor}": each for each in kinds if each[0].version >= FIRST_TORCH
+    }
+    found = {}
+    for series, wheels in last.items():
+        wheel = to_read("torch", wheels)
+        cached = Entry("libraries", f"symbols of torch {wheel.version}")
+        if (text := cached.read()) is None:
+            print(wheel.filename)
+            files = members(wheel.url, lambda name: bool(TORCH_LIBRARIES.search(name)), http)
+            cached.write(text := " ".join(name for _, path in files for name in torch_symbols(path, defined=True)))
+        found[series] = set(text.split())
+    return found
+
+
+def write_symbols(used: set[str], http: Http) -> None:
+    """Write each symbol that not every torch has, with the first and the last that do. An open end stays empty."""
+    offered, lines = symbols_of_torch(http), ["symbol,first,last\n"]
+    oldest, *_, newest = offered
+    for symbol in sorted(set().union(*offered.values())):
+        if symbol in used or (CORE_SYMBOL.match(symbol) and len(symbol) <= LONGEST_SYMBOL):
+            having = [series for series, symbols in offered.items() if symbol in symbols]
+            first, last = having[0] * (having[0] != oldest), having[-1] * (having[-1] != newest)
+            lines += [f"{symbol},{first},{last}\n"] * bool(first or last)
+    write_atomically(DATA / "tables" / "torch-symbols.csv", "".join(lines))
+
+
+def write_package(name: str, kinds: list[list[IndexFile]], examiner: Examiner) -> None:
+    by_facts: dict[GpuFacts, list[IndexFile]] = defaultdict(list)
+    for wheels in kinds:
+        by_facts[examiner.measure(to_read(name, wheels))] += wheels
+    lines = (
+        {
+            "releases": list(dict.fromkeys(str(wheel.version) for wheel in wheels)),
+            "facts": to_json(facts),
+            "files": [wheel.sha256[:HASH_DIGITS] for wheel in wheels if wheel.sha256],
+        }
+        for facts, wheels in by_facts.items()
+    )
+    write_atomically(DATA / "packages" / f"{name}.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cached", action="store_true", help="leave out the wheels that have not been read yet")
+    only_cached = parser.parse_args().cached
+    http = Http(PipConfig.load())
+    counts = {name: count for group in PACKAGES.values() for name, count in group.items()}
+    read: dict[str, list[list[IndexFile]]] = defaultdict(list)
+    used = set()
+    for name, count in counts.items():
+        for wheels in kinds_of_wheels(name, count, http):
+            wheel = to_read(name, wheels)
+            if (libraries := cached_libraries(wheel.sha256)) is None:
+                if only_cached:
+                    continue
+                print(wheel.filename)
+                libraries = read_libraries(wheel.url, wheel.sha256, http)
+            used |= {symbol for library in libraries for symbol in library.torch_symbols}
+            read[name].append(wheels)
+    write_symbols(used, http)
+    examiner = Examiner(http, Histories(http), SILENT, {})
+    for name, kinds in read.items():
+        write_package(name, kinds, examiner)
+
+
+if __name__ == "__main__":
+    main()
