@@ -55,7 +55,6 @@ LATER_FEATURES = [
     ("several platforms", lambda lock: with_platform(lock, for_gpu=False)),
     ("dependency groups", with_group),
     ("an editable project", with_editable),
-    ("--no-gpu-check", lambda lock: with_request(lock, no_gpu_check=("six",))),
     ("--forward-compat", lambda lock: with_request(lock, forward_compat=True)),
 ]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from gpuenv.model.request import CONDA_PREFIX
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +16,7 @@ from gpuenv.errors import InputError, as_input
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.names import pypi_name
 from gpuenv.model.release import Release
-from gpuenv.model.request import Request, Source, name_of
+from gpuenv.model.request import CONDA_PREFIX, Request, Source, name_of
 from gpuenv.model.urls import is_url
 from gpuenv.project.specs.values import (
     CONDA_STYLE,
