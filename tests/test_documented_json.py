@@ -100,7 +100,10 @@ EXPLAIN = {
 INSPECT = {
     **dict.fromkeys(("file", "python", "cuda", "cudnn", "driver"), str),
     "package": {"name": str, "version": str},
+    "links": SENTENCES,
     "opens": SENTENCES,
+    "torch": TEXT_OR_NULL,
+    "verdicts": ([], [{"host": str, "status": STATUS, "reason": str}]),
     "machine_code": [str],
     "ptx": SENTENCES,
     "libraries": [dict],

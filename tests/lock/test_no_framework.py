@@ -6,9 +6,11 @@ import pytest
 
 from gpuenv.export.exporter import FORMATS, render_export, write_export
 from gpuenv.install.environment import Environment
+from gpuenv.verify.check import check
 from tests.conftest import RTX_3080
 from tests.support.exports import run, smi
 from tests.support.faults import PREFIX
+from tests.support.gpu.gpu_machine import plug_in  # noqa: F401
 from tests.support.installing import in_environment, installer, micromamba  # noqa: F401
 from tests.support.servers.packages import Channel
 from tests.support.servers.strict_world import world_server  # noqa: F401
@@ -33,15 +35,28 @@ def test_activation_leaves_the_users_toolkit_in_place(solved, monkeypatch):
     assert (variables["CUDA_PATH"], variables["PYTHONNOUSERSITE"]) == ("/opt/mine", "1")
 
 
-@pytest.mark.parametrize("has_gpu", [False, True])
-def test_verify_fails_nothing_and_says_what_is_unchecked(gpuenv, solved, machine, has_gpu):
+def test_verify_without_a_gpu_fails_nothing_and_says_what_is_unchecked(gpuenv, solved):
     solved(*SIX_ALONE, "--install")
-    if has_gpu:
-        machine.nvml()
     result = gpuenv("verify")
     assert (result.code, gpuenv("verify", "--json").json["verified"]) == (3, False)
-    assert result.out.endswith("Nothing failed, but no kernel has run. Unchecked: gpu-code, kernel.\n")
+    assert "Nothing failed, but no kernel has run. Unchecked: gpu, kernel.\n" in result.out
     assert gpuenv("verify", "--compile-only").code == 0
+
+
+def test_verify_runs_the_test_kernel_through_the_driver(gpuenv, solved, plug_in, monkeypatch):
+    solved(*SIX_ALONE, "--install")
+    plug_in("NVIDIA GeForce RTX 3080:8.6:68")
+    result = gpuenv("verify")
+    assert (result.code, "Verified: a kernel ran" in result.out) == (0, True), result.out
+    monkeypatch.setenv("STANDIN_FAULT", "kernel")
+    assert "FAILED   kernel" in gpuenv("verify").out
+
+
+def test_verify_fails_where_the_driver_has_a_gpu_and_cuda_does_not_start(gpuenv, solved, machine):
+    solved(*SIX_ALONE, "--install")
+    machine.nvml()
+    result = gpuenv("verify")
+    assert (result.code, "CUDA does not start" in result.out) == (1, True), result.out
 
 
 def test_verify_fails_a_python_that_does_not_start(gpuenv, solved):
@@ -53,28 +68,26 @@ def test_verify_fails_a_python_that_does_not_start(gpuenv, solved):
     assert (result.code, "FAILED   python  Python ended with status 7" in result.out) == (1, True), result.out
 
 
-def test_doctor_misses_no_framework_and_says_what_it_left_out(gpuenv, solved):
+def test_doctor_misses_no_framework(gpuenv, solved):
     solved(*SIX_ALONE, "--install")
     result = gpuenv("doctor", *RTX_3080, "--json")
     assert (result.code, result.json["findings"]) == (0, [])
-    assert "were not judged" in " ".join(result.json["notes"])
-    assert gpuenv("doctor", *RTX_3080).out.endswith("Doctor runs no kernel; run your own program on the GPU.\n")
 
 
-def test_each_export_says_that_the_driver_in_its_header_was_not_judged(solved):
-    lock = solved(*SIX_ALONE)
-    for kind in FORMATS:
-        header = next(line for line in render_export(lock, kind).text.splitlines() if line.startswith("# For sm_86"))
-        assert ("with driver" in header, "were not judged" in header) == (True, True), kind
-
-
-def test_check_and_the_script_do_not_say_that_it_runs(gpuenv, solved, machine):
-    write_export(solved(*SIX_ALONE), "script", "setup.sh")
+@pytest.mark.parametrize(
+    ("not_judged", "words"),
+    [(None, "Any GPU code of six was not judged"), (("six",), "of six was not judged"), ((), "")],
+)
+def test_the_exports_check_and_the_script_name_what_was_not_judged(solved, machine, not_judged, words):
+    lock = solved(*SIX_ALONE).with_changes(not_judged=not_judged)
+    write_export(lock, "script", "setup.sh")
     machine.smi(smi("550.120", "NVIDIA GeForce RTX 3080:8.6"))
-    checked, by_script = gpuenv("check", *RTX_3080), run("bash", "setup.sh", "--check")
-    for code, said in ((checked.code, checked.out), (by_script.returncode, by_script.stderr)):
-        assert (code, "were not judged" in said, "runs on" in said) == (0, True, False), said
-    assert gpuenv("check", "--gpu", "RTX 3080", "--driver", "418.87").code == 1
+    texts = [render_export(lock, kind).text.partition("\n\n")[0].replace("\n# ", " ") for kind in FORMATS]
+    verdicts = [check(lock, ["RTX 3080"], driver="550.120").hosts[0].reason, run("bash", "setup.sh", "--check").stderr]
+    for said in texts + verdicts:
+        assert (words in said, "not judged" in said) == (True, bool(words)), said
+    assert ["runs on the" in said for said in verdicts] == [True, True]
+    assert check(lock, ["RTX 3080"], driver="418.87").exit_code == 1
 
 
 @pytest.mark.parametrize("asks_for_cuda", [False, True])

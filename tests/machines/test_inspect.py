@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.gpu.binaries import library
+from tests.support.patient import elf
 from tests.support.servers.packages import conda_package, wheel
 from tests.support.servers.world import tag
 
@@ -107,3 +108,35 @@ def test_the_sweep_finds_no_wrong_answer(world):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert " 0 wrong" in result.stdout
+
+
+def test_a_package_runs_only_where_all_the_libraries_that_count_do(gpuenv):
+    files = {
+        "ops/_C.so": elf("_C.so", needs=("libcudart.so.13",), code=("sm_90",)),
+        "ops/helper.so": library("sm_80 sm_90"),
+    }
+    path = save(*wheel("ops", "1.0", files=files))
+    facts = gpuenv("inspect", path, "--json").json
+    assert (facts["cuda"], facts["links"], facts["verdicts"]) == ("13.0", ["libcudart.so.13"], [])
+    assert [gpu["capability"] for gpu in facts["gpus"] if gpu["runs_by"] != "none"] == ["9.0"]
+    assert gpuenv("inspect", path, "--gpu", "H100", "--driver", "580.159").code == 0
+    result = gpuenv("inspect", path, "--gpu", "H100", "--driver", "550.120")
+    assert (result.code, "ops 1.0 is for CUDA 13.0, which needs driver 580.65.06" in result.out) == (1, True)
+    assert gpuenv("inspect", path, "--driver", "550.120").code == 2
+
+
+def test_of_a_library_for_each_cuda_one_has_to_run(gpuenv):
+    files = {
+        "ops/libops_cuda120.so": elf("libops.so", needs=("libcudart.so.12",), code=("sm_70 sm_80",)),
+        "ops/libops_cuda130.so": elf("libops.so", needs=("libcudart.so.13",), code=("sm_80 sm_120",)),
+    }
+    path = save(*wheel("ops", "1.0", files=files))
+    verdicts = gpuenv("inspect", path, "--gpu", "V100", "--gpu", "RTX 5090", "--gpu", "P100", "--json").json["verdicts"]
+    assert [verdict["status"] for verdict in verdicts] == ["passed", "passed", "failed"]
+    assert [verdict["reason"][-10:] for verdict in verdicts[:2]] == ["CUDA 12.0.", "CUDA 13.0."]
+
+
+def test_a_framework_is_held_to_machine_code_as_in_a_solve(gpuenv):
+    files = {"torch/version.py": "cuda = '12.4'\n", "torch/lib/libtorch_cuda.so": library("sm_80 compute_80")}
+    path = save(*wheel("torch", "2.6.0", files=files))
+    assert [gpuenv("inspect", path, "--gpu", gpu).code for gpu in ("A100", "H100")] == [0, 1]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Container, Iterable, Sequence
 from pathlib import PurePosixPath
 
@@ -13,16 +12,8 @@ from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.release import Release
 from gpuenv.rules.libraries import optional_libraries
 from gpuenv.rules.nvidia import cudas_of, is_optional_soname, library_of, soname_parts
+from gpuenv.runtime.layout import plain_path
 from gpuenv.runtime.probe.package_code import is_optional, library_code
-
-_VARYING = re.compile(
-    r"^.*site-packages/|^[^/]+\.data/(pure|plat)lib/|\.cpython-[\w-]+|\.abi3|-[0-9a-f]{8}\b|(?<=\.so)[.\d]+$"
-)
-
-
-def plain_path(name: str) -> str:
-    """Return a library's path below site-packages, less what differs between the files of one release."""
-    return _VARYING.sub("", name)
 
 
 def facts_of(libraries: Iterable[Library], source: str, provenance: Provenance | None = None) -> GpuFacts:

@@ -138,6 +138,15 @@ def dynamic_strings(path: Path) -> bytes:
     return b""
 
 
+def may_use_cuda(path: Path) -> bool:
+    """Return whether a library holds GPU code, or links torch or what may be one of NVIDIA's. Only headers are read."""
+    with suppress(OSError, ValueError, InputError), _open_elf(path, path.name) as elf:
+        if b".nv_fatbin\0" in elf.get_section(elf.get_shstrndx()).data():
+            return True
+    strings = dynamic_strings(path)
+    return bool(_OPENED.search(strings) or _USES_TORCH.search(strings))
+
+
 def static_cudnn(path: Path) -> str | None:
     """Return the version of the cuDNN that is linked into an x86-64 library.
 

@@ -10,9 +10,14 @@ from pathlib import Path
 from gpuenv.backends.archives import CONDA_SUFFIXES, is_wheel_metadata, local_copy, members, parse_metadata
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.routes import route
+from gpuenv.binaries.catalog import catalogued_facts, is_catalogued
+from gpuenv.binaries.facts import facts_of
 from gpuenv.binaries.library import LIBRARY_NAME, Library, is_elf, read_library, static_cudnn
 from gpuenv.errors import InputError
+from gpuenv.model.build import FRAMEWORKS, PYPI
+from gpuenv.model.gpu_facts import GpuFacts
 from gpuenv.model.machine.capability import GpuCode
+from gpuenv.model.names import pypi_name
 from gpuenv.model.release import Release
 from gpuenv.model.urls import filename_of, is_url, local_path
 from gpuenv.rules.declared import conda_cuda, conda_cudnn, conda_python, wheel_cuda, wheel_cudnn
@@ -23,6 +28,7 @@ from gpuenv.runtime.layout import (
     tensorflow_setting,
     tensorflow_sonames,
 )
+from gpuenv.runtime.setup.contents import file_sha256
 
 _TORCH_VERSION_FILE = re.compile(r"(^|site-packages/)torch/version\.py$")
 _TORCH_CUDA = re.compile(r"^cuda\b.*= *['\"](\d+\.\d+)", re.MULTILINE)
@@ -44,6 +50,15 @@ class Contents:
     """The CUDA libraries that it opens at run time without naming them in its ELF headers."""
     libraries: list[Library] = field(default_factory=list)
     """The libraries that hold GPU code."""
+    facts: GpuFacts | None = None
+    """What a solve judges it by, unless it is a framework."""
+
+    @property
+    def framework(self) -> str | None:
+        """The framework that it is, or whose kernels it holds."""
+        names = [library.name.rpartition("/")[2] for library in self.libraries if self.name]
+        holds = (key for key, pattern in KERNEL_LIBRARIES.items() if any(re.fullmatch(pattern, name) for name in names))
+        return next(holds, None) or next((name for name in FRAMEWORKS if name == pypi_name(self.name or "")), None)
 
     @property
     def code(self) -> GpuCode:
@@ -65,7 +80,7 @@ def inspect_package(location: str, http: Http | None = None, *, kernels_only: bo
         with local_copy(location, http) as path:
             if not is_elf(path):
                 raise InputError(f"{location} is not a wheel, a conda package or an ELF library.")
-            _add_library(contents, contents.filename, path)
+            contents.facts = facts_of([_add_library(contents, contents.filename, path)], PYPI)
         return contents
 
     libraries = KERNEL_LIBRARY if kernels_only else LIBRARY_NAME
@@ -79,7 +94,7 @@ def inspect_package(location: str, http: Http | None = None, *, kernels_only: bo
             or libraries.search(name)
         )
 
-    built_in = False
+    built_in, read = False, []
     for name, path in members(location, wanted, http):
         if name == _CONDA_INDEX:
             index = json.loads(path.read_bytes())
@@ -106,14 +121,23 @@ def inspect_package(location: str, http: Http | None = None, *, kernels_only: bo
             cuda_text, contents.opens = tensorflow_setting(config, "CUDA"), tensorflow_sonames(config)
             contents.cuda, built_in = Release.parse(cuda_text) if cuda_text else None, True
         elif is_elf(path):
-            _add_library(contents, name, path)
+            read.append(_add_library(contents, name, path))
+    if not contents.framework and not kernels_only:
+        contents.facts = _catalogued(contents, location) or facts_of(read, PYPI)
     return contents
 
 
-def _add_library(contents: Contents, name: str, path: Path) -> None:
+def _catalogued(contents: Contents, location: str) -> GpuFacts | None:
+    """Return the catalog's facts of a local wheel, which also draw on its date for the torch that it was built for."""
+    name = pypi_name(contents.name or "")
+    is_known = is_catalogued(name) and not is_url(location)
+    return catalogued_facts(name, file_sha256(local_path(location))) if is_known else None
+
+
+def _add_library(contents: Contents, name: str, path: Path) -> Library:
     library = read_library(path, name)
     if not library.code:
-        return
+        return library
     contents.libraries.append(library)
     needs = " ".join(library.needs)
     # From CUDA 11 on, the soname stays the same through a major release and says nothing of the minor.
@@ -121,3 +145,4 @@ def _add_library(contents: Contents, name: str, path: Path) -> None:
         contents.cuda = Release.parse(cudart[1])
     if re.search(KERNEL_LIBRARIES["torch"], name) and not contents.cudnn and "libcudnn" not in needs:
         contents.cudnn = static_cudnn(path)
+    return library

@@ -10,6 +10,7 @@ from gpuenv.host.machine_nvcc import nvcc_need
 from gpuenv.lock.lock import Lock
 from gpuenv.model.release import Release
 from gpuenv.runtime.url_tokens import MASK, is_masked
+from gpuenv.wording import listing
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Export:
 
 def headline(lock: Lock) -> str:
     gpus = ", ".join(dict.fromkeys(target.capability.sm for target in lock.targets))
-    return " ".join([f"For {gpus} on {lock.platform}, with driver {lock.driver} or newer.", *not_judged(lock)])
+    return " ".join([f"For {gpus} on {lock.platform}, with driver {lock.driver} or newer.", *left_unjudged(lock)])
 
 
 def package_list(lock: Lock, usage: str, notes: list[str], body: str) -> Export:
@@ -30,15 +31,17 @@ def package_list(lock: Lock, usage: str, notes: list[str], body: str) -> Export:
     return Export(comments([headline(lock), usage, *notes]) + body, tuple(notes))
 
 
-def verdict_phrase(lock: Lock) -> str:
-    """Return the words that go between "It" and a GPU that the lock has no problem with."""
-    return "runs on" if lock.builds else "can be installed for"
-
-
-def not_judged(lock: Lock) -> list[str]:
-    """Return the sentence that keeps a verdict on a lock without a framework from promising too much."""
-    why = "The lock has no framework, so its packages' GPU code and the driver that this needs were not judged."
-    return [] if lock.builds else [why]
+def left_unjudged(lock: Lock) -> list[str]:
+    """Return sentences on the packages for which a verdict on the lock does not speak."""
+    names, cpu_only = lock.platforms[0].not_judged, lock.platforms[0].cpu_only
+    frameworks = {build.framework for build in lock.builds}
+    if names is None and (others := [name for name in lock.request.names() if name not in frameworks]):
+        return [
+            f"The lock is from an earlier gpuenv, which judged only the frameworks. Any GPU code of {listing(others)} "
+            "was not judged; `gpuenv solve` adds the facts."
+        ]
+    unjudged = [f"The GPU code of {listing(names, len(names))} was not judged."] if names else []
+    return unjudged + [f"The CPU will do for {listing(cpu_only, len(cpu_only))}."] * bool(cpu_only)
 
 
 def cuda_to_assume(lock: Lock) -> Release | None:

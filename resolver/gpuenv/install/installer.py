@@ -17,6 +17,7 @@ from gpuenv.host.fleet import Fleet, host_targets
 from gpuenv.host.machine_nvcc import missing_nvcc
 from gpuenv.host.profile import Status
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment, as_gpuenv_error
+from gpuenv.install.gpu_check import check_gpu_packages
 from gpuenv.install.packages import install_conda, install_wheels
 from gpuenv.install.slots import Slots
 from gpuenv.install.sources import find_sources
@@ -82,6 +83,8 @@ def install(
             if not reused:
                 install_conda(lock, slot, progress, offline=offline)
                 install_wheels(lock, Environment.at(slot), http, progress)
+                progress.step("Examining the GPU packages")
+                notes += check_gpu_packages(lock, slot, targets or lock.targets)
             notes += finisher.finish_slot(slot, slots.link, _lock_text(lock, slot), afresh=force)
         finally:
             discard_unfinished(slot)

@@ -1,4 +1,4 @@
-"""Where the frameworks keep their kernels, and what they say of the CUDA libraries that they open."""
+"""Where packages keep their kernels, and what the frameworks say of the CUDA libraries that they open."""
 
 import os
 import re
@@ -19,6 +19,14 @@ _FOLDERS = {
     "jax": ["jax_plugins/xla_cuda12", "jax_plugins/xla_cuda13", "jaxlib"],
 }
 TENSORFLOW_CONFIG = "include/external/local_config_cuda/cuda/cuda/cuda_config.h"
+_VARYING = re.compile(
+    r"^.*site-packages/|^[^/]+\.data/(pure|plat)lib/|\.cpython-[\w-]+|\.abi3|-[0-9a-f]{8}\b|(?<=\.so)[.\d]+$"
+)
+
+
+def plain_path(name: str) -> str:
+    """Return a library's path below site-packages, less what differs between the files of one release."""
+    return _VARYING.sub("", name)
 
 
 def kernel_libraries(framework: str, site_packages: str) -> List[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from gpuenv.errors import Exit
-from gpuenv.export.rendering import not_judged, verdict_phrase
+from gpuenv.export.rendering import left_unjudged
 from gpuenv.host.detect import detect
 from gpuenv.host.fleet import DriverNames, host_targets, is_auto, pair_drivers, select_fleet
 from gpuenv.host.machine_nvcc import missing_nvcc, nvcc_need
@@ -109,7 +109,7 @@ def _judge(lock: Lock, wsl: bool, driver: Driver | None, targets: tuple[Target, 
 
 def _remarks(lock: Lock, targets: tuple[Target, ...]) -> Iterator[str]:
     for target in targets:
-        yield f"It {verdict_phrase(lock)} the {target}, and needs driver {lock.lowest_driver(target)} or newer there."
+        yield f"It runs on the {target}, and needs driver {lock.lowest_driver(target)} or newer there."
         if lock.cuda and not knows_gpu(lock.cuda, target):
             yield f"CUDA {lock.cuda} does not know {target.capability.sm}, so code compiled at run time may be refused."
-    yield from not_judged(lock)
+    yield from left_unjudged(lock)

@@ -6,12 +6,19 @@ import re
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from gpuenv.host.detect import detect
 from gpuenv.host.fleet import Fleet
 from gpuenv.host.profile import Host, Status
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
+from gpuenv.install.installed.frameworks import InstalledFramework, installed_frameworks, stack_of
+from gpuenv.install.installed.gpu_packages import GpuSurvey, clash_on_disk
+from gpuenv.install.installed.packages import Packages
+from gpuenv.lock.lock import Lock
+from gpuenv.lock.package_settings import package_settings
 from gpuenv.lock.script_settings import probe_settings
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.machine.capability import Capability
@@ -38,9 +45,18 @@ def verify(
     targets = (
         (fleet and fleet.targets) or _local_targets(host) or (lock and lock.targets) or _declared_targets(environment)
     )
+    progress.step("Examining the installed packages")
+    packages, frameworks = _survey(environment, variables)
+    # The frameworks are judged by the CUDA driver's own answers, and the other packages also by the driver's number.
+    is_local = not (fleet and fleet.targets) and host.driver and _local_targets(host)
+    with_drivers = [replace(target, driver=host.driver, wsl=host.wsl) for target in targets] if is_local else targets
+    gpu_packages = _gpu_package_settings(packages, frameworks, lock, with_drivers)
+    # Where there is nothing to check, the report says that torch is missing.
+    found = [framework.name for framework in frameworks] or ["torch"] * (not gpu_packages)
     settings = {
         **probe_settings(targets, lock, read_record(environment.prefix / BUILT)),
-        "frameworks": [b.framework for b in lock.builds] if lock else _installed_frameworks(environment, variables),
+        "frameworks": [b.framework for b in lock.builds] if lock else found,
+        "packages": gpu_packages,
         "driver": str(host.driver) if host.status == Status.OK else "",
         "why_no_gpu": host.detail,
         "compile_only": compile_only,
@@ -53,12 +69,27 @@ def verify(
     return run_probes(environment.python, variables, settings, timeout, progress.step, progress.detail)
 
 
-def _installed_frameworks(environment: Environment, variables: dict[str, str]) -> list[str]:
-    """Return the frameworks that Python can find, or else torch, so that the report says what is missing."""
+def _survey(environment: Environment, variables: dict[str, str]) -> tuple[Packages, list[InstalledFramework]]:
+    """Return the packages and the frameworks that the environment's Python can find."""
     with started_script(environment.python, "probe.doctor.survey", *FRAMEWORKS, env=variables) as (process, folder):
         with suppress(subprocess.TimeoutExpired):
             process.wait(60)
-        return list(read_record(folder / "facts").get("modules") or ["torch"])
+        facts = read_record(folder / "facts")
+    packages = Packages(Path(facts.get("prefix", environment.prefix)).resolve(), map(Path, facts.get("path", ())))
+    modules = {name: Path(file) for name, file in facts.get("modules", {}).items()}
+    return packages, installed_frameworks(modules, packages)
+
+
+def _gpu_package_settings(
+    packages: Packages, frameworks: Sequence[InstalledFramework], lock: Lock | None, targets: Sequence[Target]
+) -> list[dict[str, Any]]:
+    survey = GpuSurvey(lock, lock.platforms[0].stack if lock else stack_of(frameworks), targets)
+    return [
+        package_settings(
+            package, targets, lock, conda=found.name * found.is_conda, clash=clash_on_disk(package, is_loaded=True)
+        )
+        for found, package in survey.gpu_packages(packages).items()
+    ]
 
 
 def _local_targets(host: Host) -> Sequence[Target]:

@@ -11,14 +11,12 @@ from pathlib import Path
 from gpuenv.diagnose.environment.checks.lock_drift import FoundLock, find_lock
 from gpuenv.diagnose.environment.checks.machine import Machine
 from gpuenv.diagnose.environment.fixes import Fixes
-from gpuenv.diagnose.environment.frameworks import installed_framework
-from gpuenv.diagnose.environment.packages import Packages
 from gpuenv.diagnose.environment.probes import Probes
 from gpuenv.errors import InputError
-from gpuenv.export.rendering import not_judged
 from gpuenv.host.fleet import DriverNames, Fleet, fleet_of, host_targets, is_auto, one_driver, select_fleet
 from gpuenv.host.profile import Host, Status
-from gpuenv.model.build import FRAMEWORKS
+from gpuenv.install.installed.frameworks import installed_frameworks
+from gpuenv.install.installed.packages import Packages
 from gpuenv.model.machine.target import PORTABLE_GLIBC, Target
 from gpuenv.model.request import Policy
 
@@ -54,14 +52,12 @@ class Context:
         self.modules = {name: Path(file) for name, file in probes.survey["modules"].items()}
         """The file that Python would import for each name that doctor asks about."""
         self.packages = Packages(self.prefix, self.path)
-        self.frameworks = [
-            installed_framework(name, file, self.packages) for name, file in self.modules.items() if name in FRAMEWORKS
-        ]
+        self.frameworks = installed_frameworks(self.modules, self.packages)
         self.notes: list[str] = []
         """What is worth knowing and is no fault. The checks add to it."""
         self.locked = self._find_lock(given, lock)
-        self.notes += not_judged(self.locked.lock) if self.locked else []
-        self.policy = self.locked.lock.request.policy if self.locked else Policy()
+        self.lock = self.locked.lock if self.locked else None
+        self.policy = self.lock.request.policy if self.lock else Policy()
 
     def _find_lock(self, given: Path, named: Path | None) -> FoundLock | None:
         """Find the environment's lock. A damaged one gets only a note, unless the user named it."""

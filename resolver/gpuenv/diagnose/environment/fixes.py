@@ -10,10 +10,11 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from gpuenv.binaries.catalog import is_catalogued
 from gpuenv.diagnose.environment.checks.lock_drift import FoundLock
-from gpuenv.diagnose.environment.frameworks import InstalledFramework
-from gpuenv.diagnose.environment.packages import Packages
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
+from gpuenv.install.installed.frameworks import InstalledFramework
+from gpuenv.install.installed.packages import Packages
 from gpuenv.lock.file import LOCK_NAME
 from gpuenv.model.names import conda_name
 from gpuenv.model.request import Request
@@ -91,9 +92,20 @@ class Fixes:
         return self._solve(self._request(*names), purpose)
 
     def for_gpu(self, name: str) -> str:
+        if is_catalogued(name) and name not in _matched_to_torch():
+            return self.other_release(name)
         if self._solver_cannot_build(name):
             return f"Compile {name} again, for this GPU."
         return self._solve(self._request(name), f"with {name} built for this GPU")
+
+    def other_release(self, name: str, purpose: str = "") -> str:
+        """Say how to get a release of a published package that runs, which the solver finds by itself."""
+        request = self._request() if self.locked or self.frameworks else Request(no_torch=True)
+        if name in request.names():
+            request = request.with_specifier(name, "")
+        elif not (self.locked and self.locked.lock.find(name, conda_name(name))):
+            request = replace(request, requirements=(*request.requirements, Requirement(name)))
+        return self._solve(request, purpose or f"with a release of {name} that runs there")
 
     def for_glibc(self, glibc: object) -> str:
         flags = [*(self.machine_flags or ()), "--glibc", str(glibc)]

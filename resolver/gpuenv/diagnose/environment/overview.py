@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpuenv.diagnose.environment.checks.framework import FrameworkCheck
+from gpuenv.diagnose.environment.checks.gpu_packages import Examined
 from gpuenv.diagnose.environment.context import Context
 
 _VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "CUDA_VISIBLE_DEVICES", "TORCH_CUDA_ARCH_LIST")
@@ -29,7 +30,9 @@ def _framework(context: Context, check: FrameworkCheck) -> Iterator[tuple[str, s
         yield f"{framework.name} extensions", ", ".join(extension.label for extension in extensions)
 
 
-def overview(context: Context, checks: Sequence[FrameworkCheck]) -> Iterator[tuple[str, str]]:
+def overview(
+    context: Context, checks: Sequence[FrameworkCheck], packages: Sequence[Examined]
+) -> Iterator[tuple[str, str]]:
     host, nvcc, compiler = context.machine.host, context.machine.facts.get("nvcc"), context.machine.facts.get("cxx")
     yield "Environment", f"{context.prefix} (Python {context.python})"
     traits = [host.platform, f"glibc {host.glibc}", f"driver {host.driver}" if host.driver else "no driver"]
@@ -37,6 +40,8 @@ def overview(context: Context, checks: Sequence[FrameworkCheck]) -> Iterator[tup
     yield "Examined for", "; ".join(map(str, context.targets)) or "no GPU: none is here, and none was named"
     for check in checks:
         yield from _framework(context, check)
+    if others := [each.package for each in packages if not each.is_extension]:
+        yield "GPU packages", ", ".join(f"{each} (CUDA {each.cuda})" if each.cuda else str(each) for each in others)
     if "torch" in context.modules:
         yield "nvcc", f"{nvcc['release']}, {_short_path(context, nvcc['path'])}" if nvcc and nvcc["release"] else "none"
         yield "C++ compiler", f"{compiler['version']}, {_short_path(context, compiler['path'])}" if compiler else "none"

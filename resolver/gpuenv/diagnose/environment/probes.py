@@ -90,7 +90,7 @@ class Probes:
         self._imports = {name: self._start("imports", name) for name in FRAMEWORKS if name in self.survey["modules"]}
         self.build_tools = self._start("build_tools")
 
-    def _start(self, script: str, *arguments: str) -> Probe:
+    def _start(self, script: str, *arguments: object) -> Probe:
         variables = {**self.variables, **(TRACE if script == "imports" else {}), "PYTHONDONTWRITEBYTECODE": "1"}
         python, module = self.environment.python, f"probe.doctor.{script}"
         started = started_script(python, module, *arguments, env=variables, stdin=subprocess.PIPE)
@@ -106,6 +106,10 @@ class Probes:
             said = f": {survey.last_line}" if survey.last_line else "."
             raise InputError(f"{python} is not a working Python of 3.6 or later. It {survey.ending}{said}")
         return survey.facts
+
+    def load_packages(self, plan: object) -> ProbeResult:
+        """Load the libraries of GPU packages, as runtime/probe/doctor/packages.py describes."""
+        return self._start("packages", plan).result()
 
     def finish_import(self, framework: str, plan: object, timeout: float) -> ProbeResult:
         """Have a framework's probe carry out the plan. If the import ends it, another loads just the libraries."""

@@ -17,8 +17,6 @@ class Diagnosis:
     absent_gpu: Finding | None
     notes: tuple[str, ...]
     """Things that are worth knowing and are not faults."""
-    has_framework: bool
-    """`gpuenv verify` can run its kernel only through a framework."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -34,5 +32,4 @@ class Diagnosis:
             return f"Found {len(self.faults)} fault{'s' if len(self.faults) > 1 else ''}."
         if self.absent_gpu:
             return "No fault found in the environment, but there is no GPU here."
-        verify = "`gpuenv verify` does" if self.has_framework else "run your own program on the GPU"
-        return f"No fault found. Doctor runs no kernel; {verify}."
+        return "No fault found. Doctor runs no kernel; `gpuenv verify` does."

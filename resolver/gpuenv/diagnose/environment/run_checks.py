@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpuenv.credentials import redact
-from gpuenv.diagnose.environment.checks import gpu_code, related_packages, toolchain
+from gpuenv.diagnose.environment.checks import gpu_code, gpu_packages, related_packages, toolchain
 from gpuenv.diagnose.environment.checks.extensions import find_extensions
 from gpuenv.diagnose.environment.checks.framework import FrameworkCheck
+from gpuenv.diagnose.environment.checks.gpu_packages import Examined, find_gpu_packages
 from gpuenv.diagnose.environment.checks.lock_drift import differences
 from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.environment.overview import overview
@@ -16,9 +17,9 @@ from gpuenv.diagnose.finding import Finding
 from gpuenv.tables import settings
 
 
-def _package_faults(context: Context) -> Iterator[Finding]:
+def _package_faults(context: Context, packages: Sequence[Examined]) -> Iterator[Finding]:
     locked = context.locked
-    if not context.frameworks and (not locked or locked.lock.builds):
+    if not context.frameworks and (locked.lock.builds if locked else not packages):
         yield Finding(
             id="framework-missing",
             summary="This Python has none of torch, TensorFlow and JAX.",
@@ -33,6 +34,17 @@ def _package_faults(context: Context) -> Iterator[Finding]:
         yield Finding(id="lock-drift", summary=summary, evidence=(*changes[:8], *more), fix=fix)
 
 
+def _unloadable(context: Context, packages: Sequence[Examined], checks: Sequence[FrameworkCheck]) -> list[Finding]:
+    """Return why GPU packages do not load, or do not suit their framework, where its own check has not said so."""
+    explained = {name for check in checks for name in check.extension_faults}
+    # Whatever keeps a framework from loading keeps its extensions from it too.
+    explained |= {each.package for check in checks if check.errors or not check.build for each in check.extensions}
+    rest = [each for each in packages if each.package.name not in explained]
+    found = dict(gpu_packages.library_findings(context, rest))
+    clashes = ((each.package.name, gpu_packages.clash_finding(context, each.package)) for each in rest)
+    return list((found | {name: finding for name, finding in clashes if finding}).values())
+
+
 def _rank(finding: Finding) -> float:
     """Return a finding's sort key. Of the faults in libraries and packages, the one that stops the import is first."""
     order: list[str] = settings("doctor")["order"]
@@ -45,14 +57,21 @@ def run_checks(context: Context, timeout: float) -> Diagnosis:
     extensions = find_extensions(context)
     checks = [FrameworkCheck(context, framework, extensions, timeout) for framework in context.frameworks]
     machine, notes, is_here = context.machine, context.notes, not context.named.members
-    faults = [*gpu_code.driver_findings(context), *_package_faults(context)]
+    packages = find_gpu_packages(context, extensions)
+    faults = [*gpu_code.driver_findings(context), *_package_faults(context, packages)]
+    verdicts = {e.package.name: finding for e in packages if (finding := gpu_packages.verdict_finding(context, e))}
+    # The libraries of a release that cannot run are not worth fetching.
+    faults += _unloadable(context, [each for each in packages if each.package.name not in verdicts], checks)
+    notes += (note for each in packages for note in gpu_packages.notes(context, each.package))
     for check in checks:
         framework, cudnn = check.framework, check.loaded.get("cuDNN")
-        faults += [*check.findings(), *toolchain.compiler_faults(context, framework)]
+        kernels = [verdicts.pop(each.package) for each in check.extensions if each.package in verdicts]
+        faults += [*check.findings(kernels), *toolchain.compiler_faults(context, framework)]
         notes += check.notes()
         if is_here:
             faults += machine.unlinked_libcuda(cudnn.path if cudnn else None)
             faults += machine.shared_memory() if framework.name == "torch" else ()
+    faults += verdicts.values()
     # These imports fail only because there is no driver.
     need_driver = [finding for check in checks if check.lacks_driver for finding in check.failed_import()]
     fault, absent = (machine.driver_fault(context.variable_fix), machine.absent_gpu()) if is_here else (None, None)
@@ -64,8 +83,7 @@ def run_checks(context: Context, timeout: float) -> Diagnosis:
         notes += (f"{finding.summary} This machine has no driver, so less was examined." for finding in need_driver)
     unique = {(finding.id, finding.summary): finding for finding in faults}.values()
     return Diagnosis(
-        has_framework=bool(context.locked.lock.builds if context.locked else context.frameworks),
-        seen=tuple((label, redact(text)) for label, text in overview(context, checks)),
+        seen=tuple((label, redact(text)) for label, text in overview(context, checks, packages)),
         faults=tuple(sorted(unique, key=_rank)),
         absent_gpu=absent.causing(*need_driver) if absent and not fault else None,
         notes=tuple(dict.fromkeys(map(redact, notes))),

@@ -166,7 +166,7 @@ $problem
 Nothing was downloaded. The lock was solved for the $targets.
 Run \`gpuenv solve --gpu auto\` on this machine, or pass --ignore-gpu to install here for another one."
         if [[ $capability ]]; then
-            say "The lock $verdict_phrase the $gpu on driver $driver.${not_judged:+ $not_judged}"
+            say "The lock runs on the $gpu on driver $driver.${left_unjudged:+ $left_unjudged}"
         else
             say "The capability of the $gpu is unknown, so only the driver was checked."
         fi

@@ -18,9 +18,8 @@ from gpuenv.export.rendering import (
     Export,
     has_masked_tokens,
     headline,
-    not_judged,
+    left_unjudged,
     notes_on_local_files,
-    verdict_phrase,
 )
 from gpuenv.export.setup_plan import setup_plan
 from gpuenv.export.setup_script.gpu_rules import capability_function, gpu_rule_function, known_capabilities, rule_for
@@ -29,6 +28,7 @@ from gpuenv.files import short_digest
 from gpuenv.host.machine_nvcc import nvcc_advice, nvcc_need
 from gpuenv.lock.file import LOCK_NAME, content_hash, render_lock
 from gpuenv.lock.lock import Lock
+from gpuenv.lock.package_settings import locked_package_settings
 from gpuenv.lock.script_settings import target_settings
 from gpuenv.lock.untrusted import check_recipe
 from gpuenv.model.machine.target import Target
@@ -64,6 +64,7 @@ def script_plan(lock: Lock) -> dict[str, Any]:
         "glibc": str(lock.glibc),
         "wheels": hashed_requirements(lock),
         "from_git": [git_requirement(package) for package in from_git(lock)],
+        "gpu_packages": locked_package_settings(lock, [*lock.targets, *runnable]),
         # For a machine whose GPU runs the lock without being among its targets.
         "capabilities": {
             str(target.capability): target_settings(target) | {"arch_list": arch_list_for(lock, [target])}
@@ -110,8 +111,7 @@ def _facts(lock: Lock, folder: Path) -> str:
         "machine_nvcc": str(lock.machine_nvcc or ""),
         "nvcc_need": nvcc_need(lock) or "",
         "nvcc_advice": nvcc_advice(lock) if lock.machine_nvcc else "",
-        "verdict_phrase": verdict_phrase(lock),
-        "not_judged": " ".join(not_judged(lock)),
+        "left_unjudged": " ".join(left_unjudged(lock)),
         "targets": " and the ".join(dict.fromkeys(map(str, lock.targets))),
         "default_alias": default_alias(),
         "micromamba_url": f"{default_alias()}/conda-forge/{lock.platform}/{archive}",

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, Callable, Dict, List
 
 from ..fatbin import fatbins
-from ..setup.contents import canonical_name, wheel_listing
 from .checks import Failed, Skipped
 from .library_search import mapped
 from .package_code import (
@@ -28,31 +27,11 @@ from .package_code import (
     unused_libraries,
     why_not_run,
 )
-
-
-def _installed_files(distribution: str) -> List[Path]:
-    for folder in map(Path, sys.path):
-        for record in folder.glob("*.dist-info/RECORD"):
-            if canonical_name(record.parent.name.partition("-")[0]) == canonical_name(distribution):
-                return [folder / name for name, _ in wheel_listing(record)]
-    return []
+from .packages.files import below_path, top_level_modules, wheel_files
 
 
 def is_present(addon: Dict[str, Any]) -> bool:
     return bool(addon["expected"] or importlib.util.find_spec(addon["imports"][0].split(".")[0]))
-
-
-def _top_level_modules(files: List[Path]) -> List[str]:
-    folders = set(map(Path, sys.path))
-    packages = {path.parent.name for path in files if path.name == "__init__.py" and path.parent.parent in folders}
-    modules = {path.name.split(".")[0] for path in files if path.parent in folders and path.suffix in (".py", ".so")}
-    return sorted((packages | modules) - {"setup", "test", "tests", "docs", "examples", "benchmarks"})
-
-
-def _below_path(file: Path) -> str:
-    """Return a file's path below the nearest folder of Python's path."""
-    folders = set(map(Path, sys.path))
-    return str(file.relative_to(next((parent for parent in file.parents if parent in folders), file.parent)))
 
 
 def _twin_is_loaded(path: str) -> bool:
@@ -87,8 +66,8 @@ def _judge(addon: Dict[str, Any], code: Dict[str, Code], cuda: str, settings: Di
 def check_addon(addon: Dict[str, Any], settings: Dict[str, Any]) -> str:
     import torch  # Its libraries must be loaded first.
 
-    files = _installed_files(addon["distribution"])
-    imports = addon["imports"] or _top_level_modules(files)
+    files = wheel_files(addon["distribution"])
+    imports = addon["imports"] or top_level_modules(files)
     paths = {path for path in files if path.suffix == ".so"}
     lacks_driver = False
 
@@ -104,7 +83,7 @@ def check_addon(addon: Dict[str, Any], settings: Dict[str, Any]) -> str:
     for name in imports:
         path = getattr(load(importlib.import_module, name), "__file__", None) or ""
         paths |= {Path(path)} if path.endswith(".so") else set()
-    libraries = {_below_path(path): str(path) for path in paths}
+    libraries = {below_path(path): str(path) for path in paths}
     for path in libraries.values():
         if not os.path.exists(path):
             raise Failed(f"{addon['name']} has lost its library {path}")

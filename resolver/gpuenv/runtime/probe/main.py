@@ -1,9 +1,11 @@
-"""The checks of `gpuenv verify` for one framework, run by the environment's own Python.
+"""The checks of `gpuenv verify` for one framework or package, run by the environment's own Python.
 
 The rules of compatibility come as data, in the settings:
 
     events          the file descriptor to report on
-    framework       torch, tensorflow or jax, or python for a lock with none of them
+    name            torch, tensorflow or jax, python for an environment with none of them, or the name of the package
+    package         for a package that is not a framework, what packages/package_probe.py takes
+    gpu_works       for such a package, whether an earlier check has found a GPU
     with_kernel     whether this framework's checks include the test kernel
     targets         [{gpu, capability, runs, compiles, newest_ptx}]: each GPU, the names of the machine code it runs and
                     of the PTX it can use, and the newest CUDA whose PTX its driver compiles, if that is known
@@ -20,30 +22,26 @@ The rules of compatibility come as data, in the settings:
 """
 
 import os
-import sys
+import resource
 from typing import Any, Dict
 
-from .checks import Checks, Skipped, Steps
+from .checks import Checks, Steps
+from .frameworks.python_probe import PythonProbe
 from .frameworks.torch_probe import TorchProbe
 from .frameworks.xla_probe import XlaProbe
-
-
-def _skip_code() -> str:
-    raise Skipped("the lock has no framework, and the GPU code of other packages is not examined")
-
-
-def _skip_kernel() -> str:
-    raise Skipped("the test kernel runs only through torch, TensorFlow or JAX; run your own program on the GPU")
+from .packages.package_probe import PackageProbe
 
 
 def _steps(settings: Dict[str, Any], checks: Checks) -> Steps:
-    if settings["framework"] == "python":
-        version = f"Python {sys.version.split()[0]}"
-        return [("python", lambda: version, []), ("gpu-code", _skip_code, []), ("kernel", _skip_kernel, [])]
-    return (TorchProbe if settings["framework"] == "torch" else XlaProbe)(settings, checks).steps()
+    if "package" in settings:
+        return PackageProbe(settings, checks).steps()
+    if settings["name"] == "python":
+        return PythonProbe(settings, checks).steps()
+    return (TorchProbe if settings["name"] == "torch" else XlaProbe)(settings, checks).steps()
 
 
 def main(settings: Dict[str, Any]) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with os.fdopen(settings["events"], "w") as events:
         os.set_inheritable(settings["events"], False)
         checks = Checks(events)

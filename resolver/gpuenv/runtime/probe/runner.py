@@ -40,19 +40,32 @@ def run_probes(
     step: Callable[[str], None],
     detail: Callable[[str], None],
 ) -> Report:
-    """Run the probe for each framework in a process of its own, since they do not always share one peacefully.
+    """Run the probe for each framework and GPU package in a process of its own, so that none can hide another.
 
-    The settings are those that main.py describes, with two more: `frameworks`, and the `driver` if a GPU works.
+    The settings are those that main.py describes, with `frameworks`, `packages`, and the `driver` if a GPU works.
     """
-    checks, frameworks = [], settings["frameworks"] or ["python"]
-    arch_list = variables.get("TORCH_CUDA_ARCH_LIST") if settings["locked"] else None
-    for name in frameworks:
-        own = dict(settings, framework=name, with_kernel=name == frameworks[0], arch_list=arch_list)
-        if settings["driver"]:
-            own["why_no_gpu"] = f"{name} finds no GPU under driver {settings['driver']}:"
+    checks: List[Check] = []
+
+    def run(own: Dict[str, Any]) -> None:
         outcomes, output = _watch_probe(python, variables, own, timeout, step)
         detail(output.strip())
-        checks += outcomes
+        checks.extend(outcomes)
+
+    frameworks = settings["frameworks"] or ["python"]
+    arch_list = variables.get("TORCH_CUDA_ARCH_LIST") if settings["locked"] else None
+    # torch's probe checks the add-ons, but for those that have an operation to run.
+    with_operation = [package["name"] for package in settings["packages"] if "operation" in package]
+    addons = [addon for addon in settings["addons"] if addon["name"] not in with_operation]
+    for name in frameworks:
+        own = dict(settings, name=name, addons=addons, with_kernel=name == frameworks[0], arch_list=arch_list)
+        if settings["driver"]:
+            own["why_no_gpu"] = f"{name} finds no GPU under driver {settings['driver']}:"
+        run(own)
+    gpu_checks = ["gpu", *(f"{name}-gpu" for name in frameworks)]
+    gpu_works = any(check.name in gpu_checks and check.status == "passed" for check in checks)
+    checked = {check.name for check in checks}
+    for package in (package for package in settings["packages"] if package["name"] not in checked):
+        run(dict(settings, name=package["name"], package=package, gpu_works=gpu_works))
     return Report(tuple(checks), settings["compile_only"])
 
 
@@ -61,7 +74,7 @@ def _watch_probe(
 ) -> Tuple[List[Check], str]:
     """Run the probe. Returns its checks and output. `timeout` is for each check."""
     checks: List[Check] = []
-    planned, trouble = [settings["framework"]], ""
+    planned, trouble = [settings["name"]], ""
     risks: Dict[int, str] = {}
     reader, writer = os.pipe()
     options = {"env": dict(variables, PYTHONIOENCODING="utf-8:replace"), "stdin": subprocess.DEVNULL}

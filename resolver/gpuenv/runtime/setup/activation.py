@@ -84,6 +84,13 @@ def fixed_variables(home: Optional[str], arch_list: str) -> Dict[str, Optional[s
     }
 
 
+def _headers_for_cupy(prefix: Path) -> Dict[str, str]:
+    """Return the CUDA_PATH that keeps a CuPy before 14 from compiling with the headers of the machine's toolkit."""
+    site = site_packages(prefix)
+    headers = [*site.glob("nvidia/*/include/cuda_fp16.h"), *prefix.glob("targets/*/include/cuda_fp16.h")]
+    return {"CUDA_PATH": str(min(headers).parent.parent)} if headers and (site / "cupy").is_dir() else {}
+
+
 def earlier_value(name: str) -> str:
     """Return the shell text that adds a list variable's value from before activation, if it has one."""
     return f"${{{name}:+{LIST_SEPARATORS[name]}${name}}}"
@@ -94,8 +101,10 @@ def variables(prefix: Path, cuda: str, arch_list: str, frameworks: Sequence[str]
     home = str(prefix) if (prefix / "bin" / "nvcc").exists() else cuda_home(prefix, cuda) if cuda else None
     values = fixed_variables(home, arch_list)
     if not frameworks:
-        # No toolkit can be the wrong one then, and a package such as CuPy may look for the user's.
+        # No toolkit can be the wrong one then, and a package may look for the user's.
         values = {name: value for name, value in values.items() if value}
+    if "torch" not in frameworks and not (prefix / "bin" / "nvcc").exists():
+        values.update(_headers_for_cupy(prefix))
     for variable, name in (("CC", "cc"), ("CXX", "c++")):
         for program in prefix.glob(f"bin/*-conda*-linux-gnu-{name}"):
             values[variable] = str(program)

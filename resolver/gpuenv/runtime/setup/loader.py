@@ -10,7 +10,7 @@ from ..location import site_packages
 LINKED_LIBRARIES, _XLA = "share/gpuenv/lib", "share/gpuenv/xla"
 # The folders of site-packages in which NVIDIA's wheels keep their libraries, and nothing else.
 _WHEEL_FOLDERS = ("nvidia/*/lib", "nvidia/*/lib64", "nvidia/*/nvvm/lib64", "cusparselt/lib", "cutensor/lib")
-_CUDA_LIBRARY = re.compile(
+CUDA_LIBRARY = re.compile(
     r"lib(cublas|cudart|cudnn|cudss|cufft|cufile|cupti|curand|cusolver|cusparse|cutensor|nccl|npp"
     r"|nvblas|nvcomp|nvfatbin|nvJitLink|nvjpeg|nvperf|nvrtc|nvshmem|nvToolsExt|nvvm)[\w.-]*\.so[\d.]*"
 )
@@ -34,12 +34,12 @@ def link_variables(prefix: Path, frameworks: Iterable[str]) -> Dict[str, str]:
     return {"LD_LIBRARY_PATH": str(prefix / LINKED_LIBRARIES), **xla}
 
 
-def _cuda_libraries(prefix: Path) -> List[Path]:
+def cuda_libraries(prefix: Path) -> List[Path]:
     """Return the environment's CUDA libraries: those of NVIDIA's wheels, then conda's, then those inside torch."""
     site = site_packages(prefix)
     in_wheels = [path for folder in _WHEEL_FOLDERS for path in sorted(site.glob(f"{folder}/*.so*"))]
     others = [*sorted(prefix.glob("lib/*")), *sorted(prefix.glob("nvvm/lib64/*")), *sorted(site.glob("torch/lib/*"))]
-    return in_wheels + [path for path in others if _CUDA_LIBRARY.fullmatch(path.name) and path.exists()]
+    return in_wheels + [path for path in others if CUDA_LIBRARY.fullmatch(path.name) and path.exists()]
 
 
 def _add_plain_names(folder: Path) -> None:
@@ -61,7 +61,7 @@ def link_libraries(prefix: Path) -> None:
     searches on behalf of every library that has no RUNPATH.
     """
     folder = prefix / LINKED_LIBRARIES
-    _link(folder, _cuda_libraries(prefix))
+    _link(folder, cuda_libraries(prefix))
     _add_plain_names(folder)
     _link(prefix / "lib", (Path("..", LINKED_LIBRARIES, path.name) for path in folder.iterdir()))
 

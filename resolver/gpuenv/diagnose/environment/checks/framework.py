@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from gpuenv.binaries.library import dynamic_strings
 from gpuenv.binaries.loading import Fault, loader_error
 from gpuenv.diagnose.environment.checks import gpu_code, related_packages
-from gpuenv.diagnose.environment.checks.extensions import Extension, code_finding, load_finding
+from gpuenv.diagnose.environment.checks.extensions import Extension, load_finding
 from gpuenv.diagnose.environment.checks.libraries import Libraries, cuda_families, family_of, framework_family
 from gpuenv.diagnose.environment.checks.load_errors import import_failed, loader_finding
 from gpuenv.diagnose.environment.context import Context
-from gpuenv.diagnose.environment.frameworks import InstalledFramework
 from gpuenv.diagnose.finding import Finding
+from gpuenv.install.installed.frameworks import InstalledFramework
 from gpuenv.packages.torch.companions import COMPANIONS
 from gpuenv.tables import settings
 
@@ -52,7 +53,7 @@ class FrameworkCheck:
             "own": [str(path) for pattern in patterns for path in sorted(self.framework.site.glob(pattern))[:1]],
             "opens": self.framework.opens,
             "linked": _linked_cuda_libraries(self.framework),
-            "extensions": [str(file) for extension in self.extensions for file in extension.files],
+            "extensions": [str(file) for extension in self.extensions for file in extension.files.values()],
             "trials": [violation.trial for violation in self.violations if violation.trial],
             "cudnn_parts": settings("doctor")["cudnn_parts"],
         }
@@ -94,11 +95,13 @@ class FrameworkCheck:
             return found + ([] if self.lacks_driver else self.failed_import())
         return [root.causing(*self.failed_import()) if other is root else other for other in found]
 
-    def _extension_faults(self) -> list[Finding]:
+    @cached_property
+    def extension_faults(self) -> dict[str, Finding]:
+        """For each extension that does not load beside the framework, why not."""
         found = {extension.package: load_finding(self.libraries, extension) for extension in self.extensions}
         for name in COMPANIONS if self.framework.name == "torch" else ():
             found[name] = related_packages.companion_finding(self.context, self.framework, name, found.get(name))
-        return list(filter(None, found.values()))
+        return {name: finding for name, finding in found.items() if finding}
 
     def _crash_after_import(self) -> Iterator[Finding]:
         if not self.errors and "trials" not in self.result.facts:
@@ -117,13 +120,15 @@ class FrameworkCheck:
         if self.extensions and "extensions" not in self.result.facts:
             yield f"Whether the extensions of {self.framework.name} load can be told only once its own libraries do."
 
-    def findings(self) -> list[Finding]:
+    def findings(self, kernels: Sequence[Finding]) -> list[Finding]:
+        """Return its faults and its extensions'. `kernels` are the verdicts against the extensions' GPU code."""
         context, framework = self.context, self.framework
-        loading, extensions = self._load_faults(), self._extension_faults()
+        loading, extensions = self._load_faults(), self.extension_faults.values()
         if self.build:
             cudnn = self.loaded.get("cuDNN")
             root = gpu_code.build_finding(context, framework, self.build, cudnn.version if cudnn else None)
-            kernels = filter(None, (code_finding(context, self.build, extension) for extension in self.extensions))
+            # A driver that is too old for the framework is so for all its extensions, which goes without saying.
+            kernels = [each for each in kernels if not (root and root.id == each.id == "driver-too-old")]
             found = [*([root.causing(*kernels)] if root else kernels), *loading, *extensions]
             found += self._crash_after_import()
         elif framework.cuda_evidence:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from packaging.version import Version
 
 from gpuenv.diagnose.environment.context import Context
-from gpuenv.diagnose.environment.frameworks import InstalledFramework
 from gpuenv.diagnose.finding import Finding
+from gpuenv.install.installed.frameworks import InstalledFramework
 from gpuenv.model.build import Build
 from gpuenv.model.machine.target import Target
 from gpuenv.rules.eligibility import Cause, driver_obstacle, knows_gpu, obstacles, runs_by_jit

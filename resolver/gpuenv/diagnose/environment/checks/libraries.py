@@ -16,10 +16,10 @@ from packaging.version import Version
 from gpuenv.binaries.library import dynamic_strings
 from gpuenv.binaries.loading import Fault, LoaderError
 from gpuenv.diagnose.environment.context import Context
-from gpuenv.diagnose.environment.frameworks import InstalledFramework
-from gpuenv.diagnose.environment.packages import InstalledPackage
 from gpuenv.diagnose.environment.probes import ProbeResult
 from gpuenv.diagnose.finding import Finding
+from gpuenv.install.installed.frameworks import InstalledFramework
+from gpuenv.install.installed.packages import InstalledPackage
 from gpuenv.model.versions import as_version
 from gpuenv.rules.nvidia import nvidia_libraries
 from gpuenv.tables import settings

@@ -44,10 +44,15 @@ def _system_too_old(context: Context, who: object, error: LoaderError, owner: tu
 
 def loader_finding(libraries: Libraries, who: object, error: LoaderError, *owner: str) -> Finding | None:
     """Return the cause of an error that a framework or an extension may have. `owner` is the extension's package."""
-    context, evidence = libraries.context, loader_evidence(error)
+    if error.fault == Fault.NOT_FOUND and family_of(error.name):
+        return libraries.missing(who, [Path(error.name).name], loader_evidence(error), owner=owner)
+    return file_finding(libraries.context, who, error, *owner)
+
+
+def file_finding(context: Context, who: object, error: LoaderError, *owner: str) -> Finding | None:
+    """Return the cause of an error about a library that the loader did find."""
+    evidence = loader_evidence(error)
     match error.fault:
-        case Fault.NOT_FOUND if family_of(error.name):
-            return libraries.missing(who, [Path(error.name).name], evidence, owner=owner)
         case Fault.VERSION if _SYSTEM_VERSION.match(error.name):
             return _system_too_old(context, who, error, owner)
         case Fault.SYMBOL | Fault.SYMBOL_VERSION if _STANDARD_CXX.match(error.name):

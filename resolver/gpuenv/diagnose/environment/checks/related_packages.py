@@ -13,10 +13,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuenv.diagnose.environment.context import Context
-from gpuenv.diagnose.environment.frameworks import InstalledFramework, assigned_string
-from gpuenv.diagnose.environment.packages import InstalledPackage, Packages
 from gpuenv.diagnose.environment.probes import ProbeResult
 from gpuenv.diagnose.finding import Finding
+from gpuenv.install.installed.frameworks import InstalledFramework, assigned_string
+from gpuenv.install.installed.packages import InstalledPackage, Packages
 from gpuenv.model.addition import Addition
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request

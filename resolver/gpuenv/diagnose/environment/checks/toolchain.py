@@ -10,9 +10,9 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 
 from gpuenv.diagnose.environment.context import Context
-from gpuenv.diagnose.environment.frameworks import InstalledFramework
 from gpuenv.diagnose.finding import Finding
 from gpuenv.host.profile import Status
+from gpuenv.install.installed.frameworks import InstalledFramework
 from gpuenv.model.build import Build
 from gpuenv.model.machine.capability import Arch, Capability
 from gpuenv.model.release import Release

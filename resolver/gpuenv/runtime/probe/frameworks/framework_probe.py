@@ -1,35 +1,24 @@
-"""What the checks of every framework share: its own GPU code, compiling the test kernel, and work on each GPU."""
+"""What the checks of every framework share: its own GPU code, and compiling the test kernel."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from contextlib import suppress
-from typing import Any, Callable, Collection, Dict, List, Sequence, Tuple
+from typing import Collection, List, Tuple
 
-from ..cards import Cards
-from ..checks import Blocked, Checks, Failed, Skipped, describe
-from ..machine_state import blocked_if_gpu_is_taken
+from ..checks import Failed, Skipped
+from ..gpu_probe import GpuProbe
 from ..package_code import listed, missing_from, number
 
 
-class FrameworkProbe(ABC):
-    gpus: Sequence[Any] = ()
-    """The GPUs, as the framework names them."""
+class FrameworkProbe(GpuProbe):
     _code: Collection[str] = ()
 
-    def __init__(self, settings: Dict[str, Any], checks: Checks) -> None:
-        self.settings, self.checks, self.name = settings, checks, settings["framework"]
-        self.code_check = "gpu-code" if self.name == "torch" else f"{self.name}-code"
-        self.cards = Cards.of_this_machine(settings)
-        settings["targets"] = self.cards.targets
-        if self.cards.used and not settings["gpu_expected"]:
-            settings.update(gpu_expected=True, why_no_gpu=f"{self.name} does not find {self.cards.used[0]}:")
+    @property
+    def code_check(self) -> str:
+        return "gpu-code" if self.name == "torch" else f"{self.name}-code"
 
     @abstractmethod
     def compile(self, arch: str) -> bytes:
         """Compile the test kernel for a name such as `sm_86` or `compute_86`."""
-
-    @abstractmethod
-    def find_gpus(self) -> Sequence[Any]:
-        """Return the framework's GPUs. Raise Failed or Skipped if it has none."""
 
     def judge_code(self, code: Collection[str]) -> str:
         """Hold the framework's own kernels against the targets. They also decide the test kernel's architectures."""
@@ -78,38 +67,3 @@ class FrameworkProbe(ABC):
     def compile_for_targets(self) -> str:
         names = {self.kernel_for(capability)[0] for capability in self.capabilities()}
         return f"compiled the test kernel for {listed(names)}"
-
-    def check_gpu(self) -> str:
-        if self.settings["compile_only"]:
-            raise Skipped("--compile-only")
-        self.cards.require_one()
-        with blocked_if_gpu_is_taken("the GPU", self.cards.at(0)):
-            self.gpus = self.find_gpus()
-        return ", ".join(map(str, self.gpus))
-
-    def on_each_gpu(self, work: Callable[[int], None]) -> str:
-        """Do work that compares a GPU with the CPU on each of the framework's GPUs, and say on how many it matched.
-
-        A card that is taken does not keep the others from being checked.
-        """
-        matched, blocked, passed_over = 0, [], []
-        for index, name in enumerate(self.gpus):
-            # The framework numbers the cards anew when some are hidden from it.
-            card = self.cards.at(index)
-            gpu = str(card or f"GPU {index} ({name})")
-            try:
-                with blocked_if_gpu_is_taken(gpu, card):
-                    work(index)
-                matched += 1
-            except Blocked as reason:
-                blocked.append(str(reason))
-            except Skipped as reason:
-                passed_over.append(f"not run on {gpu}: {reason}")
-            except Exception as error:
-                raise Failed(f"on {gpu}, {describe(error)}") from None
-        result = [f"matches the CPU on {matched} GPU{'s' if matched > 1 else ''}"] if matched else []
-        if blocked:
-            raise Blocked("; ".join(blocked + [f"it {words}" for words in result]))
-        if not matched:
-            raise Failed("; ".join(["it ran on no GPU", *passed_over]))
-        return "; ".join(result + passed_over)

@@ -10,7 +10,6 @@ from typing import Any, List
 
 from ...compilers import is_inside, nvcc_release
 from ...launch import output_of
-from .. import driver
 from ..checks import Failed, Skipped, Steps
 from ..library_search import in_loader_cache
 from ..package_code import framework_code
@@ -142,14 +141,7 @@ class XlaProbe(FrameworkProbe):
         return devices
 
     def check_kernel(self) -> str:
-        numbers = [float(i % 9 - 4) for i in range(1000)]
-        expected = [2 * x + i for i, x in enumerate(numbers)]
-
-        def run(index: int) -> None:
-            _, image = self.kernel_for("{}.{}".format(*driver.select(index)))
-            compare_values("the kernel", driver.run(image, numbers), expected)
-
-        return "the kernel " + self.on_each_gpu(run)
+        return self.run_test_kernel(lambda capability: self.kernel_for(capability)[1])
 
     def check_numbers(self, operation: str) -> str:
         import numpy

@@ -79,6 +79,7 @@ def verify(plan: Plan, options: argparse.Namespace) -> None:
     settings = dict(
         plan["probe"],
         frameworks=[build["framework"] for build in plan["builds"]],
+        packages=plan["gpu_packages"],
         targets=local_targets(plan, options) or plan["probe"]["targets"],
         addons=[dict(addon, distribution=built.get(addon["name"], addon["name"])) for addon in plan["probe"]["addons"]],
         compile_only=options.compile_only,

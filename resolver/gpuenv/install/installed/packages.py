@@ -16,8 +16,10 @@ from urllib.parse import unquote, urlsplit
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from gpuenv.binaries.library import LIBRARY_NAME
 from gpuenv.model.names import pypi_name
 from gpuenv.model.versions import as_version
+from gpuenv.runtime.setup.contents import wheel_listing
 
 
 def text_of(path: Path) -> str:
@@ -65,6 +67,16 @@ class InstalledPackage:
         with suppress(OSError, ValueError):
             return list((self._conda.get("depends") if self.is_conda else PathDistribution(self.record).requires) or ())
         return []
+
+    @cached_property
+    def libraries(self) -> dict[str, Path]:
+        """Its shared libraries, by their paths within the package. Links are left out."""
+        if self.is_conda:
+            root, names = self.record.parent.parent, self._conda.get("files") or ()
+        else:
+            root, names = self.record.parent, (name for name, _ in wheel_listing(self.record / "RECORD"))
+        files = {name: root / name for name in names if LIBRARY_NAME.search(name) and "/sysroot/" not in name}
+        return {name: path for name, path in files.items() if not (self.is_conda and path.is_symlink())}
 
     @cached_property
     def project(self) -> Path | None:

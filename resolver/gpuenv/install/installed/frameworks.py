@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,15 +11,16 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpuenv.diagnose.environment.packages import InstalledPackage, Packages, text_of
 from gpuenv.host.detect import this_platform
-from gpuenv.model.build import PYPI, Build
+from gpuenv.install.installed.packages import InstalledPackage, Packages, text_of
+from gpuenv.model.build import FRAMEWORKS, PYPI, Build
 from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.release import Release
 from gpuenv.model.versions import as_version
 from gpuenv.rules.declared import conda_cuda, conda_cudnn, wheel_cuda, wheel_cudnn
 from gpuenv.rules.inference import describe
+from gpuenv.rules.verdict import Stack
 from gpuenv.runtime.layout import TENSORFLOW_CONFIG, tensorflow_setting, tensorflow_sonames
 from gpuenv.runtime.probe.package_code import framework_code
 from gpuenv.tables import settings
@@ -124,6 +126,12 @@ def _jax(site: Path, packages: Packages) -> InstalledFramework:
     return InstalledFramework("jax", jax.release if jax else None, site, package, cuda, cuda_evidence)
 
 
-def installed_framework(name: str, module: Path, packages: Packages) -> InstalledFramework:
-    """Read the framework whose __init__.py is `module`."""
-    return {"torch": _torch, "tensorflow": _tensorflow, "jax": _jax}[name](module.parent.parent, packages)
+def installed_frameworks(modules: Mapping[str, Path], packages: Packages) -> list[InstalledFramework]:
+    """Read the frameworks among some modules, each of which is given with its __init__.py."""
+    readers = {"torch": _torch, "tensorflow": _tensorflow, "jax": _jax}
+    return [readers[name](modules[name].parent.parent, packages) for name in FRAMEWORKS if name in modules]
+
+
+def stack_of(frameworks: Iterable[InstalledFramework]) -> Stack | None:
+    """Return the CUDA and the torch that other packages are loaded beside. The first framework with CUDA decides."""
+    return Stack.of([framework.build for framework in frameworks if framework.build][:1])

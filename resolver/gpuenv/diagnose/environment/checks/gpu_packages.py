@@ -1,0 +1,132 @@
+"""The GPU packages beside the frameworks: the solver's verdict on each, and whether its CUDA libraries are there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gpuenv.binaries.loading import loader_error
+from gpuenv.diagnose.environment.checks.extensions import Extension
+from gpuenv.diagnose.environment.checks.load_errors import file_finding
+from gpuenv.diagnose.environment.context import Context
+from gpuenv.diagnose.finding import Finding
+from gpuenv.install.installed.frameworks import stack_of
+from gpuenv.install.installed.gpu_packages import GpuSurvey, clash_on_disk
+from gpuenv.lock.package_settings import package_settings, unused_on
+from gpuenv.model.machine.target import Target
+from gpuenv.rules.eligibility import Cause, Obstacle
+from gpuenv.rules.libraries import counted
+from gpuenv.rules.verdict import GpuPackage
+from gpuenv.runtime.layout import plain_path
+
+
+@dataclass(frozen=True)
+class Examined:
+    package: GpuPackage
+    files: Mapping[str, Path]
+    conda: str = ""
+    """Its name if it is a conda package."""
+    is_extension: bool = False
+    """Whether it is compiled against a framework. It is then loaded beside that, by the framework's check."""
+
+
+def find_gpu_packages(context: Context, extensions: Sequence[Extension]) -> list[Examined]:
+    """Return the GPU packages, with the extensions that no installer has listed, such as an editable project's."""
+    survey = GpuSurvey(context.lock, stack_of(context.frameworks), context.targets)
+    of_frameworks = {file for extension in extensions for file in extension.files.values()}
+    found = {
+        package.name: Examined(
+            package,
+            installed.libraries,
+            installed.name * installed.is_conda,
+            package.links_torch or not of_frameworks.isdisjoint(installed.libraries.values()),
+        )
+        for installed, package in survey.gpu_packages(context.packages).items()
+    }
+    for extension in (extension for extension in extensions if extension.package not in found):
+        installed = context.packages.get(extension.package)
+        if package := survey.examine(extension.package, installed.version if installed else "", extension.files):
+            found[package.name] = Examined(package, extension.files, is_extension=True)
+    return list(found.values())
+
+
+def _cause(package: GpuPackage, target: Target, obstacle: Obstacle) -> str:
+    if obstacle.cause == Cause.DRIVER_TOO_OLD and package.as_ptx(target):
+        return "ptx-newer-than-driver"
+    return "cpu-build-installed" if obstacle.cause == Cause.NO_GPU_CODE else obstacle.cause.value
+
+
+def _summary(package: GpuPackage, words: str) -> str:
+    return f"{str(package).strip()} {words}."
+
+
+def verdict_finding(context: Context, examined: Examined) -> Finding | None:
+    """Return the first reason why a package cannot use one of the GPUs."""
+    package, fixes = examined.package, context.fixes
+    fix = fixes.for_gpu(package.name) if examined.is_extension else fixes.other_release(package.name)
+    for target in context.targets:
+        if obstacle := package.first_obstacle([target], context.policy):
+            with_code = [library for library in counted(package.libraries, target.capability) if library.code]
+            blamed = [library for library in with_code if not library.code.runs_on(target.capability)] or with_code
+            held = [f"Its library {library.path} holds {library.code}" for library in blamed[:1]]
+            return Finding(
+                id=_cause(package, target, obstacle),
+                summary=_summary(package, obstacle.text),
+                evidence=(*held, f"The GPU is the {target}"),
+                fix=fix,
+            )
+    return None
+
+
+def clash_finding(context: Context, package: GpuPackage) -> Finding | None:
+    if not (clash := clash_on_disk(package, is_loaded=True)):
+        return None
+    evidence = tuple(f"Its library {each.path} is for CUDA {each.cuda}" for each in package.libraries if each.cuda)
+    fix = context.fixes.other_release(package.name)
+    return Finding(id="extension-abi-mismatch", summary=_summary(package, clash.text), evidence=evidence[:1], fix=fix)
+
+
+def _loading_arguments(context: Context, examined: Examined) -> dict[str, Any]:
+    """Return what runtime/probe/packages/loading.py takes. An extension's own libraries load only beside torch."""
+    settings = package_settings(examined.package, (), context.lock, conda=examined.conda)
+    files = {} if examined.is_extension else {plain_path(name): path for name, path in examined.files.items()}
+    libraries = {str(files[name]): sonames for name, sonames in settings["libraries"].items() if name in files}
+    return {"libraries": libraries, "sonames": settings["sonames"], "locked": settings["locked"]}
+
+
+def library_findings(context: Context, packages: Sequence[Examined]) -> Iterator[tuple[str, Finding]]:
+    """Yield the names of the packages whose libraries do not load or lack one of NVIDIA's, each with the finding."""
+    plan = {each.package.name: _loading_arguments(context, each) for each in packages if each.package.sonames}
+    outcomes = context.probes.load_packages(plan).facts if plan else {}
+    for package in (each.package for each in packages if each.package.name in outcomes):
+        absent, errors = (
+            outcomes[package.name]["absent"],
+            filter(None, map(loader_error, outcomes[package.name]["errors"])),
+        )
+        if absent:
+            evidence = [
+                f"{soname} is only on this machine, as {path}" if path else f"The loader finds no {soname}"
+                for soname, path in absent.items()
+            ]
+            yield (
+                package.name,
+                Finding(
+                    id="missing-cuda-library",
+                    summary=_summary(package, f"needs {', '.join(absent)}, which the environment does not have"),
+                    evidence=tuple(evidence),
+                    fix=context.fixes.other_release(package.name, "with the libraries that it needs"),
+                ),
+            )
+        elif finding := next(filter(None, (file_finding(context, package, error) for error in errors)), None):
+            yield package.name, finding
+
+
+def notes(context: Context, package: GpuPackage) -> Iterator[str]:
+    for target in context.targets:
+        obstacle = replace(package, on_gpu=True).first_obstacle([target], context.policy)
+        if obstacle and not package.on_gpu:
+            yield f"{_summary(package, obstacle.text)} It still works on the CPU."
+        elif not obstacle and (names := ", ".join(unused_on(package, target))):
+            yield f"On the {target.gpu}, {str(package).strip()} does without {names}: that code is for other cards."

@@ -1,0 +1,1 @@
+"""What an environment on disk holds, whoever made it."""

@@ -1,0 +1,78 @@
+"""Every command judges a GPU package alike, and install judges even one that the lock knows nothing of."""
+
+# ruff: noqa: F811
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gpuenv.install.environment import Environment
+from gpuenv.lock.file import render_lock
+from tests.support.faults import PREFIX
+from tests.support.installing import installer, micromamba  # noqa: F401
+from tests.support.patient import elf, put
+from tests.support.servers.packages import Index
+from tests.support.servers.strict_world import world_server  # noqa: F401
+from tests.support.servers.world import PYTHON, SITE, tag
+
+AMPERE = ("--gpu", "RTX 3080", "--driver", "550.120")
+ALONE = ("--no-torch", "--python", PYTHON)
+LOAD = "import ctypes\nctypes.CDLL(__path__[0] + '/kernels.so')\n"
+
+
+def files(module, code="sm_80", needs=("libcudart.so.12",)):
+    return {f"{module}/__init__.py": LOAD, f"{module}/kernels.so": elf("kernels.so", needs=needs, code=(code,))}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def published(world_server):
+    index = Index(world_server.root / "simple")
+    runtime = {"nvidia/cuda_runtime/lib/libcudart.so.12": elf("libcudart.so.12")}
+    runtime["nvidia/cuda_runtime/include/cuda_fp16.h"] = ""
+    index.add("nvidia-cuda-runtime-cu12", "12.9.9", files=runtime)
+    requires = ["nvidia-cuda-runtime-cu12"]
+    index.add("gpu-ops", "1.0", requires, tag(PYTHON), files("gpu_ops"))
+    # A solve takes a small wheel for any platform to be pure Python.
+    index.add("quiet", "1.0", requires, files=files("quiet", "sm_90"))
+    index.add("needy", "1.0", files=files("needy"))
+    index.add("arrays", "1.0", requires, files={"cupy/__init__.py": ""})
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("quiet", "quiet 1.0 has no machine code for the GeForce RTX 3080"), ("needy", "needy 1.0 needs libcudart.so.12")],
+)
+def test_install_refuses_what_the_solve_did_not_see_and_keeps_the_environment(gpuenv, solved, name, words):
+    solved("six", *ALONE, *AMPERE, "--install")
+    before = PREFIX.resolve()
+    solved(name, *ALONE, *AMPERE)
+    result = gpuenv("install")
+    assert (result.code, words in result.err, f"--no-gpu-check {name}" in result.err) == (1, True, True), result.err
+    assert (PREFIX.resolve(), [path.name for path in before.parent.glob("*-*")]) == (before, [before.name])
+
+
+def test_a_package_for_which_the_cpu_will_do_is_installed_and_only_imported(gpuenv, solved):
+    lock = solved("quiet", *ALONE, *AMPERE)
+    lock = replace(lock, request=replace(lock.request, no_gpu_check=("quiet",)))
+    Path("conda-lock.yml").write_text(render_lock(lock, Path()))
+    assert gpuenv("install", "--frozen").code == 0
+    result = gpuenv("verify", "--compile-only")
+    assert (result.code, "1.0 imports quiet; the CPU will do for it" in result.out) == (0, True), result.out
+    assert gpuenv("doctor", *AMPERE).code == 0
+
+
+def test_a_locked_package_may_not_take_a_library_from_the_machine(gpuenv, solved, machine):
+    solved("gpu-ops", *ALONE, *AMPERE, "--install")
+    put(machine.root / "libcudart.so.12", elf("libcudart.so.12"))
+    assert gpuenv("verify", "--compile-only").code == 0
+    (PREFIX / SITE / "nvidia/cuda_runtime/lib/libcudart.so.12").unlink()
+    verified, examined = gpuenv("verify", "--compile-only"), gpuenv("doctor", *AMPERE)
+    assert (verified.code, "libcudart.so.12 is not in the environment, only on this" in verified.out) == (1, True)
+    assert (examined.code, "libcudart.so.12 is only on this machine" in examined.out) == (1, True), examined.out
+
+
+def test_cupy_is_shown_the_environments_headers(solved, monkeypatch):
+    monkeypatch.setenv("CUDA_PATH", "/opt/mine")
+    solved("arrays", *ALONE, *AMPERE, "--install")
+    assert Path(Environment.at().variables()["CUDA_PATH"], "include/cuda_fp16.h").exists()
