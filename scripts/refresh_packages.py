@@ -61,6 +61,8 @@ PACKAGES = {
         **{f"{name}-cu{cuda}": 4 for name in ("cudf", "cuml", "libcudf", "libcuml", "pylibcudf") for cuda in (12, 13)},
         **{f"{name}-cu{cuda}": 3 for name in ("libcuvs", "libraft") for cuda in (12, 13)},
         "libcugraph-cu12": 1,
+        "cuda-core": 8,
+        "nvmath-python": 6,
     },
     "boosting": {"xgboost": 34, "xgboost-cu12": ALL, "catboost": 12},
     "quantisation": {"bitsandbytes": ALL, "torchao": ALL, "autoawq-kernels": ALL, "auto-gptq": ALL},

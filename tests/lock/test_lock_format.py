@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 import yaml
-from packaging.version import Version
 
 from gpuenv import api
 from gpuenv.lock.file import parse_lock, render_lock
@@ -71,7 +70,7 @@ def test_what_the_format_has_room_for_is_read_back_whole_and_never_half_installe
 
 
 def test_any_package_may_have_gpu_facts(solved):
-    facts = GpuFacts(libraries=(KERNELS, replace(KERNELS, cuda=None)), source="pypi", torch=Version("2.10.0"))
+    facts = GpuFacts(libraries=(KERNELS, replace(KERNELS, cuda=None)), source="pypi", torch="==2.10.*")
     api.write_outputs(with_package(solved("torch", "six", *RTX_3080), "six", gpu=facts), ".")
     lock = api.read_lock(".")
     assert (lock.find("six").gpu, [build.framework for build in lock.builds]) == (facts, ["torch"])

@@ -24,11 +24,17 @@ def facts_of(libraries: Iterable[Library], source: str, provenance: Provenance |
     held = {soname_parts(_filename(library))[0] for library in copies}
     # Many a library names CUDA's in a message, or to look for them in passing.
     uses_cuda = bool(copies) or any(library.code or any(map(library_of, library.needs)) for library in own)
-    facts = [_library_facts(library, held, copies) for library in own if uses_cuda or library.torch_symbols]
+    facts = [_library_facts(library, held, copies) for library in own if uses_cuda or _links_torch(library)]
     kept = {each.path: each for each in facts if each.code or each.needs or each.opens or each.links_torch}
-    counting = [library for library in own if not is_optional(plain_path(library.name), optional_libraries())]
-    torch = built_for(counting, provenance or Provenance())
+    counting = (library for library in own if not is_optional(plain_path(library.name), optional_libraries()))
+    torch = built_for(list(filter(_links_torch, counting)), provenance or Provenance())
     return GpuFacts(libraries=tuple(kept.values()), source=source, torch=torch)
+
+
+def _links_torch(library: Library) -> bool:
+    """One that uses only torch's C interface, and does not ask for its libraries, is a bridge for whoever has torch."""
+    asks_for_it = any(soname.startswith(("libtorch", "libc10")) for soname in library.needs)
+    return asks_for_it or any(symbol.startswith("_Z") for symbol in library.torch_symbols)
 
 
 def _filename(library: Library) -> str:
@@ -50,7 +56,7 @@ def _library_facts(library: Library, held: Container[str], copies: Sequence[Libr
         evidence=Evidence.MEASURED,
         needs=tuple(sorted(needs)),
         opens=tuple(sorted(set(filter(None, opens)) - set(needs))),
-        links_torch=bool(library.torch_symbols),
+        links_torch=_links_torch(library),
     )
 
 

@@ -14,7 +14,7 @@ from gpuenv.model.gpu_facts import GpuFacts, LibraryFacts
 from gpuenv.model.names import pypi_name
 from gpuenv.model.package import Editable, Package, SourceBuild
 from gpuenv.model.release import Release
-from gpuenv.rules.verdict import GpuPackage, Stack
+from gpuenv.rules.verdict import GpuPackage, Stack, first_stack
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,8 +70,7 @@ class PlatformLock:
     @cached_property
     def stack(self) -> Stack | None:
         """The CUDA that the frameworks bring or, without any, that of the first GPU package that needs one."""
-        own = (package.own_stack() for package in self._gpu_packages(None) if package.is_wheel)
-        return Stack.of(self.builds) or next(filter(None, own), None)
+        return Stack.of(self.builds) or first_stack(self._gpu_packages(None))
 
     @cached_property
     def gpu_packages(self) -> tuple[GpuPackage, ...]:

@@ -17,9 +17,10 @@ class Addition:
     requirement: Requirement
     reason: str
     """A clause, such as "flax needs it"."""
-    kind: Literal["needed", "default", "presumed", "compiled", "bound"] = "needed"
+    kind: Literal["needed", "default", "presumed", "compiled", "bound", "library"] = "needed"
     """`default` and `presumed` are a torch that is there because no framework is named; only `default` gives way to the
-    named packages. `compiled` is built against torch, and a `bound` only limits a package that is there anyway."""
+    named packages. `compiled` is built against torch, and a `bound` only limits a package that is there anyway.
+    A `library` is one of NVIDIA's, as a wheel or a conda package."""
 
     @property
     def name(self) -> str:
@@ -28,7 +29,7 @@ class Addition:
 
 def with_additions(request: Request, additions: Iterable[Addition]) -> Request:
     """Return all that has to be solved: the request, followed by the packages that were added to it."""
-    added = [addition for addition in additions if addition.kind != "bound"]
+    added = [addition for addition in additions if addition.kind not in ("bound", "library")]
     names = {addition.name for addition in added}
     # A constraint on a package binds once the package is there.
     binding = [constraint for constraint in request.constraints if name_of(constraint) in names]

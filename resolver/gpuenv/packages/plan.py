@@ -1,9 +1,26 @@
 """What a framework asks of the two solvers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gpuenv.model.package import SourceBuild
+from gpuenv.model.addition import Addition
+from gpuenv.model.package import Manager, SourceBuild
 from gpuenv.model.release import Release
+
+
+@dataclass(frozen=True)
+class Supplier:
+    """A wheel or conda package that is added because it holds one of NVIDIA's libraries."""
+
+    manager: Manager
+    addition: Addition
+    soname: str
+
+    @property
+    def spec(self) -> str:
+        """What to ask its solver for."""
+        name, versions = self.addition.requirement.name, self.addition.requirement.specifier
+        return f"{name}{' ' * (self.manager == 'conda')}{versions}".strip()
 
 
 @dataclass
@@ -28,3 +45,9 @@ class Plan:
     stand_ins: dict[str, str] = field(default_factory=dict)
     """Names and versions that count as installed, because another project supplies their files."""
     gcc_limit: int | None = None
+    suppliers: list[Supplier] = field(default_factory=list)
+
+    def supply(self, suppliers: Iterable[Supplier]) -> None:
+        for supplier in suppliers:
+            self.suppliers.append(supplier)
+            (self.conda if supplier.manager == "conda" else self.pip).append(supplier.spec)

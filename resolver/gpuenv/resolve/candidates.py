@@ -71,6 +71,7 @@ class Candidates:
         day, cuda = context.last_day(self.request, build.framework), context.project and context.project.cuda
         published = day and released(build, context)
         return Standing(
+            suits_packages=context.repairs.suited_by(build, context.targets, self.request.policy),
             from_lock=context.previous.distance(build),
             suits_wheels=build.is_wheel or not self._wheels_first,
             builds_addons=self.addons.are_known_to_build(build),

@@ -23,6 +23,7 @@ from gpuenv.backends.threads import in_background
 from gpuenv.backends.uv.resolving import Resolved
 from gpuenv.backends.uv.sdists import SourceReader
 from gpuenv.backends.uv.wheel_solver import WheelSolver
+from gpuenv.binaries.examiner import Examiner
 from gpuenv.errors import InputError
 from gpuenv.host.fleet import Fleet
 from gpuenv.model.build import CONDA_FORGE, Build
@@ -35,6 +36,7 @@ from gpuenv.packages.framework import Framework
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.progress import Progress
 from gpuenv.resolve.previous import PreviousLock
+from gpuenv.resolve.repair.state import Repairs
 from gpuenv.runtime.toolkits import machine_nvccs
 
 SolverName = Literal["rattler", "libmamba"]
@@ -67,13 +69,21 @@ class Context:
         self.wheels = WheelSolver(self.http, self.histories, SourceReader(self.http, self._python, progress))
         self.project: ProjectHints | None = None
         """The project's hints, in a run for `--from` or `--relax`."""
+        self.examiner = Examiner(self.http, self.histories, progress, kept.facts)
+        self.repairs = Repairs()
         self._solver_name = solver
         self._answers: dict[Hashable, Any] = {}
 
     def for_fleet(self, fleet: Fleet) -> Context:
         """Return a context for other machines, which shares this one's sources and answers."""
         other = copy(self)
-        other.fleet = fleet
+        other.fleet, other.repairs = fleet, Repairs()
+        return other
+
+    def with_repairs(self, repairs: Repairs) -> Context:
+        """Return a context in which every question keeps to what the Repair stage has learnt."""
+        other = copy(self)
+        other.repairs = repairs
         return other
 
     @property
@@ -122,6 +132,7 @@ class Context:
         return answer
 
     def solve_conda(self, problem: CondaProblem) -> list[Package]:
+        problem = replace(problem, constraints=(*problem.constraints, *self.repairs.conda_exclusions))
         if problem.kept and self._solver_name == "libmamba":
             # libmamba cannot be given preferences, so it is held to what rattler is able to keep.
             same = set(self._once(problem, lambda: RattlerSolver(self.channels).solve(problem))) & set(problem.kept)
@@ -130,6 +141,7 @@ class Context:
         return self._once(problem, lambda: self._conda.solve(problem))
 
     def solve_wheels(self, problem: WheelProblem) -> dict[str, Resolved]:
+        problem = replace(problem, constraints=(*problem.constraints, *self.repairs.constraints))
         return self._once(problem, lambda: self.wheels.solve(problem))
 
     def wheels_or_none(self, problem: WheelProblem) -> dict[str, Resolved] | None:

@@ -51,13 +51,19 @@ def held_back(solved: Solved, search: Search) -> Iterator[HeldBack]:
         later = [release for release in releases if Version(release.version) > version][::-1]
         if not later:
             continue
-        fitting = next((release for release in later if search.wheels.fits(release, solved.attempt.python)), None)
-        if context.previous.versions.get(name) == str(version):
+        exclusion = context.repairs.exclusions.get(name)
+        running = [release for release in later if context.repairs.allowed(name).contains(release.version, True)]
+        fitting = next((release for release in running if search.wheels.fits(release, solved.attempt.python)), None)
+        if exclusion and (reason := exclusion.why_not_after(version)):
+            reasons = [reason]
+        elif context.previous.versions.get(name) == str(version):
             reasons = [f"the lock has it already; --upgrade {name} looks for newer"]
         else:
-            reasons = [] if later[0] == fitting else [_why_not_installable(later[0], solved)]
+            reasons = [_why_not_installable(running[0], solved)] if running and running[0] != fitting else []
             if fitting and (questions := questions + 1) <= _MOST_QUESTIONS:
                 reasons.append(_why_not_solvable(name, fitting.version, solved, search))
+            if exclusion and running and (reason := exclusion.why_not_after(Version(running[-1].version))):
+                reasons.append(reason)
         yield HeldBack(name, str(version), later[-1].version, "; ".join(reasons) or "the other packages limit it")
 
 

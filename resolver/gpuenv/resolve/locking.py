@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from packaging.requirements import Requirement
@@ -11,12 +11,13 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from gpuenv.backends.archives import published_requirements
+from gpuenv.binaries.signs import has_sign
 from gpuenv.errors import ExternalError
 from gpuenv.lock.lock import OLDEST_GLIBC, Lock
 from gpuenv.lock.platform import PlatformLock, with_facts_of
 from gpuenv.model.addition import Addition
 from gpuenv.model.machine.tags import glibc_floor
-from gpuenv.model.names import pypi_name
+from gpuenv.model.names import pypi_name, spec_name
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
@@ -25,7 +26,8 @@ from gpuenv.packages.registry import BY_NAME
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.stack import Solved, python_packages
 from gpuenv.rules.declared import conda_glibc
-from gpuenv.rules.nvidia import library_in_wheel
+from gpuenv.rules.libraries import traits_of
+from gpuenv.rules.nvidia import library_in_wheel, supplied_sonames
 
 
 def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], context: Context) -> Lock:
@@ -34,8 +36,8 @@ def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], co
     if unhashed := [package.filename for package in stack.conda if not package.sha256]:
         raise ExternalError(f"The channel gives no SHA-256 for {unhashed[0]}, so it cannot be locked.")
     cuda_from_conda = all(build.cuda_from_conda for build in stack.builds)
-    doubles = {name for name in stack.wheels if stack.builds and cuda_from_conda and _conda_has_library(name, conda)}
-    doubles = doubles - stack.header_wheels | set(stack.plan.stand_ins)
+    doubles = _libraries_that_conda_has(stack, context) if stack.builds and cuda_from_conda else set()
+    doubles |= set(stack.plan.stand_ins)
     if "ninja" in stack.wheels:
         # conda's package and the wheel write the same bin/ninja. The wheel has a Python module as well.
         if any("ninja" in package.dependencies for package in stack.conda):
@@ -54,7 +56,8 @@ def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], co
         )
         for wheel in wheels
     ]
-    packages = (*(conda[name] for name in sorted(conda)), *wheels)
+    named = {*stack.attempt.request.names(), *map(spec_name, request.conda), *stack.plan.conda_only}
+    packages = context.examiner.with_facts([*(conda[name] for name in sorted(conda)), *wheels], named)
 
     def release(*options: str) -> Release | None:
         return next((Release.parse(conda[name].version) for name in options if name in conda), None)
@@ -67,18 +70,52 @@ def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], co
         machine_nvcc=None if "cuda-nvcc" in conda else stack.plan.machine_nvcc,
         glibc=max(filter(None, map(_glibc, packages)), default=OLDEST_GLIBC),
         packages=with_facts_of((replace(build, cudnn=_cudnn(stack, conda)) for build in stack.builds), packages),
-        additions=(*sorted(additions, key=lambda addition: addition.name), *_bounds(stack, packages)),
+        additions=(
+            *sorted(additions, key=lambda addition: addition.name),
+            *_bounds(stack, packages),
+            *_repairs(stack, packages, context),
+        ),
         chosen=tuple(sorted(stack.chosen & set(conda))),
         no_deps=tuple(sorted(no_deps)),
         source_builds=tuple(stack.plan.source_builds),
         download_size=sum(package.size or 0 for package in packages),
+        not_judged=tuple(package.name for package in wheels if _may_compile_gpu_code(package)),
     )
+    waived = [package for package in platform.gpu_packages if cpu_will_do(package.name, request)]
+    cpu_only = (package.name for package in waived if package.first_obstacle(context.targets, request.policy))
+    platform = replace(platform, cpu_will_do=tuple(package.name for package in waived), cpu_only=tuple(cpu_only))
     return Lock(
         request=request,
         targets=context.targets,
         channels=tuple(context.channels.urls),
         platforms=(platform,),
     )
+
+
+def cpu_will_do(name: str, request: Request) -> bool:
+    """Return whether a package may stay in a lock where it cannot use the GPU."""
+    is_on_command_line = name in request.names() and name not in request.origins
+    return name in request.no_gpu_check or (traits_of(name).mostly_cpu and not is_on_command_line)
+
+
+def _may_compile_gpu_code(package: Package) -> bool:
+    """Return whether a package comes as source, and its name or its requirements speak of the GPU."""
+    is_source = package.is_git or not package.filename.endswith(".whl")
+    return is_source and any(has_sign("name", name) for name in (package.name, *package.dependencies))
+
+
+def _repairs(stack: Solved, packages: Sequence[Package], context: Context) -> Iterator[Addition]:
+    """Yield the limits that the Repair stage has put on the packages, and the libraries that only it has brought."""
+    for package in packages:
+        exclusion = context.repairs.exclusions.get(package.name) if package.manager == "pip" else None
+        if exclusion and (reason := exclusion.why_not_after(Version(package.version))):
+            yield Addition(Requirement(f"{package.name}{exclusion.allowed}"), reason, "bound")
+    needed = {name for package in packages for name in package.dependencies}
+    planned = [spec_name(spec) for spec in (*stack.plan.pip, *stack.plan.conda)]
+    for addition in {supplier.addition.name: supplier.addition for supplier in stack.plan.suppliers}.values():
+        times_supplied = sum(supplier.addition.name == addition.name for supplier in stack.plan.suppliers)
+        if addition.name not in needed and planned.count(addition.name) == times_supplied:
+            yield addition
 
 
 def _bounds(stack: Solved, packages: Iterable[Package]) -> list[Addition]:
@@ -92,9 +129,18 @@ def _bounds(stack: Solved, packages: Iterable[Package]) -> list[Addition]:
     ]
 
 
-def _conda_has_library(wheel: str, conda: Iterable[str]) -> bool:
-    library = library_in_wheel(wheel)
-    return bool(library and set(library.conda) & set(conda))
+def _libraries_that_conda_has(stack: Solved, context: Context) -> set[str]:
+    """Return NVIDIA's wheels whose sonames conda supplies too, less those that a GPU package may look for by path."""
+    on_conda, cuda = supplied_sonames(stack.conda, None), stack.builds[0].cuda
+    users = {package.name for package in context.repairs.expected if package.is_wheel}
+    return {
+        name
+        for name, found in stack.wheels.items()
+        if library_in_wheel(name) and name not in stack.header_wheels
+        if supplied_sonames([Package(name=name, version=found.version, manager="pip", url="", sha256="")], cuda)
+        <= on_conda
+        if users.isdisjoint(user for direct in found.needed_by for user in (direct, *stack.wheels[direct].needed_by))
+    }
 
 
 def _needing_what_pip_would_fetch(stack: Solved, context: Context) -> set[str]:

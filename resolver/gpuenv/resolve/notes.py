@@ -15,6 +15,7 @@ from gpuenv.resolve.search import Search
 from gpuenv.rules.eligibility import Obstacle, knows_gpu, obstacles, runs_by_jit
 from gpuenv.rules.ranking import suits_gpus
 from gpuenv.rules.toolkit import first_toolkit
+from gpuenv.rules.verdict import Stack
 from gpuenv.runtime.url_tokens import MASK, VARIABLE, is_masked
 
 NO_COMMON_CUDNN = "has no cuDNN that supports all the GPUs"
@@ -48,7 +49,8 @@ def why_not_newer(lock: Lock, search: Search) -> str | None:
     if eligible and search.choice.wheels_first and picked.is_wheel and not any(build.is_wheel for build in eligible):
         newest = max(eligible, key=lambda build: build.version)
         return f"{newest} is no wheel, and a named package is compiled against the wheels"
-    if not context.previous.distance(picked) and any(build not in search.conflicts for build in eligible):
+    suiting = [build for build in eligible if all(context.repairs.suited_by(build, context.targets, request.policy))]
+    if not context.previous.distance(picked) and any(build not in search.conflicts for build in suiting):
         return "the lock has it already; --upgrade looks for newer"
     if tried := [build for build in requested if build in search.conflicts]:
         build = max(tried, key=lambda build: build.version)
@@ -65,6 +67,7 @@ def why_not_newer(lock: Lock, search: Search) -> str | None:
         return f"later releases are further from the project's CUDA {context.project.cuda}"
     text = f"{build} {fault or NO_COMMON_CUDNN}"
     better = [b for b in builds.on_torch_index() if b.version > picked.version and suits_gpus(b, context.targets)]
+    better = [b for b in better if all(context.repairs.suited_by(b, context.targets, request.policy))]
     # Where other packages hold torch back, they would hold it back there too.
     if better and not (builds.addons.recipes or search.choice.wheels_first) and len(lock.builds) == 1:
         text += f"; --torch-index should offer {better[0].version} for CUDA {better[0].cuda}"
@@ -75,6 +78,9 @@ def _fault_of(build: Build, lock: Lock, search: Search) -> str | None:
     """Return a clause on why a build that was never tried cannot be had, or ranks low."""
     if fault := first_obstacle(build, search) or search.builds.mismatch(build):
         return fault.text
+    for package in lock.gpu_packages:
+        if package.beside(Stack.of([build])).fault(lock.targets, lock.request.policy):
+            return f"does not go with {package}, which is {package.built_for}"
     if not search.builds.addons.are_known_to_build(build):
         return f"is not known to build {', '.join(source.name for source in lock.source_builds) or 'the add-ons'}"
     if not pythons_for(build, search.request):

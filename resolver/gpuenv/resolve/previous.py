@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
 from packaging.version import Version
@@ -12,12 +13,14 @@ from gpuenv.errors import InputError
 from gpuenv.lock.lock import Lock
 from gpuenv.model.addition import Addition
 from gpuenv.model.build import Build
+from gpuenv.model.gpu_facts import GpuFacts
 from gpuenv.model.names import EVERYTHING, pypi_name
 from gpuenv.model.package import Package, SourceBuild
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.model.versions import as_version
 from gpuenv.packages.registry import BY_NAME
+from gpuenv.rules.verdict import GpuPackage
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class PreviousLock:
     commits: dict[str, str] = field(default_factory=dict, hash=False)
     """From the URL of a git requirement, which may name a branch, to the one that was locked."""
 
+    facts: dict[str, GpuFacts | None] = field(default_factory=dict, hash=False)
+    """What was found in the files that were examined, by their hashes."""
+    gpu_packages: tuple[GpuPackage, ...] = ()
     needed_frameworks: dict[Request, list[Addition]] = field(default_factory=dict, hash=False)
     """For the lock's own request, the frameworks that its packages need. An upgraded package may need others."""
     upgraded: frozenset[str] = frozenset()
@@ -66,11 +72,13 @@ class PreviousLock:
             machine_nvcc=lock.machine_nvcc,
             needed_frameworks={} if freed else {lock.request: frameworks},
             upgraded=freed,
+            facts={p.sha256: p.gpu for p in packages if lock.platforms[0].not_judged is not None},
+            gpu_packages=tuple(package for package in lock.gpu_packages if package.name not in freed),
             hashes=frozenset(package.sha256 for package in packages),
             sources=tuple(source for source in lock.source_builds if source.name not in freed),
         )
 
-    @property
+    @cached_property
     def versions(self) -> dict[str, str]:
         """The version of each package that PyPI may have too, whether it was locked as a wheel or a source."""
         return {source.name: source.version for source in self.sources if as_version(source.version)} | self.wheels

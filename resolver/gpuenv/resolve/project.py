@@ -20,19 +20,22 @@ from gpuenv.project.last_change import last_change
 from gpuenv.project.project import Project, read_project
 from gpuenv.project.remarks import Change, ProjectReport, Remark
 from gpuenv.project.specs.markers import about_markers
-from gpuenv.resolve.choose.choices import choose_and_solve
 from gpuenv.resolve.context import Context, ProjectHints, SolverName
-from gpuenv.resolve.locking import make_lock
 from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.project_lines import check_against_sources
 from gpuenv.resolve.refusals.alternatives import untried
+from gpuenv.resolve.refusals.packages import refusal_for_package
 from gpuenv.resolve.refusals.refusal import Alternative, Refusal
 from gpuenv.resolve.relax.changes import changes
 from gpuenv.resolve.relax.least_change import loosened, relax
+from gpuenv.resolve.repair.loop import Outcome, solve_and_repair
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.dating import with_date_limit
+from gpuenv.resolve.solve.stack import Solved
 from gpuenv.resolve.solver import Solution, refusal_of, solution_of
 from gpuenv.tables import settings
+
+_MOST_RELAXATIONS = 4
 
 
 def solve_project(
@@ -59,35 +62,54 @@ def solve_project(
         hint = Release.parse(draft.cuda_hint.text) if draft.cuda_hint and not draft.request.cuda else None
         context.project = ProjectHints(day, hint)
         check_against_sources(draft, context)
-        search, solved = choose_and_solve(replace(draft.request, origins=draft.origins), context)
-        if solved:
+        outcome = solve_and_repair(replace(draft.request, origins=draft.origins), context)
+        if outcome.lock:
             break
-        failed.append((draft, search, context.project))
+        failed.append((draft, outcome, context.project))
     else:
-        draft, search, context.project = failed[0]
-    needed, request, first_search = list(draft.changes), search.asked, search
-    if not solved:
-        progress.step("Looking for the least change that runs")
-        if not (relaxed := relax(search, _firm(brief, draft.given))):
-            loose = Search(loosened(request, _firm(brief, draft.given)), context, choice=search.choice)
-            loose.run()
-            refusal = refusal_of(loose)
-            refusal.account = _account(project, draft, needed)
-            raise refusal
-        needed[:0] = changes(relaxed)
-        search, solved = relaxed.search, with_date_limit(relaxed.stack, context)
-        request = search.as_asked(solved.attempt.request)
-        if not solved.builds:
-            # The pins have moved for their own sake. Only now is there a request that a default torch can join.
-            again, with_torch = choose_and_solve(request, context)
-            search, solved = (again, with_torch) if with_torch else (search, solved)
-    lock = make_lock(solved, request, search.choice.additions, context)
+        draft, outcome, context.project = failed[0]
+    needed, first_search = list(draft.changes), outcome.search
+    try:
+        search, solved, lock = _with_least_change(outcome, _firm(brief, draft.given), needed)
+    except Refusal as refusal:
+        refusal.account = _account(project, draft, needed)
+        raise
     account = _account(project, draft, needed, lock)
     if needed and not brief.relax:
         raise _refusal(brief, account, lock, first_search)
     notes = about_markers(brief.given, draft.given, lock.python, lock.platform)
     solution = solution_of(replace(lock, brief=replace(brief, digests=project.digests())), solved, search, notes)
     return replace(solution, account=account, why_not_newer=None if needed else solution.why_not_newer)
+
+
+def _with_least_change(outcome: Outcome, firm: set[str], needed: list[Change]) -> tuple[Search, Solved, Lock]:
+    """Relax a request until it has a lock, and add the changes to `needed`. Raises Refusal if no change helps.
+
+    A change may bring in a package that cannot run, so all that is then learnt goes into another try.
+    """
+    asked, found = outcome.search, list[Change]()
+    for _ in range(_MOST_RELAXATIONS):
+        if outcome.solved and outcome.lock:
+            break
+        context = outcome.search.context
+        context.progress.step("Looking for the least change that runs")
+        unfit = outcome.unfit
+        is_final = unfit and not (unfit.others and unfit.package.name not in firm)
+        if is_final or not (relaxed := relax(Search(asked.asked, context, choice=asked.choice), firm)):
+            break
+        found, search, solved = changes(relaxed), relaxed.search, with_date_limit(relaxed.stack, context)
+        # If the pins have moved for their own sake, there is only now a request that a default torch can join.
+        outcome = solve_and_repair(
+            search.as_asked(solved.attempt.request), context, (search, solved) if solved.builds else None
+        )
+    if outcome.solved and outcome.lock:
+        needed[:0] = found
+        return outcome.search, outcome.solved, outcome.lock
+    if outcome.unfit:
+        raise refusal_for_package(outcome.unfit, outcome.search)
+    loose = Search(loosened(asked.asked, firm), asked.context, choice=asked.choice)
+    loose.run()
+    raise refusal_of(loose)
 
 
 def _last_day(brief: Brief, project: Project) -> date | None:

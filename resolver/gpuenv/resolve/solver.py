@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from gpuenv.host.fleet import Fleet
@@ -12,17 +12,17 @@ from gpuenv.model.request import Request
 from gpuenv.progress import SILENT, Progress
 from gpuenv.project.remarks import ProjectReport
 from gpuenv.project.specs.markers import about_markers, cases
-from gpuenv.resolve.choose.choices import choose_and_solve
 from gpuenv.resolve.context import Context, SolverName
 from gpuenv.resolve.held_back import HeldBack, held_back
-from gpuenv.resolve.locking import make_lock
 from gpuenv.resolve.notes import warnings, why_not_newer
 from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.refusals.alternatives import alternatives, nvcc_alternatives
 from gpuenv.resolve.refusals.clash import find_clash, project_of
 from gpuenv.resolve.refusals.groups import kinds_of, split_fleet
+from gpuenv.resolve.refusals.packages import refusal_for_package
 from gpuenv.resolve.refusals.reasons import mismatches, why_none_eligible
 from gpuenv.resolve.refusals.refusal import Refusal
+from gpuenv.resolve.repair.loop import solve_and_repair
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.cutoff import about_dates, cutoff
 from gpuenv.resolve.solve.stack import Solved
@@ -65,12 +65,13 @@ def solve_in(context: Context, request: Request) -> Solution:
     context.progress.step("Reading the package indexes")
     failed = []
     for case in cases(request, context.platform, context.previous.python):
-        search, solved = choose_and_solve(case, context)
-        if solved:
-            lock = make_lock(solved, request, search.choice.additions, context)
-            return solution_of(lock, solved, search, about_markers(request, case, lock.python, lock.platform))
-        failed.append(search)
-    raise refusal_of(failed[0])
+        outcome = solve_and_repair(case, context)
+        if outcome.solved and outcome.lock:
+            lock = replace(outcome.lock, request=request)
+            notes = about_markers(request, case, lock.python, lock.platform)
+            return solution_of(lock, outcome.solved, outcome.search, notes)
+        failed.append(outcome)
+    raise refusal_for_package(failed[0].unfit, failed[0].search) if failed[0].unfit else refusal_of(failed[0].search)
 
 
 def solution_of(lock: Lock, solved: Solved, search: Search, notes: Iterable[str]) -> Solution:

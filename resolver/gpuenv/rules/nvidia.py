@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
 
+from gpuenv.model.package import Package
 from gpuenv.model.release import Release
 from gpuenv.tables import settings
 
 FIRST_WHEELS = Release(11, 0)
 """NVIDIA publishes no wheels for an earlier CUDA."""
+FIRST_SPLIT_TOOLKIT = Release(12, 0)
+"""From here conda-forge has nvcc and a package for each library. Before, it has only `cudatoolkit`."""
 _FIRST_WITHOUT_SUFFIX = 13
+_LAST_MINOR = 99
 # auditwheel puts a hash into the name of a library that it copies into a wheel.
 _SONAME = re.compile(r"lib(\w+)(?:[-.][0-9a-f]{8})*\.so(?:\.([\d.]+))?")
 _WHEEL = re.compile(r"nvidia-(.+?)(?:-cu(\d+))?")
@@ -98,3 +103,32 @@ def library_in_wheel(name: str) -> NvidiaLibrary | None:
     """Return the library that one of NVIDIA's wheels holds, going by the wheel's name."""
     match = _WHEEL.fullmatch(name)
     return nvidia_libraries().get(match[1]) if match else None
+
+
+def supplied_sonames(packages: Sequence[Package], cuda: Release | None) -> set[str]:
+    """Return the sonames that NVIDIA's wheels and conda packages hold, as `plain_soname` gives them.
+
+    `cuda` is that of a wheel whose name does not say, which NVIDIA has left out from CUDA 13 on.
+    """
+    conda = {package.name: package for package in packages if package.manager == "conda"}
+    runtime = next((conda[name] for name in ("cudatoolkit", "pytorch-cuda", "cuda-version") if name in conda), None)
+    unnamed = max(filter(None, (cuda, Release(_FIRST_WITHOUT_SUFFIX, 0))))
+    found = set()
+    for package in packages:
+        if package.manager == "conda":
+            libraries = [library for library in nvidia_libraries().values() if package.name in library.conda]
+            its_cuda = Release.parse(runtime.version) if runtime else unnamed
+        else:
+            libraries = list(filter(None, [library_in_wheel(package.name)]))
+            suffix = re.search(r"-cu(\d+)$", package.name)
+            its_cuda = Release(int(suffix[1]), _LAST_MINOR) if suffix else unnamed
+        for library in libraries:
+            own = f"lib{library.stems[0]}.so.{package.version.partition('.')[0]}"
+            found.add(own if library.own_releases else library.soname(its_cuda))
+    return found
+
+
+def plain_soname(soname: str) -> str:
+    """Return the main soname of the library that a soname is part of, such as cuBLAS's for that of cuBLASLt."""
+    library, version = library_of(soname), soname_parts(soname)[1]
+    return f"lib{library.stems[0]}.so.{version}" if library else soname

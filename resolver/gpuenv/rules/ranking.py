@@ -26,6 +26,8 @@ def cuda_distance(cuda: Release, wanted: Release) -> int:
 class Standing:
     """What speaks for or against a build, beyond what the build itself says."""
 
+    suits_packages: tuple[bool, ...] = ()
+    """For each of the other GPU packages, the most important first, whether it goes with the build."""
     from_lock: int = 0
     """0 for the build of an earlier lock, 1 for another of its release, and 2 for any other."""
     suits_wheels: bool = True
@@ -45,6 +47,8 @@ def ranked(builds: Iterable[Build], targets: Sequence[Target], standing_of: Call
     def merit(build: Build) -> tuple[object, ...]:
         standing = standing_of(build)
         return (
+            # A last resort is not taken for the sake of other packages.
+            tuple(suits and suits_gpus(build, targets) for suits in standing.suits_packages),
             -standing.from_lock,
             suits_gpus(build, targets),
             standing.suits_wheels,

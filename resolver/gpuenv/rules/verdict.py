@@ -26,7 +26,7 @@ from gpuenv.rules.libraries import counted, cuda_of, cudnn_major, in_use, needed
 from gpuenv.rules.nvidia import FIRST_WHEELS
 from gpuenv.rules.sharing import with_shared_libraries
 from gpuenv.rules.toolkit import toolkit
-from gpuenv.runtime.probe.package_code import names_a_release
+from gpuenv.runtime.probe.package_code import names_a_release, nearest_libraries
 from gpuenv.tables import settings
 
 
@@ -100,17 +100,51 @@ class GpuPackage:
         return any(library.links_torch for library in self.libraries)
 
     @property
+    def needs_torch(self) -> bool:
+        """Whether it is of no use without torch. If it has kernels that do without, torch is one front end of several."""
+        return self.links_torch and all(library.links_torch for library in self.libraries if library.code)
+
+    @property
+    def built_for(self) -> str:
+        """Words such as "for CUDA 12.4 and torch 2.5", or nothing if it is for no particular release of either."""
+        parts = [f"CUDA {self.cuda}"] * bool(self.cuda) + [_torch_releases(self.facts.torch)] * bool(self.facts.torch)
+        return f"for {' and '.join(parts)}" if parts else ""
+
+    @property
     def has_library_for_each_cuda(self) -> bool:
         return len({each.cuda for each in self.facts.libraries if each.code and names_a_release(each.path)}) > 1
 
-    def own_stack(self) -> Stack | None:
-        """Return the stack that it brings to an environment without a framework, if it needs any library."""
-        return Stack(str(self), self.cuda, cudnn_major(self.sonames)) if self.cuda and self.sonames else None
+    @property
+    def is_older_than_its_stack(self) -> bool:
+        """Whether it was built for an earlier torch, CUDA or cuDNN than its stack has."""
+        if not (stack := self.stack):
+            return False
+        if self.links_torch and stack.torch and self._for_another_torch(stack.torch):
+            return (SpecifierSet(self.facts.torch) & f">={stack.torch.version.base_version}").is_unsatisfiable()
+        if self.cuda and not same_libraries(self.cuda, stack.cuda):
+            return self.cuda < stack.cuda
+        major = cudnn_major(self.sonames)
+        return major < stack.cudnn if major and stack.cudnn else True
+
+    def predates(self, targets: Iterable[Target]) -> bool:
+        """Return whether its CUDA is from before the generation of some target's card."""
+        newest = max(toolkit(self.cuda).targets) if self.cuda else None
+        return any(newest and newest.major < target.capability.major for target in targets)
 
     def as_ptx(self, target: Target) -> list[LibraryFacts]:
         """Return the libraries that count on a target, and reach its card only through PTX."""
         gpu = target.capability
         return [library for library in counted(self.libraries, gpu) if library.code.runs_by(gpu) == "ptx"]
+
+    def unused(self, target: Target) -> list[LibraryFacts]:
+        """Return the libraries with no code for a target's card, which it can do without."""
+        loaded = nearest_libraries(
+            [each.path for each in self.facts.libraries], str(self.stack.cuda if self.stack else "")
+        )
+        lacking = (
+            each for each in self.facts.libraries if each.code and each.code.runs_by(target.capability) == "none"
+        )
+        return [library for library in lacking if library.path in loaded]
 
     def lowest_driver(self, target: Target, policy: Policy) -> Driver | None:
         """Return the lowest driver that it runs on. Minor-version compatibility does not cover PTX."""
@@ -169,14 +203,34 @@ class GpuPackage:
             return Obstacle(cause, f"is for CUDA {cuda}, unlike {stack.label}")
         return None
 
+    def fault(self, targets: Iterable[Target], policy: Policy) -> Obstacle | None:
+        """Return the first reason why it does not go with the targets or with its stack, or None."""
+        return self.first_obstacle(targets, policy) or self.clash()
+
+    def obstacle_beside_any_stack(self, targets: Sequence[Target], policy: Policy) -> Obstacle | None:
+        """Return what keeps it from the targets' GPUs whichever CUDA the rest of the environment has, or None."""
+        cudas = sorted({each.cuda for each in self.facts.libraries if each.cuda}) * self.has_library_for_each_cuda
+        stacks: Sequence[Stack | None] = [Stack("", cuda) for cuda in cudas]
+        stacks = stacks or [self.stack]
+        found = [self.beside(stack).first_obstacle(targets, policy) for stack in stacks]
+        return None if None in found else self.first_obstacle(targets, policy) or found[0]
+
     def _for_another_torch(self, torch: Build) -> str | None:
         built_for = SpecifierSet(self.facts.torch)
         if not built_for.contains(Version(torch.version.base_version)):
-            return f"was built for {torch_releases(self.facts.torch)}, not for {torch}"
+            return f"was built for {_torch_releases(self.facts.torch)}, not for {torch}"
         old_abi = SpecifierSet(settings("torch")["wheels_with_old_abi"])
         if self.facts.torch and not torch.is_wheel and old_abi.contains(torch.version, prereleases=True):
             return f"was built for torch's wheels, whose C++ ABI is not that of {torch}"
         return None
+
+
+def first_stack(packages: Iterable[GpuPackage]) -> Stack | None:
+    """Return the stack of an environment without a framework: that of the first wheel that needs CUDA's libraries."""
+    for package in (each.beside(None) for each in sorted(packages, key=lambda each: each.name)):
+        if package.is_wheel and package.cuda and package.sonames:
+            return Stack(str(package), package.cuda, cudnn_major(package.sonames))
+    return None
 
 
 def same_libraries(one: Release, other: Release) -> bool:
@@ -184,7 +238,7 @@ def same_libraries(one: Release, other: Release) -> bool:
     return one.major == other.major if max(one, other) >= FIRST_WHEELS else one == other
 
 
-def torch_releases(versions: str) -> str:
+def _torch_releases(versions: str) -> str:
     """Return a range of `GpuFacts.torch` in words."""
     if versions.startswith("=="):
         return f"torch {versions.removeprefix('==').removesuffix('.*')}"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
 
 from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.cli.common.output import print_rows
+from gpuenv.cli.solving.gpu_packages import gpu_package_rows, gpu_packages_json
 from gpuenv.cli.solving.project_report import account_json, print_changes, print_files, print_remarks
 from gpuenv.host.machine_nvcc import nvcc_of_machine
 from gpuenv.lock.lock import Lock
@@ -59,6 +61,8 @@ def solution_json(solution: Solution) -> dict[str, object]:
         "packages": [{"name": p.name, "version": p.version, "manager": p.manager} for p in lock.packages],
         "download_size": platform["download_size"],
         "why_not_newer": solution.why_not_newer,
+        "gpu_packages": gpu_packages_json(solution),
+        "not_judged": platform["not_judged"],
         "held_back": list(map(asdict, solution.held_back)),
         "warnings": solution.warnings,
         "exclude_newer": solution.cutoff and str(solution.cutoff),
@@ -68,14 +72,24 @@ def solution_json(solution: Solution) -> dict[str, object]:
 
 def _requested(lock: Lock) -> str:
     names = [name for name in (*lock.names(), *map(spec_name, lock.request.conda)) if not lock.build_of(name)]
+    names = [name for name in names if all(package.name != name for package in lock.gpu_packages)]
     found = [f"{name} {version}" for name in names if (version := _version(lock, name, conda_name(name)))]
     return ", ".join(found) if len(found) <= _REQUESTED_SHOWN else listing(found, _REQUESTED_SHOWN)
 
 
 def _added(lock: Lock) -> str:
-    added = [addition for addition in lock.additions if addition.kind != "bound"]
+    added = [addition for addition in lock.additions if addition.kind not in ("bound", "library")]
     text = "; ".join(f"{addition.name}, as {addition.reason}" for addition in added)
     return text + " (--no-torch leaves it out)" * any(addition.kind in ("default", "presumed") for addition in added)
+
+
+def _added_libraries(lock: Lock) -> Iterator[str]:
+    """Yield a line for each package for whose sake some of NVIDIA's libraries were added."""
+    by_user: dict[str, list[str]] = {}
+    for addition in lock.additions:
+        if addition.kind == "library":
+            by_user.setdefault(addition.reason.partition(" ")[0], []).append(addition.name)
+    return (f"{listing(names, len(names))}, for {user}" for user, names in by_user.items())
 
 
 def _libraries(lock: Lock) -> str | None:
@@ -98,7 +112,7 @@ def _compilers(lock: Lock) -> str:
 
 def _driver(lock: Lock) -> str | None:
     if not lock.cuda:
-        return None
+        return f"{lock.driver} or newer" if lock.held_to_gpu else None
     if all(has_full_driver(lock.cuda, target) for target in lock.targets):
         return f"{lock.driver} or newer"
     return f"{lock.driver} or newer (CUDA {lock.cuda} runs there by minor-version compatibility)"
@@ -125,7 +139,11 @@ def _print_stack(solution: Solution, *, verbose: bool) -> None:
     counts = f"{len(lock.managed_by('conda'))} conda packages and {len(lock.managed_by('pip'))} wheels"
     day = solution.cutoff
     toolkit = f", the CUDA {lock.machine_nvcc} toolkit" if lock.machine_nvcc else ""
-    held_back = [f"{p.name} {p.version} ({p.newest} is out): {p.reason}" for p in solution.held_back]
+    not_judged = lock.platforms[0].not_judged
+    of_gpu = {package.name for package in lock.gpu_packages}
+    held_back = [
+        f"{p.name} {p.version} ({p.newest} is out): {p.reason}" for p in solution.held_back if p.name not in of_gpu
+    ]
     rows = [
         *(
             row
@@ -135,16 +153,14 @@ def _print_stack(solution: Solution, *, verbose: bool) -> None:
                 ("GPU code", f"{build.code} ({build.evidence.value})"),
             )
         ),
+        *gpu_package_rows(solution),
         ("Python", stack["python"]),
         ("Libraries", _libraries(lock)),
         ("Compilers", _compilers(lock)),
-        ("Also" if lock.builds else "Packages", _requested(lock)),
+        ("Also" if lock.builds or of_gpu else "Packages", _requested(lock)),
         ("Added", _added(lock)),
-        (
-            "Not judged",
-            not lock.builds
-            and "the GPU code of these packages and the driver that it needs: only a framework's is examined",
-        ),
+        *(("Added", text) for text in _added_libraries(lock)),
+        ("Not judged", not_judged and f"{listing(not_judged)}, whose code is compiled only at install"),
         ("From source", ", ".join(map(_source, lock.source_builds))),
         ("Not pinned", day and day < date.today() and f"releases up to {day} are preferred"),
         ("Needs driver", _driver(lock)),

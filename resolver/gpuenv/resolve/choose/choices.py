@@ -24,7 +24,8 @@ def choose_and_solve(request: Request, context: Context) -> tuple[Search, Solved
 
     def solve(choice: Choice) -> tuple[Search, Solved | None]:
         """torch is added by default only where it takes nothing from the packages that were named."""
-        if not (releases.frameworks.candidates or request.no_torch or releases.clash_by_themselves):
+        is_unwanted = request.no_torch or not context.repairs.default_torch
+        if not (releases.frameworks.candidates or is_unwanted or releases.clash_by_themselves):
             search = Search(request, context, choice=replace(choice, additions=(DEFAULT_TORCH,)))
             if (solved := search.run()) or DEFAULT_TORCH not in search.choice.additions:
                 return search, solved

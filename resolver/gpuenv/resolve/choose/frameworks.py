@@ -33,7 +33,8 @@ class OpenFrameworks:
         package whose recent releases want that has only an ancient release that accepts the locked one."""
         self.additions: tuple[Addition, ...] = ()
         """The frameworks that are needed and not named."""
-        self._add(context.previous.needed_frameworks.get(request) or implied_frameworks(request))
+        known = context.previous.needed_frameworks.get(request) or implied_frameworks(request)
+        self._add(list({each.name: each for each in (*context.repairs.frameworks, *known)}.values()))
 
     def _add(self, additions: Sequence[Addition]) -> None:
         self.additions += tuple(additions)

@@ -165,7 +165,7 @@ class BestReleases:
         builds = (build for builds in self.frameworks.allowed(python).values() for build in builds)
         limits = [set(limits_of(build, self.frameworks.likeliest)) for build in builds] or [set()]
         ranges = [text.removeprefix(name) for text in set.intersection(*limits) if spec_name(text) == name]
-        ranges.append(str(self._request.specifier(name)))
+        ranges.append(str(self._request.specifier(name) & self._context.repairs.allowed(name)))
         releases = self._wheels.matching(Requirement(name + ",".join(filter(None, ranges))))
         return next((Version(release.version) for release in releases if self._wheels.fits(release, python)), None)
 

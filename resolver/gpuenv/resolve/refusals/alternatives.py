@@ -13,13 +13,13 @@ from gpuenv.model.machine.driver import branches
 from gpuenv.model.request import CONDA_PREFIX, Request
 from gpuenv.model.versions import steps_from, versions_named
 from gpuenv.packages.registry import BY_NAME
-from gpuenv.packages.torch.companions import is_compiled_dependent
+from gpuenv.packages.torch.companions import COMPANIONS, is_compiled_dependent
 from gpuenv.project.specs.parsing import or_torch
 from gpuenv.resolve.candidates import Candidates
-from gpuenv.resolve.choose.choices import choose_and_solve
 from gpuenv.resolve.notes import nvidia_channel_may_help
 from gpuenv.resolve.refusals.clash import project_of
 from gpuenv.resolve.refusals.refusal import Alternative
+from gpuenv.resolve.repair.loop import solve_and_repair
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.nvcc import has_nvcc
 from gpuenv.resolve.solve.stack import Solved
@@ -28,7 +28,7 @@ from gpuenv.rules.recipes import recipe_for
 from gpuenv.tables import settings
 from gpuenv.wording import listing
 
-_MOST = 3
+MOST_OFFERS = 3
 
 
 def offer(what: str, changed: Request, search: Search, fleet: Fleet | None = None) -> Alternative | None:
@@ -39,10 +39,10 @@ def offer(what: str, changed: Request, search: Search, fleet: Fleet | None = Non
     if request.no_torch and not (request.specs or request.folders):
         return None
     request = or_torch(request)
-    _, solved = choose_and_solve(request, search.context.for_fleet(fleet))
-    if solved is None:
+    if not (lock := solve_and_repair(request, search.context.for_fleet(fleet)).lock):
         return None
-    builds = listing(solved.builds) if solved.builds else f"Python {solved.attempt.python}"
+    named = [package for package in lock.gpu_packages if package.name in set(request.names()) - set(COMPANIONS)]
+    builds = listing([*named[:2], *lock.builds]) or f"Python {lock.python}"
     return Alternative(f"{what}: {builds}", (*request.args(), *fleet.args()), solved=True, for_other_machine=elsewhere)
 
 
@@ -61,7 +61,7 @@ def alternatives(search: Search, clashing: list[str]) -> list[Alternative]:
     solved: dict[tuple[str, ...], Alternative] = {}
     for found in filter(None, _solved(search, clashing)):
         solved.setdefault(found.args, found)
-        if len(solved) + sum(not other.solved for other in others) >= _MOST:
+        if len(solved) + sum(not other.solved for other in others) >= MOST_OFFERS:
             break
     return sorted([*solved.values(), *others], key=lambda alternative: not alternative.solved)
 
@@ -70,7 +70,9 @@ def nvcc_alternatives(search: Search) -> list[Alternative]:
     """Return the ways out for a request that lacks only an nvcc: the machine's own toolkit, and NVIDIA's channel."""
     wanting = [] if search.builds.eligible else _wanting_only_nvcc(search)
     what = "With the CUDA {} toolkit on the machine, as NVIDIA's installer or a cluster's module gives it"
-    toolkits = (offer(what.format(b.cuda), replace(request, nvcc=b.cuda), search) for b, request in wanting[:_MOST])
+    toolkits = (
+        offer(what.format(b.cuda), replace(request, nvcc=b.cuda), search) for b, request in wanting[:MOST_OFFERS]
+    )
     found = list(islice(filter(None, toolkits), 1))
     exact = any(recipe.exact_nvcc for recipe in search.builds.addons.recipes)
     if on_channel := next((pair for pair in wanting if nvidia_channel_may_help(*pair, exact=exact)), None):

@@ -105,6 +105,10 @@ class Fitting:
                 bounds[name] = bounds.get(name, SpecifierSet()) & bound.requirement.specifier
                 if name in wanted and (wanted[name] & bound.requirement.specifier).is_unsatisfiable():
                     self.reasons[name] = f"{build.framework} {build.version} needs {bound.requirement}: {bound.reason}"
+        for name, exclusion in self._context.repairs.exclusions.items():
+            bounds[name] = bounds.get(name, SpecifierSet()) & exclusion.allowed
+            if name in wanted and exclusion.leaves_none_of(wanted[name]):
+                self.reasons[name] = f"{name} {exclusion.why_not(wanted[name])}"
         if not (request.indexes or request.links):
             for requirement in self._wheels.lacking(python):
                 self.reasons[name_of(requirement)] = f"it has no wheel for Python {python}"

@@ -24,6 +24,7 @@ from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import exact_pin
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.open_problem import open_problem
+from gpuenv.resolve.repair.libraries import suppliers_for
 from gpuenv.resolve.solve.addons import Addons
 from gpuenv.resolve.solve.toolchain import Headers, Toolchain, toolchain_without_cuda, toolchains
 from gpuenv.rules.sharing import with_shared_libraries
@@ -105,8 +106,10 @@ def solve_stack(attempt: Attempt, context: Context) -> Solved | Needs | Conflict
 
 def _plans(attempt: Attempt, context: Context) -> Iterator[tuple[Plan, Iterable[Toolchain]]]:
     builds, python, request = attempt.builds, attempt.python, attempt.request
+    suppliers = suppliers_for(builds, request.policy, context)
     if not builds:
-        yield Plan(), [toolchain_without_cuda(request.cuda, context)]
+        (plan := Plan()).supply(suppliers)
+        yield plan, [toolchain_without_cuda(request.cuda, context)]
         return
     addons = Addons(request, context)
     for supplies in addons.choices(builds[0]):
@@ -114,6 +117,7 @@ def _plans(attempt: Attempt, context: Context) -> Iterator[tuple[Plan, Iterable[
         for build in builds:
             BY_NAME[build.framework].add_to(plan, build, python, request, context.http)
         addons.extend(plan, supplies, builds[0], python)
+        plan.supply(suppliers)
         yield plan, toolchains(with_shared_libraries(builds), plan, request.policy, context)
 
 

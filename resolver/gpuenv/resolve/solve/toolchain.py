@@ -15,10 +15,8 @@ from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.nvcc import lacks_library_headers
 from gpuenv.rules import cudnn
 from gpuenv.rules.eligibility import has_full_driver, knows_gpu
+from gpuenv.rules.nvidia import FIRST_SPLIT_TOOLKIT
 from gpuenv.rules.toolkit import toolkit, toolkits
-
-FIRST_SPLIT_TOOLKIT = Release(12, 0)
-"""From here conda-forge has nvcc and a package for each library. Before, it has only `cudatoolkit`."""
 
 _GCC_WITHOUT_CUDA = 12
 """What it compiles asks no more of libstdc++ than Ubuntu 22.04 has, and wheels load the machine's."""
@@ -89,6 +87,9 @@ def toolchains(build: Build, plan: Plan, policy: Policy, context: Context) -> It
 def toolchain_without_cuda(cuda: str | None, context: Context) -> Toolchain:
     """Return what a lock without a framework gets: a compiler for source distributions. `cuda` limits conda's CUDA."""
     constraints = _platform_constraints(context) + [f"cuda-version {cuda}.*"] * bool(cuda)
+    # A driver that can run a later CUDA may still drive a card which that CUDA has dropped.
+    oldest = min(target.capability for target in context.targets)
+    constraints += [f"cuda-version <{known.cuda}" for known in toolkits() if min(known.targets) > oldest][:1]
     return Toolchain(_host_compiler(_GCC_WITHOUT_CUDA, context), constraints)
 
 
