@@ -18,7 +18,9 @@ def open_problem(request: Request, python: Release, context: Context, left_open:
 
     uv passes over the other frameworks and whatever gpuenv compiles, since their metadata is not on the index.
     """
-    prebuilt = tuple(name for name in request.names() if recipe_for(name).wheels and not request.must_compile(name))
+    # An add-on that was not named matters once some of its wheels are ruled out, since others may pin it.
+    names = dict.fromkeys((*request.names(), *context.repairs.exclusions))
+    prebuilt = tuple(name for name in names if recipe_for(name).wheels and not request.must_compile(name))
     passed_over = {*settings("addons"), *request.from_source, *request.folders, *FRAMEWORKS, "jaxlib"}
     return WheelProblem(
         requirements=tuple(str(r) for r in request.requirements if name_of(r) not in left_open),

@@ -101,7 +101,7 @@ class GpuPackage:
 
     @property
     def needs_torch(self) -> bool:
-        """Whether it is of no use without torch. If it has kernels that do without, torch is one front end of several."""
+        """Whether it is of no use without torch. If it has kernels that do not link torch, it has other uses."""
         return self.links_torch and all(library.links_torch for library in self.libraries if library.code)
 
     @property
