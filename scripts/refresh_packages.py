@@ -55,7 +55,7 @@ PACKAGES = {
         **{f"spconv-cu{cuda}": 3 for cuda in (117, 118, 120, 121, 124, 126)},
         **{f"cumm-cu{cuda}": 6 for cuda in (118, 120, 121, 124, 126)},
     },
-    "graphs and search": {"dgl": 10, "fbgemm-gpu": 10, "faiss-gpu": 6, "faiss-gpu-cu11": ALL, "faiss-gpu-cu12": ALL},
+    "graphs and search": {"dgl": ALL, "fbgemm-gpu": 10, "faiss-gpu": 6, "faiss-gpu-cu11": ALL, "faiss-gpu-cu12": ALL},
     "arrays and RAPIDS": {
         **{f"cupy-cuda{cuda}x": ALL for cuda in (11, 12, 13)},
         **{f"{name}-cu{cuda}": 4 for name in ("cudf", "cuml", "libcudf", "libcuml", "pylibcudf") for cuda in (12, 13)},
@@ -98,32 +98,35 @@ def to_read(name: str, wheels: list[IndexFile]) -> Package:
     return Package(name=name, version=str(wheel.version), manager="pip", url=wheel.url, sha256=wheel.sha256 or "")
 
 
-def symbols_of_torch(http: Http) -> dict[str, set[str]]:
-    """Return the symbols that each minor release of torch offers, oldest first."""
-    kinds = (wheels for wheels in kinds_of_wheels("torch", ALL, http) if wheels[0].url.endswith("x86_64.whl"))
-    last = {
-        f"{each[0].version.major}.{each[0].version.minor}": each for each in kinds if each[0].version >= FIRST_TORCH
-    }
+def symbols_of_torch(http: Http) -> dict[Version, set[str]]:
+    """Return the symbols that each release of torch offers, oldest first."""
     found = {}
-    for series, wheels in last.items():
+    for wheels in kinds_of_wheels("torch", ALL, http):
         wheel = to_read("torch", wheels)
-        cached = Entry("libraries", f"symbols of torch {wheel.version}")
-        if (text := cached.read()) is None:
-            print(wheel.filename)
-            files = members(wheel.url, lambda name: bool(TORCH_LIBRARIES.search(name)), http)
-            cached.write(text := " ".join(name for _, path in files for name in torch_symbols(path, defined=True)))
-        found[series] = set(text.split())
+        if wheel.filename.endswith("x86_64.whl") and Version(wheel.version) >= FIRST_TORCH:
+            cached = Entry("libraries", f"symbols of torch {wheel.version}")
+            if (text := cached.read()) is None:
+                print(wheel.filename)
+                files = members(wheel.url, lambda name: bool(TORCH_LIBRARIES.search(name)), http)
+                cached.write(text := " ".join(name for _, path in files for name in torch_symbols(path, defined=True)))
+            found[Version(wheel.version)] = set(text.split())
     return found
 
 
+def end_of_span(version: Version, beyond: list[Version]) -> str:
+    """Return an end as the table has it: empty if no release lies beyond, and a series if none of its own does."""
+    is_within_series = any(other.release[:2] == version.release[:2] for other in beyond)
+    return version.base_version if is_within_series else f"{version.major}.{version.minor}" if beyond else ""
+
+
 def write_symbols(used: set[str], http: Http) -> None:
-    """Write each symbol that not every torch has, with the first and the last that do. An open end stays empty."""
+    """Write each symbol that not every torch has, with the first and the last release that do."""
     offered, lines = symbols_of_torch(http), ["symbol,first,last\n"]
-    oldest, *_, newest = offered
     for symbol in sorted(set().union(*offered.values())):
         if symbol in used or (CORE_SYMBOL.match(symbol) and len(symbol) <= LONGEST_SYMBOL):
-            having = [series for series, symbols in offered.items() if symbol in symbols]
-            first, last = having[0] * (having[0] != oldest), having[-1] * (having[-1] != newest)
+            having = [version for version, symbols in offered.items() if symbol in symbols]
+            first = end_of_span(having[0], [version for version in offered if version < having[0]])
+            last = end_of_span(having[-1], [version for version in offered if version > having[-1]])
             lines += [f"{symbol},{first},{last}\n"] * bool(first or last)
     write_atomically(DATA / "tables" / "torch-symbols.csv", "".join(lines))
 

@@ -9,6 +9,7 @@ from datetime import timedelta
 from functools import partial
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 
 from gpuenv.backends.archives import published_requirements
 from gpuenv.backends.index.files import on_mirror
@@ -25,7 +26,6 @@ from gpuenv.model.build import FRAMEWORKS, PYPI
 from gpuenv.model.gpu_facts import GpuFacts
 from gpuenv.model.names import pypi_name
 from gpuenv.model.package import Package
-from gpuenv.model.release import Release
 from gpuenv.model.request import name_of
 from gpuenv.progress import Progress
 from gpuenv.rules.libraries import traits_of
@@ -104,25 +104,21 @@ class Examiner:
         return location, http
 
     def _provenance(self, wheel: Package) -> Provenance:
-        release = self._histories.of(wheel.name).get(wheel.version)
-        if not (release and release.date):
-            return Provenance()
-        last_day = release.date + _AHEAD_OF_TORCH
-        torches = {
-            Release(version.major, version.minor)
-            for version, torch in self._histories.of("torch").releases.items()
-            if torch.date and torch.date <= last_day and torch.tags and not version.is_prerelease
-        }
-        return Provenance(sorted(torches), _torch_range(published_requirements(self._location(wheel), self._http)))
+        release, torches = self._histories.of(wheel.name).get(wheel.version), []
+        if release and release.date:
+            published = self._histories.of("torch").releases.items()
+            last_day = release.date + _AHEAD_OF_TORCH
+            torches = [version for version, torch in published if torch.tags and torch.date and torch.date <= last_day]
+        return Provenance(torches, _torch_range(published_requirements(self._location(wheel), self._http)))
 
 
-def _torch_range(requires: Iterable[str]) -> str:
+def _torch_range(requires: Iterable[str]) -> SpecifierSet:
     """Return the range of torch that a wheel requires whatever its extras."""
     for line in requires:
         with suppress(InvalidRequirement):
             if name_of(requirement := Requirement(line)) == "torch" and "extra" not in str(requirement.marker):
-                return str(requirement.specifier)
-    return ""
+                return requirement.specifier
+    return SpecifierSet()
 
 
 def _is_wheel_candidate(package: Package) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 
 from gpuenv.binaries.library import Library
@@ -24,7 +24,7 @@ def facts_of(libraries: Iterable[Library], source: str, provenance: Provenance |
     held = {soname_parts(_filename(library))[0] for library in copies}
     # Many a library names CUDA's in a message, or to look for them in passing.
     uses_cuda = bool(copies) or any(library.code or any(map(library_of, library.needs)) for library in own)
-    facts = [_library_facts(library, held, copies) for library in own if uses_cuda or _links_torch(library)]
+    facts = [_library_facts(library, held) for library in own if uses_cuda or _links_torch(library)]
     kept = {each.path: each for each in facts if each.code or each.needs or each.opens or each.links_torch}
     counting = (library for library in own if not is_optional(plain_path(library.name), optional_libraries()))
     torch = built_for(list(filter(_links_torch, counting)), provenance or Provenance())
@@ -41,13 +41,12 @@ def _filename(library: Library) -> str:
     return PurePosixPath(library.name).name
 
 
-def _library_facts(library: Library, held: Container[str], copies: Sequence[Library]) -> LibraryFacts:
-    """`copies` are the libraries of NVIDIA's that the package holds, and `held` their stems."""
+def _library_facts(library: Library, held: Collection[str]) -> LibraryFacts:
+    """`held` has the stems of the libraries of NVIDIA's that the package holds."""
     linked = [soname for soname in library.needs if library_of(soname) or is_optional_soname(soname)]
     cuda = _cuda(library.cuda, linked)
-    # A copy of cuDNN is often only its front, which opens the rest.
-    opened = [*library.opens, *(name for copy in copies if _filename(copy) in linked for name in copy.opens)]
-    opens = {_own_soname(soname, cuda) for soname in opened if soname_parts(soname)[0] not in held}
+    opened = [soname for soname in library.opens if soname_parts(soname)[0] not in held]
+    opens = {_own_soname(soname, cuda) for soname in (*opened, *_cudnn_fronts(linked, held))}
     needs = [soname for soname in linked if soname_parts(soname)[0] not in held]
     return LibraryFacts(
         path=plain_path(library.name),
@@ -58,6 +57,17 @@ def _library_facts(library: Library, held: Container[str], copies: Sequence[Libr
         opens=tuple(sorted(set(filter(None, opens)) - set(needs))),
         links_torch=_links_torch(library),
     )
+
+
+def _cudnn_fronts(linked: Iterable[str], held: Collection[str]) -> list[str]:
+    """Return the copies of cuDNN that are not whole. From 8 on, libcudnn only opens the libraries that do the work."""
+    if "cudnn" not in held or any(stem.startswith("cudnn_") for stem in held):
+        return []
+    return [
+        soname
+        for soname in linked
+        if soname_parts(soname)[0] == "cudnn" and not soname_parts(soname)[1].startswith("7")
+    ]
 
 
 def _cuda(compiled_by: Release | None, linked: Iterable[str]) -> Release | None:

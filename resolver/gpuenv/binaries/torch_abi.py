@@ -8,39 +8,44 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from gpuenv.binaries.library import Library
-from gpuenv.model.release import Release
+from gpuenv.model.versions import pin_of
 from gpuenv.tables import rows
 
-_FIRST, _NO_END = Release(0, 0), Release(999, 0)
+_FIRST, _NO_END, _LAST_PATCH = Version("0"), Version("999"), 99
 _TORCH_IN_NAME = re.compile(r"(?<=torch)[-_]?\d[\d._]*")
-Span = tuple[Release, Release]
+Span = tuple[Version, Version]
+"""The first and the last release of torch."""
 
 
 @dataclass(frozen=True)
 class Provenance:
     """What the index says of a wheel."""
 
-    torches: Sequence[Release] = ()
-    """The minor releases of torch that were out when it was published, oldest first. Empty if that is not known."""
-    declared: str = ""
+    torches: Sequence[Version] = ()
+    """The releases of torch that were out when it was published, oldest first. Empty if that is not known."""
+    declared: SpecifierSet = field(default_factory=SpecifierSet)
     """The range of torch that it requires."""
+
+
+def _whole_series(version: Version) -> Span:
+    return Version(f"{version.major}.{version.minor}"), Version(f"{version.major}.{version.minor}.{_LAST_PATCH}")
 
 
 @cache
 def _spans() -> dict[str, Span]:
-    return {
-        row["symbol"]: (
-            Release.parse(row["first"]) if row["first"] else _FIRST,
-            Release.parse(row["last"]) if row["last"] else _NO_END,
-        )
-        for row in rows("torch-symbols")
-    }
+    """In the table, a release without its third number stands for all its patch releases."""
+
+    def last(text: str) -> Version:
+        return Version(text) if text.count(".") == 2 else _whole_series(Version(text))[1] if text else _NO_END
+
+    return {row["symbol"]: (Version(row["first"] or "0"), last(row["last"])) for row in rows("torch-symbols")}
 
 
 def _common(spans: Iterable[Span]) -> Span:
@@ -48,33 +53,31 @@ def _common(spans: Iterable[Span]) -> Span:
     return max(firsts), min(lasts)
 
 
-def _loads_with(libraries: Iterable[Library]) -> Span:
-    """Return the releases that have all the libraries' symbols. Of a set with one for each torch, one is enough."""
+def built_for(libraries: Sequence[Library], provenance: Provenance) -> str:
+    """Return the releases of torch that a package's libraries are for, as a range. It is empty if any may do."""
+    if libraries and (pin := pin_of(provenance.declared)):
+        return _as_range(_whole_series(Version(pin)))
     sets: dict[str, list[Span]] = {}
     for library in libraries:
         span = _common(filter(None, map(_spans().get, library.torch_symbols)))
         sets.setdefault(_TORCH_IN_NAME.sub("", library.name), []).append(span)
-    return _common((min(first for first, _ in spans), max(last for _, last in spans)) for spans in sets.values())
+    # Of a set with one library for each torch, one that loads is enough.
+    first, last = _common((min(first for first, _ in spans), max(last for _, last in spans)) for spans in sets.values())
+    allowed = list(provenance.declared.filter(provenance.torches))
+    loading = [version for version in allowed if first <= version <= last]
+    if loading and any(symbol.startswith("_Z") for library in libraries for symbol in library.torch_symbols):
+        # Symbols can outlive the layout of the classes behind them. A package is built for the newest torch there is,
+        # unless it names an earlier one as the least that it needs, or has a library for each of several.
+        may_be_earlier = allowed[0] != provenance.torches[0] or len(sets) < len(libraries)
+        likely = _whole_series(loading[0 if may_be_earlier else -1])[0], _whole_series(loading[-1])[1]
+        first, last = _common([(first, last), likely])
+    # If no release has all the symbols, it was built for a torch from between two of them.
+    return _as_range((min(first, last), max(first, last)))
 
 
-def built_for(libraries: Sequence[Library], provenance: Provenance) -> str:
-    """Return the releases of torch that some libraries are for, as a range. It is empty if any may do."""
-    users = [library for library in libraries if library.torch_symbols]
-    first, last = _loads_with(users) if users else (_FIRST, _NO_END)
-    if first > last:
-        # It was built for a torch that was never released.
-        first, last = last, first
-    uses_cpp = any(symbol.startswith("_Z") for library in users for symbol in library.torch_symbols)
-    declared = SpecifierSet(provenance.declared).to_range()
-    allowed = [each for each in provenance.torches if declared & SpecifierSet(f"=={each}.*").to_range()]
-    loading = [each for each in allowed if first <= each <= last]
-    if uses_cpp and loading:
-        # Symbols can outlive the layout of the classes behind them. Packages are built for the newest torch there is,
-        # or else name the one that they were built for as the least that they need.
-        has_floor = allowed[0] != provenance.torches[0]
-        has_one_for_each = len(users) > len({_TORCH_IN_NAME.sub("", each.name) for each in users})
-        first, last = loading[0 if has_floor or has_one_for_each else -1], loading[-1]
-    if first == last:
-        return f"=={first}.*"
-    bounds = [f">={first}"] * (first != _FIRST) + [f"<{last.major}.{last.minor + 1}"] * (last != _NO_END)
-    return ",".join(bounds)
+def _as_range(span: Span) -> str:
+    first, last = span
+    if span == _whole_series(first):
+        return f"=={first.major}.{first.minor}.*"
+    end = f"<{last.major}.{last.minor + 1}" if last.micro == _LAST_PATCH else f"<={last}"
+    return ",".join([f">={first}"] * (first != _FIRST) + [end] * (last != _NO_END))

@@ -23,7 +23,7 @@ from gpuenv.model.request import Policy
 from gpuenv.rules import cudnn
 from gpuenv.rules.eligibility import Cause, Obstacle, machine_obstacles, missing_code
 from gpuenv.rules.libraries import counted, cuda_of, cudnn_major, in_use, needed_sonames, traits_of
-from gpuenv.rules.nvidia import FIRST_WHEELS
+from gpuenv.rules.nvidia import FIRST_WHEELS, plain_soname, soname_parts
 from gpuenv.rules.sharing import with_shared_libraries
 from gpuenv.rules.toolkit import toolkit
 from gpuenv.runtime.probe.package_code import names_a_release, nearest_libraries
@@ -82,6 +82,13 @@ class GpuPackage:
     def sonames(self) -> list[str]:
         """The libraries of NVIDIA's that the environment has to supply for it."""
         return needed_sonames(self.name, self.libraries, on_gpu=self.on_gpu)
+
+    @property
+    def sonames_to_add(self) -> list[str]:
+        """The same, less those that are there anyway: conda's packages bring their own, and torch loads some first."""
+        of_torch = settings("nvidia")["loaded_by_torch"] if self.links_torch and self.stack and self.stack.torch else ()
+        sonames = dict.fromkeys(map(plain_soname, self.sonames)) if self.is_wheel else ()
+        return [soname for soname in sonames if soname_parts(soname)[0] not in of_torch]
 
     @property
     def evidence(self) -> Evidence:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
+from gpuenv.binaries.signs import has_sign
 from gpuenv.model.machine.driver import Driver
 from gpuenv.packages.torch.companions import COMPANIONS
 from gpuenv.resolve.refusals.alternatives import MOST_OFFERS, offer
@@ -14,6 +15,7 @@ from gpuenv.resolve.refusals.refusal import Alternative, Refusal
 from gpuenv.resolve.repair.loop import Unfit
 from gpuenv.resolve.search import Search
 from gpuenv.rules.eligibility import Cause, driver_obstacle
+from gpuenv.rules.libraries import traits_of
 from gpuenv.wording import listing
 
 _OF_THE_STACK = (Cause.OTHER_TORCH, Cause.OTHER_CUDA, Cause.SECOND_CUDA)
@@ -57,7 +59,9 @@ def _offers(unfit: Unfit, search: Search) -> Iterator[Alternative | None]:
         yield offer("With minor-version compatibility", replace(request, strict_driver=False), search)
     if cause == Cause.DRIVER_TOO_OLD:
         yield _with_newer_driver(unfit, search)
-    if cause not in _OF_THE_STACK:
+    # Whoever names a package that is only for the GPU has no use for it on the CPU.
+    is_only_for_gpu = not unfit.users and (unfit.package.needs_torch or has_sign("name", name))
+    if cause not in _OF_THE_STACK and (traits_of(name).mostly_cpu or not is_only_for_gpu):
         yield offer(
             f"With {name} on the CPU only", replace(request, no_gpu_check=(*request.no_gpu_check, name)), search
         )

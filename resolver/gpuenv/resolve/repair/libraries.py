@@ -23,7 +23,6 @@ from gpuenv.rules.nvidia import (
     FIRST_WHEELS,
     NvidiaLibrary,
     library_of,
-    plain_soname,
     soname_parts,
     supplied_sonames,
 )
@@ -32,7 +31,7 @@ from gpuenv.rules.verdict import GpuPackage, Stack, first_stack, same_libraries
 
 def suppliers_for(builds: Sequence[Build], policy: Policy, context: Context) -> list[Supplier]:
     """Return what the expected packages need beside some builds. One that cannot go with those needs nothing."""
-    expected = [package for package in context.repairs.expected if package.is_wheel]
+    expected = context.repairs.expected
     stack = Stack.of(builds) or first_stack(expected) if expected else None
     found: dict[str, Supplier] = {}
     for package in (each.beside(stack) for each in expected):
@@ -44,19 +43,14 @@ def suppliers_for(builds: Sequence[Build], policy: Policy, context: Context) -> 
 
 def lacking_sonames(platform: PlatformLock) -> dict[str, GpuPackage]:
     """Return each soname that a lock does not supply, with a package that needs it."""
-    needed = {
-        plain_soname(soname): package
-        for package in platform.gpu_packages
-        if package.is_wheel
-        for soname in package.sonames
-    }
+    needed = {soname: package for package in platform.gpu_packages for soname in package.sonames_to_add}
     supplied = supplied_sonames(platform.packages, platform.cuda) if needed else set()
     return {soname: package for soname, package in needed.items() if soname not in supplied}
 
 
 def _suppliers(package: GpuPackage, context: Context) -> Iterator[Supplier]:
     stack = package.stack
-    for soname in dict.fromkeys(map(plain_soname, package.sonames)):
+    for soname in package.sonames_to_add:
         library, cuda = library_of(soname), package.cuda or (stack.cuda if stack else None)
         if not (library and cuda):
             continue

@@ -27,7 +27,6 @@ from gpuenv.resolve.repair.state import Repairs
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.stack import Solved
 from gpuenv.rules.eligibility import Cause, Obstacle
-from gpuenv.rules.nvidia import plain_soname
 from gpuenv.rules.verdict import GpuPackage, Stack
 
 _ROUNDS = 8
@@ -148,7 +147,7 @@ class _Repair:
             self._is_hopeless = set(map(str, packages)) == set(map(str, were_expected))
             return False
         # What was added for a release that is no longer there has to go.
-        needed = {soname for package in packages for soname in map(plain_soname, package.sonames)}
+        needed = {soname for package in packages for soname in package.sonames_to_add}
         added = {addition.name for addition in lock.additions if addition.kind == "library"}
         return all(each.soname in needed or each.addition.name not in added for each in solved.plan.suppliers)
 
