@@ -76,8 +76,8 @@ def code_findings(archive: Archive, library: Library, machine: Machine) -> Itera
     elif library.fatbins and (share := share_that_runs(library, machine)) < 0.5:
         commonest = max(library.fatbins, key=library.fatbins.__getitem__)
         text = f"{where} has code for the card in {share:.0%} of its fat binaries (most have {commonest})"
-        # A stray file that was compiled with nvcc's default target does not make a library run.
-        yield Finding(text, certain=share < 0.1)
+        # A stray file with nvcc's default target, or a static library of NVIDIA's, does not make the rest run.
+        yield Finding(text, certain=share < 1 / 3)
 
 
 @dataclass(frozen=True)
