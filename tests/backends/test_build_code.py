@@ -156,10 +156,16 @@ def test_build_code_that_imports_pkg_resources_gets_a_setuptools_that_has_it(gpu
     assert ([result.code for result in results], imports("oldie")) == ([0, 0], True), results
 
 
-@pytest.mark.parametrize(("module", "once"), [("torch", True), ("imp", False)])
+@pytest.mark.parametrize(("module", "once"), [("cython", True), ("imp", False)])
 def test_a_failure_is_tried_under_other_pythons_only_if_it_may_be_the_pythons(gpuenv, recorder, module, once):
     failing = f"try:\n    raise ModuleNotFoundError(\"No module named '{module}'\")\nexcept ImportError:\n"
     recorder.publish({"backend.py": failing + "    raise RuntimeError('Read the manual.\\n' * 30)"})
     result = gpuenv("solve", "torch", "oldie", *RTX_3080)
     assert (result.code, "oldie==1.0 has no wheel, and building it fails" in result.out) == (1, True), result
-    assert (result.err.count("Running the build code") == 1, "--build oldie==1.0" in result.out) == (once, once), result
+    assert (result.err.count("Running the build code") == 1) == once, result
+
+
+def test_build_code_that_turns_out_to_import_torch_makes_an_add_on(gpuenv, recorder):
+    recorder.publish({"backend.py": "__import__('torch')"})
+    result = gpuenv("solve", "torch", "oldie", *RTX_3080)
+    assert ("oldie 1.0, compiled at install" in result.out, result.err.count("Running the build code")) == (True, 1)

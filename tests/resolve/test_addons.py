@@ -165,8 +165,10 @@ class TestSolving:
         assert sources(solved("graphs", *RTX_3080)) == ["torch-scatter 2.0.9"]
         assert sources(solved("torch-sparse", "--upgrade", *RTX_3080)) == ["torch-scatter 2.1.2", "torch-sparse 0.6.18"]
 
-    def test_an_unknown_extension_is_pointed_to_build(self, gpuenv):
-        assert "pass --build homemade==1.0" in gpuenv("solve", "homemade", *HERE, "torch==2.10.0").out
+    def test_an_unknown_extension_is_compiled_without_being_told(self, gpuenv):
+        result = gpuenv("solve", "homemade", *HERE, "torch==2.10.0")
+        assert "From source    homemade 1.0, compiled at install" in result.out
+        assert "Running the build code" not in result.err
 
     @pytest.mark.parametrize(
         ("arguments", "words"),

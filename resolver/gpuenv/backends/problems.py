@@ -101,6 +101,12 @@ class WheelProblem:
     excluded: tuple[str, ...] = ()
     """Names whose requirements are passed over."""
     wheels_only: tuple[str, ...] = ()
+    compiled: tuple[str, ...] = ()
+    """Names that are compiled against torch, so that only their source distributions will do."""
+    as_published: tuple[str, ...] = ()
+    """Names for which PyPI's wheel will do even if it is not for GPUs."""
+    cudas: tuple[Release, ...] = ()
+    """For the packages that have a name for each CUDA, the newest CUDA that will do of each major, the best first."""
     lowest: tuple[str, ...] = ()
     """Names of requirements for which the lowest release is wanted."""
     dates: Dates | None = None

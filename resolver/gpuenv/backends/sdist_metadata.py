@@ -11,7 +11,7 @@ import re
 import sys
 import tempfile
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -24,7 +24,6 @@ from packaging.version import Version
 from gpuenv.backends.source_metadata import archive_files
 
 _READ = re.compile(r"[^/]+/(PKG-INFO|setup\.(py|cfg)|([^/]+/)?[^/]+\.egg-info/(requires|SOURCES)\.txt)")
-_MAY_BE_A_BACKEND = re.compile(r"[^/]+/(pyproject\.toml|[^/]+\.py)")
 _LOOKS_AT_THE_MACHINE = re.compile(
     r"\b(version_info|hexversion|sys\.(version|platform|argv)|platform\.|import platform|os\.(name|uname)|environ"
     r"|getenv|ImportError|ModuleNotFoundError|find_spec|get_distribution|subprocess|PY[23]|exec)\b"
@@ -55,7 +54,7 @@ def read_metadata(folder: Path) -> ReleaseMetadata:
         return [str(value) for value in distribution.metadata.get_all(field) or ()]
 
     requires = [str(Requirement(line)) for line in distribution.requires or ()]
-    extras = {*values("Provides-Extra"), *re.findall(r'extra == "([^"]+)"', "\n".join(requires))}
+    extras = {*values("Provides-Extra"), *extras_in(requires)}
     try:
         python = str(SpecifierSet(",".join(values("Requires-Python"))))
     except InvalidSpecifier:
@@ -70,13 +69,18 @@ def read_metadata(folder: Path) -> ReleaseMetadata:
     )
 
 
+def extras_in(requires: Iterable[str]) -> list[str]:
+    """Return the extras that the markers of some requirements name."""
+    return sorted(set(re.findall(r"""extra == ["']([^"']+)""", "\n".join(requires))))
+
+
 def written_metadata(archive: Path) -> ReleaseMetadata | None:
     """Return the archive's metadata, or None if only running its build code can tell."""
     names: set[str] = set()
 
     def wanted(name: str) -> bool:
         names.add(PurePosixPath(name).name)
-        return bool(_READ.fullmatch(name) or _MAY_BE_A_BACKEND.fullmatch(name))
+        return bool(_READ.fullmatch(name))
 
     files = {PurePosixPath(name).name: content for name, content in archive_files(archive, wanted)}
     info, setup = files.get("PKG-INFO", b"").lower(), files.get("setup.py")
@@ -85,7 +89,7 @@ def written_metadata(archive: Path) -> ReleaseMetadata | None:
         configured = b"_require" in (setup or b"") + files.get("setup.cfg", b"")
         if (configured and b"\nrequires-dist:" not in info) or b"\ndynamic: requires-dist" in info:
             return None
-    if not info or (setup is not None and not _is_predictable(setup, names)) or _own_backend_imports_torch(files):
+    if not info or (setup is not None and not _is_predictable(setup, names)):
         return None
     with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder, suppress(ValueError):
         for name, content in files.items():
@@ -94,29 +98,23 @@ def written_metadata(archive: Path) -> ReleaseMetadata | None:
     return None
 
 
-def _own_backend_imports_torch(files: Mapping[str, bytes]) -> bool:
-    """Return whether the archive has a build backend of its own that imports torch.
-
-    Such a package is an extension. Its build must be run and fail now, so that it is built against the locked torch.
-    """
-    backend = re.search(rb"""build-backend\s*=\s*["'](\w+)""", files.get("pyproject.toml", b""))
-    return bool(backend and re.search(rb"(?m)^(import|from) torch\b", files.get(f"{backend[1].decode()}.py", b"")))
-
-
 def is_portable(setup: bytes) -> bool:
     """Return whether what a setup.py did under one Python is what it would do under any other."""
     return _simple_nodes(setup) is not None and not _LOOKS_AT_THE_MACHINE.search(setup.decode(errors="replace"))
 
 
+def syntax_of(script: bytes) -> ast.Module:
+    """Return a script's syntax tree, which is empty if the script is not Python 3."""
+    with warnings.catch_warnings(), suppress(SyntaxError, ValueError):
+        warnings.simplefilter("ignore")
+        return ast.parse(script)
+    return ast.parse("")
+
+
 def _simple_nodes(setup: bytes) -> list[ast.AST] | None:
     """Return the syntax of a setup.py, unless it is for Python 2 or imports something that may be missing."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            nodes = list(ast.walk(ast.parse(setup)))
-    except (SyntaxError, ValueError):
-        return None
-    return nodes if set(_imports(nodes)) <= _IMPORTABLE else None
+    nodes = list(ast.walk(script := syntax_of(setup)))
+    return nodes if script.body and set(imported_modules(nodes)) <= _IMPORTABLE else None
 
 
 def _is_predictable(setup: bytes, filenames: Collection[str]) -> bool:
@@ -131,7 +129,7 @@ def _is_predictable(setup: bytes, filenames: Collection[str]) -> bool:
     return not (_LOOKS_AT_THE_MACHINE.search(text) and (computes_requirements or may_stop))
 
 
-def _imports(nodes: list[ast.AST]) -> Iterator[str]:
+def imported_modules(nodes: Iterable[ast.AST]) -> Iterator[str]:
     for node in nodes:
         if isinstance(node, ast.Import):
             yield from (alias.name.partition(".")[0] for alias in node.names)

@@ -17,10 +17,11 @@ class Addition:
     requirement: Requirement
     reason: str
     """A clause, such as "flax needs it"."""
-    kind: Literal["needed", "default", "presumed", "compiled", "bound", "library"] = "needed"
+    kind: Literal["needed", "default", "presumed", "compiled", "bound", "library", "stand-in"] = "needed"
     """`default` and `presumed` are a torch that is there because no framework is named; only `default` gives way to the
     named packages. `compiled` is built against torch, and a `bound` only limits a package that is there anyway.
-    A `library` is one of NVIDIA's, as a wheel or a conda package."""
+    A `library` is one of NVIDIA's, as a wheel or a conda package. A `stand-in` takes the place of another package,
+    and its reason is a phrase that says of which."""
 
     @property
     def name(self) -> str:

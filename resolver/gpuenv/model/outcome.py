@@ -29,8 +29,26 @@ class Failure(Enum):
     """The request is outside a bound that gpuenv's tables give for the framework."""
     NO_SOURCE_RELEASE = auto()
     """An add-on has no source for the framework's build and the Python."""
+    TORCH_TOO_NEW = auto()
+    """An add-on's source is compiled in a way that the framework's headers reject."""
+    PLACEHOLDER = auto()
+    """What PyPI has under a name is not the package."""
+    NO_MEMBER = auto()
+    """A family has no member for a CUDA that the targets can run."""
+    SHARED_FILES = auto()
+    """Two packages write the same files, and neither is known to do for the other."""
     NO_NVCC = auto()
     NO_SHARED_CUDA = auto()
+
+
+class Placeholder(Enum):
+    """The ways in which a release is not the real package."""
+
+    RAISES = "raises"
+    DOWNLOADS = "downloads"
+    LACKS_SOURCES = "lacks sources"
+    UNUSABLE = "unusable"
+    """data/names.toml says so, and why."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +87,9 @@ class Conflict:
     """These two are the release at fault, where there is one."""
     imports_torch: bool = False
     """Whether its build failed because it imports torch."""
+    placeholder: Placeholder | None = None
+    index: str = ""
+    """For a placeholder, what kind it is, and the index that it says has the real package."""
     build: Build | None = None
     python: Release | None = None
     log: str = ""
@@ -76,7 +97,7 @@ class Conflict:
 
     @property
     def is_in_wheels(self) -> bool:
-        return self.failure in (Failure.WHEELS, Failure.SOURCE_BUILD)
+        return self.failure in (Failure.WHEELS, Failure.SOURCE_BUILD, Failure.PLACEHOLDER)
 
     def mentioned(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self.names or name == self.package]

@@ -125,6 +125,9 @@ class Request:
     def url(self, name: str) -> str | None:
         return next((r.url for r in self._by_name.get(name, ()) if r.url), None)
 
+    def is_from_git(self, name: str) -> bool:
+        return (self.url(name) or "").startswith("git+")
+
     def must_compile(self, name: str) -> bool:
         """Return whether a package is to be compiled, because `--build` says so or its URL is not a wheel's."""
         url = self.url(name)

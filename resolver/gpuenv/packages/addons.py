@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from gpuenv.backends import source_metadata as metadata
 from gpuenv.backends.index.downloads import fetch_archive
@@ -28,15 +29,7 @@ def choose_source(
 ) -> tuple[SourceBuild, list[str]] | None:
     """Return an add-on's source and what that requires, or None if no release suits this torch and Python."""
     name, extras = recipe.name, request.extras(recipe.name)
-    template = SourceBuild(
-        name=name,
-        version="0",
-        location="",
-        arguments=tuple(recipe.arguments),
-        variables=recipe.variables,
-        gigabytes_per_job=recipe.gigabytes_per_job,
-        known=series(build.version) in recipe.known,
-    )
+    template = _template(recipe, build)
 
     def needs(found: metadata.Metadata) -> list[str]:
         return [*recipe.requires, *map(str, _applicable(found.requires, extras, python, build.platform))]
@@ -62,9 +55,27 @@ def choose_source(
         torch = [r for r in _applicable(found.requires, extras, python, build.platform) if name_of(r) == "torch"]
         if f"{python}.99" in SpecifierSet(found.requires_python) and all(build.version in r.specifier for r in torch):
             url = canonical_file_url(sdist.url, name) if http.config.is_mirror else sdist.url
-            source = replace(template, version=str(sdist.version), location=url, sha256=file_sha256(archive))
-            return replace(source, variables=recipe.variables_of(sdist.version)), needs(found)
+            return release_source(recipe, build, sdist.version, url, file_sha256(archive)), needs(found)
     return None
+
+
+def release_source(recipe: Recipe, build: Build, version: Version, url: str, sha256: str) -> SourceBuild:
+    """Return the source build of one release on an index."""
+    variables = recipe.variables_of(version)
+    return replace(_template(recipe, build), version=str(version), location=url, sha256=sha256, variables=variables)
+
+
+def _template(recipe: Recipe, build: Build) -> SourceBuild:
+    """Return an add-on's source build, without a source yet."""
+    return SourceBuild(
+        name=recipe.name,
+        version="0",
+        location="",
+        arguments=tuple(recipe.arguments),
+        variables=recipe.variables,
+        gigabytes_per_job=recipe.gigabytes_per_job,
+        known=series(build.version) in recipe.known,
+    )
 
 
 def _newest_of_each_series(name: str, wanted: SpecifierSet, http: Http) -> Iterator[IndexFile]:

@@ -34,7 +34,11 @@ class Plan:
     implied: dict[str, str] = field(default_factory=dict)
     """Requirements to add should a package turn up among the wheels."""
     wheels_only: list[str] = field(default_factory=list)
+    not_from_pypi: list[str] = field(default_factory=list)
+    """The wheels that a project's own sources must supply, since PyPI's will not do."""
     source_builds: list[SourceBuild] = field(default_factory=list)
+    compiled: list[str] = field(default_factory=list)
+    """The add-ons of which uv chooses the source release. They join `source_builds` once it has."""
     brought: dict[str, SourceBuild] = field(default_factory=dict)
     """The requirements in `pip` that a source build needs. uv takes them for the user's own."""
     needs_nvcc: bool = False

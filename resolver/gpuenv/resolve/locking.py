@@ -24,6 +24,7 @@ from gpuenv.model.request import Request, name_of
 from gpuenv.model.urls import is_url
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.resolve.context import Context
+from gpuenv.resolve.solve.owners import stand_in_additions
 from gpuenv.resolve.solve.stack import Solved, python_packages
 from gpuenv.rules.declared import conda_glibc
 from gpuenv.rules.libraries import traits_of
@@ -37,7 +38,9 @@ def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], co
         raise ExternalError(f"The channel gives no SHA-256 for {unhashed[0]}, so it cannot be locked.")
     cuda_from_conda = all(build.cuda_from_conda for build in stack.builds)
     doubles = _libraries_that_conda_has(stack, context) if stack.builds and cuda_from_conda else set()
-    doubles |= set(stack.plan.stand_ins)
+    doubles |= {*stack.plan.stand_ins, *stack.plan.compiled}
+    doubles |= {name for name, found in stack.wheels.items() if found.replaced_by}
+    additions = (*additions, *stand_in_additions(stack.wheels))
     if "ninja" in stack.wheels:
         # conda's package and the wheel write the same bin/ninja. The wheel has a Python module as well.
         if any("ninja" in package.dependencies for package in stack.conda):

@@ -9,6 +9,7 @@ from gpuenv.lock.lock import Lock
 from gpuenv.model.build import FRAMEWORKS, Build
 from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.driver import branches
+from gpuenv.model.outcome import Failure
 from gpuenv.model.request import Request
 from gpuenv.resolve.candidates import Candidates, is_requested, pythons_for
 from gpuenv.resolve.search import Search
@@ -54,6 +55,8 @@ def why_not_newer(lock: Lock, search: Search) -> str | None:
         return "the lock has it already; --upgrade looks for newer"
     if tried := [build for build in requested if build in search.conflicts]:
         build = max(tried, key=lambda build: build.version)
+        if search.conflicts[build].failure == Failure.TORCH_TOO_NEW:
+            return f"{(limit := search.conflicts[build].dependencies[0])}: {limit.reason}"
         names = [other for other in search.conflicts[build].mentioned(request.names()) if other != name]
         return f"{build} does not solve{' with ' + ', '.join(names[:3]) if names else ''} (-v shows why)"
     # The GPU and the driver are the reason only if they rule out every newer build.

@@ -9,7 +9,9 @@ from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
 from gpuenv.resolve.context import Context
+from gpuenv.rules.eligibility import knows_gpu
 from gpuenv.rules.recipes import recipe_for
+from gpuenv.rules.toolkit import toolkits
 from gpuenv.tables import settings
 
 
@@ -29,8 +31,23 @@ def open_problem(request: Request, python: Release, context: Context, left_open:
         glibc=context.glibc,
         excluded=tuple(sorted(passed_over - {*left_open, *prebuilt})),
         wheels_only=prebuilt,
+        as_published=request.no_gpu_check,
+        cudas=_usable_cudas(context),
         constraints=tuple(map(str, request.constraints)),
         overrides=tuple(str(r) for r in request.overrides if name_of(r) not in left_open),
         indexes=request.indexes,
         links=request.links,
     )
+
+
+def _usable_cudas(context: Context) -> tuple[Release, ...]:
+    """Return the newest CUDA of each major release that knows the cards and runs on their drivers, newest first."""
+    newest = {
+        known.cuda.major: known.cuda
+        for known in toolkits()
+        if all(
+            knows_gpu(known.cuda, target) and target.effective_driver.meets(known.drivers(wsl=target.wsl).floor)
+            for target in context.targets
+        )
+    }
+    return tuple(sorted(newest.values(), reverse=True))

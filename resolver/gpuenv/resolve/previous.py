@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.version import Version
 
+from gpuenv.backends.uv.families import families
 from gpuenv.errors import InputError
 from gpuenv.lock.lock import Lock
 from gpuenv.model.addition import Addition
@@ -104,6 +105,7 @@ def _with_what_moves_along(names: set[str], lock: Lock | None) -> frozenset[str]
     for package in lock.managed_by("conda") if lock else ():
         if pypi_name(package.name) in names and package.dependencies.get("pytorch", "*") != "*":
             freed.add("torch")
+    freed |= {member for name in names for member in families().get(name, {}).values()}
     for framework in BY_NAME.values():
         together = {framework.name, *framework.companions}
         freed |= together if freed & together else set()

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuenv.backends.problems import CondaProblem, Unsatisfiable, virtual_packages
@@ -122,6 +123,10 @@ class Search:
     def _known_conflict(self, attempt: Attempt) -> Conflict | None:
         """Return a conflict that the tables, the index or an earlier attempt show, with no need for a solver."""
         python = attempt.python
+        for conflict in self.conflicts.values():
+            too_new = conflict.failure == Failure.TORCH_TOO_NEW
+            if too_new and attempt.builds[0].version not in SpecifierSet(conflict.dependencies[0].versions):
+                return conflict
         applying = self.request.on(python, self.context.platform)
         for build in attempt.builds:
             for bound in BY_NAME[build.framework].bounds(build, self.request):

@@ -1,4 +1,4 @@
-"""What data/addons.toml says of each add-on."""
+"""What data/addons.toml and data/builds.toml say of each add-on."""
 
 from __future__ import annotations
 
@@ -122,12 +122,18 @@ class Recipe:
 
 
 def is_addon(name: str) -> bool:
+    """Return whether a package is an add-on by its name alone. Any other is one if its source needs torch."""
     return name in settings("addons")
+
+
+def elsewhere(name: str) -> dict[str, str]:
+    """Return what data/names.toml says of a package that PyPI does not really have. It is empty for any other."""
+    return dict(settings("names")["elsewhere"].get(name, {}))
 
 
 def recipe_for(name: str) -> Recipe:
     """Return an add-on's recipe. A package that the table lacks is built the way most extensions are."""
-    entry: dict[str, Any] = dict(settings("addons").get(name, {}))
+    entry: dict[str, Any] = dict(settings("addons").get(name) or settings("builds").get(name, {}))
     entry["revisions"] = [Revision(**revision) for revision in entry.get("revisions", ())]
     entry["limits"] = [Limit(**limit) for limit in entry.get("limits", ())]
     return Recipe(name, **entry)

@@ -20,6 +20,7 @@ from gpuenv.backends.index.pages import lacks_cache_headers
 from gpuenv.backends.problems import WheelProblem
 from gpuenv.backends.sdist_metadata import ReleaseMetadata
 from gpuenv.backends.uv.running import Uv, without_tokens
+from gpuenv.backends.uv.source_traits import SourceTraits
 from gpuenv.backends.uv.stubs import BUNDLE, bundle, stub, stub_folder
 from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
@@ -61,6 +62,10 @@ class Resolved:
     """The package's table in pylock.toml. Empty for a stub."""
     version: str
     needed_by: tuple[str, ...]
+    extension: SourceTraits | None = None
+    """If it is a source that is compiled against torch, what its files show."""
+    replaced_by: str = ""
+    """The package that stands in for it, if there is one. Then it is not installed itself."""
 
     @property
     def day(self) -> date:
@@ -123,6 +128,7 @@ def _ask_uv(problem: WheelProblem, metadata: Sequence[ReleaseMetadata], http: Ht
             *_machine(problem),
             *_choices(problem),
             *(f"--only-binary={name}" for name in problem.wheels_only),
+            *(f"--no-binary={name}" for name in problem.compiled),
             *(["--excludes", write("excludes.in", problem.excluded)] if problem.excluded else []),
         ]
         if problem.offered:
@@ -161,6 +167,11 @@ def locate(name: str, version: str | None, url: str | None, http: Http, sources:
     line = f"{made_up.name} @ {url}" if url else f"{name}=={version}"
     flags = ["--no-deps", "--format=pylock.toml", "--index-strategy=unsafe-best-match", "--python-version=3.99"]
     (entry,) = tomllib.loads(_compile("\n".join([*sources, line]), flags, http, [made_up]))["packages"]
+    return source_in(entry, name, version)
+
+
+def source_in(entry: dict[str, Any], name: str, version: str | None) -> Source:
+    """Return the source of a package's table in pylock.toml."""
     place = entry.get("vcs") or entry.get("archive") or entry["sdist"]
     location, commit = place.get("url") or place["path"], place.get("commit-id")
     if location.startswith("file:") and not commit:

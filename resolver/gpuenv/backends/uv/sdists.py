@@ -25,19 +25,22 @@ from gpuenv.backends.index.downloads import fetch_archive
 from gpuenv.backends.index.git import check_out
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.problems import BuildFailed, Unsatisfiable, WheelProblem
-from gpuenv.backends.sdist_metadata import ReleaseMetadata, is_portable, read_metadata, written_metadata
+from gpuenv.backends.sdist_metadata import ReleaseMetadata, extras_in, is_portable, read_metadata, written_metadata
+from gpuenv.backends.source_metadata import of_archive
 from gpuenv.backends.uv.messages import DISK_FULL, BuildNeeded
 from gpuenv.backends.uv.resolving import Source
 from gpuenv.backends.uv.running import Uv
+from gpuenv.backends.uv.source_traits import SourceTraits, traits_of
 from gpuenv.errors import ExternalError
 from gpuenv.files import short_digest
+from gpuenv.model.codec import from_json, to_json
 from gpuenv.model.release import Release
 from gpuenv.model.urls import is_url
 from gpuenv.progress import Progress
 from gpuenv.runtime.setup.sources import describe_source
 from gpuenv.runtime.setup.sources.build_variables import variables_for_builds
 from gpuenv.runtime.setup.sources.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
-from gpuenv.tables import tomllib
+from gpuenv.tables import settings, tomllib
 
 # PEP 517's defaults, for a tree that has only a setup.py.
 _SETUPTOOLS = {"requires": ["setuptools>=40.8.0"], "build-backend": "setuptools.build_meta:__legacy__"}
@@ -61,7 +64,7 @@ class SourceReader:
 
         `sources` are the options for further indexes, which may hold its build requirements.
         """
-        identity = short_digest(f"{source.commit or source.sha256 or source.location} {source.subdirectory}")
+        identity = _identity(source)
         for_any, for_this = Entry("source-metadata", identity), Entry("source-metadata", f"{identity} {python}")
         if text := for_any.read() or for_this.read():
             return ReleaseMetadata(**json.loads(text))
@@ -82,12 +85,41 @@ class SourceReader:
         (for_any if portable else for_this).write(json.dumps(asdict(found)))
         return found
 
+    def traits(self, source: Source) -> SourceTraits:
+        """Return what the files of a source archive show. A repository, or a folder of an archive, is not read."""
+        if source.commit or source.subdirectory:
+            return SourceTraits()
+        cached = Entry("source-metadata", f"traits {_identity(source)}")
+        if text := cached.read():
+            return from_json(json.loads(text), SourceTraits)
+        cached.write(json.dumps(to_json(traits := traits_of(self._archive(source)))))
+        return traits
+
+    def extension_metadata(self, source: Source) -> ReleaseMetadata:
+        """Return what a source that is compiled against torch requires, to be built and to run. No code is run."""
+        cached = Entry("source-metadata", f"extension {_identity(source)}")
+        if not (text := cached.read()):
+            found = of_archive(self._archive(source))
+            cached.write(text := json.dumps([list(map(str, found.requires)), found.requires_python]))
+        requires, python = json.loads(text)
+        tools = settings("names")["build_modules"]
+        requires += ["torch", *(tools[module] for module in self.traits(source).imports if module in tools)]
+        return ReleaseMetadata(source.name, source.version or "0", requires, python, extras_in(requires))
+
+    def _archive(self, source: Source) -> Path:
+        remote = is_url(source.location)
+        return fetch_archive(source.location, source.sha256, self._http) if remote else Path(source.location)
+
     def known_releases(self, problem: WheelProblem) -> list[ReleaseMetadata]:
         """Return the releases of the problem's indexes that were read before. Each saves starting uv over."""
         return [ReleaseMetadata(**fields) for fields in json.loads(self._releases(problem).read() or "[]")]
 
     def remember_release(self, release: ReleaseMetadata, problem: WheelProblem) -> None:
-        others = [known for known in self.known_releases(problem) if known != release]
+        others = [
+            known
+            for known in self.known_releases(problem)
+            if (known.name, known.version) != (release.name, release.version)
+        ]
         self._releases(problem).write(json.dumps(list(map(asdict, [*others, release]))))
 
     def _releases(self, problem: WheelProblem) -> Entry:
@@ -99,8 +131,7 @@ class SourceReader:
         if source.commit:
             check_out(source.location, source.commit, tree, self._http)
             return None
-        remote = is_url(source.location)
-        archive = fetch_archive(source.location, source.sha256, self._http) if remote else Path(source.location)
+        archive = self._archive(source)
         try:
             if not source.subdirectory and (found := written_metadata(archive)):
                 return found
@@ -168,6 +199,10 @@ class SourceReader:
             Uv(arguments, self._http, "\n".join([*sources, *requirements])).run().output()
         except (Unsatisfiable, BuildNeeded) as error:
             raise BuildFailed(source.name, f"What {source} needs to be built cannot be installed:\n{error}") from error
+
+
+def _identity(source: Source) -> str:
+    return short_digest(f"{source.commit or source.sha256 or source.location} {source.subdirectory}")
 
 
 def _lacks_a_package(failure: str) -> bool:

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
@@ -25,9 +26,12 @@ from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import canonical_file_url
 from gpuenv.backends.problems import AlsoNeeded, BuildFailed, Unsatisfiable, WheelProblem
 from gpuenv.backends.sdist_metadata import ReleaseMetadata
+from gpuenv.backends.uv.amendments import amended, checked_on_import, checking_wheels
 from gpuenv.backends.uv.messages import BuildNeeded
-from gpuenv.backends.uv.resolving import Resolved, compile_wheels, index_options, locate, static_name
+from gpuenv.backends.uv.placeholders import check_wheels, placeholder
+from gpuenv.backends.uv.resolving import Resolved, Source, compile_wheels, index_options, locate, source_in, static_name
 from gpuenv.backends.uv.sdists import SourceReader
+from gpuenv.backends.uv.stand_ins import StandIns
 from gpuenv.credentials import redact
 from gpuenv.model.addition import needed_by
 from gpuenv.model.machine.tags import tag_ranks
@@ -47,42 +51,88 @@ class WheelSolver:
         self._sources = sources
         self._with_wheels: set[str] = set()
         """The packages whose source distributions uv may not use."""
+        self._checking: dict[str, list[ReleaseMetadata]] = {}
+        """The wheels of each package that checks requirements on import, once it has turned up."""
+        self._stand_ins = StandIns(self._solve_releases, histories)
         self._at_commit: dict[str, str] = {}
         """From the URL of a git requirement to the same with its commit, which holds for the whole run."""
 
     def solve(self, problem: WheelProblem) -> dict[str, Resolved]:
         problem = replace(problem, requirements=tuple(map(self._with_commit, problem.requirements)))
+        return self._stand_ins.solve(problem)
+
+    def _solve_releases(self, problem: WheelProblem) -> dict[str, Resolved]:
+        """Ask uv until its answer rests on all that gpuenv knows of the releases in it."""
         # uv knows metadata by name and version alone, so that of an index's release must not stand for a URL's.
-        from_urls = {name_of(r) for r in map(Requirement, problem.requirements) if r.url}
+        asked = list(map(Requirement, problem.requirements))
+        named, from_urls = set(map(name_of, asked)), {name_of(r) for r in asked if r.url}
         known = [release for release in self._sources.known_releases(problem) if release.name not in from_urls]
         while True:
-            wheels_only = tuple(sorted(self._with_wheels.union(problem.wheels_only)))
+            wheels_only = tuple(sorted(self._with_wheels.union(problem.wheels_only) - set(problem.compiled)))
+            checking = [each for name in sorted(self._checking.keys() - from_urls) for each in self._checking[name]]
+            metadata = list(map(amended, (*known, *checking)))
             try:
-                resolved = compile_wheels(replace(problem, wheels_only=wheels_only), known, self._http)
+                resolved = compile_wheels(replace(problem, wheels_only=wheels_only), metadata, self._http)
             except BuildNeeded as need:
-                if is_addon(need.name):
-                    version = None if recipe_for(need.name).revisions else need.version
-                    raise AlsoNeeded(needed_by(need.users, need.name, version)) from None
+                if is_addon(need.name) and not (need.url or "").startswith("git+"):
+                    raise _addon_needed(need.name, need.version, need.users) from None
+                self._stand_ins.stop_at_plain_names([need.name], problem)
                 try:
                     known = self._avoid_build(need, problem, known)
                 except BuildFailed as failure:
                     raise Unsatisfiable(replace(failure.conflict, version=need.version)) from None
                 continue
+            except Unsatisfiable as failure:
+                conflict = failure.conflict
+                self._stand_ins.stop_at_plain_names(conflict.unknown | conflict.without_release, problem)
+                for name in sorted(filter(is_addon, conflict.unknown - set(problem.wheels_only))):
+                    raise _addon_needed(name, None, [d.user for d in conflict.dependencies if d.name == name]) from None
+                raise
+            self._stand_ins.stop_at_plain_names(resolved, problem)
             for name, found in resolved.items():
-                if is_addon(name) and found.entry and name not in problem.wheels_only:
-                    recipe = recipe_for(name)
-                    version = None if recipe.revisions or recipe.wheels else found.version
-                    raise AlsoNeeded(needed_by(found.needed_by, name, version))
-            unfit = {
-                name
-                for name, found in resolved.items()
-                if "sdist" in found.entry
-                and not _fitting_wheels(found.entry, problem)
-                and self._has_wheels(name, found.version)
-            }
-            if unfit <= self._with_wheels:
-                return resolved
-            self._with_wheels |= unfit
+                if is_addon(name) and found.entry and "vcs" not in found.entry and name not in problem.wheels_only:
+                    raise _addon_needed(name, found.version, found.needed_by)
+            if self._learn_import_checks(resolved):
+                continue
+            sources = _sources_in(resolved, problem)
+            if [source for source in sources if self._prefer_wheels(source, problem)]:
+                continue
+            extensions = [source for source in sources if self._is_extension(source, problem)]
+            told = {(release.name, release.version): release for release in known}
+            read = {(each.name, each.version): each for each in map(self._sources.extension_metadata, extensions)}
+            if told | read != told:
+                known = list((told | read).values())
+                continue
+            check_wheels(resolved, named, self._http)
+            return resolved | {s.name: replace(resolved[s.name], extension=self._sources.traits(s)) for s in extensions}
+
+    def _learn_import_checks(self, resolved: dict[str, Resolved]) -> bool:
+        """Read the packages of an answer that check requirements on import. Return whether any was new."""
+        names = [name for name, found in resolved.items() if checked_on_import(name, found.version)]
+        new = {name: checking_wheels(name, self._http, self._histories) for name in names if name not in self._checking}
+        self._checking |= new
+        return bool(new)
+
+    def _prefer_wheels(self, source: Source, problem: WheelProblem) -> bool:
+        """Rule out a package's sources if this one is not to be built, and return whether that is new.
+
+        Raises Unsatisfiable for a placeholder, unless a later release is a wheel.
+        """
+        name, version = source.name, source.version
+        may_avoid = version and name not in (*self._with_wheels, *problem.compiled)
+        if not (may_avoid and version and self._has_wheels(name, version)):
+            if not (traits := self._sources.traits(source)).placeholder:
+                return False
+            later = (r for v, r in self._histories.of(name).releases.items() if version and v > Version(version))
+            if not (may_avoid and any(release.tags for release in later)):
+                raise placeholder(name, version, traits.placeholder, traits.index)
+        self._with_wheels.add(name)
+        return True
+
+    def _is_extension(self, source: Source, problem: WheelProblem) -> bool:
+        """Return whether a source is compiled against torch, because its files say so or the problem does."""
+        fits_recipe = SpecifierSet(recipe_for(source.name).versions).contains(source.version or "99", prereleases=True)
+        return source.name in problem.compiled or (fits_recipe and self._sources.traits(source).needs_torch)
 
     def name_at(self, url: str) -> str:
         """Return the name of the project that a URL holds. Raises BuildFailed if it cannot be built to tell."""
@@ -105,7 +155,8 @@ class WheelSolver:
         self, need: BuildNeeded, problem: WheelProblem, known: list[ReleaseMetadata]
     ) -> list[ReleaseMetadata]:
         """Rule out the source distribution that uv wants to build, or add its metadata. Returns all that is known."""
-        if need.version and need.name not in self._with_wheels and self._has_wheels(need.name, need.version):
+        may_avoid = need.name not in (*self._with_wheels, *problem.compiled)
+        if need.version and may_avoid and self._has_wheels(need.name, need.version):
             self._with_wheels.add(need.name)
             return known
         if need.is_malformed:
@@ -115,14 +166,20 @@ class WheelSolver:
         url = need.url and next(asked, need.url)
         sources = index_options(problem)
         source = locate(need.name, need.version, url, self._http, sources)
-        found = self._sources.metadata(source, problem.python, sources)
+        if self._prefer_wheels(source, problem):
+            return known
+        # uv goes through the old sources of a package that checks its requirements, only to find each ruled out.
+        if self._is_extension(source, problem) or (need.version and checked_on_import(need.name, need.version)):
+            found = self._sources.extension_metadata(source)
+        else:
+            found = self._sources.metadata(source, problem.python, sources)
         public = [Version(Version(version).public) for version in (found.version, need.version or found.version)]
         if found.name != need.name or public[0] != public[1]:
             raise BuildFailed(need.name, f"{source} calls itself {found.name} {found.version}.")
         found = replace(found, version=need.version or found.version)
         if found in known:
             raise BuildFailed(need.name, str(need))
-        if need.version:
+        if need.version and need.name not in problem.compiled:
             self._sources.remember_release(found, problem)
         return [*(other for other in known if need.version or other.name != need.name), found]
 
@@ -177,11 +234,27 @@ class WheelSolver:
         return sha256
 
 
+def _addon_needed(name: str, version: str | None, users: Iterable[str]) -> AlsoNeeded:
+    """Return the need for an add-on. uv's choice of a release counts only if PyPI's source is what gets built."""
+    recipe = recipe_for(name)
+    return AlsoNeeded(needed_by(users, name, version if recipe.source and not recipe.revisions else None))
+
+
+def _sources_in(resolved: dict[str, Resolved], problem: WheelProblem) -> list[Source]:
+    """Return the source archives that an answer would have built."""
+    return [
+        source_in(found.entry, name, found.version if "sdist" in found.entry else None)
+        for name, found in resolved.items()
+        if ("sdist" in found.entry and not _fitting_wheels(found.entry, problem))
+        or ("archive" in found.entry and not found.wheel_locations)
+    ]
+
+
 def _fitting_wheels(entry: dict[str, Any], problem: WheelProblem) -> list[dict[str, Any]]:
     """Return the wheels of a release that the problem's machine can use, the best first."""
     ranks = tag_ranks(problem.python, problem.platform, problem.glibc)
     fitting = []
-    for wheel in entry.get("wheels", []):
+    for wheel in entry.get("wheels", []) if entry["name"] not in problem.compiled else ():
         _, _, build, tags = parse_wheel_filename(filename_of(wheel.get("url") or wheel["path"]))
         if matches := [ranks[tag] for tag in tags if tag in ranks]:
             fitting.append(((-min(matches), build), wheel))

@@ -78,7 +78,9 @@ def _requested(lock: Lock) -> str:
 
 
 def _added(lock: Lock) -> str:
-    added = [addition for addition in lock.additions if addition.kind not in ("bound", "library")]
+    added = [addition for addition in lock.additions if addition.kind not in ("bound", "library", "stand-in")]
+    # "From source" tells of a named package that turned out to need compiling.
+    added = [addition for addition in added if addition.name not in lock.request.names()]
     text = "; ".join(f"{addition.name}, as {addition.reason}" for addition in added)
     return text + " (--no-torch leaves it out)" * any(addition.kind in ("default", "presumed") for addition in added)
 
@@ -160,8 +162,9 @@ def _print_stack(solution: Solution, *, verbose: bool) -> None:
         ("Also" if lock.builds or of_gpu else "Packages", _requested(lock)),
         ("Added", _added(lock)),
         *(("Added", text) for text in _added_libraries(lock)),
+        *(("Stand-in", f"{each.name} {each.reason}") for each in lock.additions if each.kind == "stand-in"),
         ("Not judged", not_judged and f"{listing(not_judged)}, whose code is compiled only at install"),
-        ("From source", ", ".join(map(_source, lock.source_builds))),
+        ("From source", lock.source_builds and f"{', '.join(map(_source, lock.source_builds))}, compiled at install"),
         ("Not pinned", day and day < date.today() and f"releases up to {day} are preferred"),
         ("Needs driver", _driver(lock)),
         ("Needs system", f"{lock.platform}, glibc {lock.glibc} or newer{toolkit}"),

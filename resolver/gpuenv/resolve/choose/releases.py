@@ -81,7 +81,9 @@ class BestReleases:
             if answer and (context.project or python == context.previous.python):
                 break
             # On no other Python would the index have the package, or its build find torch.
-            if isinstance(outcome, Conflict) and (outcome.unknown & set(self._names) or outcome.imports_torch):
+            if isinstance(outcome, Conflict) and (
+                outcome.unknown & set(self._names) or outcome.imports_torch or outcome.placeholder
+            ):
                 break
         return answers
 

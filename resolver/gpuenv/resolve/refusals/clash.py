@@ -14,8 +14,10 @@ from gpuenv.model.release import Release
 from gpuenv.model.request import CONDA_PREFIX, Request
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import is_compiled_dependent
+from gpuenv.resolve.refusals.placeholders import where_it_is
 from gpuenv.resolve.refusals.reasons import describe, wanted, why_none_runs
 from gpuenv.resolve.search import Search
+from gpuenv.rules.recipes import elsewhere
 from gpuenv.wording import listing
 
 
@@ -60,8 +62,13 @@ def _with_the_framework(specs: list[str], part: Request, pythons: list[Release],
         absent = conflict.missing_from_channels
         what = f"{absent}, which the channels lack" if absent else "packages that cannot be installed"
         return f"{best} would run, but it needs {what} (-v shows more)."
-    if clause := describe(conflict):
-        return f"{clause}."
+    if sentences := _found_by_gpuenv(conflict, search):
+        return sentences
+    name = project_of(specs[0])
+    if conflict.failure == Failure.CONDA and (on_pypi := elsewhere(name).get("on_pypi")):
+        absent = conflict.missing_from_channels
+        what = f"needs {absent}, which the channels lack" if absent else f"does not solve with {best} (-v shows why)"
+        return f"conda-forge's {name} {what}.\n{on_pypi}. {where_it_is(name, best)}"
     accepted = max(filter(None, (search.newest_accepted(part, python, framework) for python in pythons)), default=None)
     builds = [build for build in search.builds.requested if build.version == accepted]
     # uv passes over the other frameworks, so its answer says nothing about them.
@@ -78,6 +85,19 @@ def _with_the_framework(specs: list[str], part: Request, pythons: list[Release],
     return reason
 
 
+def _found_by_gpuenv(conflict: Conflict, search: Search) -> str | None:
+    """Return sentences on a conflict that gpuenv found by itself, or None for one that a solver found."""
+    clause = describe(conflict)
+    if conflict.placeholder:
+        return f"{clause}.\n{where_it_is(conflict.package, next(iter(search.builds.eligible), None), conflict.index)}"
+    return clause and f"{clause}."
+
+
+def _with_its_home(name: str, search: Search) -> str:
+    """Return a further line on where a package is that PyPI lacks, if the tables know."""
+    return f"\n{where_it_is(name, next(iter(search.builds.eligible), None))}" if elsewhere(name) else ""
+
+
 def _reduce(specs: list[str], search: Search, fails: Callable[[list[str]], bool]) -> list[str]:
     """Return a failing subset from which nothing can be taken, starting from the specs that the solvers spoke of."""
     conflicts = search.conflicts.values()
@@ -90,6 +110,8 @@ def _reduce(specs: list[str], search: Search, fails: Callable[[list[str]], bool]
 
 
 def _among_themselves(specs: list[str], search: Search) -> str:
+    if sentences := next(filter(None, (_found_by_gpuenv(each, search) for each in search.conflicts.values())), None):
+        return sentences
     if len(specs) != 1:
         return f"These requirements clash with each other: {listing(specs, 8)}."
     spec, name, conflicts = specs[0], project_of(specs[0]), search.conflicts.values()
@@ -97,12 +119,12 @@ def _among_themselves(specs: list[str], search: Search) -> str:
     if spec.startswith(CONDA_PREFIX):
         return f"{spec} cannot be installed from {listing([c.name for c in search.context.channels.channels])}."
     if any(name in conflict.unknown for conflict in conflicts):
-        return f"PyPI has no package named {Requirement(spec).name}."
+        return f"PyPI has no package named {Requirement(spec).name}.{_with_its_home(name, search)}"
     if any(name in conflict.without_release for conflict in conflicts) and not lacks_wheels:
         return f"PyPI has no release that matches {spec}."
     if built := next((conflict for conflict in conflicts if conflict.failure == Failure.SOURCE_BUILD), None):
         release = f"{built.package}=={built.version}" if built.version else built.package
-        hint = f"\nIt imports torch while it builds, so pass --build {release}." * built.imports_torch
+        hint = "\nIt imports torch while it builds, so clone it and pass --build DIR." * built.imports_torch
         return f"{spec} cannot be installed: {release} has no wheel, and building it fails.{hint}"
     if lacks_wheels:
         pythons = f"the Pythons of {wanted(search)}" if search.framework else "any Python that is allowed"

@@ -11,9 +11,11 @@ from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import COMPANIONS, paired_release
 from gpuenv.resolve.candidates import is_requested
 from gpuenv.resolve.notes import NO_COMMON_CUDNN, first_obstacle
+from gpuenv.resolve.refusals.placeholders import about_placeholder, where_it_is
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.addons import Mismatch
 from gpuenv.rules.eligibility import Cause, driver_obstacle, obstacles
+from gpuenv.rules.recipes import elsewhere
 from gpuenv.tables import settings
 from gpuenv.wording import listing
 
@@ -32,10 +34,14 @@ def why_none_eligible(search: Search) -> str:
         return beyond.text
     if found := mismatches(search):
         build, closest = found[0]
+        home = elsewhere(closest.name) if not closest.for_want_of_nvcc else {}
+        more = f"\n{home['on_pypi']}. {where_it_is(closest.name, build)}" if "on_pypi" in home else ""
         if len(search.builds.runnable) == 1:
-            return f"{build} {closest.text}."
+            return f"{build} {closest.text}.{more}"
         names = listing(list(dict.fromkeys(mismatch.name for _, mismatch in found)))
-        return f"No {wanted(search)} that runs on the GPU can have {names}.\nThe closest, {build}, {closest.text}."
+        return (
+            f"No {wanted(search)} that runs on the GPU can have {names}.\nThe closest, {build}, {closest.text}.{more}"
+        )
     return why_none_runs(search.builds.requested, search) if search.builds.requested else _why_none_requested(search)
 
 
@@ -94,6 +100,14 @@ def describe(conflict: Conflict) -> str | None:
             return f"{conflict.dependencies[0]}, not {conflict.version}: {conflict.dependencies[0].reason}"
         case Failure.NO_SOURCE_RELEASE:
             return f"{conflict.package} has no source release for {conflict.build} on Python {conflict.python}"
+        case Failure.TORCH_TOO_NEW:
+            return f"{conflict.dependencies[0]}: {conflict.dependencies[0].reason}"
+        case Failure.PLACEHOLDER:
+            return about_placeholder(conflict)
+        case Failure.NO_MEMBER:
+            return f"{conflict.package} has no build for a CUDA that the GPU and the driver support"
+        case Failure.SHARED_FILES:
+            return f"{listing(sorted(conflict.names))} write the same files, and neither is known to do for the other"
         case Failure.NO_NVCC:
             return f"the channels have no nvcc that goes with {conflict.build}"
         case Failure.NO_SHARED_CUDA:

@@ -19,6 +19,7 @@ from gpuenv.packages.registry import BY_NAME
 from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.project_lines import BUILD_BY_HAND
+from gpuenv.resolve.refusals.placeholders import about_placeholder
 from gpuenv.resolve.refusals.reasons import describe
 from gpuenv.resolve.solve.stack import Attempt, Solved, python_packages, solve_stack
 
@@ -162,6 +163,8 @@ class Fitting:
             name = conflict.package if conflict.package in users else users[0]
             reason = f"{conflict.package} has no wheel, and building it fails (-v shows how)"
             reason = f"{BUILD_BY_HAND} and pass --build DIR" if self._request.url(name) else reason
+        elif conflict.placeholder and (users := conflict.mentioned(names)):
+            name, reason = users[0], about_placeholder(conflict)
         else:
             return False
         self._request, self.reasons[name] = self._request.without_names([name]), reason

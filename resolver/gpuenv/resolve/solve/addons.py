@@ -25,7 +25,7 @@ from gpuenv.resolve.solve.cutoff import source_cutoff
 from gpuenv.resolve.solve.nvcc import has_nvcc, nvcc_on_machine
 from gpuenv.rules.declared import conda_cuda
 from gpuenv.rules.eligibility import addon_obstacle
-from gpuenv.rules.recipes import Limit, Recipe, is_addon, recipe_for, series
+from gpuenv.rules.recipes import Limit, Recipe, elsewhere, is_addon, recipe_for, series
 
 
 class Supply(Enum):
@@ -48,6 +48,8 @@ class Addons:
     def __init__(self, request: Request, context: Context) -> None:
         self._request, self._context = request, context
         names = [name for name in request.names() if is_addon(name) or name in request.from_source]
+        # An add-on's source is an archive or a folder. What comes from git is left to uv.
+        names = [name for name in names if not request.is_from_git(name)]
         self.recipes = [recipe_for(name) for name in dict.fromkeys([*names, *request.folders])]
 
     def beyond_the_gpu(self) -> Mismatch | None:
@@ -69,12 +71,16 @@ class Addons:
 
     def _ruled_out(self, recipe: Recipe, limit: Limit) -> Version | None:
         """Return the newest release that was asked for, if the limit leaves none of them."""
-        wanted, http = self._request.specifier(recipe.name), self._context.http
-        if not wanted or self._has_own_source(recipe):
+        wanted = self._request.specifier(recipe.name)
+        if (is_addon(recipe.name) and not wanted) or self._has_own_source(recipe):
             return None
-        sdists = source_distributions(http.config.index_url, recipe.name, http)
-        versions = list(wanted.filter(sdist.version for sdist in sdists))
+        versions = list(wanted.filter(self._releases(recipe)))
         return None if any(map(limit.admits, versions)) else max(versions, default=None)
+
+    def _releases(self, recipe: Recipe) -> list[Version]:
+        """Return the releases of which PyPI has the source."""
+        http = self._context.http
+        return [sdist.version for sdist in source_distributions(http.config.index_url, recipe.name, http)]
 
     def _of(self, build: Build) -> list[Recipe]:
         return self.recipes if build.framework == "torch" else []
@@ -122,6 +128,7 @@ class Addons:
             elif supplies[recipe.name] == Supply.WHEEL:
                 plan.pip_constraints += [f"{recipe.name}{limit.require}" for limit in self.limits(recipe, build)]
                 plan.wheels_only.append(recipe.name)
+                plan.not_from_pypi += [recipe.name] * (not self._may_be_pypis(recipe, build))
             else:
                 ranges = self._ranges_to_try(recipe, build) if supplies[recipe.name] == Supply.SOURCE else [""]
                 self._from_source(plan, recipe, build, python, ranges)
@@ -133,6 +140,17 @@ class Addons:
 
     def _from_source(self, plan: Plan, recipe: Recipe, build: Build, python: Release, ranges: Iterable[str]) -> None:
         wanted = self._wanted(recipe, build)[1]
+        plan.needs_nvcc = True
+        plan.exact_cuda |= recipe.exact_nvcc
+        # Before setuptools 70.1, bdist_wheel is in a package of its own.
+        plan.conda += ["wheel", *recipe.tools]
+        versions = [] if is_addon(recipe.name) or self._has_own_source(recipe) else self._releases(recipe)
+        if versions or self._is_from_other_index(recipe):
+            # uv chooses the release, so that it suits both the packages that need it and those that it needs.
+            fitting = (wanted & extra for extra in ranges if any((wanted & extra).filter(versions)))
+            plan.pip_constraints.append(f"{recipe.name}{next(fitting, wanted)}")
+            plan.compiled.append(recipe.name)
+            return
         requests = (self._request.with_specifier(recipe.name, str(wanted & extra)) for extra in ranges)
         found = (choose_source(recipe, build, python, request, self._context.http) for request in requests)
         if not (chosen := next(filter(None, found), None)):
@@ -143,10 +161,6 @@ class Addons:
         plan.source_builds.append(source)
         plan.brought |= dict.fromkeys(requirements, source)
         plan.pip += requirements
-        plan.needs_nvcc = True
-        plan.exact_cuda |= recipe.exact_nvcc
-        # Before setuptools 70.1, bdist_wheel is in a package of its own.
-        plan.conda += ["wheel", *recipe.tools]
 
     def _ranges_to_try(self, recipe: Recipe, build: Build) -> Iterator[str]:
         """Yield the ranges of a source release to try in turn: the locked one, the project's time, and any."""
@@ -168,6 +182,11 @@ class Addons:
     def _has_own_source(self, recipe: Recipe) -> bool:
         return recipe.name in self._request.folders or bool(self._request.url(recipe.name))
 
+    def _is_from_other_index(self, recipe: Recipe) -> bool:
+        """Return whether a project's own indexes, which only uv reads, may have the source of a package."""
+        is_anywhere = not (is_addon(recipe.name) or self._has_own_source(recipe))
+        return is_anywhere and bool(self._request.indexes or self._request.links)
+
     def _lacks_nvcc(self, build: Build, *, exact: bool) -> bool:
         context, named = self._context, self._request.nvcc
         return not (has_nvcc(build, context, exact=exact) or nvcc_on_machine(build, named, context, exact=exact))
@@ -188,11 +207,22 @@ class Addons:
             records = self._context.channels.records(recipe.conda.split()[0], build.platform)
             is_there = any(spec.matches(record) and _built_for(record, build) for record in records)
             return Supply.CONDA if is_there else None
+        if elsewhere(recipe.name):
+            has_sources = self._request.indexes or self._request.links
+            return Supply.WHEEL if build.is_wheel and (has_sources or self._may_be_pypis(recipe, build)) else None
         has_wheels = recipe.wheels and build.source == PYPI and build.version in SpecifierSet(recipe.wheels)
         return Supply.WHEEL if has_wheels else None
 
+    def _may_be_pypis(self, recipe: Recipe, build: Build) -> bool:
+        """Return whether PyPI's wheel of an add-on is the real one for a build, or the CPU will do for it."""
+        home = elsewhere(recipe.name)
+        is_real = not home or build.version in SpecifierSet(home.get("real_for", "<0"))
+        return is_real or recipe.name in self._request.no_gpu_check
+
     def _unbuildable(self, recipe: Recipe, build: Build) -> Mismatch | None:
         name = recipe.name
+        if not recipe.source and elsewhere(name) and not self._has_own_source(recipe):
+            return Mismatch(name, f"has no {name} to go with it on PyPI or conda-forge")
         if not recipe.source and not self._request.must_compile(recipe.name):
             return Mismatch(name, f"has no prebuilt {name} (--build {name} compiles one)")
         if not self._has_own_source(recipe):

@@ -93,6 +93,7 @@ def _limits(stack: Solved, day: date, context: Context) -> Limits:
     # The installers are conda's, and NVIDIA's libraries are chosen for the GPU.
     fixed |= {"pip", "setuptools", "wheel"} & set(python_packages(stack.conda))
     fixed |= {name for name in stack.wheels if name.startswith(("nvidia-", "jax-cuda")) or not stack.wheels[name].entry}
+    fixed |= set(stack.plan.compiled)
     if not request.exclude_newer:
         kept = {name for name, found in stack.wheels.items() if context.previous.wheels.get(name) == found.version}
         fixed |= context.previous.upgraded | kept

@@ -8,13 +8,16 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.backends.problems import AlsoNeeded, CondaProblem, Dates, Unsatisfiable, WheelProblem, virtual_packages
+from gpuenv.backends.uv.families import families
+from gpuenv.backends.uv.placeholders import placeholder
 from gpuenv.backends.uv.resolving import Resolved
 from gpuenv.credentials import redact
-from gpuenv.model.addition import Addition, needed_by
+from gpuenv.model.addition import needed_by
 from gpuenv.model.build import FRAMEWORKS, Build
 from gpuenv.model.names import conda_name, conda_versions, pypi_name, spec_name
-from gpuenv.model.outcome import Conflict, Dependency, Failure, Needs
+from gpuenv.model.outcome import Conflict, Dependency, Failure, Needs, Placeholder
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
@@ -26,6 +29,8 @@ from gpuenv.resolve.context import Context
 from gpuenv.resolve.open_problem import open_problem
 from gpuenv.resolve.repair.libraries import suppliers_for
 from gpuenv.resolve.solve.addons import Addons
+from gpuenv.resolve.solve.extensions import compiled_addition, extension_builds
+from gpuenv.resolve.solve.owners import with_conda_stand_ins
 from gpuenv.resolve.solve.toolchain import Headers, Toolchain, toolchain_without_cuda, toolchains
 from gpuenv.rules.sharing import with_shared_libraries
 
@@ -92,8 +97,8 @@ def solve_stack(attempt: Attempt, context: Context) -> Solved | Needs | Conflict
                     return _Negotiation(attempt, plan, toolchain, context).run()
                 except Unsatisfiable as failure:
                     conflict = failure.conflict
-                if conflict.imports_torch and _may_build(conflict.package, attempt.request, context):
-                    return Needs(Addition(Requirement(conflict.package), "its build imports torch", "compiled"))
+                if conflict.imports_torch and _may_build(conflict.package, attempt.request):
+                    return Needs(compiled_addition(conflict.package))
                 conflicts.append(_with_source_builds(conflict, plan))
                 if conflict.is_in_wheels:
                     break
@@ -134,10 +139,9 @@ def _with_source_builds(conflict: Conflict, plan: Plan) -> Conflict:
     return replace(conflict, names=names, dependencies=(*conflict.dependencies, *dependencies))
 
 
-def _may_build(name: str, request: Request, context: Context) -> bool:
-    """Return whether to compile a package unasked. A project that lists one means that; a command needs `--build`."""
-    is_git = (request.url(name) or "").startswith("git+")
-    return bool(context.project) and name not in request.from_source and not is_git
+def _may_build(name: str, request: Request) -> bool:
+    """Return whether a package can become an add-on. One from git cannot, since an add-on's source is an archive."""
+    return name not in request.from_source and not request.is_from_git(name)
 
 
 @dataclass
@@ -173,6 +177,8 @@ class _Negotiation:
             conda = self.context.solve_conda(self._conda_problem())
             problem = self._wheel_problem(conda)
             wheels = self.context.solve_wheels(problem) if problem.requirements else {}
+            wheels = with_conda_stand_ins(wheels, python_packages(conda))
+            self._check_sources(wheels, problem)
             # Left to the solvers, a framework that only arrives as a dependency would be a CPU build or worse.
             arrived = {pypi_name(name) for name in (*wheels, *python_packages(conda))}
             for name in sorted(arrived & set(FRAMEWORKS) - set(self.request.frameworks())):
@@ -194,8 +200,20 @@ class _Negotiation:
                     self.fixed |= set(disputed)
             if not _disputes(conda, wheels):
                 for_headers = {name_of(Requirement(headers.wheel)) for headers in self.headers if headers.wheel}
-                return Solved(self.attempt, conda, wheels, problem, self._chosen(conda, wheels), self.plan, for_headers)
+                built = extension_builds(wheels, problem, self.builds[0], self.context) if self.plan.compiled else ()
+                plan = replace(self.plan, source_builds=[*self.plan.source_builds, *built])
+                return Solved(self.attempt, conda, wheels, problem, self._chosen(conda, wheels), plan, for_headers)
         raise Unsatisfiable(Conflict(failure=Failure.WHEELS, names=frozenset(_disputes(conda, wheels))))
+
+    def _check_sources(self, wheels: dict[str, Resolved], problem: WheelProblem) -> None:
+        """Raise if uv has picked a source that is not yet an add-on, or a wheel of PyPI's that is not the real one."""
+        for name, found in wheels.items():
+            if found.extension and not found.replaced_by and name not in self.request.from_source:
+                raise AlsoNeeded(compiled_addition(name, () if name in self.request.names() else found.needed_by))
+            if name in self.plan.not_from_pypi and is_pypi_file(
+                self.context.wheels.package(name, wheels, problem, ()).url
+            ):
+                raise placeholder(name, found.version, Placeholder.UNUSABLE)
 
     def _lacking_headers(self, conda: list[Package], wheels: dict[str, Resolved]) -> list[Headers]:
         # Beside conda's CUDA, one of NVIDIA's wheels is locked only if it was asked for as headers.
@@ -233,7 +251,7 @@ class _Negotiation:
         versions = {
             name: package.version for name, package in python_packages(conda).items() if as_version(package.version)
         }
-        provided = {name for name in versions if name in self.plan.conda_only or name in self.fixed}
+        provided = {name for name in versions if name in (*self.plan.conda_only, *self.fixed, *families())}
         # The plan pins the frameworks. Without their ranges, requests that differ only there share an answer.
         request = self.request.with_specifiers(dict.fromkeys(FRAMEWORKS, ""))
         wanted = [self._as_kept(r) for r in request.requirements if name_of(r) not in self.from_conda]
@@ -246,8 +264,12 @@ class _Negotiation:
             *map(str, self.request.constraints),
             *(f"{name}>={floor}" for name, floor in self.attempt.floors if name not in _INSTALLERS),
         ]
+        problem = open_problem(self.request, self.python, self.context)
+        own = [build.cuda for build in self.builds[:1]]
         return replace(
-            open_problem(self.request, self.python, self.context),
+            problem,
+            cudas=(*own, *(cuda for cuda in problem.cudas if cuda.major not in [each.major for each in own])),
+            compiled=tuple(self.plan.compiled),
             requirements=(*wanted, *self.plan.pip),
             constraints=tuple(constraints),
             dates=self.attempt.dates,

@@ -96,6 +96,7 @@ def build_variables(recipe: Dict[str, Any]) -> Dict[str, str]:
         "{cuda_home}": cuda_home,
         "{gencode}": " ".join(gencode_flags(os.environ["TORCH_CUDA_ARCH_LIST"])),
         "{jobs}": jobs,
+        "{arch_list}": ";".join(map(".".join, archs)),
         "{archs}": ",".join(major + minor for major, minor in archs),
         "{major_archs}": ";".join(sorted({major + "0" for major, _ in archs}, key=int)),
     }
@@ -168,6 +169,9 @@ def build(recipe: Dict[str, Any], scratch: Path) -> Path:
         options = ("--use-pep517", "--no-build-isolation", "--no-cache-dir", "--verbose")
         command = [*_PIP, "wheel", *_NO_DOWNLOADS, *options, "--wheel-dir", str(out), "."]
     variables = build_variables(recipe)
+    # Some builds download a wheel from their makers, unless a switch of this form tells them to compile.
+    script = (root / "setup.py").read_bytes().decode("ascii", "ignore") if (root / "setup.py").exists() else ""
+    variables.update(dict.fromkeys(re.findall(r"""(\w+_FORCE_BUILD)["'], *["']FALSE""", script), "TRUE"))
     variables["LDFLAGS"] = "{} -L{}".format(variables.get("LDFLAGS", ""), name_cuda_libraries(scratch / "lib"))
     print("compiling with {} jobs".format(variables["MAX_JOBS"]), flush=True)
     with open(recipe["log"], "wb", buffering=0) as log:

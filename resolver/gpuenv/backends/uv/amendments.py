@@ -1,0 +1,44 @@
+"""Requirements that a release has and its metadata lacks: those that it checks on import, and those of its build."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from packaging.version import Version
+
+from gpuenv.backends.archives import published_requirements
+from gpuenv.backends.index.files import IndexFile, tagged_wheels
+from gpuenv.backends.index.history import Histories
+from gpuenv.backends.index.http import Http
+from gpuenv.backends.sdist_metadata import ReleaseMetadata, extras_in
+from gpuenv.backends.threads import side_by_side
+from gpuenv.rules.recipes import recipe_for
+from gpuenv.tables import rows
+
+
+def checked_on_import(name: str, version: str) -> list[str]:
+    """Return the requirements that a release asserts when it is imported."""
+    later = (
+        row for row in rows("import-checks") if row["package"] == name and Version(row["up_to"]) >= Version(version)
+    )
+    return next((row["requires"].split() for row in later), [])
+
+
+def amended(release: ReleaseMetadata) -> ReleaseMetadata:
+    """Return a release's metadata with the requirements that gpuenv's tables add to it."""
+    added = [*checked_on_import(release.name, release.version), *recipe_for(release.name).requires]
+    return replace(release, requires=[*release.requires, *added])
+
+
+def checking_wheels(name: str, http: Http, histories: Histories) -> list[ReleaseMetadata]:
+    """Return the metadata of each wheel of a package that checks requirements on import.
+
+    uv must have them all at once, or it would step back to the first release of which it has not been told.
+    """
+
+    def read(wheel: IndexFile) -> ReleaseMetadata:
+        requires, release = published_requirements(wheel.url, http), histories.of(name).releases[wheel.version]
+        return ReleaseMetadata(name, str(wheel.version), requires, release.requires_python, extras_in(requires))
+
+    wheels = {wheel.version: wheel for wheel in tagged_wheels(http.config.index_url, name, http)}
+    return side_by_side(read, [wheel for wheel in wheels.values() if checked_on_import(name, str(wheel.version))])
