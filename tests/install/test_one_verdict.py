@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from gpuenv.errors import IncompatibleError
 from gpuenv.install.environment import Environment
+from gpuenv.install.gpu_check import check_gpu_packages
 from gpuenv.lock.file import render_lock
+from gpuenv.tables import rows
 from tests.support.faults import PREFIX
 from tests.support.installing import installer, micromamba  # noqa: F401
-from tests.support.patient import elf, put
+from tests.support.patient import Patient, elf, put
 from tests.support.servers.packages import Index
 from tests.support.servers.strict_world import world_server  # noqa: F401
 from tests.support.servers.world import PYTHON, SITE, tag
@@ -76,3 +79,15 @@ def test_cupy_is_shown_the_environments_headers(solved, monkeypatch):
     monkeypatch.setenv("CUDA_PATH", "/opt/mine")
     solved("arrays", *ALONE, *AMPERE, "--install")
     assert Path(Environment.at().variables()["CUDA_PATH"], "include/cuda_fp16.h").exists()
+
+
+def test_install_believes_the_installed_torch_rather_than_the_table_of_symbols(solved, tmp_path):
+    lock = solved("torch==2.10.0", *AMPERE, "--python", PYTHON)
+    gone = next(row["symbol"] for row in rows("torch-symbols") if row["last"] == "2.1")
+    environment = Patient(tmp_path / "environment")
+    environment.torch("2.10.0")
+    environment.extension("ops", symbol=gone)
+    with pytest.raises(IncompatibleError, match=r"ops 1\.0 was built for torch"):
+        check_gpu_packages(lock, environment.prefix, lock.targets)
+    environment.put("torch/lib/libtorch_cpu.so", elf("libtorch_cpu.so", defines=(gone,)))
+    assert check_gpu_packages(lock, environment.prefix, lock.targets) == []

@@ -2,34 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from gpuenv.binaries.library import is_elf, torch_symbols
 from gpuenv.errors import IncompatibleError
-from gpuenv.install.installed.gpu_packages import GpuSurvey, clash_on_disk
+from gpuenv.install.installed.gpu_packages import GpuSurvey, cuda_clash
 from gpuenv.install.installed.packages import Packages
 from gpuenv.lock.lock import Lock
 from gpuenv.model.machine.target import Target
-from gpuenv.model.request import Policy
+from gpuenv.rules.eligibility import Cause, Obstacle
 from gpuenv.rules.verdict import GpuPackage
+from gpuenv.runtime.layout import plain_path
 from gpuenv.runtime.location import site_packages
 from gpuenv.runtime.setup.loader import cuda_libraries
 from gpuenv.wording import listing
 
 
-def _faults(package: GpuPackage, targets: Sequence[Target], policy: Policy, present: Collection[str]) -> Iterator[str]:
-    if obstacle := package.first_obstacle(targets, policy) or clash_on_disk(package, is_loaded=False):
-        yield f"{package} {obstacle.text}."
-    elif missing := [soname for soname in package.sonames if soname not in present]:
-        yield f"{package} needs {listing(missing)}, which the lock does not supply."
+def _torch_clash(package: GpuPackage, files: Mapping[str, Path], site: Path) -> Obstacle | None:
+    """Return why a package does not go with the installed torch, if that torch really lacks one of its symbols."""
+    clash = package.clash()
+    if not clash or clash.cause != Cause.OTHER_TORCH:
+        return None
+    in_use = {library.path for library in package.libraries if library.links_torch}
+    taken = (torch_symbols(path, defined=False) for name, path in files.items() if plain_path(name) in in_use)
+    offering = [*site.glob("torch/lib/libtorch*.so"), *site.glob("torch/lib/libc10*.so"), *files.values()]
+    offered = (torch_symbols(path, defined=True) for path in offering if is_elf(path))
+    return clash if set().union(*taken).difference(*offered) else None
 
 
 def check_gpu_packages(lock: Lock, prefix: Path, targets: Sequence[Target]) -> list[str]:
     """Raise if one of the installed packages cannot run. Return notes on those that are left to the CPU."""
-    survey = GpuSurvey(lock, lock.platforms[0].stack, targets)
-    packages = survey.gpu_packages(Packages(prefix, [site_packages(prefix)])).values()
-    present = {path.name for path in cuda_libraries(prefix)}
-    faults = {p.name: fault for p in packages for fault in _faults(p, targets, survey.policy, present)}
+    survey, site = GpuSurvey(lock, lock.platforms[0].stack, targets), site_packages(prefix)
+    found = survey.gpu_packages(Packages(prefix, [site]))
+    present, faults = {path.name for path in cuda_libraries(prefix)}, {}
+    for installed, package in found.items():
+        obstacle = package.first_obstacle(targets, survey.policy) or cuda_clash(package)
+        if obstacle := obstacle or _torch_clash(package, installed.libraries, site):
+            faults[package.name] = f"{package} {obstacle.text}."
+        elif missing := [soname for soname in package.sonames if soname not in present]:
+            faults[package.name] = f"{package} needs {listing(missing)}, which the lock does not supply."
     if faults:
         raise IncompatibleError(
             "\n".join(["The environment cannot run, so it was not installed.", *faults.values()])
@@ -37,4 +49,4 @@ def check_gpu_packages(lock: Lock, prefix: Path, targets: Sequence[Target]) -> l
             + f"If the CPU will do, add `--no-gpu-check {next(iter(faults))}`."
         )
     known = {*lock.platforms[0].cpu_only, *lock.request.no_gpu_check}
-    return [f"{p} cannot use the GPU, only the CPU." for p in packages if not p.on_gpu and p.name not in known]
+    return [f"{p} cannot use the GPU, only the CPU." for p in found.values() if not p.on_gpu and p.name not in known]

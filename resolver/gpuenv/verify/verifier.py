@@ -15,7 +15,7 @@ from gpuenv.host.fleet import Fleet
 from gpuenv.host.profile import Host, Status
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
 from gpuenv.install.installed.frameworks import InstalledFramework, installed_frameworks, stack_of
-from gpuenv.install.installed.gpu_packages import GpuSurvey, clash_on_disk
+from gpuenv.install.installed.gpu_packages import GpuSurvey, cuda_clash
 from gpuenv.install.installed.packages import Packages
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.package_settings import package_settings
@@ -85,9 +85,7 @@ def _gpu_package_settings(
 ) -> list[dict[str, Any]]:
     survey = GpuSurvey(lock, lock.platforms[0].stack if lock else stack_of(frameworks), targets)
     return [
-        package_settings(
-            package, targets, lock, conda=found.name * found.is_conda, clash=clash_on_disk(package, is_loaded=True)
-        )
+        package_settings(package, targets, lock, conda=found.name * found.is_conda, clash=cuda_clash(package))
         for found, package in survey.gpu_packages(packages).items()
     ]
 

@@ -108,14 +108,11 @@ class GpuSurvey:
         return not (may_use_cpu and package.first_obstacle(self._targets, self.policy))
 
 
-def clash_on_disk(package: GpuPackage, *, is_loaded: bool) -> Obstacle | None:
-    """Return why an installed package does not go with its framework, if it does not.
+def cuda_clash(package: GpuPackage) -> Obstacle | None:
+    """Return why an installed package does not go with its framework's CUDA, if it has to share that.
 
-    The libraries of another CUDA or cuDNN may be there as well, which looking for them shows. Whether it suits its
-    torch shows when it `is_loaded`.
+    Any other package may have the libraries of its own CUDA beside the framework's, which looking for them shows.
     """
-    clash = package.clash()
-    if clash and clash.cause == Cause.OTHER_TORCH:
-        return None if is_loaded else clash
+    clash = replace(package, facts=replace(package.facts, torch="")).clash()
     shares_cuda = package.links_torch or package.has_library_for_each_cuda
     return clash if clash and clash.cause == Cause.OTHER_CUDA and shares_cuda else None

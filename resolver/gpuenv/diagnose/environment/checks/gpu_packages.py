@@ -13,7 +13,7 @@ from gpuenv.diagnose.environment.checks.load_errors import file_finding
 from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.finding import Finding
 from gpuenv.install.installed.frameworks import stack_of
-from gpuenv.install.installed.gpu_packages import GpuSurvey, clash_on_disk
+from gpuenv.install.installed.gpu_packages import GpuSurvey, cuda_clash
 from gpuenv.lock.package_settings import package_settings, unused_on
 from gpuenv.model.machine.target import Target
 from gpuenv.rules.eligibility import Cause, Obstacle
@@ -81,7 +81,7 @@ def verdict_finding(context: Context, examined: Examined) -> Finding | None:
 
 
 def clash_finding(context: Context, package: GpuPackage) -> Finding | None:
-    if not (clash := clash_on_disk(package, is_loaded=True)):
+    if not (clash := cuda_clash(package)):
         return None
     evidence = tuple(f"Its library {each.path} is for CUDA {each.cuda}" for each in package.libraries if each.cuda)
     fix = context.fixes.other_release(package.name)
