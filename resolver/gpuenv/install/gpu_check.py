@@ -40,7 +40,7 @@ def check_gpu_packages(lock: Lock, prefix: Path, targets: Sequence[Target]) -> l
         obstacle = package.first_obstacle(targets, survey.policy) or cuda_clash(package)
         if obstacle := obstacle or _torch_clash(package, installed.libraries, site):
             faults[package.name] = f"{package} {obstacle.text}."
-        elif missing := [soname for soname in package.sonames if soname not in present]:
+        elif missing := [soname for soname in package.sonames_to_add if soname not in present]:
             faults[package.name] = f"{package} needs {listing(missing)}, which the lock does not supply."
     if faults:
         raise IncompatibleError(

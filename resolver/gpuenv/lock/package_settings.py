@@ -11,8 +11,8 @@ from gpuenv.model.machine.target import Target
 from gpuenv.model.names import pypi_name
 from gpuenv.model.request import Policy
 from gpuenv.rules.eligibility import Cause, Obstacle
+from gpuenv.rules.nvidia import plain_soname
 from gpuenv.rules.verdict import GpuPackage
-from gpuenv.runtime.probe.package_code import nearest_libraries
 from gpuenv.tables import settings
 
 
@@ -20,17 +20,6 @@ def operation_of(name: str) -> dict[str, Any]:
     """Return a package's entry in data/operations.toml, which is empty if it has none."""
     entries = settings("operations").values()
     return next((entry for entry in entries if any(fnmatchcase(name, each) for each in entry["packages"])), {})
-
-
-def unused_on(package: GpuPackage, target: Target) -> list[str]:
-    """Return the libraries that a package which runs on a GPU does without there, as their code is for other cards."""
-    cuda = package.stack.cuda if package.stack else ""
-    loaded = nearest_libraries([library.path for library in package.facts.libraries], str(cuda))
-    return [
-        library.path
-        for library in package.facts.libraries
-        if library.path in loaded and library.code and library.code.runs_by(target.capability) == "none"
-    ]
 
 
 def _verdict(package: GpuPackage, target: Target, policy: Policy) -> dict[str, Any]:
@@ -43,7 +32,7 @@ def _verdict(package: GpuPackage, target: Target, policy: Policy) -> dict[str, A
     notes = [f"it has code for the {target.gpu}"] * package.facts.has_code
     if package.as_ptx(target):
         notes = [f"the driver compiles its PTX for the {target.gpu}, so the first start is slow"]
-    if unused := unused_on(package, target):
+    if unused := [library.path for library in package.unused(target)]:
         notes.append(f"it does without {', '.join(unused)} on the {target.gpu}")
     return {"notes": notes}
 
@@ -58,6 +47,8 @@ def package_settings(
 ) -> dict[str, Any]:
     """Return what the probe checks of a package. `conda` is its name if it is a conda package."""
     policy, operation = lock.request.policy if lock else Policy(), operation_of(package.name)
+    # A name with auditwheel's hash is that of a copy in a wheel which this one needs. Loading finds it.
+    sonames = [soname for soname in package.sonames if soname == plain_soname(soname)]
     verdicts: dict[str, dict[str, Any]] = {}
     # Of two targets with one kind of GPU, that with the older driver decides.
     for target in sorted(targets, key=lambda target: target.effective_driver, reverse=True):
@@ -67,10 +58,10 @@ def package_settings(
         "version": package.version,
         "conda": conda,
         "libraries": {
-            library.path: [soname for soname in (*library.needs, *library.opens) if soname in package.sonames]
+            library.path: [soname for soname in (*library.needs, *library.opens) if soname in sonames]
             for library in package.libraries
         },
-        "sonames": package.sonames,
+        "sonames": sonames,
         "links_torch": package.links_torch,
         "locked": bool(lock and lock.find(conda or package.name)),
         "on_gpu": package.on_gpu and bool(package.facts.has_code or package.sonames),

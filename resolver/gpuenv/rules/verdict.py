@@ -114,7 +114,7 @@ class GpuPackage:
     @property
     def built_for(self) -> str:
         """Words such as "for CUDA 12.4 and torch 2.5", or nothing if it is for no particular release of either."""
-        parts = [f"CUDA {self.cuda}"] * bool(self.cuda) + [_torch_releases(self.facts.torch)] * bool(self.facts.torch)
+        parts = [f"CUDA {self.cuda}"] * bool(self.cuda) + [torch_releases(self.facts.torch)] * bool(self.facts.torch)
         return f"for {' and '.join(parts)}" if parts else ""
 
     @property
@@ -225,7 +225,7 @@ class GpuPackage:
     def _for_another_torch(self, torch: Build) -> str | None:
         built_for = SpecifierSet(self.facts.torch)
         if not built_for.contains(Version(torch.version.base_version)):
-            return f"was built for {_torch_releases(self.facts.torch)}, not for {torch}"
+            return f"was built for {torch_releases(self.facts.torch)}, not for {torch}"
         old_abi = SpecifierSet(settings("torch")["wheels_with_old_abi"])
         if self.facts.torch and not torch.is_wheel and old_abi.contains(torch.version, prereleases=True):
             return f"was built for torch's wheels, whose C++ ABI is not that of {torch}"
@@ -245,7 +245,7 @@ def same_libraries(one: Release, other: Release) -> bool:
     return one.major == other.major if max(one, other) >= FIRST_WHEELS else one == other
 
 
-def _torch_releases(versions: str) -> str:
+def torch_releases(versions: str) -> str:
     """Return a range of `GpuFacts.torch` in words."""
     if versions.startswith("=="):
         return f"torch {versions.removeprefix('==').removesuffix('.*')}"

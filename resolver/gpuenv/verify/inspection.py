@@ -62,8 +62,8 @@ def verdict_on(contents: Contents, target: Target) -> Verdict:
         return Verdict(str(target), "failed", obstacle.text, (target,))
     if build and (found := obstacles(build, target, Policy())):
         return Verdict(str(target), "failed", f"{label} {found[0].text}.", (target,))
-    if packages and not working:
-        return Verdict(str(target), "failed", f"{label} {packages[-1].obstacles(target, Policy())[0].text}.", (target,))
+    if obstacle := packages[-1].obstacle_beside_any_stack([target], Policy()) if packages else None:
+        return Verdict(str(target), "failed", f"{label} {obstacle.text}.", (target,))
     if not build and not any(package.facts.has_code or package.sonames for package in working):
         return Verdict(str(target), "failed", f"{label} holds no GPU code.", (target,))
     ways = [f" beside CUDA {package.cuda}" for package in working[:1] if len(packages) > 1]

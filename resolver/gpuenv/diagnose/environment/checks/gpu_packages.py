@@ -14,7 +14,7 @@ from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.finding import Finding
 from gpuenv.install.installed.frameworks import stack_of
 from gpuenv.install.installed.gpu_packages import GpuSurvey, cuda_clash
-from gpuenv.lock.package_settings import package_settings, unused_on
+from gpuenv.lock.package_settings import package_settings
 from gpuenv.model.machine.target import Target
 from gpuenv.rules.eligibility import Cause, Obstacle
 from gpuenv.rules.libraries import counted
@@ -93,7 +93,8 @@ def _loading_arguments(context: Context, examined: Examined) -> dict[str, Any]:
     settings = package_settings(examined.package, (), context.lock, conda=examined.conda)
     files = {} if examined.is_extension else {plain_path(name): path for name, path in examined.files.items()}
     libraries = {str(files[name]): sonames for name, sonames in settings["libraries"].items() if name in files}
-    return {"libraries": libraries, "sonames": settings["sonames"], "locked": settings["locked"]}
+    sonames = examined.package.sonames_to_add if examined.is_extension else settings["sonames"]
+    return {"libraries": libraries, "sonames": sonames, "locked": settings["locked"]}
 
 
 def library_findings(context: Context, packages: Sequence[Examined]) -> Iterator[tuple[str, Finding]]:
@@ -128,5 +129,5 @@ def notes(context: Context, package: GpuPackage) -> Iterator[str]:
         obstacle = replace(package, on_gpu=True).first_obstacle([target], context.policy)
         if obstacle and not package.on_gpu:
             yield f"{_summary(package, obstacle.text)} It still works on the CPU."
-        elif not obstacle and (names := ", ".join(unused_on(package, target))):
+        elif not obstacle and (names := ", ".join(library.path for library in package.unused(target))):
             yield f"On the {target.gpu}, {str(package).strip()} does without {names}: that code is for other cards."
