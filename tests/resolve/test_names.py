@@ -23,6 +23,12 @@ def wheels(lock, prefix):
     return [f"{package.name} {package.version}" for package in lock.packages if package.name.startswith(prefix)]
 
 
+def add_compiled(index, name, version, requires=(), code="sm_60 sm_75 sm_80 sm_90", folder=None):
+    """Publish a wheel with one library, which holds the name and version so that no two are alike."""
+    content = library(code) + f"{name} {version}".encode()
+    index.add(name, version, requires, "py3-none-manylinux1_x86_64", {f"{folder or name}/libcuda_ops.so": content})
+
+
 def info(name, version="1.0"):
     return {"PKG-INFO": f"Metadata-Version: 2.4\nName: {name}\nVersion: {version}\n"}
 
@@ -37,7 +43,7 @@ class TestSharedFiles:
         for version in ("1.9", "2.0", "2.1"):
             index.add("onnxruntime", version)
         for version in ("1.8", "2.0"):
-            index.add("onnxruntime-gpu", version)
+            add_compiled(index, "onnxruntime-gpu", version)
         index.add("speech", "1.0", ["onnxruntime<2"])
 
     def test_the_gpu_build_stands_in_and_keeps_to_the_range(self, gpuenv, solved):
@@ -72,6 +78,23 @@ class TestSharedFiles:
         index.add("models-on-cpu", "1.0", ["tensorflow-cpu"])
         assert wheels(solved("tensorflow", "models-on-cpu", *RTX_3080), "tensorflow") == [f"tensorflow {version}"]
 
+    def test_an_overlap_that_no_table_lists_is_found_in_the_file_lists(self, gpuenv, solved, index):
+        for name in ("engine", "engine-turbo"):
+            add_compiled(index, name, "1.0", folder="engine")
+            index.add(f"needs-{name}", "1.0", [name])
+        lock = solved("engine-turbo", "needs-engine", *RTX_3080)
+        assert (wheels(lock, "engine"), lock.platforms[0].no_deps) == (["engine-turbo 1.0"], ("needs-engine",))
+        assert list(lock.find("needs-engine").dependencies) == ["engine-turbo"]
+        for specs in (["engine", "engine-turbo"], ["needs-engine", "needs-engine-turbo"]):
+            result = gpuenv("solve", "torch==2.6.0", *specs, "--python", "3.12", *RTX_3080)
+            assert (result.code, "engine and engine-turbo write the same files" in result.out) == (1, True), result.out
+
+    def test_a_shared_namespace_is_no_overlap(self, solved, index):
+        for name in ("acme-a", "acme-b"):
+            files = {"acme/__init__.py": f"# {name}", f"acme/{name}.so": library(), "tests/lib.so": name}
+            index.add(name, "1.0", tag="py3-none-manylinux1_x86_64", files=files)
+        assert wheels(solved("acme-a", "acme-b", *RTX_3080), "acme") == ["acme-a 1.0", "acme-b 1.0"]
+
     def test_conda_and_a_wheel_do_not_share_files_either(self, gpuenv, solved, growing):
         growing.conda("py-opencv", "4.9", depends=["python"])
         growing.conda("onnxruntime", "2.0", depends=["python"])
@@ -90,7 +113,7 @@ class TestFamilies:
             "cupy-cuda13x": "14.0",
         }.items():
             for version in versions.split():
-                index.add(name, version, ["six; extra == 'all'"])
+                add_compiled(index, name, version, ["six; extra == 'all'"])
         index.add("arrays", "1.0", ["cupy<14"])
 
     @pytest.mark.parametrize(
@@ -111,9 +134,28 @@ class TestFamilies:
         assert (wheels(lock, "cupy"), lock.request.specs[0]) == ([member], arguments[0])
         assert member.split()[0] in [addition.name for addition in lock.additions]
 
-    def test_the_member_gets_the_extras_and_stays_in_the_next_solve(self, solved, growing):
+    def test_a_member_that_cannot_run_gives_way_to_the_next(self, solved, index):
+        add_compiled(index, "cudf-cu13", "26.0", code="sm_100")
+        add_compiled(index, "cudf-cu12", "26.0")
+        assert wheels(solved("cudf", *H100), "cudf") == ["cudf-cu12 26.0"]
+
+    def test_a_plain_name_that_is_a_gpu_build_comes_first(self, solved, index):
+        add_compiled(index, "faiss-gpu", "2.0", code="sm_90")
+        add_compiled(index, "faiss-gpu-cu12", "2.0", code="sm_80")
+        assert wheels(solved("faiss-gpu", *H100), "faiss") == ["faiss-gpu 2.0"]
+        assert wheels(solved("faiss-gpu", *RTX_3080), "faiss") == ["faiss-gpu-cu12 2.0"]
+
+    def test_the_refusal_of_a_member_offers_the_right_one(self, gpuenv, solved, index):
+        add_compiled(index, "cudf-cu13", "26.0", code="sm_100")
+        add_compiled(index, "cudf-cu12", "25.0")
+        refusal = gpuenv("solve", "cudf-cu13==26.0", *RTX_3080, "--json").json
+        assert refusal["alternatives"][0]["description"].startswith("With cudf-cu12 in place of cudf-cu13")
+        assert wheels(solved(*refusal["alternatives"][0]["args"]), "cudf") == ["cudf-cu12 25.0"]
+
+    def test_the_member_gets_the_extras_and_stays_in_the_next_solve(self, solved, index, growing):
         assert version_in(solved("cupy[all]", *RTX_3080), "six") == "1.16.0"
-        growing.wheel("cupy-cuda12x", "15.0")
+        add_compiled(index, "cupy-cuda12x", "15.0")
+        growing.wheel("anything", "1.0")
         assert wheels(solved(), "cupy") == ["cupy-cuda12x 14.0"]
         assert wheels(solved("--upgrade", "cupy"), "cupy") == ["cupy-cuda12x 15.0"]
 
@@ -177,7 +219,7 @@ class TestPlaceholders:
         Index(growing.folder / "makers").add_file("links", *wheel("dgl", version, files=files))
         Path("sources.txt").write_text(f"--find-links {growing.url}/makers/links/")
         result = gpuenv("solve", "torch==2.6.0", "dgl", "--from", "sources.txt", "--project-sources", *RTX_3080)
-        assert (result.code, f"dgl {version}" in result.out) == (code, not code), result.out
+        assert (result.code, version in result.out) == (code, not code), result.out
 
     def test_conda_forges_build_or_the_makers_archive_serves(self, gpuenv, solved, index, growing):
         for name in ("fvcore", "iopath"):

@@ -90,6 +90,8 @@ class WheelProblem:
     platform: str
     glibc: Release
     constraints: tuple[str, ...] = ()
+    exclusions: tuple[str, ...] = ()
+    """Constraints that are about a package's own files, and so do not hold for another that stands in for it."""
     overrides: tuple[str, ...] = ()
     """Requirements that replace every other on the same package."""
     preferred: tuple[tuple[str, str], ...] = ()

@@ -141,7 +141,7 @@ class Context:
         return self._once(problem, lambda: self._conda.solve(problem))
 
     def solve_wheels(self, problem: WheelProblem) -> dict[str, Resolved]:
-        problem = replace(problem, constraints=(*problem.constraints, *self.repairs.constraints))
+        problem = replace(problem, exclusions=self.repairs.constraints)
         return self._once(problem, lambda: self.wheels.solve(problem))
 
     def wheels_or_none(self, problem: WheelProblem) -> dict[str, Resolved] | None:

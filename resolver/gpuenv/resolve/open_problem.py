@@ -32,7 +32,7 @@ def open_problem(request: Request, python: Release, context: Context, left_open:
         excluded=tuple(sorted(passed_over - {*left_open, *prebuilt})),
         wheels_only=prebuilt,
         as_published=request.no_gpu_check,
-        cudas=_usable_cudas(context),
+        cudas=usable_cudas(context),
         constraints=tuple(map(str, request.constraints)),
         overrides=tuple(str(r) for r in request.overrides if name_of(r) not in left_open),
         indexes=request.indexes,
@@ -40,7 +40,7 @@ def open_problem(request: Request, python: Release, context: Context, left_open:
     )
 
 
-def _usable_cudas(context: Context) -> tuple[Release, ...]:
+def usable_cudas(context: Context) -> tuple[Release, ...]:
     """Return the newest CUDA of each major release that knows the cards and runs on their drivers, newest first."""
     newest = {
         known.cuda.major: known.cuda

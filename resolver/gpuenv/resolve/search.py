@@ -124,6 +124,9 @@ class Search:
         """Return a conflict that the tables, the index or an earlier attempt show, with no need for a solver."""
         python = attempt.python
         for conflict in self.conflicts.values():
+            # What a framework brings differs between its builds. All else would share the same files again.
+            if conflict.failure == Failure.SHARED_FILES and conflict.names <= set(self.request.names()):
+                return conflict
             too_new = conflict.failure == Failure.TORCH_TOO_NEW
             if too_new and attempt.builds[0].version not in SpecifierSet(conflict.dependencies[0].versions):
                 return conflict

@@ -27,6 +27,11 @@ def members_for(plain: str, cudas: Iterable[Release]) -> list[str]:
     return [name for cuda in cudas for since, name in members if since.major == cuda.major and since <= cuda]
 
 
+def has_other_members(name: str) -> bool:
+    """Return whether a package is a member of a family, or a family's plain name that is a GPU build itself."""
+    return name in families().get(plain_name(name), {}).values() or name in settings("families")["real"]
+
+
 def plain_name(name: str) -> str:
     """Return a name without the CUDA that is in it, if any: cupy for cupy-cuda12x."""
     return found["plain"] if (found := _WITH_CUDA.fullmatch(name)) else name

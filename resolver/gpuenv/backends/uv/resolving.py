@@ -123,7 +123,7 @@ def _ask_uv(problem: WheelProblem, metadata: Sequence[ReleaseMetadata], http: Ht
         stubs = [f"{name} @ {stub(name, version).as_uri()}" for name, version in problem.provided]
         arguments = [
             *("--directory", name),
-            *("--constraints", write("constraints.in", (*problem.constraints, *stubs))),
+            *("--constraints", write("constraints.in", (*problem.constraints, *problem.exclusions, *stubs))),
             *(["--overrides", write("overrides.in", problem.overrides)] if problem.overrides else []),
             *_machine(problem),
             *_choices(problem),

@@ -16,6 +16,7 @@ from gpuenv.backends.index.history import Histories
 from gpuenv.backends.problems import Unsatisfiable, WheelProblem
 from gpuenv.backends.uv.families import cuda_major, families, is_nvidia_library, members_for, stands_in
 from gpuenv.backends.uv.resolving import Resolved
+from gpuenv.model.names import spec_name
 from gpuenv.model.outcome import Conflict, Failure
 from gpuenv.model.request import altered, name_of
 from gpuenv.tables import settings
@@ -97,6 +98,7 @@ class StandIns:
                 requirements=(*problem.requirements, *(str(altered(r, name=other)) for r in asked)),
                 offered=(*problem.offered, *((name, str(v), (f"{other}=={v}",)) for v in sorted(versions))),
                 constraints=(*problem.constraints, *(f"{name}!={version}" for version in lacking)),
+                exclusions=tuple(text for text in problem.exclusions if spec_name(text) != name),
                 preferred=(
                     *(pair for pair in problem.preferred if pair[0] != name),
                     *([(name, f"{Version(kept).public}+stub")] if kept else []),

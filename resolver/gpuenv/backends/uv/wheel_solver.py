@@ -190,7 +190,8 @@ class WheelSolver:
     def package(self, name: str, resolved: dict[str, Resolved], problem: WheelProblem, kept: Container[str]) -> Package:
         """Return the file of a resolved release that goes into the lock. `kept` has the hashes of an earlier lock."""
         entry = resolved[name].entry
-        children = {child: "*" for child, found in sorted(resolved.items()) if name in found.needed_by}
+        needed = [(child, found.replaced_by) for child, found in resolved.items() if name in found.needed_by]
+        children = dict.fromkeys(sorted({child for pair in needed for child in pair} - {"", name}), "*")
         if git := entry.get("vcs"):
             folder = f"#subdirectory={git['subdirectory']}" if "subdirectory" in git else ""
             url, commit = f"git+{redact(git['url'])}@{git['commit-id']}{folder}", git["commit-id"]

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
+from gpuenv.backends.uv.families import plain_name
 from gpuenv.binaries.signs import has_sign
 from gpuenv.model.machine.driver import Driver
 from gpuenv.packages.torch.companions import COMPANIONS
 from gpuenv.resolve.refusals.alternatives import MOST_OFFERS, offer
 from gpuenv.resolve.refusals.clash import project_of
+from gpuenv.resolve.refusals.members import with_other_members
 from gpuenv.resolve.refusals.refusal import Alternative, Refusal
 from gpuenv.resolve.repair.loop import Unfit
 from gpuenv.resolve.search import Search
@@ -45,7 +47,8 @@ def why_unfit(unfit: Unfit, search: Search) -> str:
 
 def _offers(unfit: Unfit, search: Search) -> Iterator[Alternative | None]:
     request, name, cause = search.request, unfit.package.name, unfit.obstacle.cause
-    at_fault = [spec for spec in request.specs if project_of(spec) in (name, *unfit.users)]
+    at_fault = [spec for spec in request.specs if project_of(spec) in (name, plain_name(name), *unfit.users)]
+    yield with_other_members(search)
     pinned = [project_of(spec) for spec in at_fault if request.specifier(project_of(spec))]
     if unfit.others or unfit.out_of_rounds:
         for each in pinned:

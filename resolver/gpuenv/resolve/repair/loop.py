@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from gpuenv.backends.uv.families import families, has_other_members
 from gpuenv.binaries.catalog import is_catalogued
 from gpuenv.lock.lock import Lock
 from gpuenv.model.addition import Addition
@@ -185,7 +186,12 @@ class _Repair:
         self._learn(expected=self._by_importance([*others, *left[:1]]))
         if not self._is_hopeless:
             self._unfit = replace(unfit, others=len(releases.fitting), unread=releases.passed_over)
-            self._is_hopeless = bool(self._request.url(package.name)) or releases.exclusion.leaves_none_of(wanted)
+            # Where a family is asked for by its plain name, the next solve turns to another member.
+            may_be_replaced = has_other_members(package.name) and (
+                package.name in families() or package.name not in self._request.names()
+            )
+            is_exhausted = releases.exclusion.leaves_none_of(wanted) and not may_be_replaced
+            self._is_hopeless = bool(self._request.url(package.name)) or is_exhausted
 
     def _need_torch(self, user: str) -> None:
         self._learn(frameworks=(Addition(Requirement("torch"), f"{user} links it"),))

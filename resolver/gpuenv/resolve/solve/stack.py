@@ -30,6 +30,7 @@ from gpuenv.resolve.open_problem import open_problem
 from gpuenv.resolve.repair.libraries import suppliers_for
 from gpuenv.resolve.solve.addons import Addons
 from gpuenv.resolve.solve.extensions import compiled_addition, extension_builds
+from gpuenv.resolve.solve.overlaps import with_named_owners
 from gpuenv.resolve.solve.owners import with_conda_stand_ins
 from gpuenv.resolve.solve.toolchain import Headers, Toolchain, toolchain_without_cuda, toolchains
 from gpuenv.rules.sharing import with_shared_libraries
@@ -200,6 +201,7 @@ class _Negotiation:
                     self.fixed |= set(disputed)
             if not _disputes(conda, wheels):
                 for_headers = {name_of(Requirement(headers.wheel)) for headers in self.headers if headers.wheel}
+                wheels = with_named_owners(wheels, problem, python_packages(conda), self.request.names(), self.context)
                 built = extension_builds(wheels, problem, self.builds[0], self.context) if self.plan.compiled else ()
                 plan = replace(self.plan, source_builds=[*self.plan.source_builds, *built])
                 return Solved(self.attempt, conda, wheels, problem, self._chosen(conda, wheels), plan, for_headers)
