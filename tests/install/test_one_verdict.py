@@ -12,8 +12,9 @@ from gpuenv.install.environment import Environment
 from gpuenv.install.gpu_check import check_gpu_packages
 from gpuenv.lock.file import render_lock
 from gpuenv.tables import rows
+from tests.conftest import Result
+from tests.support.exports import run, smi
 from tests.support.faults import PREFIX
-from tests.support.installing import installer, micromamba  # noqa: F401
 from tests.support.patient import Patient, elf, put
 from tests.support.servers.packages import Index
 from tests.support.servers.strict_world import world_server  # noqa: F401
@@ -91,3 +92,42 @@ def test_install_believes_the_installed_torch_rather_than_the_table_of_symbols(s
         check_gpu_packages(lock, environment.prefix, lock.targets)
     environment.put("torch/lib/libtorch_cpu.so", elf("libtorch_cpu.so", defines=(gone,)))
     assert check_gpu_packages(lock, environment.prefix, lock.targets) == []
+
+
+@pytest.mark.parametrize(
+    ("gpu", "driver", "words"),
+    [
+        ("NVIDIA GeForce RTX 3080:8.6", "550.120", ""),
+        ("Tesla T4:7.5", "550.120", "gpu-ops 1.0 has no machine code for the Tesla T4"),
+        ("NVIDIA GeForce RTX 3080:8.6", "470.256", "525.60.13 or newer"),
+    ],
+)
+def test_every_command_gives_one_verdict(gpuenv, solved, world, machine, gpu, driver, words):
+    solved("gpu-ops", *ALONE, *AMPERE, "--install")
+    assert gpuenv("export", "script", "-o", "setup.sh").code == 0
+    machine.nvml(driver, gpu)
+    machine.smi(smi(driver, gpu))
+    flags = ("--gpu", gpu.partition(":")[0], "--driver", driver)
+    by_script = run("bash", "setup.sh", "--check")
+    results = {
+        "solve": gpuenv("solve", "gpu-ops", *ALONE, *flags, "-o", "../other"),
+        "check": gpuenv("check"),
+        "install": gpuenv("install", "-p", "../second"),
+        "setup.sh": Result(by_script.returncode, by_script.stdout, by_script.stderr),
+        "verify": gpuenv("verify", "--compile-only"),
+        "doctor": gpuenv("doctor", *flags),
+        "inspect": gpuenv("inspect", next(world.root.glob("simple/gpu-ops/*.whl")), *flags),
+    }
+    verdicts = {name: (each.code, words in " ".join((each.out + each.err).split())) for name, each in results.items()}
+    assert verdicts == dict.fromkeys(results, (int(bool(words)), True)), results
+
+
+def test_the_script_verifies_the_locks_packages_as_verify_does(gpuenv, solved):
+    solved("gpu-ops", *ALONE, *AMPERE, "--install")
+    assert gpuenv("export", "script", "-o", "setup.sh").code == 0
+    for code in (0, 1):
+        by_script, by_verify = run("bash", "setup.sh", "--verify", "--compile-only"), gpuenv("verify", "--compile-only")
+        lines = [[line for line in out.splitlines() if "gpu-ops " in line] for out in (by_script.stdout, by_verify.out)]
+        assert (by_script.returncode, by_verify.code, len(lines[0]), lines[0]) == (code, code, 1 + code, lines[1])
+        (PREFIX / SITE / "gpu_ops/kernels.so").unlink(missing_ok=True)
+    assert "it has lost its library gpu_ops/kernels.so" in by_verify.out
