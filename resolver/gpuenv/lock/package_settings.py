@@ -11,7 +11,6 @@ from gpuenv.model.machine.target import Target
 from gpuenv.model.names import pypi_name
 from gpuenv.model.request import Policy
 from gpuenv.rules.eligibility import Cause, Obstacle
-from gpuenv.rules.nvidia import plain_soname
 from gpuenv.rules.verdict import GpuPackage
 from gpuenv.tables import settings
 
@@ -47,8 +46,6 @@ def package_settings(
 ) -> dict[str, Any]:
     """Return what the probe checks of a package. `conda` is its name if it is a conda package."""
     policy, operation = lock.request.policy if lock else Policy(), operation_of(package.name)
-    # A name with auditwheel's hash is that of a copy in a wheel which this one needs. Loading finds it.
-    sonames = [soname for soname in package.sonames if soname == plain_soname(soname)]
     verdicts: dict[str, dict[str, Any]] = {}
     # Of two targets with one kind of GPU, that with the older driver decides.
     for target in sorted(targets, key=lambda target: target.effective_driver, reverse=True):
@@ -58,10 +55,10 @@ def package_settings(
         "version": package.version,
         "conda": conda,
         "libraries": {
-            library.path: [soname for soname in (*library.needs, *library.opens) if soname in sonames]
+            library.path: [soname for soname in (*library.needs, *library.opens) if soname in package.sonames]
             for library in package.libraries
         },
-        "sonames": sonames,
+        "sonames": package.sonames,
         "links_torch": package.links_torch,
         "locked": bool(lock and lock.find(conda or package.name)),
         "on_gpu": package.on_gpu and bool(package.facts.has_code or package.sonames),
