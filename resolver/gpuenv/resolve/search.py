@@ -12,7 +12,7 @@ from packaging.version import Version
 from gpuenv.backends.problems import CondaProblem, Unsatisfiable, virtual_packages
 from gpuenv.model.addition import Addition, with_additions, without_additions
 from gpuenv.model.build import PYPI, Build
-from gpuenv.model.outcome import Conflict, Dependency, Failure, Needs
+from gpuenv.model.outcome import Conflict, Dependency, Failure, Needs, Placeholder
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
 from gpuenv.packages.registry import BY_NAME, implied_frameworks
@@ -123,13 +123,8 @@ class Search:
     def _known_conflict(self, attempt: Attempt) -> Conflict | None:
         """Return a conflict that the tables, the index or an earlier attempt show, with no need for a solver."""
         python = attempt.python
-        for conflict in self.conflicts.values():
-            # What a framework brings differs between its builds. All else would share the same files again.
-            if conflict.failure == Failure.SHARED_FILES and conflict.names <= set(self.request.names()):
-                return conflict
-            too_new = conflict.failure == Failure.TORCH_TOO_NEW
-            if too_new and attempt.builds[0].version not in SpecifierSet(conflict.dependencies[0].versions):
-                return conflict
+        if repeated := next((each for each in self.conflicts.values() if self._would_recur(each, attempt)), None):
+            return repeated
         applying = self.request.on(python, self.context.platform)
         for build in attempt.builds:
             for bound in BY_NAME[build.framework].bounds(build, self.request):
@@ -143,6 +138,20 @@ class Search:
         if lacking := self.wheels.lacking(python, pinned_only=True):
             return Conflict(failure=Failure.WHEELS, package=name_of(lacking[0]), lacks_wheels=True)
         return None
+
+    def _would_recur(self, conflict: Conflict, attempt: Attempt) -> bool:
+        """Return whether a conflict that gpuenv found with another build, or another Python, holds for an attempt."""
+        names = self.request.names()
+        match conflict.failure:
+            case Failure.TORCH_TOO_NEW:
+                return attempt.builds[0].version not in SpecifierSet(conflict.dependencies[0].versions)
+            case Failure.SHARED_FILES:
+                return conflict.names <= set(names)
+            case Failure.PLACEHOLDER if conflict.placeholder != Placeholder.UNUSABLE:
+                is_for_good = conflict.placeholder != Placeholder.LACKS_SOURCES
+                is_pinned = bool(exact_pin(conflict.package, self.request))
+                return bool(conflict.mentioned(names)) and (is_for_good or is_pinned)
+        return False
 
     def _learn(self, build: Build, python: Release, conflict: Conflict) -> None:
         """Record which other builds would fail for the same reason. One question with the framework left open tells."""

@@ -68,7 +68,7 @@ def _with_the_framework(specs: list[str], part: Request, pythons: list[Release],
     if conflict.failure == Failure.CONDA and (on_pypi := elsewhere(name).get("on_pypi")):
         absent = conflict.missing_from_channels
         what = f"needs {absent}, which the channels lack" if absent else f"does not solve with {best} (-v shows why)"
-        return f"conda-forge's {name} {what}.\n{on_pypi}. {where_it_is(name, best)}"
+        return f"conda-forge's {name} {what}.\n{on_pypi}. {where_it_is(name, search)}"
     accepted = max(filter(None, (search.newest_accepted(part, python, framework) for python in pythons)), default=None)
     builds = [build for build in search.builds.requested if build.version == accepted]
     # uv passes over the other frameworks, so its answer says nothing about them.
@@ -89,13 +89,13 @@ def _found_by_gpuenv(conflict: Conflict, search: Search) -> str | None:
     """Return sentences on a conflict that gpuenv found by itself, or None for one that a solver found."""
     clause = describe(conflict)
     if conflict.placeholder:
-        return f"{clause}.\n{where_it_is(conflict.package, next(iter(search.builds.eligible), None), conflict.index)}"
+        return f"{clause}.\n{where_it_is(conflict.package, search, conflict)}"
     return clause and f"{clause}."
 
 
 def _with_its_home(name: str, search: Search) -> str:
     """Return a further line on where a package is that PyPI lacks, if the tables know."""
-    return f"\n{where_it_is(name, next(iter(search.builds.eligible), None))}" if elsewhere(name) else ""
+    return f"\n{where_it_is(name, search)}" if elsewhere(name) else ""
 
 
 def _reduce(specs: list[str], search: Search, fails: Callable[[list[str]], bool]) -> list[str]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gpuenv.model.build import Build
 from gpuenv.model.outcome import Conflict, Placeholder
+from gpuenv.resolve.search import Search
 from gpuenv.rules.recipes import elsewhere, series
 
 _WHAT_IT_IS = {
@@ -20,21 +20,18 @@ def about_placeholder(conflict: Conflict) -> str:
     return f"PyPI's {conflict.package} {conflict.version or 'archive'} {_WHAT_IT_IS[conflict.placeholder]}"
 
 
-def where_it_is(name: str, build: Build | None, index: str = "") -> str:
-    """Return a sentence on where the real package is, and how to name that source.
-
-    `index` is the one that a stub names. The address of a page that is for one torch is filled in for `build`.
-    """
-    home = elsewhere(name)
-    if index := index or home.get("index", ""):
-        line = f"--extra-index-url {index}"
-    elif "links" in home:
-        fields = {"torch": "TORCH", "series": "TORCH", "cuda": "CUDA"}
-        if build and build.framework == "torch":
+def where_it_is(name: str, search: Search, conflict: Conflict | None = None) -> str:
+    """Return a sentence on where the real package is, and how to name that source. A stub's conflict has its index."""
+    home, fields = elsewhere(name), {"torch": "X.Y.Z", "series": "X.Y", "cuda": "NNN"}
+    # Makers publish for only some releases of torch, so the address is filled in only for one that was asked for.
+    if search.framework == "torch" and search.request.specifier("torch"):
+        for build in [build for build in search.builds.runnable if build.is_wheel][:1]:
             fields = {"torch": build.version.public, "series": series(build.version), "cuda": build.cuda.tag}
+    if conflict and conflict.index:
+        line = f"--extra-index-url {conflict.index}"
+    elif "links" in home:
         line = f"--find-links {home['links'].format(**fields)}"
     else:
-        return (
-            f"To take it from its makers, give their wheel or source archive: '{name} @ {home.get('archive', 'URL')}'."
-        )
+        url = home.get("archive", "URL").format(version=(conflict and conflict.version) or "VERSION")
+        return f"To take it from its makers, give their wheel or source archive: '{name} @ {url}'."
     return f"To take it from its makers, put `{line}` into a file, and add --from FILE --project-sources."

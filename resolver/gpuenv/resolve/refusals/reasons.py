@@ -35,7 +35,7 @@ def why_none_eligible(search: Search) -> str:
     if found := mismatches(search):
         build, closest = found[0]
         home = elsewhere(closest.name) if not closest.for_want_of_nvcc else {}
-        more = f"\n{home['on_pypi']}. {where_it_is(closest.name, build)}" if "on_pypi" in home else ""
+        more = f"\n{home['on_pypi']}. {where_it_is(closest.name, search)}" if "on_pypi" in home else ""
         if len(search.builds.runnable) == 1:
             return f"{build} {closest.text}.{more}"
         names = listing(list(dict.fromkeys(mismatch.name for _, mismatch in found)))
