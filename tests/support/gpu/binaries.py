@@ -11,12 +11,16 @@ from pathlib import Path
 
 
 def fatbin(names):
-    entries = b""
+    """A last name such as `@12.4` gives each entry the head of a cubin or of PTX from that CUDA."""
+    entries, (names, _, cuda) = b"", names.partition("@")
     for name in names.split():
         kind, _, arch = name.partition("_")
         flags = {"a": 1 << 20, "f": 1 << 21}.get(arch[-1], 0)
-        header = struct.pack("<HHIQ12xI8xQ16x", 2 if kind == "sm" else 1, 0x101, 64, 8, int(arch.rstrip("af")), flags)
-        entries += header + bytes(8)
+        cubin = struct.pack("<4s16xI", b"\x7fELF", int(cuda.replace(".", "") or 0))
+        ptx = f"// Cuda compilation tools, release {cuda}".encode()
+        payload = bytes(8) if not cuda else cubin if kind == "sm" else ptx
+        fields = (2 if kind == "sm" else 1, 0x101, 64, len(payload), int(arch.rstrip("af")), flags)
+        entries += struct.pack("<HHIQ12xI8xQ16x", *fields) + payload
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entries)) + entries
 
 
