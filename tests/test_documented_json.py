@@ -68,6 +68,13 @@ SOLVED = {
     "exclude_newer": TEXT_OR_NULL,
     "lock_changes": (None, [], [LOCK_CHANGE]),
 }
+GPU_PACKAGE = {
+    **dict.fromkeys(("name", "version", "cuda", "evidence"), str),
+    **dict.fromkeys(("torch", "why_not_newer"), TEXT_OR_NULL),
+    **dict.fromkeys(("needs", "through_ptx"), [str]),
+    "cpu_only": bool,
+}
+GPU_PACKAGES = {"not_judged": list, "gpu_packages": [GPU_PACKAGE]}
 INSTALLED = {"prefix": str}
 REFUSED = {"solved": False, "reason": str, "alternatives": [{"description": str, "args": [str], "solved": bool}]}
 REMARK = {"text": str, "reason": str, "flag": TEXT_OR_NULL, "file": str, "line": int}
@@ -112,6 +119,7 @@ INSPECT = {
 SHAPES_OF_ROWS = {
     "Any error": ERROR,
     "`solve`": SOLVED | INSTALLED,
+    "`solve`, on [GPU packages](../concepts/gpu-packages.md)": GPU_PACKAGES,
     "`solve`, refused": REFUSED,
     "`solve` with `--from` or `--relax`, solved or refused": ACCOUNT | PROJECT,
     "`check`": CHECK,

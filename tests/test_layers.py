@@ -8,7 +8,7 @@ from gpuenv.tables import tomllib
 
 ROOT = Path(gpuenv.__file__).parent
 ORDER = [
-    *("runtime", "credentials", "errors", "progress", "wording", "tables", "files"),
+    *("runtime", "credentials", "errors", "progress", "wording", "graphs", "tables", "files"),
     *("model", "rules", "lock", "backends", "binaries", "host", "packages", "project", "resolve"),
     *("export", "install", "verify", "diagnose", "api", "cli", "__main__", "__init__"),
 ]

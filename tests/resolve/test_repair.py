@@ -142,7 +142,7 @@ def test_a_library_that_links_tensorrt_does_not_count(solved, publish):
 def test_the_cudnn_that_is_added_supports_the_card(solved, publish):
     publish("runtime", "1.0", FOR_12, needs=["libcudnn.so.9"])
     assert version_in(solved("runtime", "--no-torch", *V100), "nvidia-cudnn-cu12") == "9.10.2.21"
-    assert version_in(solved("runtime", "--no-torch", *H100, "--upgrade"), "nvidia-cudnn-cu12") == "9.17.0.29"
+    assert version_in(solved("runtime", "--no-torch", *H100, "--upgrade"), "nvidia-cudnn-cu12") == "9.29.0"
 
 
 def test_a_library_goes_with_the_package_that_needed_it(solved, publish):
@@ -178,6 +178,16 @@ def test_two_cudas_are_the_last_resort(gpuenv, publish, growing):
         result = gpuenv("solve", "torch==2.6.0", spec, *H100, "-o", str(number))
         assert "gets the libraries of its own CUDA, beside those of CUDA 12" in result.out
         assert versions(read_lock(str(number)), "runtime", "nvidia-cublas") == ("2.0", "13.2.0.9")
+
+
+def test_nvidias_wheels_show_the_cuda_of_a_package_without_binaries(gpuenv, solved, publish, growing):
+    growing.wheel("jit", "1.0", ["nvidia-cuda-runtime-cu12", "cuda-bindings"])
+    growing.wheel("jit", "2.0", ["nvidia-cuda-runtime", "cuda-bindings"])
+    for version in ("12.9.4", "13.1.0"):
+        growing.wheel("cuda-bindings", version, tag=LINUX)
+    assert versions(solved("jit", "--no-torch", *RTX_3080), "jit", "cuda-bindings") == ("1.0", "12.9.4")
+    reason = gpuenv("solve", "jit==2.0", "--no-torch", *RTX_3080, "--json").json["reason"]
+    assert reason.startswith("nvidia-cuda-runtime 13.2.51, which jit needs, is for CUDA 13.0, which needs driver 580")
 
 
 def test_a_second_cudnn_is_refused(gpuenv, publish):

@@ -22,14 +22,17 @@ from gpuenv.binaries.facts import facts_of
 from gpuenv.binaries.measure import cached_libraries, read_libraries
 from gpuenv.binaries.signs import Outline, cached_outline, has_sign, is_skipped, read_outline
 from gpuenv.binaries.torch_abi import Provenance
+from gpuenv.graphs import reachable
 from gpuenv.model.build import FRAMEWORKS, PYPI
-from gpuenv.model.gpu_facts import GpuFacts
+from gpuenv.model.gpu_facts import Evidence, GpuFacts, LibraryFacts
+from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.names import pypi_name
 from gpuenv.model.package import Package
+from gpuenv.model.release import Release
 from gpuenv.model.request import name_of
 from gpuenv.progress import Progress
 from gpuenv.rules.libraries import traits_of
-from gpuenv.rules.nvidia import nvidia_libraries
+from gpuenv.rules.nvidia import nvidia_libraries, wheel_cuda_major
 
 _LARGE = 5_000_000
 """A wheel of this size may hold libraries, though its name says that it is for any platform."""
@@ -54,11 +57,12 @@ class Examiner:
         wanted = [*_conda_candidates(packages, named), *filter(_is_wheel_candidate, packages)]
         unread = [package for package in wanted if package.manager == "pip" and not self._has_sign(package)]
         side_by_side(self.outline, [package for package in unread if not cached_outline(package.sha256)])
-        found = {
+        found: dict[Package, GpuFacts | None] = {
             package: facts
             for package in wanted
             if (package not in unread or self.outline(package).may_have_gpu_code) and (facts := self.facts(package))
         }
+        found |= {package: self.facts(package) for package in _unclaimed(packages, found, named)}
         return tuple(replace(package, gpu=found[package]) if package in found else package for package in packages)
 
     def _has_sign(self, package: Package) -> bool:
@@ -71,13 +75,13 @@ class Examiner:
 
     def is_known(self, package: Package) -> bool:
         """Return whether a file's facts come with gpuenv."""
-        return package.manager == "pip" and catalogued_facts(package.name, package.sha256) is not None
+        return _known_facts(package) is not None
 
     def facts(self, package: Package) -> GpuFacts | None:
         """Return a file's facts, or None if it has no part in the GPU and is not expected to."""
-        if package.sha256 not in self._facts:
-            facts = package.manager == "pip" and catalogued_facts(package.name, package.sha256)
-            facts = facts or self.measure(package)
+        if self._facts.get(package.sha256) is None:
+            facts = _known_facts(package) or (package.sha256 not in self._facts and self.measure(package))
+            facts = facts or GpuFacts(libraries=(), source=PYPI)
             is_expected = traits_of(pypi_name(package.name)).kernels and package.manager == "pip"
             self._facts[package.sha256] = facts if facts.libraries or is_expected else None
         return self._facts[package.sha256]
@@ -112,6 +116,31 @@ class Examiner:
         return Provenance(torches, _torch_range(published_requirements(self._location(wheel), self._http)))
 
 
+def _known_facts(package: Package) -> GpuFacts | None:
+    """Return a wheel's facts from the catalog. For one of NVIDIA's, return the CUDA that it declares."""
+    if package.manager != "pip":
+        return None
+    if major := wheel_cuda_major(package.name, package.version):
+        library = LibraryFacts(code=GpuCode(), cuda=Release(major, 0), evidence=Evidence.DECLARED)
+        return GpuFacts(libraries=(library,), source=PYPI)
+    return catalogued_facts(package.name, package.sha256)
+
+
+def _unclaimed(packages: Sequence[Package], judged: Collection[Package], named: Collection[str]) -> list[Package]:
+    """Return NVIDIA's wheels that were named, or are there only for packages with no facts of their own.
+
+    Such a package compiles its kernels at run time or calls the libraries from Python, so only they show its CUDA.
+    """
+    wheels = [package for package in packages if package.manager == "pip"]
+    of_nvidia = {package.name for package in wheels if wheel_cuda_major(package.name, package.version)}
+    bundles = {package.name: package.dependencies for package in wheels if package.name == "cuda-toolkit"}
+    wanted, claimed = of_nvidia.intersection(named), set[str]()
+    for user in (package for package in wheels if package.name not in {*of_nvidia, *bundles}):
+        needs = {name for direct in user.dependencies for name in bundles.get(direct, [direct])}
+        (claimed if user in judged or pypi_name(user.name) in FRAMEWORKS else wanted).update(needs)
+    return [package for package in wheels if package.name in (of_nvidia & wanted) - claimed]
+
+
 def _torch_range(requires: Iterable[str]) -> SpecifierSet:
     """Return the range of torch that a wheel requires whatever its extras."""
     for line in requires:
@@ -132,12 +161,15 @@ def _conda_candidates(packages: Sequence[Package], named: Collection[str]) -> li
     """Return the conda packages that use CUDA, among those that are named or that a named one needs."""
     conda = {package.name: package for package in packages if package.manager == "conda"}
     of_nvidia = {name for library in nvidia_libraries().values() for name in library.conda}
-    waiting, reached = [name for name in conda if name in named or pypi_name(name) in named], set[str]()
-    while waiting:
-        name = waiting.pop()
-        is_part_of_stack = pypi_name(name) in (*FRAMEWORKS, "jaxlib") or is_skipped("conda", name)
-        is_nvidias = name.removesuffix("-dev").removesuffix("-static") in of_nvidia
-        if name in conda and name not in reached and not (is_part_of_stack or is_nvidias):
-            reached.add(name)
-            waiting += conda[name].dependencies
+
+    def beyond_the_stack(names: Iterable[str]) -> list[str]:
+        return [
+            name
+            for name in names
+            if name in conda and pypi_name(name) not in (*FRAMEWORKS, "jaxlib") and not is_skipped("conda", name)
+            if name.removesuffix("-dev").removesuffix("-static") not in of_nvidia
+        ]
+
+    start = beyond_the_stack(name for name in conda if name in named or pypi_name(name) in named)
+    reached = reachable(start, lambda name: beyond_the_stack(conda[name].dependencies))
     return [conda[name] for name in sorted(reached) if any(sign in conda[name].dependencies for sign in _CONDA_SIGNS)]

@@ -13,6 +13,7 @@ from packaging.version import Version
 from gpuenv.backends.archives import published_requirements
 from gpuenv.binaries.signs import has_sign
 from gpuenv.errors import ExternalError
+from gpuenv.graphs import reachable
 from gpuenv.lock.lock import OLDEST_GLIBC, Lock
 from gpuenv.lock.platform import PlatformLock, with_facts_of
 from gpuenv.model.addition import Addition
@@ -113,7 +114,8 @@ def _repairs(stack: Solved, packages: Sequence[Package], context: Context) -> It
         exclusion = context.repairs.exclusions.get(package.name) if package.manager == "pip" else None
         if exclusion and (reason := exclusion.why_not_after(Version(package.version))):
             yield Addition(Requirement(f"{package.name}{exclusion.allowed}"), reason, "bound")
-    needed = {name for package in packages for name in package.dependencies}
+    supplied = {supplier.addition.name for supplier in stack.plan.suppliers}
+    needed = {name for package in packages if package.name not in supplied for name in package.dependencies}
     planned = [spec_name(spec) for spec in (*stack.plan.pip, *stack.plan.conda)]
     for addition in {supplier.addition.name: supplier.addition for supplier in stack.plan.suppliers}.values():
         times_supplied = sum(supplier.addition.name == addition.name for supplier in stack.plan.suppliers)
@@ -164,9 +166,8 @@ def _needing_what_pip_would_fetch(stack: Solved, context: Context) -> set[str]:
 
 def _with_dependents(names: set[str], wheels: list[Package]) -> set[str]:
     """Return the wheels that are among the names, or need one of them however indirectly."""
-    while more := {wheel.name for wheel in wheels if names & set(wheel.dependencies)} - names:
-        names = names | more
-    return names & {wheel.name for wheel in wheels}
+    dependents = reachable(names, lambda name: (wheel.name for wheel in wheels if name in wheel.dependencies))
+    return dependents & {wheel.name for wheel in wheels}
 
 
 def _cudnn(stack: Solved, conda: dict[str, Package]) -> Version | None:

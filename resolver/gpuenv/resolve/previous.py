@@ -55,6 +55,7 @@ class PreviousLock:
         if unknown := named - locked_names(lock):
             raise InputError(f"--upgrade {min(unknown)}: the lock has no such package.")
         packages = [package for package in lock.packages if pypi_name(package.name) not in freed]
+        was_examined = lock.platforms[0].not_judged is not None
         frameworks = [each for each in lock.additions if each.name in BY_NAME and each.kind == "needed"]
         return cls(
             builds=tuple(build for build in lock.builds if build.framework not in freed),
@@ -73,7 +74,7 @@ class PreviousLock:
             machine_nvcc=lock.machine_nvcc,
             needed_frameworks={} if freed else {lock.request: frameworks},
             upgraded=freed,
-            facts={p.sha256: p.gpu for p in packages if lock.platforms[0].not_judged is not None},
+            facts={p.sha256: p.gpu for p in packages if was_examined and (p.gpu or p.manager == "pip")},
             gpu_packages=tuple(package for package in lock.gpu_packages if package.name not in freed),
             hashes=frozenset(package.sha256 for package in packages),
             sources=tuple(source for source in lock.source_builds if source.name not in freed),

@@ -105,6 +105,14 @@ def library_in_wheel(name: str) -> NvidiaLibrary | None:
     return nvidia_libraries().get(match[1]) if match else None
 
 
+def wheel_cuda_major(name: str, version: str) -> int | None:
+    """Return the least CUDA that one of NVIDIA's wheels is for, going by its name and version. None for any other."""
+    if name in settings("nvidia")["numbered_as_cuda"]:
+        return int(version.partition(".")[0])
+    match = _WHEEL.fullmatch(name)
+    return int(match[2] or _FIRST_WITHOUT_SUFFIX) if match and match[1] in nvidia_libraries() else None
+
+
 def supplied_sonames(packages: Sequence[Package], cuda: Release | None) -> set[str]:
     """Return the sonames that NVIDIA's wheels and conda packages hold, as `plain_soname` gives them.
 
@@ -120,8 +128,8 @@ def supplied_sonames(packages: Sequence[Package], cuda: Release | None) -> set[s
             its_cuda = Release.parse(runtime.version) if runtime else unnamed
         else:
             libraries = list(filter(None, [library_in_wheel(package.name)]))
-            suffix = re.search(r"-cu(\d+)$", package.name)
-            its_cuda = Release(int(suffix[1]), _LAST_MINOR) if suffix else unnamed
+            named = wheel_cuda_major(package.name, package.version) or 0
+            its_cuda = Release(named, _LAST_MINOR) if 0 < named < _FIRST_WITHOUT_SUFFIX else unnamed
         for library in libraries:
             own = f"lib{library.stems[0]}.so.{package.version.partition('.')[0]}"
             found.add(own if library.own_releases else library.soname(its_cuda))

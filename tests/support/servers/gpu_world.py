@@ -12,7 +12,6 @@ NVIDIA_WHEELS = {
     "nvidia-cublas": "13.2.0.9",
     "nvidia-cuda-runtime-cu12": "12.9.79",
     "nvidia-cuda-runtime": "13.2.51",
-    "nvidia-cudnn-cu12": "9.17.0.29",
 }
 
 

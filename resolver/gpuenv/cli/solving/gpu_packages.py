@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from gpuenv.lock.lock import Lock
 from gpuenv.model.codec import to_json
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.target import Target
 from gpuenv.resolve.solver import Solution
 from gpuenv.rules.verdict import GpuPackage
@@ -45,7 +46,7 @@ def gpu_package_rows(solution: Solution) -> Iterator[tuple[str, str]]:
     lock = solution.lock
     for package in sorted(lock.gpu_packages, key=lambda each: each.name not in lock.names()):
         what = f" {package.built_for}".rstrip()
-        kernels = ", no GPU code of its own" * (not package.facts.has_code)
+        kernels = ", no GPU code of its own" * (not package.facts.has_code and package.evidence == Evidence.MEASURED)
         yield package.name, f"{package.version}{what}{kernels} ({package.evidence.value})"
         yield from (("", remark) for remark in _remarks(package, lock))
         if reason := why_not_newer(package, solution):

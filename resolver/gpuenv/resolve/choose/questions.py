@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from gpuenv.backends.problems import Dates, WheelProblem
 from gpuenv.backends.uv.resolving import Resolved
+from gpuenv.graphs import reachable
 from gpuenv.model.build import FRAMEWORKS, Build
 from gpuenv.model.names import pypi_name, spec_name
 from gpuenv.model.release import Release
@@ -56,10 +57,8 @@ class Answer:
 
     def dependents(self) -> set[str]:
         """Return the packages that need a framework, however indirectly."""
-        found = {user for users in self.frameworks().values() for user in users}
-        while more := {user for name in found & self.wheels.keys() for user in self.wheels[name].needed_by} - found:
-            found |= more
-        return found
+        direct = (user for users in self.frameworks().values() for user in users)
+        return reachable(direct, lambda name: self.wheels[name].needed_by if name in self.wheels else ())
 
     def is_compiled(self, name: str) -> bool:
         return not all(location.endswith("-any.whl") for location in self.wheels[name].wheel_locations)

@@ -8,6 +8,7 @@ from itertools import islice
 
 from gpuenv.backends.uv.families import plain_name
 from gpuenv.binaries.signs import has_sign
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.driver import Driver
 from gpuenv.packages.torch.companions import COMPANIONS
 from gpuenv.resolve.refusals.alternatives import MOST_OFFERS, offer
@@ -64,6 +65,7 @@ def _offers(unfit: Unfit, search: Search) -> Iterator[Alternative | None]:
         yield _with_newer_driver(unfit, search)
     # Whoever names a package that is only for the GPU has no use for it on the CPU.
     is_only_for_gpu = not unfit.users and (unfit.package.needs_torch or has_sign("name", name))
+    is_only_for_gpu |= unfit.package.evidence == Evidence.DECLARED
     if cause not in _OF_THE_STACK and (traits_of(name).mostly_cpu or not is_only_for_gpu):
         yield offer(
             f"With {name} on the CPU only", replace(request, no_gpu_check=(*request.no_gpu_check, name)), search

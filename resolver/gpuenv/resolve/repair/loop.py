@@ -10,11 +10,12 @@ from packaging.version import Version
 
 from gpuenv.backends.uv.families import families, has_other_members
 from gpuenv.binaries.catalog import is_catalogued
+from gpuenv.graphs import reachable
 from gpuenv.lock.lock import Lock
 from gpuenv.model.addition import Addition
 from gpuenv.model.build import FRAMEWORKS, PYPI
-from gpuenv.model.gpu_facts import GpuFacts
-from gpuenv.model.names import conda_name, pypi_name
+from gpuenv.model.gpu_facts import Evidence, GpuFacts
+from gpuenv.model.names import conda_name, pypi_name, spec_name
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.model.versions import as_version, pin_of
@@ -40,7 +41,7 @@ class Unfit:
     package: GpuPackage
     obstacle: Obstacle
     users: tuple[str, ...] = ()
-    """The packages that need it."""
+    """The named packages that need it."""
     others: int = 0
     """How many of its other releases will do. The rest of the request accepts none of them."""
     unread: int = 0
@@ -190,6 +191,8 @@ class _Repair:
             may_be_replaced = has_other_members(package.name) and (
                 package.name in families() or package.name not in self._request.names()
             )
+            # NVIDIA's wheels have one name for each CUDA too, and an earlier release of their user may take another.
+            may_be_replaced |= package.evidence == Evidence.DECLARED and package.name not in self._request.names()
             is_exhausted = releases.exclusion.leaves_none_of(wanted) and not may_be_replaced
             self._is_hopeless = bool(self._request.url(package.name)) or is_exhausted
 
@@ -269,7 +272,15 @@ class _Repair:
 
 
 def _users(package: GpuPackage, lock: Lock) -> tuple[str, ...]:
-    return tuple(each.name for each in lock.packages if package.name in map(pypi_name, each.dependencies))
+    """Return the named packages that need a package, however indirectly."""
+
+    def direct(name: str) -> list[str]:
+        return [pypi_name(each.name) for each in lock.packages if name in map(pypi_name, each.dependencies)]
+
+    users = reachable(direct(package.name), direct)
+    return tuple(
+        name for name in (*lock.request.names(), *map(spec_name, lock.request.conda)) if pypi_name(name) in users
+    )
 
 
 def _version(name: str, lock: Lock) -> Version:
