@@ -14,6 +14,7 @@ from tests.conftest import RTX_3080
 from tests.support.clinic import doctor, patient  # noqa: F401
 from tests.support.gpu.gpu_machine import plug_in, verify  # noqa: F401
 from tests.support.pages import in_backticks, page, table
+from tests.support.servers.gpu_world import publish  # noqa: F401
 from tests.support.servers.world import PYTHON, tag
 
 # ruff: noqa: F811
@@ -71,7 +72,8 @@ SOLVED = {
 GPU_PACKAGE = {
     **dict.fromkeys(("name", "version", "cuda", "evidence"), str),
     **dict.fromkeys(("torch", "why_not_newer"), TEXT_OR_NULL),
-    **dict.fromkeys(("needs", "through_ptx"), [str]),
+    "needs": [str],
+    "through_ptx": [str],
     "cpu_only": bool,
 }
 GPU_PACKAGES = {"not_judged": list, "gpu_packages": [GPU_PACKAGE]}
@@ -219,6 +221,11 @@ def test_solve_for_the_first_time_and_again(answers):
     answers("solve", code=0, shape=SOLVED | {"lock_changes": []})
     more = {"lock_changes": [LOCK_CHANGE], "source_builds": [SOURCE_BUILD]}
     answers("solve", "torch-scatter", "six", code=0, shape=SOLVED | more)
+
+
+def test_solve_with_a_gpu_package(answers, publish):
+    publish("speech", "1.0", "sm_70 compute_70 @12.2", opens=["libcublas.so.12"])
+    answers("solve", "speech", *RTX_3080, code=0, shape=SOLVED | GPU_PACKAGES)
 
 
 def test_solve_with_a_date_and_an_assumed_driver(answers, growing):
