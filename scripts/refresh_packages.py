@@ -74,9 +74,11 @@ TORCH_LIBRARIES = re.compile(r"/lib(c10|c10_cuda|torch|torch_cpu|torch_python)\.
 # What torch's headers make nearly every extension use. The table also has all that a catalogued package uses.
 CORE_SYMBOL = re.compile(
     r"_ZNK?(3c10\d+(TensorImpl|Error|Warning|Sym[A-Z]|IValue|ivalue|cuda|detail|impl|Device|Storage)"
-    r"|2at(10TensorBase|4cuda)|5torch(7Library|11CppFunction))|torch_|aoti_torch_(?!(cpu|cuda|xpu|aten)_)"
+    r"|2at10TensorBase|5torch(7Library|11CppFunction))|torch_|aoti_torch_(?!(cpu|cuda|xpu|aten)_)"
 )
 LONGEST_SYMBOL = 160
+# libtorch_cuda.so is too large to read for every release, so the table must say nothing of what may be in it.
+IN_CUDA_LIBRARY = re.compile(r"^(?!_Z[A-Z]*3c10|aoti_torch_).*(cuda|cudnn|nccl|6native)", re.IGNORECASE)
 
 
 def kinds_of_wheels(name: str, count: int, http: Http) -> Iterator[list[IndexFile]]:
@@ -123,7 +125,8 @@ def write_symbols(used: set[str], http: Http) -> None:
     """Write each symbol that not every torch has, with the first and the last release that do."""
     offered, lines = symbols_of_torch(http), ["symbol,first,last\n"]
     for symbol in sorted(set().union(*offered.values())):
-        if symbol in used or (CORE_SYMBOL.match(symbol) and len(symbol) <= LONGEST_SYMBOL):
+        is_wanted = symbol in used or (CORE_SYMBOL.match(symbol) and len(symbol) <= LONGEST_SYMBOL)
+        if is_wanted and not IN_CUDA_LIBRARY.match(symbol):
             having = [version for version, symbols in offered.items() if symbol in symbols]
             first = end_of_span(having[0], [version for version in offered if version < having[0]])
             last = end_of_span(having[-1], [version for version in offered if version > having[-1]])

@@ -70,7 +70,7 @@ def test_a_library_that_the_wheel_holds_is_not_needed_unless_it_is_only_cudnns_f
 @pytest.mark.parametrize(
     ("symbol", "newest", "declared", "expected"),
     [
-        (ANY_TORCH, "2.6.0", "", "==2.6.*"),
+        (ANY_TORCH, "2.6.0", "", ">=2.5,<2.7"),
         (ANY_TORCH, "2.8.0", ">=2.6", ">=2.6,<2.9"),
         (ANY_TORCH, "2.8.0", "==2.7.1", "==2.7.*"),
         (NEW_ABI, None, "", ">=2.7"),
@@ -109,6 +109,16 @@ def test_the_catalog_tells_which_cards_run_a_release(name, version, gpu, driver,
     target = Target(capability=Capability.parse(gpu), driver=Driver(driver))
     obstacle = catalogued(name, version).first_obstacle([target], Policy())
     assert (obstacle and obstacle.cause.value) == cause
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "torch"),
+    [("torchcodec", "0.2.1", "2.6"), ("fbgemm-gpu", "1.2.0", "2.7"), ("sgl-kernel", "0.3.21", "2.9")],
+)
+def test_the_catalog_knows_the_torch_of_a_release_that_names_none(name, version, torch):
+    """The last two take symbols from libtorch_cuda.so, which was part of libtorch.so up to torch 1.4."""
+    built_for = SpecifierSet(catalogued(name, version).facts.torch)
+    assert [each for each in ("1.13", "2.3", "2.10", f"{torch}.1") if each in built_for] == [f"{torch}.1"]
 
 
 def test_every_line_of_the_catalog_reads():

@@ -1,13 +1,16 @@
 """Every GPU package of a solve is examined, and the solve is repaired until all of them run. None is in the catalog."""
 
+import random
 from pathlib import Path
 
 import pytest
 
+from gpuenv import api
 from gpuenv.api import read_lock
 from gpuenv.resolve.repair import loop, releases
 from tests.conftest import RTX_3080, version_in
 from tests.support.servers.gpu_world import EVERY_CARD, LINUX, gpu_library, publish  # noqa: F401
+from tests.support.servers.packages import Index
 from tests.support.servers.world import SITE
 
 # ruff: noqa: F811
@@ -71,9 +74,25 @@ def test_check_holds_other_machines_against_every_package_offline(gpuenv, solved
 def test_a_pin_that_cannot_run_is_refused_with_offers_that_solve(gpuenv, boost):
     refusal = gpuenv("solve", "boost==3.0", *RTX_3080, "--json").json
     assert refusal["reason"] == "boost 3.0 is for CUDA 13.0, which needs driver 580.65.06 or newer, not 550.120."
-    assert list(offers(refusal)) == ["With any version of boost", "With driver 580", "With boost on the CPU only"]
+    assert list(offers(refusal)) == ["With any version of boost", "With driver 580", "If boost need not use the GPU"]
     for number, args in enumerate(offers(refusal).values()):
         assert gpuenv("solve", *args, "-o", str(number)).code == 0
+
+
+def test_a_fleet_is_offered_the_machines_that_the_package_runs_on(gpuenv, boost):
+    refusal = gpuenv("solve", "boost>=3", *V100, *H100, "--json").json
+    assert [args for what, args in offers(refusal).items() if what.startswith("For H100")] == [["boost>=3", *H100]]
+
+
+def test_releases_on_a_projects_own_page_of_links_count(gpuenv, growing):
+    links = Index(growing.folder / "own")
+    for version, code in {"1.0+cu124": FOR_12, "2.0+cu130": FOR_13}.items():
+        links.add("graph", version, tag=LINUX, files={"graph/_cuda.so": gpu_library(code)})
+    growing.wheel("graph", "1.0")
+    Path("project").mkdir()
+    Path("project/requirements.txt").write_text(f"--find-links {growing.url}/own/graph/\ngraph\n")
+    assert gpuenv("solve", "--from", "project", "--project-sources", *RTX_3080).code == 0
+    assert version_in(read_lock("."), "graph") == "1.0+cu124"
 
 
 def test_the_cpu_will_do_where_the_user_says_so_and_the_lock_keeps_that(gpuenv, boost):
@@ -214,6 +233,12 @@ def test_a_package_that_links_torch_gets_the_torch_that_it_was_built_for(solved,
     assert versions(solved("codec", *specs, *RTX_3080), "codec", "torch") == expected
 
 
+def test_torchcodec_gets_ffmpeg(solved, publish):
+    publish("torchcodec", "0.10", day="2026-01-22", needs=["libc10.so"], uses=[NEW_ABI])
+    lock = solved("torchcodec", *RTX_3080)
+    assert (libraries_added(lock), lock.find("ffmpeg").manager) == ({"ffmpeg": "torchcodec links it"}, "conda")
+
+
 def test_a_pin_for_another_torch_is_refused(gpuenv, codec):
     refusal = gpuenv("solve", "torch==2.10.0", "codec==0.2", *RTX_3080, "--json").json
     assert refusal["reason"].startswith("codec 0.2 was built for torch 2.6, not for torch 2.10.0")
@@ -267,12 +292,27 @@ def test_a_long_history_is_bisected_and_each_file_is_read_once(solved, publish, 
 def test_giving_up_is_not_called_impossible(gpuenv, publish, monkeypatch):
     for minor in range(9):
         publish("many", f"1.{minor}", FOR_13)
-    monkeypatch.setattr(releases, "_MOST_DOWNLOADS", 4)
-    assert "gpuenv gave up with 4 left" in gpuenv("solve", "many", "--no-torch", *RTX_3080, "--json").json["reason"]
+    monkeypatch.setattr(releases, "_MOST_BYTES", 4 * releases._UNKNOWN_SIZE)
+    assert (
+        "gpuenv gave up before reading 4 more"
+        in gpuenv("solve", "many", "--no-torch", *RTX_3080, "--json").json["reason"]
+    )
     publish("many", "0.9", FOR_12)
-    monkeypatch.setattr(releases, "_MOST_DOWNLOADS", 12)
+    monkeypatch.setattr(releases, "_MOST_BYTES", 12 * releases._UNKNOWN_SIZE)
     monkeypatch.setattr(loop, "_ROUNDS", 1)
     assert "though there may be some" in gpuenv("solve", "many", "--no-torch", *RTX_3080, "--json").json["reason"]
+
+
+@pytest.mark.parametrize("spec", ["big", "conda:big"])
+def test_a_download_reports_its_progress(growing, spec):
+    files = {f"{SITE}/big/_cuda.so": gpu_library(FOR_12) + random.randbytes(3 << 20)}
+    growing.wheel("big", "1.0", tag=LINUX, files=files)
+    growing.conda("big", "1.0", depends=["cuda-version"], files=files)
+    parts = []
+    progress = api.Progress()
+    progress.advance = lambda text, part: parts.append(part)
+    api.solve(api.parse_request([spec], no_torch=True), api.select_fleet(["H100"]), progress=progress)
+    assert 0 < parts[0] < parts[1] < max(parts) <= 1
 
 
 def test_a_wheel_with_no_sign_of_gpu_code_is_not_read(gpuenv, growing):

@@ -8,7 +8,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -20,12 +20,10 @@ from gpuenv.model.urls import filename_of, is_url, local_path
 if TYPE_CHECKING:
     from email.message import Message
 
-    from gpuenv.backends.index.http import Http
+    from gpuenv.backends.index.http import Http, Watcher
 
 CONDA_SUFFIXES = (".conda", ".tar.bz2")
 Wanted = Callable[[str], bool]
-Watcher = Callable[[float], None]
-"""It is told which part of the work is done, from 0 to 1."""
 Streams = Generator[tuple[str, IO[bytes], Callable[[], float]], None, None]
 """The name and content of each file, with a function that says how far the reading of the archive has come."""
 
@@ -34,7 +32,7 @@ def members(location: str, wanted: Wanted, http: Http, watch: Watcher | None = N
     """Yield the name and a temporary copy of each wanted file. A copy lasts until the next is asked for."""
     read = _conda_members if filename_of(location).endswith(CONDA_SUFFIXES) else _wheel_members
     done: set[str] = set()
-    files = read(location, wanted, http)
+    files = read(location, wanted, http, watch)
 
     def copy_next() -> str | None:
         nonlocal files
@@ -49,7 +47,7 @@ def members(location: str, wanted: Wanted, http: Http, watch: Watcher | None = N
         except Exception:
             # Another attempt goes on with the files that are left.
             files.close()
-            files = read(location, lambda name: name not in done and wanted(name), http)
+            files = read(location, lambda name: name not in done and wanted(name), http, watch)
             raise
         return None
 
@@ -109,7 +107,7 @@ def wheel_outline(location: str, http: Http) -> tuple[dict[str, int] | None, str
                 response = http.session.get(**http.request_for(f"{location.partition('#')[0]}.metadata"))
                 if response.ok and response.content.startswith(b"Metadata-Version"):
                     return None, response.content.decode(errors="replace")
-            archive = _open_wheel(location, archive, http, stack)
+            archive = _open_wheel(archive, local_copy(location, http), stack)
             metadata = b"".join(map(archive.read, filter(is_wheel_metadata, archive.namelist())))
             return {file.filename: file.CRC for file in archive.infolist()}, metadata.decode(errors="replace")
 
@@ -118,25 +116,29 @@ def wheel_outline(location: str, http: Http) -> tuple[dict[str, int] | None, str
 
 
 @contextmanager
-def local_copy(location: str, http: Http) -> Iterator[Path]:
+def local_copy(location: str, http: Http, watch: Watcher | None = None) -> Iterator[Path]:
     if not is_url(location):
         yield local_path(location)
         return
     with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
-        path = http.download(location, Path(folder, "download"))
+        path = http.download(location, Path(folder, "download"), watch)
         if filename_of(location).endswith((".whl", ".zip", ".tar.gz")) and not is_whole_archive(path):
             raise ExternalError(f"{location} is not a whole tar or zip archive.")
         yield path
 
 
-def _open_wheel(location: str, remote: zipfile.ZipFile | None, http: Http, stack: ExitStack) -> zipfile.ZipFile:
+def _open_wheel(
+    remote: zipfile.ZipFile | None, whole: AbstractContextManager[Path], stack: ExitStack
+) -> zipfile.ZipFile:
     """Return the wheel as it was opened by range reads, or else a whole copy of it. The stack closes either."""
-    return stack.enter_context(remote or zipfile.ZipFile(stack.enter_context(local_copy(location, http))))
+    return stack.enter_context(remote or zipfile.ZipFile(stack.enter_context(whole)))
 
 
-def _wheel_members(location: str, wanted: Wanted, http: Http) -> Streams:
+def _wheel_members(location: str, wanted: Wanted, http: Http, watch: Watcher | None) -> Streams:
     with ExitStack() as stack:
-        archive = _open_wheel(location, http.remote_zip(location) if is_url(location) else None, http, stack)
+        archive = _open_wheel(
+            http.remote_zip(location) if is_url(location) else None, local_copy(location, http, watch), stack
+        )
         files = [file for file in archive.infolist() if wanted(file.filename)]
         done, total = 0, max(sum(file.file_size for file in files), 1)
         for file in files:
@@ -145,11 +147,11 @@ def _wheel_members(location: str, wanted: Wanted, http: Http) -> Streams:
             done += file.file_size
 
 
-def _conda_members(location: str, wanted: Wanted, http: Http) -> Streams:
+def _conda_members(location: str, wanted: Wanted, http: Http, watch: Watcher | None) -> Streams:
     from conda_package_streaming.package_streaming import stream_conda_component
 
     filename = filename_of(location)
-    with local_copy(location, http) as path:
+    with local_copy(location, http, watch) as path:
         # A .tar.bz2 is one stream that holds both components.
         for component in ("info", "pkg") if filename.endswith(".conda") else ("pkg",):
             with path.open("rb") as file:

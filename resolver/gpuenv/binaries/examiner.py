@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
+from datetime import date, timedelta
 from functools import partial
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -15,6 +15,7 @@ from gpuenv.backends.archives import published_requirements
 from gpuenv.backends.index.files import on_mirror
 from gpuenv.backends.index.history import Histories
 from gpuenv.backends.index.http import Http
+from gpuenv.backends.index.pages import read_page
 from gpuenv.backends.routes import route
 from gpuenv.backends.threads import side_by_side
 from gpuenv.binaries.catalog import catalogued_facts, is_catalogued
@@ -108,11 +109,14 @@ class Examiner:
         return location, http
 
     def _provenance(self, wheel: Package) -> Provenance:
-        release, torches = self._histories.of(wheel.name).get(wheel.version), []
-        if release and release.date:
-            published = self._histories.of("torch").releases.items()
-            last_day = release.date + _AHEAD_OF_TORCH
-            torches = [version for version, torch in published if torch.tags and torch.date and torch.date <= last_day]
+        listed = read_page(self._http.config.index_url, wheel.name, self._http).files
+        day = next((file.day for file in listed if file.sha256 == wheel.sha256), "")
+        published = self._histories.of("torch").releases.items() if day else ()
+        torches = [
+            version
+            for version, torch in published
+            if torch.tags and torch.date and torch.date <= date.fromisoformat(day) + _AHEAD_OF_TORCH
+        ]
         return Provenance(torches, _torch_range(published_requirements(self._location(wheel), self._http)))
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 
-from gpuenv.backends.archives import Watcher, members
+from gpuenv.backends.archives import members
 from gpuenv.backends.cache import Entry
-from gpuenv.backends.index.http import Http
+from gpuenv.backends.index.http import Http, Watcher
 from gpuenv.binaries.library import LIBRARY_NAME, Library, read_library
 from gpuenv.errors import InputError
 from gpuenv.model.codec import from_json, to_json

@@ -63,14 +63,10 @@ def built_for(libraries: Sequence[Library], provenance: Provenance) -> str:
         sets.setdefault(_TORCH_IN_NAME.sub("", library.name), []).append(span)
     # Of a set with one library for each torch, one that loads is enough.
     first, last = _common((min(first for first, _ in spans), max(last for _, last in spans)) for spans in sets.values())
-    allowed = list(provenance.declared.filter(provenance.torches))
-    loading = [version for version in allowed if first <= version <= last]
+    loading = [version for version in provenance.declared.filter(provenance.torches) if first <= version <= last]
     if loading and any(symbol.startswith("_Z") for library in libraries for symbol in library.torch_symbols):
-        # Symbols can outlive the layout of the classes behind them. A package is built for the newest torch there is,
-        # unless it names an earlier one as the least that it needs, or has a library for each of several.
-        may_be_earlier = allowed[0] != provenance.torches[0] or len(sets) < len(libraries)
-        likely = _whole_series(loading[0 if may_be_earlier else -1])[0], _whole_series(loading[-1])[1]
-        first, last = _common([(first, last), likely])
+        # Symbols can outlive the layout of the classes behind them, so a torch that came out later is not trusted.
+        first, last = _common([(first, last), (_whole_series(loading[0])[0], _whole_series(loading[-1])[1])])
     # If no release has all the symbols, it was built for a torch from between two of them.
     return _as_range((min(first, last), max(first, last)))
 

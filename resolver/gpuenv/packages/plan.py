@@ -10,11 +10,12 @@ from gpuenv.model.release import Release
 
 @dataclass(frozen=True)
 class Supplier:
-    """A wheel or conda package that is added because it holds one of NVIDIA's libraries."""
+    """A wheel or conda package that is added because a GPU package links or opens its library."""
 
     manager: Manager
     addition: Addition
-    soname: str
+    need: str
+    """The soname that it is added for. For a library that is not NVIDIA's, its own name."""
 
     @property
     def spec(self) -> str:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
@@ -26,6 +26,7 @@ class Traits:
     kernels: bool = False
     mostly_cpu: bool = False
     exact_cuda: str | None = None
+    conda: Mapping[str, str] = field(default_factory=dict)
 
 
 @cache

@@ -28,6 +28,7 @@ from gpuenv.rules.sharing import with_shared_libraries
 from gpuenv.rules.toolkit import toolkit
 from gpuenv.runtime.probe.package_code import names_a_release, nearest_libraries
 from gpuenv.tables import settings
+from gpuenv.wording import listing
 
 
 @dataclass(frozen=True)
@@ -113,9 +114,14 @@ class GpuPackage:
 
     @property
     def built_for(self) -> str:
-        """Words such as "for CUDA 12.4 and torch 2.5", or nothing if it is for no particular release of either."""
-        parts = [f"CUDA {self.cuda}"] * bool(self.cuda) + [torch_releases(self.facts.torch)] * bool(self.facts.torch)
-        return f"for {' and '.join(parts)}" if parts else ""
+        """Words such as "for CUDA 12.4 and torch 2.5", or nothing if it is for no particular release of any."""
+        major, torch = cudnn_major(self.sonames), self.facts.torch
+        parts = list(
+            filter(
+                None, [self.cuda and f"CUDA {self.cuda}", major and f"cuDNN {major}", torch and torch_releases(torch)]
+            )
+        )
+        return f"for {listing(parts)}" if parts else ""
 
     @property
     def has_library_for_each_cuda(self) -> bool:
@@ -206,8 +212,9 @@ class GpuPackage:
         if cuda and self.sonames and not same_libraries(cuda, stack.cuda):
             # Tensors and streams pass between torch and what links it, so those two must share one runtime.
             can_have_both = min(cuda, stack.cuda) >= FIRST_WHEELS and not (self.links_torch and stack.torch)
-            cause = Cause.SECOND_CUDA if can_have_both else Cause.OTHER_CUDA
-            return Obstacle(cause, f"is for CUDA {cuda}, unlike {stack.label}")
+            if self.on_gpu or not can_have_both:
+                cause = Cause.SECOND_CUDA if can_have_both else Cause.OTHER_CUDA
+                return Obstacle(cause, f"is for CUDA {cuda}, unlike {stack.label}")
         return None
 
     def fault(self, targets: Iterable[Target], policy: Policy) -> Obstacle | None:

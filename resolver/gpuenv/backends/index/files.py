@@ -46,6 +46,7 @@ class IndexFile:
     sha256: str | None
     tags: frozenset[Tag] = frozenset()
     """Empty for a source distribution."""
+    size: int | None = None
 
 
 def linux_wheels(index_url: str, project: str, http: Http) -> Iterator[IndexWheel]:
@@ -60,12 +61,19 @@ def linux_wheels(index_url: str, project: str, http: Http) -> Iterator[IndexWhee
                 break
 
 
-def tagged_wheels(index_url: str, project: str, http: Http) -> Iterator[IndexFile]:
+def tagged_wheels(index_url: str, project: str | None, http: Http) -> Iterator[IndexFile]:
     """Yield the wheels for Linux or for any system, whatever their Python."""
     for file in _files(index_url, project, http):
         with suppress(InvalidWheelFilename, InvalidVersion):
             _, version, _, tags = parse_wheel_filename(file.filename)
-            yield IndexFile(file.url, version, file.sha256, tags)
+            yield IndexFile(file.url, version, file.sha256, tags, file.size)
+
+
+def linked_wheels(page: str, project: str, http: Http) -> Iterator[IndexFile]:
+    """Yield a project's wheels on a page of links, which may list other projects too."""
+    return (
+        wheel for wheel in tagged_wheels(page, None, http) if parse_wheel_filename(filename_of(wheel.url))[0] == project
+    )
 
 
 def source_distributions(index_url: str, project: str, http: Http) -> Iterator[IndexFile]:
@@ -121,7 +129,7 @@ def signed_links(
     return {url: link for url, link in found.items() if url in projects}
 
 
-def _files(index_url: str, project: str, http: Http) -> list[ListedFile]:
+def _files(index_url: str, project: str | None, http: Http) -> list[ListedFile]:
     """Return a project's files that Linux can use and that are not yanked, each with the token that its link needs."""
     return [
         file._replace(url=http.with_token(without_userinfo(file.url)))

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from gpuenv.backends.index.pages import Page
 
 T = TypeVar("T")
+Watcher = Callable[[float], None]
+"""It is told which part of a transfer is done, from 0 to 1."""
 
 
 class Http:
@@ -126,12 +128,16 @@ class Http:
             raise
         return archive
 
-    def download(self, url: str, path: Path) -> Path:
+    def download(self, url: str, path: Path, watch: Watcher | None = None) -> Path:
         def attempt() -> Path:
             with self.session.get(**self.request_for(url), stream=True) as response:
                 response.raise_for_status()
+                size = response.headers.get("Content-Length", "")
                 with path.open("wb") as file:
-                    file.writelines(response.iter_content(1 << 20))
+                    for chunk in response.iter_content(1 << 20):
+                        file.write(chunk)
+                        if watch and size.isdecimal():
+                            watch(min(file.tell() / max(int(size), 1), 1))
             return path
 
         return self.transfer(url, attempt)

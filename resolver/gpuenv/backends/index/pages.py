@@ -36,6 +36,7 @@ class ListedFile(NamedTuple):
     day: str
     """The day of its upload, as YYYY-MM-DD. Empty if the index does not say."""
     yanked: bool
+    size: int | None = None
 
 
 class Page:
@@ -72,7 +73,7 @@ class Page:
 
 
 def _parse_rows(rows: Sequence[str]) -> list[ListedFile]:
-    return list(map(ListedFile._make, json.loads(f"[{','.join(rows)}]")))
+    return [ListedFile(*row) for row in json.loads(f"[{','.join(rows)}]")]
 
 
 def _page_text(files: Sequence[ListedFile]) -> str:
@@ -181,6 +182,7 @@ def _from_json(response: Response) -> list[ListedFile]:
             file.get("requires-python") or "",
             (file.get("upload-time") or "")[:10],
             bool(file.get("yanked")),
+            file.get("size"),
         )
         for file in response.json()["files"]
     ]

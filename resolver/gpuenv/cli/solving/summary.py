@@ -86,7 +86,7 @@ def _added(lock: Lock) -> str:
 
 
 def _added_libraries(lock: Lock) -> Iterator[str]:
-    """Yield a line for each package for whose sake some of NVIDIA's libraries were added."""
+    """Yield a line for each package for whose sake libraries were added."""
     by_user: dict[str, list[str]] = {}
     for addition in lock.additions:
         if addition.kind == "library":

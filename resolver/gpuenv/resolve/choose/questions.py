@@ -49,7 +49,8 @@ class Answer:
     wheels: dict[str, Resolved]
 
     def version(self, name: str) -> Version | None:
-        return Version(self.wheels[name].version) if name in self.wheels else None
+        """Return a package's version without a local part such as `+cu121`, which no bound may have."""
+        return Version(Version(self.wheels[name].version).public) if name in self.wheels else None
 
     def frameworks(self) -> dict[str, tuple[str, ...]]:
         """Return each framework that is among the packages, with those that need it."""

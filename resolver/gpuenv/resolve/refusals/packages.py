@@ -41,7 +41,9 @@ def why_unfit(unfit: Unfit, search: Search) -> str:
         is_pinned = wanted and search.context.repairs.exclusions[package.name].leaves_none_of(wanted)
         return fact if is_pinned else f"{fact}\nThe other packages accept none of its releases that would do."
     if unfit.unread:
-        return f"{fact}\nNor will any other release that was examined. gpuenv gave up with {unfit.unread} left."
+        return (
+            f"{fact}\nNor will any other release that was examined. gpuenv gave up before reading {unfit.unread} more."
+        )
     has_others = package.name in search.context.repairs.exclusions
     return f"{fact}\nNo other release of it will do either." if has_others else fact
 
@@ -59,6 +61,10 @@ def _offers(unfit: Unfit, search: Search) -> Iterator[Alternative | None]:
     if cause in _OF_THE_STACK and (limited := [each for each in request.frameworks() if request.specifier(each)]):
         freed = request.with_specifiers(dict.fromkeys((*limited, *COMPANIONS), ""))
         yield offer(f"With any version of {listing(limited)}", replace(freed, cuda=None), search)
+    fleet = search.context.fleet
+    served = [m for m in fleet.members if not unfit.package.first_obstacle(fleet.targets_of(m), request.policy)]
+    if served and len(served) < len(fleet.members):
+        yield offer(f"For {listing(served, 3)} alone", request, search, replace(fleet, members=tuple(served)))
     if request.strict_driver:
         yield offer("With minor-version compatibility", replace(request, strict_driver=False), search)
     if cause == Cause.DRIVER_TOO_OLD:
@@ -66,10 +72,9 @@ def _offers(unfit: Unfit, search: Search) -> Iterator[Alternative | None]:
     # Whoever names a package that is only for the GPU has no use for it on the CPU.
     is_only_for_gpu = not unfit.users and (unfit.package.needs_torch or has_sign("name", name))
     is_only_for_gpu |= unfit.package.evidence == Evidence.DECLARED
+    what = f"With {name} on the CPU only" if traits_of(name).mostly_cpu else f"If {name} need not use the GPU"
     if cause not in _OF_THE_STACK and (traits_of(name).mostly_cpu or not is_only_for_gpu):
-        yield offer(
-            f"With {name} on the CPU only", replace(request, no_gpu_check=(*request.no_gpu_check, name)), search
-        )
+        yield offer(what, replace(request, no_gpu_check=(*request.no_gpu_check, name)), search)
     if at_fault:
         yield offer(f"Without {listing(list(map(project_of, at_fault)))}", request.without(at_fault), search)
 

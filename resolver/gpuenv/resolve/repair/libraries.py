@@ -18,6 +18,7 @@ from gpuenv.packages.plan import Supplier
 from gpuenv.resolve.context import Context
 from gpuenv.rules import cudnn
 from gpuenv.rules.eligibility import Cause
+from gpuenv.rules.libraries import traits_of
 from gpuenv.rules.nvidia import (
     FIRST_SPLIT_TOOLKIT,
     FIRST_WHEELS,
@@ -37,19 +38,35 @@ def suppliers_for(builds: Sequence[Build], policy: Policy, context: Context) -> 
     for package in (each.beside(stack) for each in expected):
         if not (fault := package.fault(context.targets, policy)) or fault.cause == Cause.SECOND_CUDA:
             for supplier in _suppliers(package, context):
-                found.setdefault(supplier.soname, supplier)
+                found.setdefault(supplier.need, supplier)
     return list(found.values())
 
 
-def lacking_sonames(platform: PlatformLock) -> dict[str, GpuPackage]:
-    """Return each soname that a lock does not supply, with a package that needs it."""
-    needed = {soname: package for package in platform.gpu_packages for soname in package.sonames_to_add}
-    supplied = supplied_sonames(platform.packages, platform.cuda) if needed else set()
-    return {soname: package for soname, package in needed.items() if soname not in supplied}
+def needs_of(package: GpuPackage) -> list[str]:
+    """Return the sonames, and the names of other conda packages, that have to be added for a package."""
+    return [*package.sonames_to_add, *(requirement.name for requirement in _other_libraries(package))]
+
+
+def unmet_needs(platform: PlatformLock) -> dict[str, GpuPackage]:
+    """Return each such need that a lock does not meet, with a package that has it."""
+    needed = {need: package for package in platform.gpu_packages for need in needs_of(package)}
+    met = supplied_sonames(platform.packages, platform.cuda) if needed else set()
+    met |= {package.name for package in platform.packages if package.manager == "conda"}
+    return {need: package for need, package in needed.items() if need not in met}
+
+
+def _other_libraries(package: GpuPackage) -> list[Requirement]:
+    """Return the conda packages that a wheel links, beside NVIDIA's."""
+    by_release = traits_of(package.name).conda.items() if package.is_wheel else ()
+    return [
+        Requirement(spec) for versions, spec in by_release if SpecifierSet(versions).contains(package.version, True)
+    ]
 
 
 def _suppliers(package: GpuPackage, context: Context) -> Iterator[Supplier]:
     stack = package.stack
+    for requirement in _other_libraries(package):
+        yield Supplier("conda", Addition(requirement, f"{package.name} links it", "library"), requirement.name)
     for soname in package.sonames_to_add:
         library, cuda = library_of(soname), package.cuda or (stack.cuda if stack else None)
         if not (library and cuda):

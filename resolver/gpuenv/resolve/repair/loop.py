@@ -23,7 +23,7 @@ from gpuenv.resolve.choose.choices import DEFAULT_TORCH, choose_and_solve
 from gpuenv.resolve.choose.questions import chosen_by_uv
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.locking import cpu_will_do, make_lock
-from gpuenv.resolve.repair.libraries import lacking_sonames
+from gpuenv.resolve.repair.libraries import needs_of, unmet_needs
 from gpuenv.resolve.repair.releases import Judge, Releases
 from gpuenv.resolve.repair.state import Repairs
 from gpuenv.resolve.search import Search
@@ -112,10 +112,10 @@ class _Repair:
         request, context = self._request, self._context
         expected = {package.name: package for package in context.previous.gpu_packages}
         for name in filter(is_catalogued, chosen_by_uv(request)):
-            if cpu_will_do(name, request) or request.indexes or request.links:
+            if cpu_will_do(name, request):
                 continue
             model = GpuPackage(name, "0", GpuFacts(libraries=(), source=PYPI))
-            releases = Releases(model, None, self._why_not_on_targets, context)
+            releases = Releases(model, None, self._why_not_on_targets, request, context)
             releases.judge_the_catalogued()
             if releases.exclusion.reasons:
                 self._learn(exclusions=self._repairs.exclusions | {name: releases.exclusion})
@@ -143,15 +143,15 @@ class _Repair:
             self._need_torch(users[0])
         if users or self._settle_clashes(packages, set(map(str, were_expected)), lock, search):
             return False
-        for soname, package in lacking_sonames(lock.platforms[0]).items():
-            obstacle = Obstacle(Cause.OTHER_CUDA, f"needs {soname}, which cannot be installed beside the rest")
+        for need, package in unmet_needs(lock.platforms[0]).items():
+            obstacle = Obstacle(Cause.OTHER_CUDA, f"needs {need}, which cannot be installed beside the rest")
             self._unfit = Unfit(package, obstacle, _users(package, lock))
             self._is_hopeless = set(map(str, packages)) == set(map(str, were_expected))
             return False
         # What was added for a release that is no longer there has to go.
-        needed = {soname for package in packages for soname in package.sonames_to_add}
+        needed = {need for package in packages for need in needs_of(package)}
         added = {addition.name for addition in lock.additions if addition.kind == "library"}
-        return all(each.soname in needed or each.addition.name not in added for each in solved.plan.suppliers)
+        return all(each.need in needed or each.addition.name not in added for each in solved.plan.suppliers)
 
     def _why_not_on_targets(self, package: GpuPackage) -> str | None:
         obstacle = package.obstacle_beside_any_stack(self._targets, self._policy)
@@ -178,7 +178,7 @@ class _Repair:
     def _step(self, unfit: Unfit, judge: Judge, python: Release | None, *, older: bool, newer: bool) -> None:
         """Exclude a package's release and its like, and expect the best that is left."""
         package, wanted = unfit.package, self._request.specifier(unfit.package.name)
-        releases = Releases(package, python, judge, self._context)
+        releases = Releases(package, python, judge, self._request, self._context)
         if not self._request.url(package.name):
             releases.step_from(Version(package.version), unfit.obstacle.text, older=older, newer=newer)
             self._learn(exclusions=self._repairs.exclusions | {package.name: releases.exclusion})

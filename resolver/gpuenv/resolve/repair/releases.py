@@ -4,23 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from gpuenv.backends.index.files import IndexFile, tagged_wheels
+from gpuenv.backends.index.files import IndexFile, linked_wheels, tagged_wheels
 from gpuenv.model.build import PYPI
 from gpuenv.model.gpu_facts import GpuFacts
 from gpuenv.model.machine.tags import platform_of, tag_ranks
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
+from gpuenv.model.request import Request
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.repair.state import Exclusion
 from gpuenv.rules.libraries import traits_of
 from gpuenv.rules.verdict import GpuPackage
 
-_MOST_DOWNLOADS = 12
-"""In one direction, before the releases in between are given up on."""
+_MOST_BYTES = 3_000_000_000
+"""So much is downloaded in one direction, before the releases that are left are given up on."""
+_UNKNOWN_SIZE = 250_000_000
+"""What a file counts for if the index does not say."""
+_LEAST_SIZE = 50_000_000
+"""What a small file counts for, since each takes several requests."""
 _SINGLE_STEPS = 2
 """After so many downloads the steps double."""
 
@@ -29,13 +35,15 @@ Judge = Callable[[GpuPackage], str | None]
 
 
 class Releases:
-    """The releases of one package on the index, each with the wheel that stands for it."""
+    """The releases of one package on the request's sources, each with the wheel that stands for it."""
 
-    def __init__(self, model: GpuPackage, python: Release | None, judge: Judge, context: Context) -> None:
+    def __init__(
+        self, model: GpuPackage, python: Release | None, judge: Judge, request: Request, context: Context
+    ) -> None:
         """`model` is any release of the package. Where a release has a wheel for `python`, that one is read."""
         self._model, self._judge, self._context = model, judge, context
-        self._wheels = _wheels_by_version(model.name, python, context)
-        self._all = frozenset(context.histories.of(model.name).releases)
+        self._wheels = _wheels_by_version(model.name, python, request, context)
+        self._all = frozenset((*context.histories.of(model.name).releases, *self._wheels))
         earlier = context.repairs.exclusions.get(model.name)
         self._reasons: dict[Version, str | None] = dict(earlier.reasons) if earlier else {}
         self._fitting: dict[Version, GpuPackage] = {}
@@ -81,8 +89,8 @@ class Releases:
     def _first_fitting(self, versions: Sequence[Version]) -> Version | None:
         """Return the first release that will do. Neighbours are mostly alike, so the steps grow, and then narrow."""
         unread = [version for version in versions if version not in self._reasons]
-        bad, step, downloads = -1, 1, 0
-        while bad < len(unread) - 1 and downloads < _MOST_DOWNLOADS:
+        bad, step, tries, budget = -1, 1, 0, _MOST_BYTES
+        while bad < len(unread) - 1 and budget > 0:
             known = (place for place in range(bad + 1, len(unread)) if unread[place] in self._fitting)
             good = min(bad + step, next(known, len(unread) - 1))
             if self._fits(unread[good]):
@@ -90,15 +98,19 @@ class Releases:
                     middle = (good + bad) // 2
                     bad, good = (bad, middle) if self._fits(unread[middle]) else (middle, good)
                 return unread[good]
-            bad, downloads = good, downloads + 1
-            step *= 2 if downloads >= _SINGLE_STEPS else 1
+            bad, tries, budget = good, tries + 1, budget - self._cost(unread[good])
+            step *= 2 if tries >= _SINGLE_STEPS else 1
         # The steps may have gone over the only ones that do, such as those between two changes of CUDA.
-        unread = [version for version in unread if version not in self._reasons]
-        spare = _MOST_DOWNLOADS - downloads
-        if found := next(filter(self._fits, unread[:spare]), None):
-            return found
-        self.passed_over += len(unread[spare:])
+        for version in [version for version in unread if version not in self._reasons]:
+            if budget <= 0:
+                self.passed_over += 1
+            elif self._fits(version):
+                return version
+            budget -= self._cost(version)
         return None
+
+    def _cost(self, version: Version) -> int:
+        return max(self._wheels[version].size or _UNKNOWN_SIZE, _LEAST_SIZE)
 
     def _fits(self, version: Version) -> bool:
         if version not in self._fitting and not self._reasons.get(version):
@@ -122,7 +134,7 @@ class Releases:
         return not release.on_gpu or (not traits.kernels and (traits.mostly_cpu or bool(release.sonames)))
 
 
-def _wheels_by_version(name: str, python: Release | None, context: Context) -> dict[Version, Package]:
+def _wheels_by_version(name: str, python: Release | None, request: Request, context: Context) -> dict[Version, Package]:
     """Return for each release the wheel that the targets would get, or else one for another Python or glibc."""
     ranks = tag_ranks(python or Release(3, 0), context.platform, context.glibc)
 
@@ -130,14 +142,22 @@ def _wheels_by_version(name: str, python: Release | None, context: Context) -> d
         rank = min((ranks[tag] for tag in wheel.tags if tag in ranks), default=len(ranks))
         return rank, any(tag.platform.startswith("manylinux2") for tag in wheel.tags)
 
+    http = context.http
+    listings = [tagged_wheels(index, name, http) for index in (http.config.index_url, *request.indexes)]
+    listings += [linked_wheels(page, name, http) for page in request.links]
     wheels = [
         wheel
-        for wheel in tagged_wheels(context.http.config.index_url, name, context.http)
+        for wheel in chain(*listings)
         if any(tag.platform == "any" or platform_of(tag) == context.platform for tag in wheel.tags)
     ]
     return {
         wheel.version: Package(
-            name=name, version=str(wheel.version), manager="pip", url=wheel.url, sha256=wheel.sha256 or wheel.url
+            name=name,
+            version=str(wheel.version),
+            manager="pip",
+            url=wheel.url,
+            sha256=wheel.sha256 or wheel.url,
+            size=wheel.size,
         )
         for wheel in sorted(wheels, key=unsuitability, reverse=True)
     }

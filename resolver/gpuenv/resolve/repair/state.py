@@ -20,7 +20,7 @@ class Exclusion:
     """The releases of one package that will not do."""
 
     releases: frozenset[Version]
-    """All that the index has."""
+    """All that the sources have."""
     reasons: dict[Version, str | None] = field(default_factory=dict, hash=False)
     """For each excluded release a clause on why, to follow its name. None if it lies between two that were examined."""
 
@@ -30,7 +30,11 @@ class Exclusion:
         if not (left := self.releases - self.reasons.keys()):
             return SpecifierSet("<0")
         low, high = min(left), max(left)
-        parts = [f"!={version}" for version in sorted(self.reasons) if low < version < high]
+        # `!=2.0` would take 2.0+cu121 with it, and uv prefers that one anyway.
+        local = {version.public for version in left if version.local}
+        parts = [
+            f"!={version}" for version in sorted(self.reasons) if low < version < high and str(version) not in local
+        ]
         parts += [f">={low.public}"] * any(version < low for version in self.reasons)
         parts += [f"<={high.public}"] * any(version > high for version in self.reasons)
         return SpecifierSet(",".join(parts))
