@@ -18,9 +18,10 @@ from tests.support.servers.world import SITE
 V100 = ("--gpu", "V100", "--driver", "535.183")
 H100 = ("--gpu", "H100", "--driver", "580.159")
 FOR_12, FOR_13 = f"{EVERY_CARD} @12.4", "sm_75 sm_80 sm_90 @13.0"
-# Torch has had the first since 1.8, and the second since 2.7 on PyPI.
+# PyPI's torch has had these since 1.8, 2.7 and 2.11.
 ANY_TORCH = "_ZN3c106detail14torchCheckFailEPKcS2_jS2_"
 NEW_ABI = "_ZN3c106detail14torchCheckFailEPKcS2_jRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+SINCE_2_11 = "_ZN3c104cuda14get_p2p_accessEaa"
 
 
 def versions(lock, *names):
@@ -81,7 +82,9 @@ def test_a_pin_that_cannot_run_is_refused_with_offers_that_solve(gpuenv, boost):
 
 def test_a_fleet_is_offered_the_machines_that_the_package_runs_on(gpuenv, boost):
     refusal = gpuenv("solve", "boost>=3", *V100, *H100, "--json").json
-    assert [args for what, args in offers(refusal).items() if what.startswith("For H100")] == [["boost>=3", *H100]]
+    assert [args for what, args in offers(refusal).items() if what.startswith("For H100")] == [
+        ["boost>=3", *H100, "--json"]
+    ]
 
 
 def test_releases_on_a_projects_own_page_of_links_count(gpuenv, growing):
@@ -222,7 +225,7 @@ def codec(publish):
     """Like torchcodec, each release is built for the torch of its day, and its metadata does not say so."""
     for version, day, symbol in (("0.2", "2025-02-05", ANY_TORCH), ("0.4", "2025-06-20", NEW_ABI)):
         publish("codec", version, day=day, needs=["libc10.so"], uses=[symbol])
-    publish("codec", "0.11", day="2026-03-24", needs=["libc10.so"], uses=[NEW_ABI])
+    publish("codec", "0.11", day="2026-03-24", needs=["libc10.so"], uses=[SINCE_2_11])
 
 
 @pytest.mark.parametrize(
@@ -241,7 +244,7 @@ def test_torchcodec_gets_ffmpeg(solved, publish):
 
 def test_a_pin_for_another_torch_is_refused(gpuenv, codec):
     refusal = gpuenv("solve", "torch==2.10.0", "codec==0.2", *RTX_3080, "--json").json
-    assert refusal["reason"].startswith("codec 0.2 was built for torch 2.6, not for torch 2.10.0")
+    assert refusal["reason"].startswith("codec 0.2 was built for torch>=1.10,<2.7, not for torch 2.10.0")
     assert "With any version of torch" in offers(refusal)
 
 

@@ -20,7 +20,7 @@ class Addition:
     kind: Literal["needed", "default", "presumed", "compiled", "bound", "library", "stand-in"] = "needed"
     """`default` and `presumed` are a torch that is there because no framework is named; only `default` gives way to the
     named packages. `compiled` is built against torch, and a `bound` only limits a package that is there anyway.
-    A `library` is a wheel or a conda package that a GPU package links or opens. A `stand-in` takes the place of another package,
+    A `library` is what a GPU package links or opens. A `stand-in` takes the place of another package,
     and its reason is a phrase that says of which."""
 
     @property
