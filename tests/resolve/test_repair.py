@@ -1,6 +1,7 @@
 """Every GPU package of a solve is examined, and the solve is repaired until all of them run. None is in the catalog."""
 
 import random
+import shutil
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,16 @@ def test_a_package_that_another_brings_is_held_back_too(gpuenv, boost, growing):
     (package,) = gpuenv("solve", "ranker", *V100, "--json").json["gpu_packages"]
     assert (package["name"], package["version"], package["cuda"]) == ("boost", "2.0", "12.4")
     assert package["why_not_newer"] == "3.0 has no machine code for the V100 (sm_70): its kernels start at sm_75"
+
+
+@pytest.mark.parametrize("spec", ["boost", "ranker"])
+def test_solving_again_gives_the_same_lock_and_reads_no_wheel(gpuenv, solved, boost, growing, spec):
+    growing.wheel("ranker", "1.0", ["boost"])
+    solved(spec, *V100)
+    before = Path("conda-lock.yml").read_bytes()
+    shutil.rmtree(growing.cache / "libraries")
+    result = gpuenv("solve")
+    assert (Path("conda-lock.yml").read_bytes(), result.err) == (before, "")
 
 
 def test_whatever_pins_a_release_that_cannot_run_steps_back_with_it(solved, boost, growing):
@@ -234,6 +245,11 @@ def codec(publish):
 )
 def test_a_package_that_links_torch_gets_the_torch_that_it_was_built_for(solved, codec, specs, expected):
     assert versions(solved("codec", *specs, *RTX_3080), "codec", "torch") == expected
+
+
+def test_a_package_that_links_torch_is_refused_where_no_torch_runs(gpuenv, codec):
+    reason = gpuenv("solve", "codec", "--python", "3.14", "--gpu", "K80", "--driver", "470", "--json").json["reason"]
+    assert reason == "codec 0.11 links torch, and no torch that runs on the GPU goes with the rest."
 
 
 def test_torchcodec_gets_ffmpeg(solved, publish):

@@ -76,8 +76,7 @@ def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], co
         packages=with_facts_of((replace(build, cudnn=_cudnn(stack, conda)) for build in stack.builds), packages),
         additions=(
             *sorted(additions, key=lambda addition: addition.name),
-            *_bounds(stack, packages),
-            *_repairs(stack, packages, context),
+            *dict.fromkeys((*_bounds(stack, packages), *_repairs(stack, packages, request, context))),
         ),
         chosen=tuple(sorted(stack.chosen & set(conda))),
         no_deps=tuple(sorted(no_deps)),
@@ -108,11 +107,14 @@ def _may_compile_gpu_code(package: Package) -> bool:
     return is_source and any(has_sign("name", name) for name in (package.name, *package.dependencies))
 
 
-def _repairs(stack: Solved, packages: Sequence[Package], context: Context) -> Iterator[Addition]:
+def _repairs(stack: Solved, packages: Sequence[Package], request: Request, context: Context) -> Iterator[Addition]:
     """Yield the limits that the Repair stage has put on the packages, and the libraries that only it has brought."""
-    for package in packages:
-        exclusion = context.repairs.exclusions.get(package.name) if package.manager == "pip" else None
-        if exclusion and (reason := exclusion.why_not_after(Version(package.version))):
+    earlier = context.previous.limits.get((request, context.targets), ())
+    for package in (package for package in packages if package.manager == "pip"):
+        exclusion = context.repairs.exclusions.get(package.name)
+        if earlier and package.sha256 in context.previous.hashes:
+            yield from (bound for bound in earlier if bound.name == package.name)
+        elif exclusion and (reason := exclusion.why_not_after(Version(package.version))):
             yield Addition(Requirement(f"{package.name}{exclusion.allowed}"), reason, "bound")
     supplied = {supplier.addition.name for supplier in stack.plan.suppliers}
     needed = {name for package in packages if package.name not in supplied for name in package.dependencies}

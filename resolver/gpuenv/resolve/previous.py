@@ -15,6 +15,7 @@ from gpuenv.lock.lock import Lock
 from gpuenv.model.addition import Addition
 from gpuenv.model.build import Build
 from gpuenv.model.gpu_facts import GpuFacts
+from gpuenv.model.machine.target import Target
 from gpuenv.model.names import EVERYTHING, pypi_name
 from gpuenv.model.package import Package, SourceBuild
 from gpuenv.model.release import Release
@@ -40,6 +41,8 @@ class PreviousLock:
     facts: dict[str, GpuFacts | None] = field(default_factory=dict, hash=False)
     """What was found in the files that were examined, by their hashes."""
     gpu_packages: tuple[GpuPackage, ...] = ()
+    limits: dict[tuple[Request, tuple[Target, ...]], list[Addition]] = field(default_factory=dict, hash=False)
+    """For the lock's own request and targets, the bounds on its GPU packages. A solve that keeps those learns none."""
     needed_frameworks: dict[Request, list[Addition]] = field(default_factory=dict, hash=False)
     """For the lock's own request, the frameworks that its packages need. An upgraded package may need others."""
     upgraded: frozenset[str] = frozenset()
@@ -55,6 +58,8 @@ class PreviousLock:
         if unknown := named - locked_names(lock):
             raise InputError(f"--upgrade {min(unknown)}: the lock has no such package.")
         packages = [package for package in lock.packages if pypi_name(package.name) not in freed]
+        gpu_packages = tuple(package for package in lock.gpu_packages if package.name not in freed)
+        limits = [a for a in lock.additions if a.kind == "bound" and any(a.name == p.name for p in gpu_packages)]
         was_examined = lock.platforms[0].not_judged is not None
         frameworks = [each for each in lock.additions if each.name in BY_NAME and each.kind == "needed"]
         return cls(
@@ -75,7 +80,8 @@ class PreviousLock:
             needed_frameworks={} if freed else {lock.request: frameworks},
             upgraded=freed,
             facts={p.sha256: p.gpu for p in packages if was_examined and (p.gpu or p.manager == "pip")},
-            gpu_packages=tuple(package for package in lock.gpu_packages if package.name not in freed),
+            gpu_packages=gpu_packages,
+            limits={} if freed else {(lock.request, lock.targets): limits},
             hashes=frozenset(package.sha256 for package in packages),
             sources=tuple(source for source in lock.source_builds if source.name not in freed),
         )

@@ -139,8 +139,10 @@ class _Repair:
             for package in cannot_run:
                 self._exclude_for_targets(package, lock, _users(package, lock))
             return False
-        if users := [package.name for package in packages if package.needs_torch and not lock.build_of("torch")]:
-            self._need_torch(users[0])
+        if users := [package for package in packages if package.needs_torch and not lock.build_of("torch")]:
+            obstacle = Obstacle(Cause.OTHER_TORCH, "links torch, and no torch that runs on the GPU goes with the rest")
+            self._unfit = Unfit(users[0], obstacle, _users(users[0], lock))
+            self._need_torch(users[0].name)
         if users or self._settle_clashes(packages, set(map(str, were_expected)), lock, search):
             return False
         for need, package in unmet_needs(lock.platforms[0]).items():
