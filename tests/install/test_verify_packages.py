@@ -83,10 +83,10 @@ def test_a_package_that_cannot_run(add, verify, doctor, details, words, cause):
 
 def test_a_crash_in_one_package_does_not_hide_the_next(add, verify):
     add("broken", source=CRASH)
-    add("missing", "import absent")
+    add("missing", "import absent_driver")
     add("sound")
     _, checks = verify(*FOR_T4)
-    assert ("killed by SIG" in checks["broken"], "No module named 'absent'" in checks["missing"]) == (True, True)
+    assert ("killed by SIG" in checks["broken"], "No module named 'absent_driver'" in checks["missing"]) == (True, True)
     assert checks["sound"].startswith("passed")
 
 
@@ -94,6 +94,14 @@ def test_a_plug_in_that_crashes_without_its_host_is_sound(add, verify):
     """The CUDA provider of ONNX Runtime 1.23 does."""
     add(init="", source=CRASH, needs=("libcublas.so.12",), path=None)
     assert verify(*FOR_T4)[1]["ops"].startswith("skipped: libcublas.so.12 is in ")
+
+
+def test_a_part_that_needs_another_kind_of_library_is_named_and_no_fault(add, verify):
+    """torchcodec has one for each release of FFmpeg."""
+    add(init="", needs=("libavutil.so.1",))
+    assert verify(*FOR_T4)[1]["ops"].endswith(
+        "what links libavutil.so.1 was not loaded, since the loader does not find that"
+    )
 
 
 def test_a_library_that_links_the_driver_is_checked_without_one(add, verify, patient):
@@ -155,6 +163,12 @@ def test_the_operation_runs_on_the_gpu_and_its_numbers_count(faiss, verify):
 def test_a_build_without_cuda_that_took_the_packages_place_fails_without_a_gpu_too(faiss, verify):
     faiss(FAISS.replace("StandardGpuResources", "other"))
     assert verify(*FOR_T4)[1]["faiss-gpu-cu12"] == "failed: the faiss that is imported is a build without CUDA"
+
+
+def test_a_check_that_turns_out_to_need_the_driver_is_no_failure_without_one(faiss, verify):
+    """conda's CuPy for CUDA 11 asks the driver before it compiles."""
+    faiss("def __getattr__(name):\n    raise (RuntimeError('no CUDA driver') if 'Gpu' in name else AttributeError)")
+    assert (verify(*FOR_T4)[0], verify()[1]["faiss-gpu-cu12"]) == (0, "failed: RuntimeError: no CUDA driver")
 
 
 def test_a_release_with_another_interface_is_unchecked_and_no_failure(faiss, verify):

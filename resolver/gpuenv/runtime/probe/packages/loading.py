@@ -96,10 +96,13 @@ class Loading:
             self.errors.append(f"Python crashes as it loads {' '.join(sonames)}")
             return
         error = outcome["error"]
+        lacking = re.match(r"(\S+): cannot open shared object", error)
         if NO_DRIVER.search(error):
             self.notes.append(f"{os.path.basename(str(path))} was not loaded, since it links the driver")
         elif _LOAD_FAULT.search(error) or (_OF_TORCH.search(error) and "torch" in sys.modules):
             self.errors.append(error)
+        elif lacking and not CUDA_LIBRARY.fullmatch(lacking.group(1)):
+            self.notes.append(f"what links {lacking.group(1)} was not loaded, since the loader does not find that")
         cuda_errors = (error for error in outcome["cuda_errors"] if not NO_DRIVER.search(error))
         # Outside a lock's environment, the package may load what such a library lacks by its path.
         self.errors += [error for error in cuda_errors if self._locked or _LOAD_FAULT.search(error)]

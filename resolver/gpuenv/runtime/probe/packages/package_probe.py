@@ -61,6 +61,13 @@ class PackageProbe(GpuProbe):
         name = self.name
         return [(name, self.check_package, []), *[(name + "-kernels", self.check_kernels, [])] * self.package["on_gpu"]]
 
+    def _is_for_want_of_gpu(self, error: Exception) -> bool:
+        """Return whether an error says that there is no GPU or driver, on a machine that need not have one."""
+        words = describe(error)
+        has_gpu = self.settings["gpu_expected"] and not self.settings["compile_only"]
+        is_broken = isinstance(error, ModuleNotFoundError) or "undefined symbol" in words
+        return not (has_gpu or is_broken) and bool(NO_DRIVER.search(words) or _WANTS_GPU.search(words))
+
     def _import(self, modules: List[str]) -> None:
         """Import the modules. Raise Skipped if that takes a GPU or a driver, and this machine has none."""
         try:
@@ -70,8 +77,7 @@ class PackageProbe(GpuProbe):
                 importlib.import_module(module)
         except Exception as error:
             words = describe(error)
-            has_gpu = self.settings["gpu_expected"] and not self.settings["compile_only"]
-            if has_gpu or "undefined symbol" in words or not (NO_DRIVER.search(words) or _WANTS_GPU.search(words)):
+            if not self._is_for_want_of_gpu(error):
                 raise Failed(f"it does not import: {words}") from None
             if "libcuda.so.1: cannot open" not in words or path_of("libcuda.so.1") or not load_driver_stub():
                 raise Skipped(f"it imports only where there is a GPU driver: {words}") from None
@@ -126,9 +132,10 @@ class PackageProbe(GpuProbe):
     def _check_ready(self) -> None:
         try:
             _execute(self.package.get("ready", "") * self.package["on_gpu"])
-        except Skipped:
-            # The operation shows the same where there is a GPU.
-            return
+        except Exception as error:
+            # Where these statements cannot run, the operation shows the same on a GPU.
+            if not (isinstance(error, Skipped) or self._is_for_want_of_gpu(error)):
+                raise
 
     def find_gpus(self) -> Sequence[Any]:
         return [card.name for card in self.cards.used]
