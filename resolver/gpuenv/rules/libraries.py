@@ -49,9 +49,9 @@ def code_names(gpu: Capability) -> dict[str, Any]:
     return {"runs": machine_code_for(gpu), "compiles": [f"compute_{arch}" for arch in archs if arch.compiles_for(gpu)]}
 
 
-def in_use(facts: GpuFacts, cuda: Release | None) -> list[LibraryFacts]:
-    """Return the libraries that a package loads beside a CUDA. Optional ones are left out."""
-    nearest = nearest_libraries([library.path for library in facts.libraries], str(cuda or ""))
+def in_use(facts: GpuFacts, cuda: Release | None, torch: str = "") -> list[LibraryFacts]:
+    """Return the libraries that a package loads beside a CUDA and a torch. Optional ones are left out."""
+    nearest = nearest_libraries([library.path for library in facts.libraries], str(cuda or ""), torch)
     return [
         library
         for library in facts.libraries

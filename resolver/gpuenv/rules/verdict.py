@@ -70,10 +70,14 @@ class GpuPackage:
     def beside(self, stack: Stack | None) -> GpuPackage:
         return self if stack == self.stack else replace(self, stack=stack)
 
+    @property
+    def _torch_version(self) -> str:
+        return str(self.stack.torch.version) if self.stack and self.stack.torch else ""
+
     @cached_property
     def libraries(self) -> list[LibraryFacts]:
         """The libraries that it loads, less the optional ones."""
-        return in_use(self.facts, self.stack.cuda if self.stack else None)
+        return in_use(self.facts, self.stack.cuda if self.stack else None, self._torch_version)
 
     @cached_property
     def cuda(self) -> Release | None:
@@ -152,7 +156,9 @@ class GpuPackage:
     def unused(self, target: Target) -> list[LibraryFacts]:
         """Return the libraries with no code for a target's card, which it can do without."""
         loaded = nearest_libraries(
-            [each.path for each in self.facts.libraries], str(self.stack.cuda if self.stack else "")
+            [each.path for each in self.facts.libraries],
+            str(self.stack.cuda if self.stack else ""),
+            self._torch_version,
         )
         lacking = (
             each for each in self.facts.libraries if each.code and each.code.runs_by(target.capability) == "none"
