@@ -9,11 +9,17 @@ from tests.support.gpu import cuda11
 pytestmark = pytest.mark.live
 
 
-def test_a_real_deepspeed_operator(scratch):
+def test_mmdet_gets_an_mmcv_that_it_accepts_and_no_build_code_runs(tmp_path):
+    result = command("solve", "torch==2.3.0", "mmcv", "mmdet", *RTX_3080, cwd=tmp_path)
+    assert ("mmcv 2.1.0, compiled at install" in result.stdout, "build code" in result.stderr) == (True, False), result
+
+
+def test_a_real_deepspeed_operator_and_an_extension_that_no_table_lists(scratch):
     arguments = (
         "solve",
         "torch==2.10.0",
         "deepspeed",
+        "spatial-correlation-sampler==0.5.0",
         "--source",
         "pip",
         *RTX_3080,
@@ -24,6 +30,7 @@ def test_a_real_deepspeed_operator(scratch):
     result = command(*arguments, cwd=scratch)
     assert result.returncode == 0, result.stdout + result.stderr
     assert checks_of(result)["deepspeed"].startswith("passed: imports deepspeed, with sm_86")
+    assert checks_of(result)["spatial-correlation-sampler"].endswith("_backend, with sm_86")
     assert command("run", "--", "python", "-c", "import deepspeed.ops.adam.fused_adam_op", cwd=scratch).returncode == 0
 
 

@@ -132,6 +132,22 @@ def test_a_setup_that_python_3_13_breaks_gets_an_earlier_python(solved, index):
     assert solved("ops", *RTX_3080).python == (3, 12)
 
 
+def test_a_release_whose_fixed_list_lacks_the_card_is_passed_over(gpuenv, index):
+    for version in ("1.6.1", "1.7.0"):
+        index.add_sdist("causal-conv1d", version, source("causal-conv1d", version))
+    result = gpuenv("solve", "causal-conv1d", "--gpu", "V100", "--driver", "535.183")
+    assert "causal-conv1d 1.6.1 (1.7.0 is out): a later release compiles only from sm_75 up" in result.out
+
+
+def test_a_requirement_that_the_build_takes_from_torchs_cuda_follows_it(solved, index):
+    name = "transformer-engine-torch"
+    index.add_sdist(name, "2.0", source(name, "2.0", requires=["transformer_engine_cu13==2.0"]))
+    for major in (12, 13):
+        index.add(f"transformer-engine-cu{major}", "2.0")
+    lock = solved(name, *RTX_3080)
+    assert (version_in(lock, "transformer-engine-cu12"), lock.find("transformer-engine-cu13")) == ("2.0", None)
+
+
 def test_it_is_built_against_the_locked_torch_and_fails_without_kernels(gpuenv, index, tmp_path, monkeypatch):
     monkeypatch.setenv("STANDIN_BUILDS", str(log := tmp_path / "builds"))
     log.touch()

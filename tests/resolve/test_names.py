@@ -49,10 +49,13 @@ class TestSharedFiles:
     def test_the_gpu_build_stands_in_and_keeps_to_the_range(self, gpuenv, solved):
         result = gpuenv("solve", "speech", "onnxruntime-gpu", *RTX_3080)
         assert "onnxruntime-gpu in place of onnxruntime, which speech needs" in result.out
-        lock = solved()
-        assert wheels(lock, "onnxruntime") == ["onnxruntime-gpu 1.8"]
+        assert wheels(solved(), "onnxruntime") == ["onnxruntime-gpu 1.8"]
         comments, _, body = Path("environment.yml").read_text().partition("\nname:")
         assert ("speech" in body, "pip install --no-deps speech==1.0" in comments) == (False, True)
+
+    def test_a_package_that_is_replaced_is_not_called_held_back(self, gpuenv):
+        result = gpuenv("solve", "onnxruntime", "onnxruntime-gpu", *RTX_3080)
+        assert ("in place of onnxruntime:" in result.out, "Held back" in result.out) == (True, False)
 
     @pytest.mark.parametrize(
         ("specs", "kept"),

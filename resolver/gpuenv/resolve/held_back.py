@@ -44,6 +44,7 @@ def held_back(solved: Solved, search: Search) -> Iterator[HeldBack]:
     request, context, questions = search.asked, search.context, 0
     names = [name for name in chosen_by_uv(request) if name in solved.wheels and not pin_of(request.specifier(name))]
     names = [] if context.offline else [name for name in names if not context.last_day(request, name)]
+    names = [name for name in names if not solved.wheels[name].replaced_by]
     context.histories.fetch(names)
     for name in names:
         version = Version(solved.wheels[name].version)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -91,6 +92,8 @@ class Recipe:
     variables_for: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each range of releases, the variables that are added to `variables` or replace some of them."""
     requires: list[str] = field(default_factory=list)
+    follows_cuda: list[str] = field(default_factory=list)
+    """The names whose `-cu12` or the like its build requires by torch's CUDA. Its metadata has its author's."""
     tools: list[str] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)
     gigabytes_per_job: int = 3
@@ -131,6 +134,7 @@ def elsewhere(name: str) -> dict[str, str]:
     return dict(settings("names")["elsewhere"].get(name, {}))
 
 
+@cache
 def recipe_for(name: str) -> Recipe:
     """Return an add-on's recipe. A package that the table lacks is built the way most extensions are."""
     entry: dict[str, Any] = dict(settings("addons").get(name) or settings("builds").get(name, {}))

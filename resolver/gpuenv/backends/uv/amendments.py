@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuenv.backends.archives import published_requirements
@@ -12,6 +13,9 @@ from gpuenv.backends.index.history import Histories
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.sdist_metadata import ReleaseMetadata, extras_in
 from gpuenv.backends.threads import side_by_side
+from gpuenv.backends.uv.families import cuda_major, plain_name
+from gpuenv.model.names import spec_name
+from gpuenv.model.release import Release
 from gpuenv.rules.recipes import recipe_for
 from gpuenv.tables import rows
 
@@ -24,10 +28,17 @@ def checked_on_import(name: str, version: str) -> list[str]:
     return next((row["requires"].split() for row in later), [])
 
 
-def amended(release: ReleaseMetadata) -> ReleaseMetadata:
-    """Return a release's metadata with the requirements that gpuenv's tables add to it."""
-    added = [*checked_on_import(release.name, release.version), *recipe_for(release.name).requires]
-    return replace(release, requires=[*release.requires, *added])
+def amended(release: ReleaseMetadata, cuda: Release | None) -> ReleaseMetadata:
+    """Return a release's metadata with the requirements that gpuenv's tables add to it, or change for a CUDA."""
+    recipe = recipe_for(release.name)
+
+    def for_cuda(line: str) -> str:
+        plain = plain_name(canonicalize_name(name := spec_name(line)))
+        follows = plain in recipe.follows_cuda and cuda_major(canonicalize_name(name))
+        return f"{plain}-cu{cuda.major}{line.removeprefix(name)}" if cuda and follows else line
+
+    added = [*checked_on_import(release.name, release.version), *recipe.requires]
+    return replace(release, requires=[*map(for_cuda, release.requires), *added])
 
 
 def checking_wheels(name: str, http: Http, histories: Histories) -> list[ReleaseMetadata]:

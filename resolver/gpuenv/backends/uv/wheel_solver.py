@@ -70,7 +70,7 @@ class WheelSolver:
         while True:
             wheels_only = tuple(sorted(self._with_wheels.union(problem.wheels_only) - set(problem.compiled)))
             checking = [each for name in sorted(self._checking.keys() - from_urls) for each in self._checking[name]]
-            metadata = list(map(amended, (*known, *checking)))
+            metadata = [amended(release, next(iter(problem.cudas), None)) for release in (*known, *checking)]
             try:
                 resolved = compile_wheels(replace(problem, wheels_only=wheels_only), metadata, self._http)
             except BuildNeeded as need:

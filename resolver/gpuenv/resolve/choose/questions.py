@@ -72,7 +72,8 @@ def limits_of(build: Build, candidates: Candidates) -> dict[str, str]:
         str(bound.requirement): f"{build.framework} {build.version} needs {bound.requirement}: {bound.reason}"
         for bound in BY_NAME[build.framework].bounds(build, request)
     }
-    for recipe in addons.recipes if build.framework == "torch" else ():
+    # A named source that will turn out to be an add-on has its limits already.
+    for recipe in map(recipe_for, request.names()) if build.framework == "torch" else ():
         limits |= {
             recipe.name + each.require: f"a later release {each.reason}" for each in addons.limits(recipe, build)
         }
