@@ -104,6 +104,12 @@ def test_a_library_needs_code_for_the_card(publish, fatbins, machine, runs, cond
     assert ("has code for the card in" not in faults(machine, package)) == runs
 
 
+def test_code_that_stops_before_the_card_leaves_the_answer_in_doubt(publish):
+    package = publish("kernels", "1", {"_C.so": library("sm_60 sm_70 sm_80", *["sm_80 compute_80"] * 7)})
+    assert Environment([package], RTX_3080).findings() == []
+    assert [finding.certain for finding in Environment([package], H100).findings()] == [False]
+
+
 def test_ptx_counts_only_if_the_driver_can_compile_it(publish):
     package = publish("kernels", "1", {"_C.so": one_entry(1, 70, version=(8, 4))})
     assert faults(RTX_3080, package) == ""
@@ -184,5 +190,5 @@ def test_verdicts_on_locks_and_refusals(publish, tmp_path, machine, locked, verd
 def test_an_alternative_that_is_offered_as_solved_must_solve(publish, tmp_path):
     publish("kernels", "1", {"_C.so": library("sm_70")})
     report = json.dumps({"reason": "No.", "alternatives": [{"args": ["other"], "solved": True}]})
-    found = judge_answer("false", Case("kernels", H100), Answer(1, 0, report, "", tmp_path))
+    found = judge_answer("false", Case("kernels", H100), Answer(1, 0, report, "", tmp_path / "refused"))
     assert found == (Verdict.BAD_ALTERNATIVE, ["`other` exits with 1"])

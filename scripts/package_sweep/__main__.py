@@ -41,8 +41,7 @@ def main() -> int:
     tally: Counter[Verdict] = Counter()
     with tempfile.TemporaryDirectory(prefix="gpuenv-sweep-") as scratch:
         for case in cases:
-            folder = Path(options.keep or scratch, re.sub(r"[^\w.-]+", "_", str(case)))
-            answer = solve(program, [*case.arguments, "--json"], folder)
+            answer = solve(program, [*case.arguments, "--json"], Path(options.keep or scratch))
             verdict, evidence = judge_answer(program, case, answer)
             tally[verdict] += 1
             print(

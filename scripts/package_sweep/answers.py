@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import subprocess
 import time
 from collections.abc import Sequence
@@ -40,8 +41,9 @@ class Answer:
         return found
 
 
-def solve(program: str, arguments: Sequence[str], folder: Path) -> Answer:
-    """Run `gpuenv solve` in a new folder. If the folder holds an answer already, return that."""
+def solve(program: str, arguments: Sequence[str], answers: Path) -> Answer:
+    """Run `gpuenv solve` in a new folder under `answers`. If that request is there already, return its answer."""
+    folder = answers / re.sub(r"[^\w.=<>]+", "-", " ".join(arguments))
     record = folder / "answer.json"
     if not record.exists():
         folder.mkdir(parents=True, exist_ok=True)

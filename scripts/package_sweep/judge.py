@@ -69,6 +69,13 @@ def share_that_runs(library: Library, machine: Machine) -> float:
     return running / sum(counted.values())
 
 
+def stops_short(names: str, machine: Machine) -> bool:
+    """Say whether a fat binary was built for every card of its day, and all of those are older than this one."""
+    generations = {int(number) // 10 for number in re.findall(r"_(\d+)", names)}
+    is_older = len(generations) > 2 and max(generations) < machine.architecture // 10
+    return is_older and not any(map(machine.runs_code, names.split()))
+
+
 def code_findings(archive: Archive, library: Library, machine: Machine) -> Iterator[Finding]:
     where = f"{archive}: {library.path}"
     if (cuda := cuda_of(library)) and not machine.runs_cuda(cuda):
@@ -78,6 +85,9 @@ def code_findings(archive: Archive, library: Library, machine: Machine) -> Itera
         text = f"{where} has code for the card in {share:.0%} of its fat binaries (most have {commonest})"
         # A stray file with nvcc's default target, or a static library of NVIDIA's, does not make the rest run.
         yield Finding(text, certain=share < 1 / 3)
+    elif older := next((names for names in library.fatbins if stops_short(names, machine)), None):
+        # This may be the package's own code, and the rest a static library of NVIDIA's.
+        yield Finding(f"{where} has a fat binary with only {older}", certain=False)
 
 
 @dataclass(frozen=True)

@@ -54,11 +54,11 @@ def judge_lock(case: Case, answer: Answer) -> tuple[Verdict, list[str]]:
 
 def faults_of_alternatives(program: str, case: Case, answer: Answer) -> Iterator[str]:
     """Solve each alternative that is offered as solved, and judge its lock unless it is for another machine."""
-    for number, alternative in enumerate(answer.report["alternatives"]):
+    for alternative in answer.report["alternatives"]:
         if not alternative["solved"]:
             continue
         arguments = alternative["args"]
-        offered = solve(program, arguments, answer.folder / f"alternative-{number}")
+        offered = solve(program, arguments, answer.folder.parent)
         if offered.code:
             yield f"`{' '.join(arguments)}` exits with {offered.code}"
         elif {case.machine.gpu, case.machine.driver} <= set(arguments) and "--no-gpu-check" not in arguments:
