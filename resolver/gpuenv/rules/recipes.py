@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
@@ -134,7 +133,6 @@ def elsewhere(name: str) -> dict[str, str]:
     return dict(settings("names")["elsewhere"].get(name, {}))
 
 
-@cache
 def recipe_for(name: str) -> Recipe:
     """Return an add-on's recipe. A package that the table lacks is built the way most extensions are."""
     entry: dict[str, Any] = dict(settings("addons").get(name) or settings("builds").get(name, {}))

@@ -72,8 +72,10 @@ def limits_of(build: Build, candidates: Candidates) -> dict[str, str]:
         str(bound.requirement): f"{build.framework} {build.version} needs {bound.requirement}: {bound.reason}"
         for bound in BY_NAME[build.framework].bounds(build, request)
     }
-    # A named source that will turn out to be an add-on has its limits already.
-    for recipe in map(recipe_for, request.names()) if build.framework == "torch" else ():
+    # A named source that will turn out to be an add-on has its limits for the cards already.
+    sources = (recipe_for(name) for name in request.names() if name in settings("builds"))
+    early = [replace(recipe, limits=[each for each in recipe.limits if not each.cuda]) for recipe in sources]
+    for recipe in (*addons.recipes, *early) if build.framework == "torch" else ():
         limits |= {
             recipe.name + each.require: f"a later release {each.reason}" for each in addons.limits(recipe, build)
         }

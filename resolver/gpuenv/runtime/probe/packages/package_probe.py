@@ -138,6 +138,8 @@ class PackageProbe(GpuProbe):
                 raise
 
     def find_gpus(self) -> Sequence[Any]:
+        if not self.cards.used:
+            raise Skipped("the CUDA driver did not list its GPUs")
         return [card.name for card in self.cards.used]
 
     def check_kernels(self) -> str:
