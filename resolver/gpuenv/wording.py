@@ -9,8 +9,11 @@ def listing(items: Sequence[object], most: int = 4) -> str:
     return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
+def with_count_of_rest(lines: Sequence[str], most: int, remark: str = "") -> list[str]:
+    """Return the first few lines and one that counts the rest and ends in `remark`, unless that saves nothing."""
+    return list(lines) if len(lines) <= most + 1 else [*lines[:most], f"and {len(lines) - most} more{remark}"]
+
+
 def shortened(lines: Sequence[str], most: int, *, verbose: bool) -> list[str]:
-    """Return the first few lines and one that counts the rest, unless that saves nothing or `-v` was given."""
-    if verbose or len(lines) <= most + 1:
-        return list(lines)
-    return [*lines[:most], f"and {len(lines) - most} more (-v lists them)"]
+    """Return the first few lines and one that counts the rest, or all of them if `-v` was given."""
+    return list(lines) if verbose else with_count_of_rest(lines, most, " (-v lists them)")

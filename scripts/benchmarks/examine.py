@@ -91,7 +91,8 @@ def count_work(specs: str, gpu: str, driver: str) -> Counter[str]:
 
 
 def catalogued_requests(folder: Path) -> None:
-    print("| Request | Machine | Solves | Runs of uv | conda solves | Bytes of packages read |\n|---|---|--:|--:|--:|--:|")
+    print("| Request | Machine | Solves | Runs of uv | conda solves | Bytes of packages read |")
+    print("|---|---|--:|--:|--:|--:|")
     for specs, gpu, driver in CATALOGUED:
         count_work(specs, gpu, driver)
         shutil.rmtree(folder / "cache" / "answers")

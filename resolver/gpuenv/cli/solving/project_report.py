@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from gpuenv.cli.common.output import print_rows
+from gpuenv.cli.common.output import format_rows, print_rows
 from gpuenv.model.origin import shown
 from gpuenv.wording import shortened
 
@@ -75,11 +75,10 @@ def print_differences(differences: Sequence[Difference], *, verbose: bool) -> No
     if not differences:
         print("\nThe lock's packages are unchanged.")
         return
-    listed = differences if verbose else differences[:_DIFFERENCES_SHOWN]
     print("\nChanged in the lock:")
-    print_rows(((difference.name, _in_words(difference)) for difference in listed), "  ")
-    if len(differences) > len(listed):
-        print(f"  and {len(differences) - len(listed)} more (-v lists them)")
+    lines = format_rows((difference.name, _in_words(difference)) for difference in differences)
+    for line in shortened(lines, _DIFFERENCES_SHOWN, verbose=verbose):
+        print(f"  {line}")
 
 
 def _in_words(difference: Difference) -> str:

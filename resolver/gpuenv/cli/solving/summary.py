@@ -132,9 +132,8 @@ def print_solution(solution: Solution, *, verbose: bool = False) -> None:
 def _print_stack(solution: Solution, *, verbose: bool) -> None:
     lock = solution.lock
     stack = _stack(lock)
-    targets = [str(target) for target in lock.targets]
-    more = len(targets) - _TARGETS_SHOWN
-    print(f"Solved for the {'; '.join(targets[:_TARGETS_SHOWN])}" + (f"; and {more} more" if more > 0 else "") + "\n")
+    targets = shortened([str(target) for target in lock.targets], _TARGETS_SHOWN, verbose=verbose)
+    print(f"Solved for the {'; '.join(targets)}\n")
     total = lock.platforms[0].download_size
     size = f"{total / 1e9:.1f} GB" if total >= 1e9 else f"{total / 1e6:.0f} MB"
     unknown = any(package.size is None for package in lock.packages)

@@ -15,6 +15,9 @@ from gpuenv.diagnose.environment.overview import overview
 from gpuenv.diagnose.environment.report import Diagnosis
 from gpuenv.diagnose.finding import Finding
 from gpuenv.tables import settings
+from gpuenv.wording import with_count_of_rest
+
+_CHANGES_SHOWN = 8
 
 
 def _package_faults(context: Context, packages: Sequence[Examined]) -> Iterator[Finding]:
@@ -28,10 +31,11 @@ def _package_faults(context: Context, packages: Sequence[Examined]) -> Iterator[
         )
     yield from related_packages.wrong_apex(context)
     if locked and (changes := differences(locked.lock, context.prefix, context.packages)):
-        more = [f"and {len(changes) - 8} more"] * (len(changes) > 8)
         summary = f"The environment no longer matches {locked.path}."
         fix = context.fixes.reinstall_lock()
-        yield Finding(id="lock-drift", summary=summary, evidence=(*changes[:8], *more), fix=fix)
+        yield Finding(
+            id="lock-drift", summary=summary, evidence=tuple(with_count_of_rest(changes, _CHANGES_SHOWN)), fix=fix
+        )
 
 
 def _unloadable(context: Context, packages: Sequence[Examined], checks: Sequence[FrameworkCheck]) -> list[Finding]:
