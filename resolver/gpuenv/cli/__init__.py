@@ -4,6 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import takewhile
 from typing import Annotated
 
 import typer
@@ -13,7 +14,7 @@ from gpuenv.cli.common.repeats import SingleValueCommand
 from gpuenv.credentials import redact
 from gpuenv.errors import Exit, GpuenvError
 
-COMMANDS = ("detect", "solve", "install", "verify", "run", "check", "export", "doctor", "explain", "inspect")
+COMMANDS = ("detect", "solve", "revive", "install", "verify", "run", "check", "export", "doctor", "explain", "inspect")
 
 
 def _app(names: Sequence[str]) -> typer.Typer:
@@ -70,7 +71,7 @@ def execute(arguments: Sequence[str]) -> int:
         message, code = f"{error.filename}: {error.strerror}" if error.filename else str(error), Exit.EXTERNAL
     message = redact(message)
     print(f"error: {message}", file=sys.stderr)
-    if "--json" in arguments and arguments[0] != "run":
+    if "--json" in takewhile("--".__ne__, arguments) and arguments[0] != "run":
         print_json({"error": message, "exit_code": int(code)})
     return int(code)
 

@@ -12,7 +12,24 @@ from typer import Argument, Context, Option
 
 from gpuenv.cli import install as install_command
 from gpuenv.cli import verify as verify_command
-from gpuenv.cli.common.options import BuildFrom, CompileOnly, Drivers, Gpus, Hosts, Json, Offline, Verbose, Wsl
+from gpuenv.cli.common.options import (
+    BuildFrom,
+    Builds,
+    CompileOnly,
+    Drivers,
+    Glibc,
+    Gpus,
+    Hosts,
+    Json,
+    NoGpuCheck,
+    Nvcc,
+    Offline,
+    Platform,
+    ProjectSources,
+    Python,
+    Verbose,
+    Wsl,
+)
 from gpuenv.cli.common.output import line_progress, print_json, transient_progress, warn
 from gpuenv.errors import Exit, InputError
 from gpuenv.install.environment import DEFAULT_PREFIX, prefix_flag
@@ -51,29 +68,23 @@ def command(
         list[Path] | None, Option("--from", metavar="PATH", help="A project's folder, or one of its files. Repeatable.")
     ] = None,
     relax: Annotated[bool, Option("--relax", help="Make the least change to the pins that runs.")] = False,
-    project_sources: Annotated[
-        bool, Option("--project-sources", help="Use the channels, indexes and URLs that the project or its lock names.")
-    ] = False,
+    project_sources: ProjectSources = False,
     exclude_newer: Annotated[
         str | None, Option(metavar="DATE", help="Take what is not pinned from this day or earlier.")
     ] = None,
     upgrade: Annotated[
         list[str] | None, Option(metavar="[NAME]...", help="Do not keep the locked versions of these, or of anything.")
     ] = None,
-    python: Annotated[str | None, Option(metavar="VERSION", help="Use this Python.")] = None,
+    python: Python = None,
     cuda: Annotated[
         str | None, Option(metavar="VERSION", help="Use a build for this CUDA, such as 12 or 12.4.")
     ] = None,
-    nvcc: Annotated[
-        str | None, Option(metavar="VERSION", help="The machine's own CUDA toolkit. Default: what this one has.")
-    ] = None,
-    platform: Annotated[str | None, Option(metavar="SUBDIR", help="linux-64 or linux-aarch64.")] = None,
-    glibc: Annotated[str | None, Option(metavar="VERSION", help="The oldest glibc to run on. Default: 2.28.")] = None,
+    nvcc: Nvcc = None,
+    platform: Platform = None,
+    glibc: Glibc = None,
     source: Annotated[str | None, Option(metavar="auto|conda|pip", help="Where torch comes from.")] = None,
     solver: Annotated[str, Option(metavar="rattler|libmamba", help="The conda solver.")] = "rattler",
-    build: Annotated[
-        list[str] | None, Option(metavar="NAME|DIR", help="Compile this package or folder against torch. Repeatable.")
-    ] = None,
+    build: Builds = None,
     build_from: BuildFrom = None,
     channels: Annotated[
         list[str] | None,
@@ -85,9 +96,7 @@ def command(
         bool, Option("--strict-driver", help="Do not rely on minor-version compatibility.")
     ] = False,
     no_torch: Annotated[bool, Option("--no-torch", help="Do not add torch when no framework is named.")] = False,
-    no_gpu_check: Annotated[
-        list[str] | None, Option(metavar="NAME", help="The CPU will do for this package. Repeatable.")
-    ] = None,
+    no_gpu_check: NoGpuCheck = None,
     folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="Where to write the files.")] = Path(),
     then_install: Annotated[bool, Option("--install", help="Go on to install.")] = False,
     then_verify: Annotated[bool, Option("--verify", help="Go on to install and verify.")] = False,

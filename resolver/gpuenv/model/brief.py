@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpuenv.model.addition import Addition
 from gpuenv.model.request import Request
 
 
@@ -16,6 +17,10 @@ class Brief:
     """What is asked for beside them, which has the last word."""
     relax: bool = False
     project_sources: bool = False
+    revive: bool = False
+    """Whether the project's code counts too: its imports join the request, and its own packages are installed."""
+    fixes: tuple[Addition, ...] = ()
+    """What `gpuenv revive` has added or bounded, because an import failed without it."""
     digests: dict[Path, str] = field(default_factory=dict, hash=False)
     """What each file asked for when it was solved."""
 

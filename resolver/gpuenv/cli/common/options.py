@@ -27,6 +27,22 @@ CompileOnly = Annotated[bool, Option("--compile-only", help="Verify all that nee
 Offline = Annotated[bool, Option("--offline", help="Use only what is in the cache.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Verbose = Annotated[bool, Option("-v", "--verbose", help="Also show the solvers' and compilers' own output.")]
+Platform = Annotated[str | None, Option("--platform", metavar="SUBDIR", help="linux-64 or linux-aarch64.")]
+Glibc = Annotated[str | None, Option("--glibc", metavar="VERSION", help="The oldest glibc to run on. Default: 2.28.")]
+Python = Annotated[str | None, Option("--python", metavar="VERSION", help="Use this Python.")]
+Nvcc = Annotated[
+    str | None, Option("--nvcc", metavar="VERSION", help="The machine's own CUDA toolkit. Default: what this one has.")
+]
+ProjectSources = Annotated[
+    bool, Option("--project-sources", help="Use the channels, indexes and URLs that the project or its lock names.")
+]
+NoGpuCheck = Annotated[
+    list[str] | None, Option("--no-gpu-check", metavar="NAME", help="The CPU will do for this package. Repeatable.")
+]
+Builds = Annotated[
+    list[str] | None,
+    Option("--build", metavar="NAME|DIR", help="Compile this package or folder against torch. Repeatable."),
+]
 BuildFrom = Annotated[
     list[str] | None,
     Option("--build-from", metavar="NAME=PATH", help="Build an add-on from this checkout or archive. Repeatable."),

@@ -1,0 +1,1 @@
+"""From a cloned repository to code that starts."""
