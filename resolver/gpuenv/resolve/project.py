@@ -28,7 +28,8 @@ from gpuenv.resolve.refusals.packages import refusal_for_package
 from gpuenv.resolve.refusals.refusal import Alternative, Refusal
 from gpuenv.resolve.relax.changes import changes
 from gpuenv.resolve.relax.least_change import loosened, relax
-from gpuenv.resolve.repair.loop import Outcome, solve_and_repair
+from gpuenv.resolve.repair.loop import solve_and_repair
+from gpuenv.resolve.repair.outcome import Outcome
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.dating import with_date_limit
 from gpuenv.resolve.solve.stack import Solved

@@ -15,7 +15,7 @@ from gpuenv.resolve.refusals.alternatives import MOST_OFFERS, offer
 from gpuenv.resolve.refusals.clash import project_of
 from gpuenv.resolve.refusals.members import with_other_members
 from gpuenv.resolve.refusals.refusal import Alternative, Refusal
-from gpuenv.resolve.repair.loop import Unfit
+from gpuenv.resolve.repair.outcome import Unfit
 from gpuenv.resolve.search import Search
 from gpuenv.rules.eligibility import Cause, driver_obstacle
 from gpuenv.rules.libraries import traits_of
