@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuenv.credentials import Masked
 from gpuenv.model.origin import Origin
+from gpuenv.project.code.values import CodeReport
 
 
 @dataclass(frozen=True)
@@ -43,3 +44,5 @@ class ProjectReport:
     """What the project needs and the environment lacks."""
     set_aside: tuple[Remark, ...]
     """The lines that only described another machine."""
+    code: CodeReport | None = None
+    """For `gpuenv revive`, what its code needs and what became of that."""

@@ -13,6 +13,7 @@ from gpuenv.model.names import spec_name
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.progress import SILENT, Progress
+from gpuenv.project.code.reader import read_code
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.lines import drafts_of
 from gpuenv.project.interpret.sources import SOURCES_FLAG
@@ -20,6 +21,9 @@ from gpuenv.project.last_change import last_change
 from gpuenv.project.project import Project, read_project
 from gpuenv.project.remarks import Change, ProjectReport, Remark
 from gpuenv.project.specs.markers import about_markers
+from gpuenv.resolve.code.bounds import refusal_for_uses
+from gpuenv.resolve.code.joining import join_code
+from gpuenv.resolve.code.wanted import prepare
 from gpuenv.resolve.context import Context, ProjectHints, SolverName
 from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.project_lines import check_against_sources
@@ -51,6 +55,7 @@ def solve_project(
 ) -> Solution:
     """Solve for a project's files. Without `brief.relax`, a refusal lists every change that would be needed."""
     project = read_project(brief.paths)
+    code = read_code(brief.paths[0], project.files) if brief.revive else None
     kept, day = PreviousLock.of(previous, upgrade), _last_day(brief, project)
     platform = fleet.targets[0].platform
     drafts = list(
@@ -63,6 +68,8 @@ def solve_project(
         hint = Release.parse(draft.cuda_hint.text) if draft.cuda_hint and not draft.request.cuda else None
         context.project = ProjectHints(day, hint)
         check_against_sources(draft, context)
+        if code:
+            prepare(draft, code)
         outcome = solve_and_repair(replace(draft.request, origins=draft.origins), context)
         if outcome.lock:
             break
@@ -75,7 +82,12 @@ def solve_project(
     except Refusal as refusal:
         refusal.account = _account(project, draft, needed)
         raise
-    account = _account(project, draft, needed, lock)
+    joined = join_code(code, draft, (search, solved, lock), needed) if code else None
+    if joined:
+        search, solved, lock, needed = joined.search, joined.solved, joined.lock, joined.changes
+    account = replace(_account(project, draft, needed, lock), code=joined.report if joined else None)
+    if joined and joined.fatal:
+        raise refusal_for_uses(joined.fatal, lock, brief, fleet, account)
     if needed and not brief.relax:
         raise _refusal(brief, account, lock, first_search)
     notes = about_markers(brief.given, draft.given, lock.python, lock.platform)

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from gpuenv.cli.common.output import format_rows, print_rows
+from gpuenv.cli.solving.code_report import code_json, print_code
 from gpuenv.model.origin import shown
 from gpuenv.wording import shortened
 
@@ -28,6 +29,7 @@ def account_json(account: ProjectReport) -> dict[str, object]:
         "changes": list(map(entry, account.changes)),
         "left_out": list(map(entry, account.left_out)),
         "set_aside": list(map(entry, account.set_aside)),
+        **({"code": code_json(account.code)} if account.code else {}),
     }
 
 
@@ -49,6 +51,8 @@ def print_changes(changes: Sequence[Change]) -> None:
 
 
 def print_remarks(account: ProjectReport, *, verbose: bool, left_out_only: bool = False) -> None:
+    if account.code and not left_out_only:
+        print_code(account.code, verbose=verbose)
     if account.left_out:
         print("\nLeft out:")
     for remark in account.left_out:

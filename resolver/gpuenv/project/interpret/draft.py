@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpuenv.model.origin import Origin
 from gpuenv.model.request import Request, name_of
+from gpuenv.project.code.values import Wanted
 from gpuenv.project.remarks import Change, Remark
 from gpuenv.project.scan import Kind, Line
 from gpuenv.tables import settings
@@ -38,6 +39,8 @@ class Draft:
     """Whether conda wrote the list, so that it holds all that a machine had."""
     accepted: list[tuple[Requirement, Line]] = field(default_factory=list)
     """The requirements that bind, each with its line. They join `request` once every line has been read."""
+    imported: list[Wanted] = field(default_factory=list)
+    """What is in `request` only because the project's code imports it."""
     _by_name: dict[str, list[tuple[Requirement, Line]]] = field(default_factory=dict)
 
     def extend(self, key: Literal["conda", "from_source", "channels", "indexes", "links"], item: str) -> None:

@@ -1,0 +1,152 @@
+"""Reading all of a repository's code."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from gpuenv.errors import InputError
+from gpuenv.files import read_text
+from gpuenv.model.origin import Origin
+from gpuenv.project.code.c_file import read_c
+from gpuenv.project.code.modules import is_standard
+from gpuenv.project.code.own import OwnModules
+from gpuenv.project.code.python_file import PythonFile, Statement, read_python
+from gpuenv.project.code.tree import Parts, Tree
+from gpuenv.project.code.values import Code, Import, Need, Program, Use
+from gpuenv.project.code.versioned import releases_with
+from gpuenv.tables import settings
+
+Edges = dict[Parts, list[tuple[Parts, Need]]]
+"""The repository's files that each file imports, and how much it needs each."""
+
+
+def read_code(folder: Path, declaring: Collection[Path] = ()) -> Code:
+    """Read a repository's code without running any. Raises InputError if there is more than the limits allow.
+
+    `declaring` are the files from which the project's requirements were taken.
+    """
+    tree = Tree.of(folder)
+    files = {parts: _read(folder.joinpath(*parts)) for parts in sorted(tree.python, key=lambda p: (len(p), p))}
+    own = OwnModules(tree, files)
+    edges: Edges = defaultdict(list)
+    foreign: dict[Parts, list[Statement]] = defaultdict(list)
+    for parts, file in files.items():
+        for statement in file.imports:
+            if (found_in := own.folder_for(statement, parts)) is None:
+                foreign[parts].append(statement)
+            else:
+                edges[parts] += ((target, statement.need) for target in own.files_run_by(statement, found_in))
+    side_projects = _side_projects(tree, declaring)
+    by_path = {parts: _need_by_path(parts, side_projects) for parts in (*files, *tree.c)}
+    needs = by_path | _needs_of_files(files, edges, by_path)
+    programs: dict[str, Program] = {}
+    for parts in filter(needs.get, files):
+        for name, line in files[parts].programs:
+            programs.setdefault(name, Program(name, Origin(folder.joinpath(*parts), line)))
+    return Code(
+        imports=_imports(folder, foreign, needs),
+        programs=tuple(programs.values()),
+        uses=_uses(tree, files, foreign, needs),
+        files=tree.count,
+        unparsed=tuple(folder.joinpath(*parts) for parts, file in files.items() if not file.is_parsed),
+    )
+
+
+def _text(path: Path) -> str | None:
+    try:
+        return read_text(path, "source file")
+    except InputError:
+        return None
+
+
+def _read(path: Path) -> PythonFile:
+    text = _text(path)
+    return PythonFile(is_parsed=False) if text is None else read_python(text)
+
+
+def _side_projects(tree: Tree, declaring: Collection[Path]) -> set[Parts]:
+    """Return the subfolders that have requirements of their own, none of which are part of this environment."""
+    read = {path.resolve().parent for path in declaring}
+    packages = {parts[:-1] for parts in tree.python if parts[-1] == "__init__.py"}
+    folders = {parts[:-1] for parts in tree.requirement_files} - {(), ("src",), *packages}
+    return {folder for folder in folders if read and tree.root.joinpath(*folder).resolve() not in read}
+
+
+def _need_by_path(parts: Parts, side_projects: set[Parts]) -> Need:
+    """Return how much a file is needed if no other imports it."""
+    path, patterns = "/".join(parts).lower(), settings("modules")["files"]
+    if re.search(patterns["optional"], path) or any(parts[:end] in side_projects for end in range(len(parts))):
+        return Need.OPTIONAL
+    return Need.DEFERRED if re.search(patterns["deferred"], path) else Need.REQUIRED
+
+
+def _needs_of_files(
+    files: Mapping[Parts, PythonFile], edges: Edges, by_path: Mapping[Parts, Need]
+) -> dict[Parts, Need]:
+    """Return how much each file is needed: as its path says, but no more than the files that import it need it."""
+    # That a test imports a file does not show that nothing else starts there.
+    imported = {to for parts, its in edges.items() for to, _ in its if to != parts and by_path[parts] >= by_path[to]}
+    needs: dict[Parts, Need] = {}
+
+    def spread(start: Parts) -> None:
+        pending = [(start, by_path[start])]
+        while pending:
+            parts, need = pending.pop()
+            if need > needs.get(parts, -1):
+                needs[parts] = need
+                pending += ((target, min(need, its)) for target, its in edges.get(parts, ()))
+
+    for parts, file in files.items():
+        # A library is entered through its outermost package.
+        is_outermost = parts[-1] == "__init__.py" and (*parts[:-2], "__init__.py") not in files
+        if parts not in imported or file.is_script or is_outermost:
+            spread(parts)
+    # What is left are the files that only import each other.
+    for parts in files:
+        if parts not in needs:
+            spread(parts)
+    return needs
+
+
+def _imports(folder: Path, foreign: Mapping[Parts, list[Statement]], needs: Mapping[Parts, Need]) -> tuple[Import, ...]:
+    strongest: dict[str, tuple[Need, Origin, dict[str, None]]] = {}
+    for parts, statements in foreign.items():
+        for module, names, _, line, its_need in (each for one in statements for each in _out_of_namespace(one)):
+            need = min(needs[parts], its_need)
+            if is_standard(module):
+                continue
+            if module not in strongest or need > strongest[module][0]:
+                strongest[module] = need, Origin(folder.joinpath(*parts), line), {}
+            if need == strongest[module][0]:
+                strongest[module][2].update(dict.fromkeys(names))
+    return tuple(Import(module, tuple(names), origin, need) for module, (need, origin, names) in strongest.items())
+
+
+def _out_of_namespace(statement: Statement) -> list[Statement]:
+    """Return `from google import protobuf` as `import google.protobuf`, since no package has a namespace alone."""
+    if statement.module not in settings("modules")["namespaces"]:
+        return [statement]
+    return [statement._replace(module=f"{statement.module}.{name}", names=()) for name in statement.names]
+
+
+def _uses(
+    tree: Tree, files: Mapping[Parts, PythonFile], foreign: Mapping[Parts, list[Statement]], needs: Mapping[Parts, Need]
+) -> tuple[Use, ...]:
+    found: list[tuple[Parts, str, int]] = []
+    defined = {name for file in files.values() for name in file.defined}
+    for parts in filter(needs.get, files):
+        modules = {statement.module.partition(".")[0] for statement in foreign.get(parts, ())}
+        lines = sorted(set(files[parts].uses), key=lambda use: use[::-1])
+        found += ((parts, name, line) for name, line in lines if name.partition(".")[0] in modules)
+    for parts in filter(needs.get, tree.c):
+        uses, its_own = read_c(_text(tree.root.joinpath(*parts)) or "")
+        found += ((parts, name, line) for name, line in dict.fromkeys(uses))
+        defined.update(its_own)
+    return tuple(
+        Use(name, *releases_with(name), Origin(tree.root.joinpath(*parts), line))
+        for parts, name, line in found
+        if name not in defined
+    )

@@ -1,0 +1,188 @@
+"""Adding what the code needs to a request that has solved, so that an import never moves a pin or costs the lock."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from gpuenv.backends.threads import side_by_side
+from gpuenv.lock.lock import Lock
+from gpuenv.model.build import FRAMEWORKS
+from gpuenv.model.request import CONDA_PREFIX, Request
+from gpuenv.model.versions import versions_named
+from gpuenv.project.code.modules import is_known
+from gpuenv.project.code.values import Code, CodeReport, Need, Use, Wanted
+from gpuenv.project.interpret.draft import Draft
+from gpuenv.project.remarks import Change
+from gpuenv.resolve.candidates import Candidates
+from gpuenv.resolve.code.bounds import broken_by, live, with_python_bound
+from gpuenv.resolve.code.contents import Contents
+from gpuenv.resolve.code.wanted import lacking, why_not_tried, why_too_costly
+from gpuenv.resolve.refusals.reasons import why_none_eligible
+from gpuenv.resolve.repair.loop import solve_and_repair
+from gpuenv.resolve.repair.outcome import Outcome
+from gpuenv.resolve.search import Search
+from gpuenv.resolve.solve.stack import Solved
+from gpuenv.wording import listing
+
+Step = Use | Wanted
+"""One thing to add to a request: the bound that a use needs, or a package."""
+
+
+@dataclass(frozen=True)
+class Joined:
+    search: Search
+    solved: Solved
+    lock: Lock
+    changes: list[Change]
+    """The changes to the project's pins, with the versions that they have ended at."""
+    report: CodeReport
+    fatal: list[Use]
+    """The uses of what was removed on the way to the releases that run on the GPU."""
+
+
+def join_code(code: Code, draft: Draft, first: tuple[Search, Solved, Lock], changes: Sequence[Change]) -> Joined:
+    """Return the lock that suits the code best. `first` is the solution for the draft, after those changes to it."""
+    return _Joiner(code, draft.request, first, changes).run(draft.imported)
+
+
+class _Joiner:
+    def __init__(self, code: Code, asked: Request, first: tuple[Search, Solved, Lock], changes: Sequence[Change]):
+        self._code, self._asked, self._changes = code, asked, changes
+        self._search, self._solved, self._lock = first
+        self._first_lock, self._context = self._lock, self._search.context
+        self._request = self._lock.request
+        self._moved = {change.name for change in changes if change.after}
+        self._uses = live(code.uses, asked)
+        self._taken: list[Step] = []
+        self._reasons: dict[str, str] = {}
+        """Why each step that could not be taken failed, by the spec that it adds."""
+
+    def run(self, added_before: Sequence[Wanted]) -> Joined:
+        # A step may bring a package that needs a bound, or take away one that only another had brought.
+        while steps := self._next_steps():
+            self._take(steps)
+        lock, contents = self._lock, Contents(self._lock)
+        absent = [each for each in self._code.imports if not contents.has_module(each.module)]
+        report = CodeReport(
+            self._code,
+            added=tuple(step for step in (*added_before, *self._taken) if isinstance(step, Wanted)),
+            missing=tuple(replace(each, reason=self._reasons.get(each.spec, "")) for each in self._still_lacking()),
+            optional=tuple(each for each in absent if not each.need),
+            unknown=tuple(each for each in absent if each.need and not is_known(each.module)),
+            bounds=self._tightest_bounds(),
+            broken=tuple(broken_by(lock, self._code.uses)),
+        )
+        fatal = [use for use in broken_by(lock, self._uses) if use.is_removed and self._is_forced(use)]
+        return Joined(
+            self._search, self._solved, lock, list(map(self._brought_up_to_date, self._changes)), report, fatal
+        )
+
+    def _still_lacking(self) -> list[Wanted]:
+        return [each for each in lacking(self._code, self._lock) if each.spec not in map(_spec, self._taken)]
+
+    def _next_steps(self) -> list[Step]:
+        done = {*self._reasons, *map(_spec, self._taken)}
+        bounds = {_spec(use): use for use in reversed(broken_by(self._lock, self._uses)) if _spec(use) not in done}
+        wanted = [each for each in lacking(self._code, self._lock) if each.spec not in done]
+        reasons = side_by_side(lambda each: why_not_tried(each, self._lock, self._context), wanted)
+        self._reasons |= {each.spec: reason for each, reason in zip(wanted, reasons, strict=True) if reason}
+        return [*bounds.values(), *(each for each in wanted if each.spec not in self._reasons)]
+
+    def _take(self, steps: Sequence[Step]) -> None:
+        """Add as many of the steps as solve. Where they do not solve together, the earlier ones win."""
+        self._context.progress.step(f"Adding what the code needs: {listing(list(map(_spec, steps)))}")
+        request = self._with(steps)
+        outcome = solve_and_repair(request, self._context)
+        deferred = [step for step in steps if isinstance(step, Wanted) and step.need == Need.DEFERRED]
+        cost = outcome.lock and deferred and why_too_costly(self._lock, outcome.lock, self._context)
+        if outcome.solved and outcome.lock and not cost:
+            self._request, self._search, self._solved = request, outcome.search, outcome.solved
+            self._lock = outcome.lock
+            self._taken += steps
+            return
+        if len(steps) == 1:
+            self._reasons[_spec(steps[0])] = cost or _why_it_fails(steps[0], outcome)
+            return
+        suspects = deferred if cost else [step for step in steps if _name(step) in _blamed(outcome)]
+        if not 0 < len(suspects) < len(steps):
+            suspects = list(steps[len(steps) // 2 :])
+        self._take([step for step in steps if step not in suspects])
+        self._take(suspects)
+
+    def _with(self, steps: Sequence[Step]) -> Request:
+        request = self._request
+        for name in {step.package for step in steps if isinstance(step, Use)} & self._moved:
+            request = request if name in map(_name, self._taken) else self._freed(name, request)
+        for step in steps:
+            name, spec = _name(step), _spec(step)
+            request = replace(request, origins={name: step.origin} | request.origins)
+            if isinstance(step, Use) and name == "python":
+                request = with_python_bound(request, step.versions)
+            elif spec.startswith(CONDA_PREFIX):
+                request = replace(request, conda=(*request.conda, name))
+            else:
+                request = replace(request, requirements=(*request.requirements, Requirement(spec)))
+        return request
+
+    def _freed(self, name: str, request: Request) -> Request:
+        """Return the request with a pin that has had to move free to move elsewhere, though never below its start."""
+        request = replace(request, python=None) if "python" in self._moved else request
+        start = min(versions_named(self._asked.specifier(name)), default=None)
+        return request.with_specifier(name, f">={start}" if start else "")
+
+    def _is_forced(self, use: Use) -> bool:
+        """Return whether the GPU, and not the project's own requirements, has made the lock go past a use."""
+        if not Contents(self._first_lock).has(use.package):
+            # Only an import brought it, and that must not cost the lock.
+            return False
+        if use.package in FRAMEWORKS:
+            alone = replace(self._asked, python=None, cuda=None, requirements=(Requirement(_spec(use)),))
+            if not Candidates(alone, self._context).runnable:
+                return True
+        is_framework_moved = not self._moved.isdisjoint(FRAMEWORKS)
+        return use.package in self._moved or (is_framework_moved and not self._is_asked(use.package))
+
+    def _is_asked(self, package: str) -> bool:
+        return bool(self._asked.python if package == "python" else self._asked.specifier(package))
+
+    def _tightest_bounds(self) -> tuple[Use, ...]:
+        uses = [step for step in self._taken if isinstance(step, Use)]
+        uses.sort(key=lambda use: Version(use.versions.lstrip("<>=")))
+        ceilings = {use.package: use for use in reversed(uses) if use.is_removed}
+        return (*ceilings.values(), *{use.package: use for use in uses if not use.is_removed}.values())
+
+    def _brought_up_to_date(self, change: Change) -> Change:
+        version = Contents(self._lock).version(change.name)
+        if not (change.after and version) or version == Contents(self._first_lock).version(change.name):
+            return change
+        is_python = change.name == "python"
+        return replace(change, after=f"Python {self._lock.python}" if is_python else f"{change.name}=={version.public}")
+
+
+def _spec(step: Step) -> str:
+    return step.spec if isinstance(step, Wanted) else step.package + step.versions
+
+
+def _name(step: Step) -> str:
+    return step.spec.removeprefix(CONDA_PREFIX) if isinstance(step, Wanted) else step.package
+
+
+def _blamed(outcome: Outcome) -> set[str]:
+    """Return the packages that have a part in a failure."""
+    if outcome.unfit:
+        return {outcome.unfit.package.name, *outcome.unfit.users}
+    return {name for conflict in outcome.search.conflicts.values() for name in (*conflict.names, conflict.package)}
+
+
+def _why_it_fails(step: Step, outcome: Outcome) -> str:
+    search = outcome.search
+    if outcome.unfit:
+        return f"{outcome.unfit.package} {outcome.unfit.obstacle.text}"
+    if search.framework and not search.builds.eligible:
+        return why_none_eligible(search).splitlines()[-1].removesuffix(".")
+    others = [name for name in search.request.names() if name in _blamed(outcome) and name != _name(step)]
+    return f"no release of it solves with {listing(others or ['the rest'])}"
