@@ -52,7 +52,7 @@ def with_editable(lock):
 LATER_FEATURES = [
     ("several platforms", lambda lock: with_platform(lock, platform="osx-arm64", for_gpu=False, glibc=None)),
     ("several platforms", lambda lock: with_platform(lock, for_gpu=False)),
-    ("dependency groups", with_group),
+    ("packages that only a dependency group installs", with_group),
     ("an editable project", with_editable),
     ("--forward-compat", lambda lock: with_request(lock, forward_compat=True)),
 ]

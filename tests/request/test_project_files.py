@@ -138,7 +138,7 @@ def test_a_folder_gives_its_lists_and_names_those_that_it_passes_over():
     files = {name: f"p{number}" for number, name in enumerate(names)} | {"setup.py": "open('ran', 'w')"}
     draft = read(files | {"environment.yml": "# Written by gpuenv. Checksum: 1\ndependencies: [own]"})
     assert asked(draft) == "p0 p2 p1"
-    assert [remark.text for remark in draft.left_out] == ["requirements_cpu.txt", "setup.py"]
+    assert [remark.text for remark in draft.left_out] == ["requirements_cpu.txt"]
     assert not Path("ran").exists()
 
 
@@ -172,7 +172,7 @@ def test_a_folder_gives_its_lists_and_names_those_that_it_passes_over():
         ({"pyproject.toml": "[project]\ndependencies = [1]"}, "wrong type"),
         (docker('RUN pip install "six'), "Dockerfile:2"),
         ({"Dockerfile": "hello"}, "no FROM"),
-        ({"setup.py": ""}, "setup.py is not read: it is code"),
+        ({"setup.py": ""}, "no setup.py or README that says what to install"),
     ],
     ids=lambda value: value[:40] if isinstance(value, str) else None,
 )

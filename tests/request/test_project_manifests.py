@@ -148,7 +148,7 @@ def test_one_of_pixis_environments_is_read(environments, expected, other):
         ("[tool.poetry.group.dev.dependencies]\na = '1'", "tool.poetry.group.dev"),
         ("[tool.uv]\ndev-dependencies = ['a']", "tool.uv.dev-dependencies"),
         ("[tool.uv]\nexclude-dependencies = ['a']", "tool.uv.exclude-dependencies"),
-        ("[tool.pdm.dev-dependencies]\nt = ['a']", "tool.pdm.dev-dependencies"),
+        ("[tool.pdm.dev-dependencies]\nt = ['a']", "tool.pdm.dev-dependencies.t"),
         ("[tool.hatch.envs.default]\ndependencies = ['a']", "tool.hatch.envs.default.dependencies"),
         ("[tool.conda-lock.dependencies]\na = '1'", "tool.conda-lock.dependencies"),
         ("[tool.unheard-of]\nrequirements = ['a']", "tool.unheard-of.requirements"),
@@ -163,14 +163,13 @@ def test_a_table_that_is_not_read_is_named(table, named):
 
 def test_a_file_that_is_not_read_is_named():
     holding = {
-        "README.md": "Run\n\n    pip install torch==1.7.1\n",
+        "USAGE.md": "Run\n\n    pip install torch==1.7.1\n",
         "constraints.txt": "six==1",
         "demo/requirements.txt": "low",
         "lab.yml": "dependencies: [low]",
-        "poetry.lock": "",
+        "pylock.toml": "",
         "requirements-darwin.txt": "low",
         "scripts/install_docs.sh": "pip install low",
-        "setup.cfg": "[options]\ninstall_requires = low",
         "train.sh": "pip install low",
         "uv.toml": "override-dependencies = ['low']",
     }
@@ -203,8 +202,8 @@ def test_a_section_of_an_environment_that_is_not_read_is_named():
     ("files", "path", "message"),
     [
         ({"deps.toml": "[dependencies]\ntorch = '2'"}, "deps.toml", "neither a pyproject.toml nor pixi's"),
-        ({"uv.lock": ""}, "uv.lock", "another tool's lock"),
-        ({"code/requirements.txt": "six"}, ".", "code/requirements.txt is not read: it is in a subfolder"),
+        ({"pylock.toml": ""}, "pylock.toml", "another tool's lock"),
+        ({"demo/requirements.txt": "six"}, ".", "demo/requirements.txt is not read: it is in a subfolder"),
         (poetry("six = 'newest'"), ".", "pyproject.toml:2: Poetry cannot read the versions of six"),
         ({"pixi.toml": "[dependencies]\nsix = 1"}, ".", "wrong type"),
     ],

@@ -67,6 +67,10 @@ def command(
     paths: Annotated[
         list[Path] | None, Option("--from", metavar="PATH", help="A project's folder, or one of its files. Repeatable.")
     ] = None,
+    groups: Annotated[
+        list[str] | None,
+        Option("--group", metavar="NAME", help="Also take this dependency group or extra of the project. Repeatable."),
+    ] = None,
     relax: Annotated[bool, Option("--relax", help="Make the least change to the pins that runs.")] = False,
     project_sources: ProjectSources = False,
     exclude_newer: Annotated[
@@ -147,6 +151,7 @@ def command(
         no_torch=no_torch,
         no_gpu_check=no_gpu_check or (),
         exclude_newer=exclude_newer,
+        groups=groups or (),
         partial=True,
     )
     inputs = gather(
@@ -167,6 +172,8 @@ def command(
         )
     )
     brief, fleet, previous = inputs.brief, inputs.fleet, inputs.previous
+    if brief.given.groups and not brief.paths:
+        raise InputError("--group goes with --from: it selects among a project's dependency groups and extras.")
     for text in inputs.notes:
         warn(text)
 

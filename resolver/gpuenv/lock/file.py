@@ -122,7 +122,7 @@ def _unusable_feature(lock: Lock) -> str | None:
     features = {
         "several platforms": len(lock.platforms) > 1,
         "packages for a machine without a GPU": not lock.platforms[0].for_gpu,
-        "dependency groups": lock.request.groups,
+        "packages that only a dependency group installs": any(package.groups for package in lock.packages),
         "an editable project": lock.platforms[0].editables,
         "--forward-compat": lock.request.forward_compat,
     }

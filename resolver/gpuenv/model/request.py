@@ -206,6 +206,7 @@ class Request:
             *(("--build", name) for name in self.from_source),
             *(("--build", os.path.join(".", os.path.relpath(folder))) for folder in self.folders.values()),
             *(("--no-gpu-check", name) for name in self.no_gpu_check),
+            *(("--group", name) for name in self.groups),
             ("--python", self.python),
             ("--cuda", self.cuda),
             ("--nvcc", self.nvcc and str(self.nvcc)),

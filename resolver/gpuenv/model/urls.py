@@ -1,5 +1,6 @@
 """The locations of files, which may be URLs or paths."""
 
+import re
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
@@ -24,6 +25,13 @@ def local_path(location: str) -> Path:
 
 def filename_of(location: str) -> str:
     return PurePosixPath(unquote(urlsplit(location).path) if "://" in location else location).name
+
+
+def repository_of(url: str) -> str:
+    """Return a repository's host and path in lower case, without a scheme, login, revision or `.git`."""
+    host, _, path = re.sub(r"^[\w+]+://", "", url).partition("#")[0].partition("/")
+    place = f"{host.rpartition('@')[2].removeprefix('www.').replace(':', '/')}/{path.partition('@')[0]}"
+    return place.rstrip("/").removesuffix(".git").lower()
 
 
 def unmasked(url: str) -> str:

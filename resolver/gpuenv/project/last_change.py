@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import subprocess
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import date, datetime, timezone
 from pathlib import Path
 
+from gpuenv.project.history import last_commit
 from gpuenv.project.scan import root_of
 
 _CODE = ("*.py", "*.pyx", "*.ipynb", "*.cu", "*.cuh", "*.cpp", "*.cc")
@@ -33,12 +31,4 @@ def last_change(paths: Sequence[Path], files: Sequence[Path]) -> date | None:
 def _last_commit(root: Path, files: Sequence[Path]) -> float | None:
     """Return the time of the last commit to code or to the files, or None if git is absent or has no history."""
     inside = [f":(literal){path.resolve()}" for path in files if path.resolve().is_relative_to(root)]
-    # rev-list runs no program that a repository's own settings name, and with no protocol it fetches nothing.
-    command = ["git", "-c", "core.fsmonitor=false", "rev-list", "-1", "--timestamp", "HEAD", "--", *_CODE, *inside]
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    with suppress(OSError, subprocess.CalledProcessError, IndexError):
-        answer = subprocess.run(
-            command, cwd=root, env=variables | {"GIT_ALLOW_PROTOCOL": ""}, capture_output=True, check=True
-        )
-        return float(answer.stdout.split()[0])
-    return None
+    return last_commit(root, (*_CODE, *inside))

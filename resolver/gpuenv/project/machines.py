@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from fnmatch import fnmatchcase
 
 from gpuenv.model.machine.tags import MACHINES
 from gpuenv.tables import settings
@@ -18,6 +19,14 @@ def _has_any(words: list[str], text: str) -> bool:
 def is_for_another_machine(text: str) -> bool:
     """Return whether a name, or a branch of a script, is for a machine that is not Linux with an NVIDIA card."""
     return _has_any(settings("projects")["other_machines"], text)
+
+
+def reason_to_set_aside(name: str, *keys: str) -> str | None:
+    """Return the reason for which data/projects.toml lists a package as part of a machine, if it does."""
+    for group in settings("projects")["accidents"]:
+        if any(fnmatchcase(name, pattern) for key in ("names", *keys) for pattern in group.get(key, ())):
+            return str(group["reason"])
+    return None
 
 
 def platforms_in_name(name: str) -> frozenset[str]:

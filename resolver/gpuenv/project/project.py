@@ -13,73 +13,156 @@ from packaging.utils import canonicalize_name
 from gpuenv.credentials import redact
 from gpuenv.errors import InputError
 from gpuenv.files import short_digest
-from gpuenv.model.origin import shown
-from gpuenv.project.folders import files_to_read, report_unread, why_unreadable
+from gpuenv.model.brief import Brief
+from gpuenv.model.origin import Origin, shown
+from gpuenv.project.checkout import BUILD_FILES, Checkout, is_package
+from gpuenv.project.folders import Folder, why_unreadable
 from gpuenv.project.formats.dockerfile import read_dockerfile
 from gpuenv.project.formats.environment_yml import read_environment
+from gpuenv.project.formats.locks import read_lock
 from gpuenv.project.formats.pyproject_toml import read_toml
 from gpuenv.project.formats.requirements_txt import read_requirements
+from gpuenv.project.formats.setuptools_files import read_setup
 from gpuenv.project.machines import EVERY_PLATFORM, platforms_in_name
-from gpuenv.project.scan import Kind, Line, Reader, Scan, beside
+from gpuenv.project.pages.steps import read_page
+from gpuenv.project.precedence import in_order_of_strength
+from gpuenv.project.scan import Kind, Line, Reader, Scan, beside, is_lock, is_page, root_of
 from gpuenv.project.shell.installs import read_script
+from gpuenv.wording import listing
+
+OF_ALL_FILES = "2:"
+"""Begins each digest of a full reading. A lock whose digests lack it was solved from the lists alone."""
 
 
 @dataclass(frozen=True)
 class Project:
     files: tuple[Path, ...]
     lines: tuple[Line, ...]
+    """The strongest come first."""
+    as_written: tuple[Line, ...] = ()
+    """The lines before any disagreement was settled, which does not depend on the project's history."""
+    lists_only: bool = False
 
     def digests(self) -> dict[Path, str]:
         """Return a digest of what each file asks for, in which comments, order and encoding do not count."""
-        requests: dict[Path, set[str]] = {path: set() for path in self.files}
-        for line in self.lines:
-            if line.kind != Kind.UNUSED and not line.replaced:
-                platforms = () if line.platforms == EVERY_PLATFORM else ("on", *sorted(line.platforms))
-                details = (*line.alternatives, *platforms, *[str(line.month)] * bool(line.month))
-                requests[line.origin.path].add(" ".join((line.kind.value, redact(line.text), *details)))
-        return {path.resolve(): short_digest("\n".join(sorted(texts))) for path, texts in requests.items() if texts}
+        requests: dict[Path, set[str]] = {}
+        for line in filter(lambda line: line.is_active, self.as_written):
+            platforms = () if line.platforms == EVERY_PLATFORM else ("on", *sorted(line.platforms))
+            details = (*line.alternatives, *platforms, *[str(line.month)] * bool(line.month))
+            requests.setdefault(line.origin.path, set()).add(" ".join((line.kind.value, redact(line.text), *details)))
+        mark = "" if self.lists_only else OF_ALL_FILES
+        return {path.resolve(): mark + short_digest("\n".join(sorted(texts))) for path, texts in requests.items()}
 
 
-def read_project(paths: Iterable[Path]) -> Project:
-    """Read files and folders. Nothing in them is run, and nothing that they name is fetched."""
-    paths, extras = list(paths), dict[Path, set[str]]()
-    # A line that installs a folder may come after that folder's pyproject.toml was read, so all is read again.
-    while (found := _installed_folders(scan := _read(paths, extras))) != extras:
+def project_of(brief: Brief) -> Project:
+    """Read a brief's project. To revive one, its imports may be all there is to go by."""
+    return read_project(brief.paths, groups=brief.given.groups, may_be_empty=brief.revive)
+
+
+def read_project(
+    paths: Iterable[Path], *, groups: Iterable[str] = (), may_be_empty: bool = False, lists_only: bool = False
+) -> Project:
+    """Read files and folders. Nothing in them is run, and nothing that they name is fetched.
+
+    `groups` are the dependency groups and extras to take. A folder that says nothing is an error, unless
+    `may_be_empty`. `lists_only` passes over setup.py, pages, subfolders and locks.
+    """
+    reading = _Reading(list(paths), {canonicalize_name(group) for group in groups}, may_be_empty, lists_only)
+    extras: dict[Path, set[str]] = {}
+    # A line that installs a folder may come after that folder's build files were read, so all is read again.
+    while (found := _installed_folders(scan := reading.scan(extras))) != extras:
         extras = found
-    for folder in filter(Path.is_dir, paths):
-        report_unread(scan, folder)
-    return Project(tuple(scan.files), tuple(scan.lines))
+    if unknown := sorted(scan.groups - scan.groups_offered):
+        there = f"It has {listing(sorted(scan.groups_offered))}." if scan.groups_offered else "It has none."
+        raise InputError(f"--group {unknown[0]}: the project has no dependency group or extra of that name. {there}")
+    for folder in reading.folders.values():
+        folder.report_unread(scan)
+    lines = in_order_of_strength(scan.lines)
+    # A page that asks for nothing is not worth naming, and nor is a file that was set aside as a whole.
+    unused = ({*scan.files} - scan.main_files) | {line.origin.path for line in scan.lines if line.is_active}
+    unused -= {line.origin.path for line in lines if line.kind != Kind.UNUSED}
+    return Project(
+        tuple(path for path in scan.files if path not in unused), tuple(lines), tuple(scan.lines), lists_only
+    )
 
 
 def _installed_folders(scan: Scan) -> dict[Path, set[str]]:
-    """Return the pyproject.toml of each folder that a line installs, with the extras that are asked of it."""
+    """Return each folder that a line installs, with the extras that are asked of it."""
     found = {path: set(extras) for path, extras in scan.extras.items()}
     for line in scan.lines:
         # One with a marker, or for one platform, stays left out as a whole.
         if line.kind == Kind.LOCATION and " ; " not in line.text and line.platforms == EVERY_PLATFORM:
-            manifest = beside(line.origin, line.text.removeprefix("file:").partition("[")[0]) / "pyproject.toml"
-            if os.path.isfile(manifest):
-                found.setdefault(manifest.resolve(), set()).update(map(canonicalize_name, line.extras))
+            folder = beside(line.origin, line.text.removeprefix("file:").partition("[")[0])
+            if any(os.path.isfile(folder / name) for name in BUILD_FILES):
+                found.setdefault(folder.resolve(), set()).update(map(canonicalize_name, line.extras))
     return found
 
 
-def _read(paths: list[Path], extras: dict[Path, set[str]]) -> Scan:
-    scan = Scan(extras)
-    for path in paths:
-        if not path.is_dir():
-            scan.read(_reader(path), path)
-            continue
-        files = files_to_read(path)
-        for file in files:
-            with scan.with_fields(platforms=platforms_in_name(file.name) if files[1:] else EVERY_PLATFORM):
-                scan.read(_reader(file), file)
-    for manifest in extras:
-        scan.read(read_toml, manifest)
-    return scan
+class _Reading:
+    def __init__(self, paths: list[Path], groups: set[str], may_be_empty: bool, lists_only: bool) -> None:
+        self.folders = {path: Folder(path) for path in paths if path.is_dir()}
+        self._checkouts = {path: Checkout(path if path.is_dir() else root_of(path)) for path in paths}
+        self._groups, self._may_be_empty, self._lists_only = groups, may_be_empty, lists_only
+
+    def scan(self, extras: dict[Path, set[str]]) -> Scan:
+        scan = Scan(extras, self._groups)
+        # A lock gives the versions of what the other files ask for, so it is read after them.
+        locks = [path for path in self._checkouts if is_lock(path)]
+        for path, checkout in self._checkouts.items():
+            scan.checkout = None if self._lists_only else checkout
+            if path not in locks:
+                _read_files(scan, self.folders[path].lists() if path in self.folders else [path])
+        scan.main_files = {*scan.files, *locks}
+        if self._lists_only:
+            _read_files(scan, [file for folder in extras if os.path.isfile(file := folder / "pyproject.toml")])
+            return scan
+        with scan.with_fields(is_firm=False):
+            for path, folder in self.folders.items():
+                scan.checkout = self._checkouts[path]
+                _read_if_possible(scan, [*folder.setup_files(), *folder.other_dockerfile(scan)])
+                _read_if_possible(scan, folder.pages())
+                for subfolder in folder.main_subfolders(scan):
+                    _read_subfolder(scan, subfolder)
+            _read_files(scan, [file for f in extras for name in BUILD_FILES if os.path.isfile(file := f / name)])
+            for checkout in self._checkouts.values():
+                scan.lines[:] = checkout.with_own_folders(scan.lines, extras)
+            _read_if_possible(scan, [lock for folder in self.folders.values() for lock in folder.locks(scan)])
+        _read_files(scan, locks)
+        for folder in self.folders.values():
+            if not (self._may_be_empty or folder.files_that_ask(scan) or folder.lists()):
+                raise folder.nothing_to_read(scan)
+        return scan
+
+
+def _read_subfolder(scan: Scan, path: Path) -> None:
+    folder = Folder(path)
+    _read_if_possible(scan, files := [*folder.lists(by_name_only=True), *folder.setup_files()])
+    if is_package(path) and (manifests := [file for file in files if file.name in BUILD_FILES]):
+        scan.add_location(".", "", Origin(manifests[0]))
+
+
+def _read_files(scan: Scan, files: list[Path]) -> None:
+    for file in files:
+        with scan.with_fields(platforms=platforms_in_name(file.name) if files[1:] else EVERY_PLATFORM):
+            scan.read(_reader(file), file)
+
+
+def _read_if_possible(scan: Scan, files: list[Path]) -> None:
+    """Read files that are not the project's lists. A fault in one leaves it out, and stops nothing."""
+    for file in files:
+        platforms = platforms_in_name(file.name) if files[1:] else EVERY_PLATFORM
+        with scan.leaving_out_errors(file.name, Origin(file)), scan.with_fields(platforms=platforms):
+            scan.read(_reader(file), file)
 
 
 def _reader(path: Path) -> Reader:
     name = path.name.lower()
+    if is_lock(path):
+        return read_lock
+    if is_page(path):
+        return read_page
+    if name in ("setup.py", "setup.cfg"):
+        return read_setup
     if why := why_unreadable(path):
         raise InputError(f"{shown(path)} cannot be read: {why}. Give its requirements as arguments.")
     if name.endswith((".yml", ".yaml")):
@@ -88,4 +171,5 @@ def _reader(path: Path) -> Reader:
         return read_toml
     if name.endswith((".sh", ".bash")):
         return read_script
-    return read_dockerfile if re.search("(docker|container)file", name) else read_requirements
+    is_dockerfile = re.search("(docker|container)file", name) or path.parent.name.lower() == "dockerfiles"
+    return read_dockerfile if is_dockerfile else read_requirements

@@ -4,24 +4,34 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from packaging.utils import canonicalize_name
 
 from gpuenv.credentials import mask_tokens_of, redact
 from gpuenv.errors import InputError
 from gpuenv.files import read_text
+from gpuenv.model.names import pypi_name, spec_name
 from gpuenv.model.origin import Origin, shown
 from gpuenv.project.machines import EVERY_PLATFORM
 
+if TYPE_CHECKING:
+    from gpuenv.project.checkout import Checkout
+
+OPTIONAL = "optional; name what you need of it on the command line"
 MAX_BYTES = 4 << 20
 MAX_LINES = 5000
 MAX_DEPTH = 16
 _SUBFOLDERS = ("requirements", "docker", "dockerfiles", ".devcontainer", "scripts")
+_PAGE = re.compile(r".*\.(md|markdown|mdx|rst)|(readme|install)(\.txt)?")
+LOCK_NAMES = ("uv.lock", "poetry.lock", "pdm.lock", "pixi.lock", "pipfile.lock")
 
 
 class Kind(Enum):
@@ -63,6 +73,19 @@ class Line:
     """The month of an image that is named by its month, and not by the version of its framework."""
     replaced: str = ""
     """How a later command undoes the line, if one does."""
+    is_firm: bool = True
+    """Whether it is from one of the project's lists, or a file that the user named. Only such a line can block."""
+    changed: date | None = None
+    """The day of the last commit to its file. It is looked up only if files disagree."""
+
+    @property
+    def is_active(self) -> bool:
+        return self.kind != Kind.UNUSED and not self.replaced
+
+    @property
+    def asks_for_package(self) -> bool:
+        is_named = self.kind in (Kind.PIP, Kind.CONDA) and spec_name(self.text) not in ("python", "pip")
+        return self.is_active and (is_named or self.kind == Kind.LOCATION)
 
     @property
     def conda_parts(self) -> list[str]:
@@ -83,7 +106,14 @@ class Scan:
     """Collects the lines of a project's files as they are read."""
 
     extras: dict[Path, set[str]] = field(default_factory=dict)
-    """For each pyproject.toml of a folder that the project installs, the extras that it asks for."""
+    """For each folder that the project installs, the extras that it asks for."""
+    groups: set[str] = field(default_factory=set)
+    """The dependency groups and extras that the user asks for."""
+    groups_offered: set[str] = field(default_factory=set)
+    checkout: Checkout | None = None
+    """The repository that is being read."""
+    main_files: set[Path] = field(default_factory=set)
+    """The lists, and the files that the user named. They count as read even if they ask for nothing."""
     lines: list[Line] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
     _open: list[Path] = field(default_factory=list)
@@ -105,6 +135,34 @@ class Scan:
     def add_location(self, location: str, extras: str, origin: Origin) -> None:
         """Add a path or URL that is to be installed. `extras` is the text that follows its `[`."""
         self.add(Kind.LOCATION, location, origin, extras=tuple(re.findall(r"[\w.-]+", extras)))
+
+    def asked_names(self) -> set[str]:
+        """Return the PyPI names of the packages that are asked for so far."""
+        asking = (line for line in self.lines if line.asks_for_package and line.kind != Kind.LOCATION)
+        return {pypi_name(spec_name(line.text)) for line in asking}
+
+    def wants(self, group: str, path: Path) -> bool:
+        """Return whether a group or an extra of a file is asked for, by the user or by a line that installs it."""
+        self.groups_offered.add(name := canonicalize_name(group))
+        return name in self.groups or name in self.extras.get(path.parent.resolve(), ())
+
+    def leave_out_group(self, text: str, group: str, origin: Origin) -> None:
+        self.add(Kind.UNUSED, text, origin, "it is optional", flag=f"--group {shlex.quote(group)}")
+
+    @contextmanager
+    def leaving_out_errors(self, text: str, origin: Origin) -> Iterator[None]:
+        """If the block meets bad input, forget what it has read, and report `text` as left out."""
+        count, done, size = len(self.lines), set(self._done), self._bytes
+        before = list(self._open), list(self._recorders), self._fields
+        try:
+            yield
+        except InputError as error:
+            self._open, self._recorders, self._fields = before
+            self._done, self._bytes = {key: value for key, value in self._done.items() if key in done}, size
+            del self.lines[count:]
+            for indexes in self._recorders:
+                indexes.intersection_update(range(count))
+            self.add(Kind.UNUSED, clipped(text), origin, as_reason(error, origin))
 
     @contextmanager
     def with_fields(self, **fields: Any) -> Iterator[None]:
@@ -144,7 +202,8 @@ class Scan:
             return
         if len(self._open) == MAX_DEPTH:
             raise refuse(f"files are included more than {MAX_DEPTH} deep, which is gpuenv's limit.")
-        self._bytes += real.stat().st_size
+        # Most of a lock is hashes, so only the limit for any one input file holds for it.
+        self._bytes += 0 if is_lock(path) else real.stat().st_size
         if self._bytes > MAX_BYTES:
             raise refuse(f"{shown(path)} takes the project's files past gpuenv's limit of {MAX_BYTES >> 20} MB.")
         if path not in self.files:
@@ -162,6 +221,24 @@ Reader = Callable[[Scan, str, Path], None]
 """Adds to a scan the lines of a text, which is from the file at that path."""
 
 
+def clipped(text: str) -> str:
+    return text if len(text) < 120 else f"{text[:116]} ..."
+
+
+def as_reason(error: InputError, origin: Origin) -> str:
+    """Return an error's message as the reason for which something at `origin` is left out."""
+    return str(error).removeprefix(f"{origin}: ").removesuffix(".")
+
+
+def is_page(path: Path) -> bool:
+    """Return whether a file is a page of documentation."""
+    return bool(_PAGE.fullmatch(path.name.lower()))
+
+
+def is_lock(path: Path) -> bool:
+    return path.name.lower() in LOCK_NAMES
+
+
 def beside(origin: Origin, name: str) -> Path:
     """Return the path that a name in a file stands for, which is relative to that file's folder."""
     return Path(os.path.normpath(origin.path.parent / name))
@@ -170,4 +247,6 @@ def beside(origin: Origin, name: str) -> Path:
 def root_of(file: Path) -> Path:
     """Return the folder of the project that a file describes, which for docker/Dockerfile is the one above."""
     folder = file.absolute().parent
+    if is_page(file):
+        return next((docs.parent for docs in (folder, *folder.parents[:2]) if docs.name in ("doc", "docs")), folder)
     return folder.parent if folder.name.lower() in _SUBFOLDERS else folder

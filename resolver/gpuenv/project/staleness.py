@@ -9,10 +9,12 @@ def staleness(lock: Lock) -> tuple[str, ...] | None:
     """Return a sentence for each file that has changed, or None if the lock has no project files here."""
     if not lock.brief or not any(path.exists() for path in lock.brief.digests):
         return None
-    from gpuenv.project.project import read_project
+    from gpuenv.project.project import OF_ALL_FILES, project_of, read_project
 
+    then = lock.brief.digests
+    is_of_all = any(digest.startswith(OF_ALL_FILES) for digest in then.values())
     try:
-        then, now = lock.brief.digests, read_project(lock.brief.paths).digests()
+        now = (project_of(lock.brief) if is_of_all else read_project(lock.brief.paths, lists_only=True)).digests()
     except InputError as error:
         return (str(error),)
     return tuple(

@@ -18,7 +18,7 @@ from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.lines import drafts_of
 from gpuenv.project.interpret.sources import SOURCES_FLAG
 from gpuenv.project.last_change import last_change
-from gpuenv.project.project import Project, read_project
+from gpuenv.project.project import Project, project_of
 from gpuenv.project.remarks import Change, ProjectReport, Remark
 from gpuenv.project.specs.markers import about_markers
 from gpuenv.resolve.code.bounds import refusal_for_uses
@@ -54,7 +54,7 @@ def solve_project(
     progress: Progress = SILENT,
 ) -> Solution:
     """Solve for a project's files. Without `brief.relax`, a refusal lists every change that would be needed."""
-    project = read_project(brief.paths)
+    project = project_of(brief)
     code = read_code(brief.paths[0], project.files) if brief.revive else None
     kept, day = PreviousLock.of(previous, upgrade), _last_day(brief, project)
     platform = fleet.targets[0].platform

@@ -32,6 +32,8 @@ def check_against_sources(draft: Draft, context: Context) -> None:
         _pin_to_month(name, line, draft, context)
     wheels = Availability(draft.request, context)
     context.histories.fetch(map(name_of, wheels.ordinary))
+    weak = {name_of(requirement) for requirement, line in draft.accepted if not line.is_firm}
+    firm = draft.origins.keys() - weak | {name_of(requirement) for requirement, line in draft.accepted if line.is_firm}
     for requirement in wheels.ordinary:
         name = name_of(requirement)
         if name in draft.conda_lines and _moves_to_conda(requirement, draft, wheels, context):
@@ -41,7 +43,10 @@ def check_against_sources(draft: Draft, context: Context) -> None:
         if name in draft.origins and not (elsewhere or context.histories.of(name)):
             where = "neither PyPI nor the channels have a" if name in draft.conda_lines else "PyPI has no"
             reason = f"{where} package of that name"
-            draft.changes.append(Change(name, str(requirement), None, reason, draft.origins[name]))
+            if name in firm:
+                draft.changes.append(Change(name, str(requirement), None, reason, draft.origins[name]))
+            else:
+                draft.left_out.append(Remark(str(requirement), reason, draft.origins[name]))
             draft.request = draft.request.without([str(requirement)])
     for line in draft.unnamed:
         context.progress.step(f"Reading {line}")

@@ -13,7 +13,7 @@ from gpuenv.model.origin import Origin
 from gpuenv.project.scan import Kind, Scan
 
 _LOCATION = re.compile(r"[a-z+]+://|file:|git\+|[.~/$]|[A-Za-z]:[\\/]|[^\s@;<>=]*(?:[\\/]|\.(?:whl|tar\.gz|zip)$)")
-_CONDA_FILE = re.compile(r"\S+/([^/]+)-([^-/]+)-([^-/]+)\.(?:conda|tar\.bz2)(?:#\S*)?")
+CONDA_FILE = re.compile(r"\S+/([^/]+)-([^-/]+)-([^-/]+)\.(?:conda|tar\.bz2)(?:#\S*)?")
 # What `conda list --export`, `conda list` and `pip list` print.
 _CONDA_LINE = re.compile(r"(?:\S+::)?[\w.-]+\s*=\s*[\w.*+!]+(?:=[\w.*+<>]+)?|[\w.-]+\s+\d\S*\s+[\w.<>+]+(?:\s+\S+)?")
 # Before 20.3, pip took any word for a version, and pages of links named their wheels so:
@@ -25,7 +25,7 @@ _TABLE_ROW = re.compile(r"([\w.-]+)\s+(\d[\w.+!]*)")
 
 
 def add_pip(scan: Scan, text: str, origin: Origin, kind: Kind = Kind.PIP) -> None:
-    if _CONDA_FILE.fullmatch(text) or (kind == Kind.PIP and _CONDA_LINE.fullmatch(text)):
+    if CONDA_FILE.fullmatch(text) or (kind == Kind.PIP and _CONDA_LINE.fullmatch(text)):
         add_conda(scan, text, origin)
         return
     if _LOCATION.match(text):
@@ -61,7 +61,7 @@ def add_conda(scan: Scan, text: str, origin: Origin) -> None:
     from rattler import MatchSpec
     from rattler.exceptions import InvalidMatchSpecError
 
-    if file := _CONDA_FILE.fullmatch(text):
+    if file := CONDA_FILE.fullmatch(text):
         text = "=".join(file.groups())
     channel, _, text = text.replace("<develop>", "dev_0").replace("<pip>", "pypi_0").rpartition("::")
     if channel:

@@ -18,7 +18,7 @@ _OTHER_SECTIONS = ("channels", "dependencies", "platforms", "variables")
 
 
 def read_environment(scan: Scan, text: str, path: Path) -> None:
-    sections, lines = _sections(_compose(text, path)), text.splitlines()
+    sections, lines = _sections(compose(text, path)), text.splitlines()
     if not sections.keys() & {"dependencies", "pip"}:
         raise Origin(path, 1).error("this is not a conda environment file: it has no `dependencies`.")
 
@@ -57,7 +57,7 @@ def read_environment(scan: Scan, text: str, path: Path) -> None:
             add_section(key, value)
 
 
-def _compose(text: str, path: Path) -> yaml.Node | None:
+def compose(text: str, path: Path) -> yaml.Node | None:
     """Parse YAML into nodes, which keep their line numbers and their text, so that 3.10 does not become 3.1."""
     try:
         depth = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from gpuenv.project.formats.entries import add_conda, add_pip
@@ -14,13 +15,19 @@ from gpuenv.project.scan import Kind
 _CONDA_TABLES = ("dependencies", "host-dependencies", "build-dependencies")
 
 
+def environment_for_gpu(names: Iterable[str]) -> str:
+    return next((name for name in names if re.search(r"gpu|cuda|cu\d", name)), "default")
+
+
 def read_pixi(document: Document, root: Keys) -> list[str]:
     """Read one environment: that for a GPU if one is so named, or else the default. Returns its features."""
     environments = document.get(*root, "environments")
-    name = next((name for name in environments if re.search("gpu|cuda|cu\\d", name)), "default")
+    name = environment_for_gpu(environments)
     environment = environments.get(name, {})
     environment = {"features": environment} if isinstance(environment, list) else environment
     features = list(environment.get("features", ()))
+    offered = document.get(*root, "feature")
+    features += [name for name in offered if document.scan.wants(name, document.path) and name not in features]
     for heading in ("workspace", "project"):
         _add_channels(document, (*root, heading))
     # An environment may also have its own tables, as a feature has.
@@ -28,9 +35,9 @@ def read_pixi(document: Document, root: Keys) -> list[str]:
     default = [] if environment.get("no-default-feature") else [root]
     for keys in (*default, *((*root, "feature", feature) for feature in features), *own):
         _read_feature(document, keys)
-    for feature in document.get(*root, "feature"):
+    for feature in offered:
         if feature not in features:
-            document.leave_out((*root, "feature", feature), f"it is not in pixi's environment {name}, which was read")
+            document.leave_out_group((*root, "feature", feature), feature)
     return features
 
 

@@ -4,32 +4,42 @@ from __future__ import annotations
 
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from gpuenv.model.origin import Origin
-from gpuenv.project.formats.toml_document import OPTIONAL, Document
+from gpuenv.project.formats.toml_document import Document, Keys
 from gpuenv.project.formats.toml_entries import add_entry, as_table
 from gpuenv.project.interpret.or_ranges import span_of
-from gpuenv.project.scan import Kind, Scan
+from gpuenv.project.scan import OPTIONAL, Kind, Scan
 
 
 def read_poetry(document: Document) -> None:
-    for keys in (("tool", "poetry", "dependencies"), ("tool", "poetry", "group", "main", "dependencies")):
+    root, scan = ("tool", "poetry"), document.scan
+    tables: list[Keys] = [(*root, "dependencies"), (*root, "group", "main", "dependencies")]
+    for group in document.get(*root, "group"):
+        if group != "main" and document.takes_group((*root, "group", group), group):
+            tables.append((*root, "group", group, "dependencies"))
+    if document.takes_group((*root, "dev-dependencies"), "dev"):
+        tables.append((*root, "dev-dependencies"))
+    extras = {extra: set(map(canonicalize_name, names)) for extra, names in document.get(*root, "extras").items()}
+    wanted = [extra for extra in extras if scan.wants(extra, document.path)]
+    for keys in tables:
         for name, value in document.take(*keys).items():
-            for choice in value if isinstance(value, list) else [value]:
-                _add(document.scan, name, as_table(choice), document.origin(name, *keys))
-    indexes = document.get("tool", "poetry", "source")
-    document.add_urls(Kind.INDEX, (index["url"] for index in indexes if "url" in index))
-    for group in document.get("tool", "poetry", "group"):
-        if group != "main":
-            document.leave_out(("tool", "poetry", "group", group), OPTIONAL)
+            origin, within = document.origin(name, *keys), [e for e in extras if canonicalize_name(name) in extras[e]]
+            for table in map(as_table, value if isinstance(value, list) else [value]):
+                if not table.get("optional") or set(within) & set(wanted):
+                    _add(scan, name, table, origin)
+                elif within:
+                    scan.leave_out_group(name, within[0], origin)
+                else:
+                    scan.add(Kind.UNUSED, name, origin, OPTIONAL)
+    document.add_urls(Kind.INDEX, (index["url"] for index in document.get(*root, "source") if "url" in index))
 
 
 def _add(scan: Scan, name: str, table: dict[str, Any], origin: Origin) -> None:
     from poetry.core.constraints.version import parse_constraint
     from poetry.core.packages.utils.utils import create_nested_marker
 
-    if table.get("optional"):
-        scan.add(Kind.UNUSED, name, origin, OPTIONAL)
-        return
     try:
         span, alternatives = span_of(table.get("version", "*"))
         marker = create_nested_marker("python_version", parse_constraint(table.get("python", "*")))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from gpuenv.graphs import reachable
 from gpuenv.model.machine.tags import marker_environment
 from gpuenv.model.names import spec_name
 from gpuenv.model.origin import Origin
@@ -18,14 +20,17 @@ from gpuenv.project.formats.entries import add_pip
 from gpuenv.project.formats.pixi import read_pixi
 from gpuenv.project.formats.poetry import read_poetry
 from gpuenv.project.formats.requirements_txt import read_requirements
-from gpuenv.project.formats.toml_document import OPTIONAL, Document, Keys
+from gpuenv.project.formats.toml_document import Document, Keys
 from gpuenv.project.formats.toml_entries import add_entry, add_from_source, as_table
 from gpuenv.project.interpret.or_ranges import span_of
-from gpuenv.project.scan import MAX_DEPTH, Kind, Scan, beside
+from gpuenv.project.scan import MAX_DEPTH, OPTIONAL, Kind, Scan, beside
 from gpuenv.tables import settings, tomllib
 
 _LISTS: tuple[Keys, ...] = (("project", "dependencies"), ("tool", "flit", "metadata", "requires"))
 _EXTRAS: Keys = ("project", "optional-dependencies")
+_GROUPS: Keys = ("dependency-groups",)
+_EXTRAS_IN_FILES: Keys = ("tool", "setuptools", "dynamic", "optional-dependencies")
+_PDM_GROUPS: Keys = ("tool", "pdm", "dev-dependencies")
 _FILES = (
     ("tool", "setuptools", "dynamic", "dependencies", "file"),
     ("tool", "hatch", "metadata", "hooks", "requirements_txt", "files"),
@@ -69,20 +74,32 @@ def _read_pyproject(document: Document) -> None:
     for keys in _LISTS:
         _add_list(document, keys)
     for keys in _FILES:
-        files = document.take(*keys)
-        for name in [files] if isinstance(files, str) else files:
-            scan.read(read_requirements, beside(document.origin(name), name), document.origin(name))
+        _add_files(document, keys)
     _read_uv(document)
     read_poetry(document)
     # To pixi, an extra or a group is a feature.
     features = set(map(canonicalize_name, read_pixi(document, ("tool", "pixi"))))
-    extras = _with_included(document, {*features, *scan.extras.get(document.path.resolve(), ())})
-    for keys, wanted in ((_EXTRAS, extras), (("dependency-groups",), features)):
+    offered = [name for keys in (_EXTRAS, _GROUPS, _EXTRAS_IN_FILES) for name in document.get(*keys)]
+    named = features | {canonicalize_name(name) for name in offered if scan.wants(name, document.path)}
+    wanted = reachable(named, lambda name: _included_by(document, name))
+    for keys in (_EXTRAS, _GROUPS, _EXTRAS_IN_FILES):
         for group in document.get(*keys):
-            if canonicalize_name(group) in wanted:
-                _add_list(document, (*keys, group))
+            if canonicalize_name(group) not in wanted:
+                document.leave_out_group((*keys, group), group)
+            elif keys == _EXTRAS_IN_FILES:
+                _add_files(document, (*keys, group, "file"))
             else:
-                document.leave_out((*keys, group), OPTIONAL)
+                _add_list(document, (*keys, group))
+    of_pdm = [((*_PDM_GROUPS, name), name) for name in document.get(*_PDM_GROUPS)]
+    for keys, group in (*of_pdm, (("tool", "uv", "dev-dependencies"), "dev")):
+        if document.takes_group(keys, group):
+            _add_list(document, keys)
+
+
+def _add_files(document: Document, keys: Keys) -> None:
+    files = document.take(*keys)
+    for name in [files] if isinstance(files, str) else files:
+        document.scan.read(read_requirements, beside(document.origin(name), name), document.origin(name))
 
 
 def _name_in(text: str) -> str:
@@ -93,23 +110,22 @@ def _is_itself(document: Document, text: str) -> bool:
     return _name_in(text) == canonicalize_name(document.get("project", "name") or "")
 
 
-def _with_included(document: Document, extras: set[str]) -> set[str]:
-    """Add the extras that these include. One extra includes another by requiring the project itself with it."""
-    table = {str(canonicalize_name(name)): texts for name, texts in document.get(*_EXTRAS).items()}
-    while True:
-        own = [text for extra in extras for text in table.get(extra, ()) if _is_itself(document, text)]
-        included = {str(canonicalize_name(extra)) for text in own for extra in Requirement(text).extras}
-        if included <= extras:
-            return extras
-        extras = extras | included
+def _included_by(document: Document, name: str) -> Iterator[str]:
+    """Yield the groups and extras that one includes. An extra is included by requiring the project itself with it."""
+    for keys in (_EXTRAS, _GROUPS):
+        for group, entries in document.get(*keys).items():
+            for entry in entries if canonicalize_name(group) == name else ():
+                if not isinstance(entry, str):
+                    yield canonicalize_name(entry["include-group"])
+                elif _is_itself(document, entry):
+                    yield from map(canonicalize_name, Requirement(entry).extras)
 
 
 def _add_list(document: Document, keys: Keys) -> None:
     sources = {_name_in(name): source for name, source in document.get("tool", "uv", "sources").items()}
     for text in document.take_list(*keys):
-        if keys[0] == "dependency-groups" and not isinstance(text, str):
-            document.leave_out(keys, "gpuenv does not follow one group into another")
-        elif not _is_itself(document, text):
+        includes_another = keys[:1] == _GROUPS and not isinstance(text, str)
+        if not includes_another and not _is_itself(document, text):
             source = _source_for_linux(sources.get(_name_in(text), {}))
             add_from_source(document.scan, text, source, document.origin(text, *keys))
 
@@ -140,6 +156,7 @@ def _read_pipfile(document: Document) -> None:
     for key, version in document.take("requires").items():
         if key in ("python_version", "python_full_version"):
             add_pip(document.scan, f"python=={version}", document.origin(key))
-    for name, value in document.take("packages").items():
-        add_entry(document.scan, name, as_table(value), document.origin(name, "packages"))
+    for key in ("packages", *["dev-packages"] * document.takes_group(("dev-packages",), "dev")):
+        for name, value in document.take(key).items():
+            add_entry(document.scan, name, as_table(value), document.origin(name, key))
     document.add_urls(Kind.INDEX, (index["url"] for index in document.get("source") if index.get("name") != "pypi"))

@@ -10,7 +10,6 @@ from typing import Any
 from gpuenv.model.origin import Origin
 from gpuenv.project.scan import Kind, Scan
 
-OPTIONAL = "optional; name what you need of it on the command line"
 _HOLDS_REQUIREMENTS = re.compile(
     r"(.*[-_])?(dependencies|requires|requirements|deps|packages|overrides|constraints)([-_]\w+)?"
 )
@@ -62,6 +61,18 @@ class Document:
     def leave_out(self, keys: Keys, why: str) -> None:
         self.take(*keys)
         self.scan.add(Kind.UNUSED, ".".join(keys), self.origin(keys[-1], *keys[:-1]), why)
+
+    def leave_out_group(self, keys: Keys, group: str) -> None:
+        self.take(*keys)
+        self.scan.leave_out_group(".".join(keys), group, self.origin(keys[-1], *keys[:-1]))
+
+    def takes_group(self, keys: Keys, group: str) -> bool:
+        """Return whether the group under these keys is there and is asked for. If it is only there, say so."""
+        if not self.get(*keys):
+            return False
+        if not (is_wanted := self.scan.wants(group, self.path)):
+            self.leave_out_group(keys, group)
+        return is_wanted
 
     def unread(self, keys: Keys = ()) -> Iterator[Keys]:
         """Yield the keys of the entries that by their names hold requirements, and that have not been read."""

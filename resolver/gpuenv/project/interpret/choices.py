@@ -8,7 +8,7 @@ from dataclasses import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from gpuenv.project.interpret.draft import OVERRIDDEN, Draft
-from gpuenv.project.scan import Line
+from gpuenv.project.scan import Line, is_page
 from gpuenv.project.specs.markers import allowed_pythons
 from gpuenv.project.specs.values import narrows
 
@@ -28,11 +28,11 @@ def read_python(versions: str, line: Line, draft: Draft) -> None:
     if draft.given.python:
         draft.put_aside(line, OVERRIDDEN)
     elif specifier and request.python and joint.is_unsatisfiable():
-        _keep_earlier("python", f"Python {request.python}", line, draft)
+        draft.overrule(line, "python", draft.chosen_by["python"], f"Python {request.python}")
     elif specifier:
         minor = re.search(r"==(\d+\.\d+)\.\*", str(joint))
         draft.request = replace(request, python=minor[1] if minor else str(joint))
-        draft.origins.setdefault("python", line.origin)
+        draft.origins["python"] = draft.chosen_by.setdefault("python", line).origin
 
 
 def read_cuda(versions: str, line: Line, draft: Draft) -> None:
@@ -42,12 +42,12 @@ def read_cuda(versions: str, line: Line, draft: Draft) -> None:
         draft.put_aside(line, "it names no one CUDA release")
     elif draft.given.cuda:
         draft.put_aside(line, OVERRIDDEN)
+    elif is_page(line.origin.path):
+        # A page's CUDA is an example, which readers change to suit their machines.
+        if "." in match[1] and not draft.cuda_hint:
+            draft.cuda_hint = replace(line, text=match[1])
     elif not earlier or narrows(match[1], earlier):
         draft.request = replace(draft.request, cuda=match[1])
-        draft.origins.setdefault("cuda", line.origin)
+        draft.origins["cuda"] = draft.chosen_by.setdefault("cuda", line).origin
     elif not narrows(earlier, match[1]):
-        _keep_earlier("cuda", f"CUDA {earlier}", line, draft)
-
-
-def _keep_earlier(name: str, earlier: str, line: Line, draft: Draft) -> None:
-    draft.change(line, name, earlier, f"{draft.origins[name]} asks for {earlier}")
+        draft.overrule(line, "cuda", draft.chosen_by["cuda"], f"CUDA {earlier}")

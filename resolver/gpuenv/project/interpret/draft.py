@@ -41,6 +41,8 @@ class Draft:
     """The requirements that bind, each with its line. They join `request` once every line has been read."""
     imported: list[Wanted] = field(default_factory=list)
     """What is in `request` only because the project's code imports it."""
+    chosen_by: dict[str, Line] = field(default_factory=dict)
+    """The first line that names `python`, and the first that pins `cuda`."""
     _by_name: dict[str, list[tuple[Requirement, Line]]] = field(default_factory=dict)
 
     def extend(self, key: Literal["conda", "from_source", "channels", "indexes", "links"], item: str) -> None:
@@ -58,7 +60,17 @@ class Draft:
         self.put_aside(line, settings("projects")["accidents"][0]["reason"])
 
     def change(self, line: Line, name: str, after: str | None, reason: str) -> None:
-        self.changes.append(Change(name, str(line), after, reason, line.origin))
+        """Record that a line cannot stand as it is. That blocks a solve, unless the line is from a weaker file."""
+        if line.is_firm:
+            self.changes.append(Change(name, str(line), after, reason, line.origin))
+        else:
+            self.put_aside(line, reason)
+
+    def overrule(self, line: Line, name: str, winner: Line, asked: str) -> None:
+        """Record that a line loses to a stronger one, which asks for `asked`."""
+        is_later = line.changed and winner.changed and winner.changed > line.changed
+        reason = f"{winner.origin} asks for {asked}" + " and has changed more recently" * bool(is_later)
+        self.change(replace(line, is_firm=line.is_firm and winner.is_firm), name, asked, reason)
 
     def add(self, requirement: Requirement, line: Line) -> None:
         """Add a line's requirement, unless the command line or an earlier line contradicts it."""
@@ -73,7 +85,7 @@ class Draft:
             requirement.specifier, line = SpecifierSet(), replace(line, alternatives=())
         for other, its in earlier:
             if other.marker == requirement.marker and (other.specifier & requirement.specifier).is_unsatisfiable():
-                self.change(line, name, str(other), f"{its.origin} asks for {other}")
+                self.overrule(line, name, its, str(other))
                 return
         earlier.append((requirement, line))
         self.accepted.append((requirement, line))

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -20,9 +19,10 @@ from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.locations import read_location
 from gpuenv.project.interpret.or_ranges import span_of
 from gpuenv.project.interpret.sources import read_source
+from gpuenv.project.machines import reason_to_set_aside
 from gpuenv.project.project import Project
 from gpuenv.project.remarks import Remark
-from gpuenv.project.scan import Kind, Line
+from gpuenv.project.scan import Kind, Line, as_reason, is_page
 from gpuenv.project.specs.markers import (
     Pythons,
     allowed_pythons,
@@ -55,13 +55,27 @@ def drafts_of(
         first.read(line)
     allowed = replace(given, python=first.draft.request.python)
     active = [line for line in project.lines if platform in line.platforms and not line.replaced]
-    listed = [_requirement(line, platform) for line in active if line.kind in _PIP_KINDS]
+    listed = []
+    for line in (line for line in active if line.kind in _PIP_KINDS):
+        with _leaving_out_errors(line, first.draft):
+            listed.append(_requirement(line, platform))
     for pythons in python_groups((*listed, *given.requirements), allowed, platform, preferred):
         reader = _LineReader(decided(given, pythons, platform), active, pythons, platform, project_sources)
         for line in sorted(project.lines, key=lambda line: (not _is_about_python(line), line.kind != Kind.OVERRIDE)):
             reader.read(line)
         reader.draft.finish(limited_to(pythons, allowed))
         yield reader.draft
+
+
+@contextmanager
+def _leaving_out_errors(line: Line, draft: Draft) -> Iterator[None]:
+    """Leave out a line that makes no sense, unless it is one of a list's."""
+    try:
+        yield
+    except InputError as error:
+        if line.is_firm and not is_page(line.origin.path):
+            raise
+        draft.leave_out(line, as_reason(error, line.origin))
 
 
 def _is_about_python(line: Line) -> bool:
@@ -79,14 +93,6 @@ def _requirement(line: Line, platform: str) -> Requirement:
     return requirement
 
 
-def _reason_to_set_aside(name: str, *keys: str) -> str | None:
-    """Return the reason for which data/projects.toml lists a package as part of a machine, if it does."""
-    for group in settings("projects")["accidents"]:
-        if any(fnmatchcase(name, pattern) for key in ("names", *keys) for pattern in group.get(key, ())):
-            return str(group["reason"])
-    return None
-
-
 class _LineReader:
     def __init__(
         self, given: Request, lines: Sequence[Line], pythons: Pythons, platform: str, project_sources: bool
@@ -98,6 +104,10 @@ class _LineReader:
             read_source(line, self.draft, allowed=project_sources)
 
     def read(self, line: Line) -> None:
+        with _leaving_out_errors(line, self.draft):
+            self._read(line)
+
+    def _read(self, line: Line) -> None:
         if line.kind == Kind.UNUSED:
             self.draft.leave_out(line, line.why, line.flag)
         elif line.replaced:
@@ -107,7 +117,8 @@ class _LineReader:
         elif line.kind == Kind.CUDA:
             self.draft.cuda_hint = self.draft.cuda_hint or line
         elif line.kind in (Kind.INDEX, Kind.LINKS) and (cuda := conda_cuda(line.text.partition("/whl")[2])):
-            self.draft.cuda_hint = replace(line, text=str(cuda))
+            if line.is_firm or not self.draft.cuda_hint:
+                self.draft.cuda_hint = replace(line, text=str(cuda))
         elif line.kind == Kind.LOCATION:
             location, _, marker = line.text.partition(" ; ")
             unnamed = replace(line, text=f"unnamed ; {marker}")
@@ -143,7 +154,7 @@ class _LineReader:
                 self._read_pip(Requirement(f"torch{span}"), line)
         elif build == "dev_0":
             self.draft.left_out.append(Remark(name, "installed from a checkout", line.origin, "--build DIR"))
-        elif not from_pip and (reason := _reason_to_set_aside(name, "conda", *["exported"] * self.draft.exported)):
+        elif not from_pip and (reason := reason_to_set_aside(name, "conda", *["exported"] * self.draft.exported)):
             self.draft.put_aside(line, reason)
         elif self.draft.exported and build and not _PYTHON_BUILD.search(build) and not is_framework_part(project):
             self.draft.put_aside_as_system_library(line)
@@ -171,7 +182,7 @@ class _LineReader:
             read_python(str(requirement.specifier), line, self.draft)
         elif name in known["cuda_packages"]:
             read_cuda(str(requirement.specifier), line, self.draft)
-        elif reason := _reason_to_set_aside(name):
+        elif reason := reason_to_set_aside(name):
             self.draft.put_aside(line, reason)
         elif name in known["standard_library"]:
             self.draft.change(line, name, None, f"{name} is part of Python, not a package")

@@ -16,7 +16,7 @@ from gpuenv.backends.source_metadata import of_folder
 from gpuenv.files import read_input
 from gpuenv.model.origin import shown
 from gpuenv.model.request import name_of
-from gpuenv.model.urls import filename_of
+from gpuenv.model.urls import filename_of, repository_of
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.sources import SOURCES_FLAG
 from gpuenv.project.scan import Line, beside
@@ -38,7 +38,7 @@ def read_location(
     if pin and name and (is_framework_part(name) or not remote):
         draft.put_aside(line, "a wheel's address only says which release was meant")
         return pin
-    if (name or _repository_name(location)) == "apex" or re.search("/apex/?$", path):
+    if (name or repository_of(location).rpartition("/")[2]) == "apex" or re.search("/apex/?$", path):
         draft.put_aside(line, "gpuenv picks the revision of NVIDIA's apex that builds with this torch")
         return Requirement("apex")
     if name and (is_framework_part(name) or re.search(settings("projects")["build_folders"], path)):
@@ -78,11 +78,6 @@ def _wheel_pin(location: str) -> Requirement | None:
     except ValueError:
         return None
     return Requirement(f"{name}=={version}")
-
-
-def _repository_name(url: str) -> str:
-    path = re.sub(r"^.*?://[^/]*", "", url).partition("#")[0].partition("@")[0]
-    return path.rstrip("/").rpartition("/")[2].removesuffix(".git").lower()
 
 
 def _is_remote(location: str) -> bool:

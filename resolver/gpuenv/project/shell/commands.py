@@ -11,7 +11,7 @@ from tree_sitter import Node
 
 from gpuenv.model.origin import Origin
 from gpuenv.project.machines import is_for_another_machine
-from gpuenv.project.scan import MAX_DEPTH, Kind, Scan
+from gpuenv.project.scan import MAX_DEPTH, Kind, Scan, clipped
 from gpuenv.project.shell.conditions import Status, evaluate_expression, evaluate_test, matches, negated
 from gpuenv.project.shell.words import BREAK, expand, parse, source_of, value_of, words_of
 
@@ -56,7 +56,7 @@ class Shell(ABC):
 
     def report_skipped(self, text: str, origin: Origin, why: str) -> None:
         """Report a command that installs something and is not followed."""
-        self.scan.add(Kind.UNUSED, text if len(text) < 120 else f"{text[:116]} ...", origin, why)
+        self.scan.add(Kind.UNUSED, clipped(text), origin, why)
 
     def run(self, script: str, origin: Origin) -> Status:
         """Follow a script whose first line is at `origin`."""

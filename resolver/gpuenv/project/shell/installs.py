@@ -50,7 +50,7 @@ class InstallShell(Shell):
 
     def __init__(self, scan: Scan, path: Path) -> None:
         super().__init__(scan)
-        self.files, self.history = ScriptFiles(path), InstallHistory(scan)
+        self.files, self.history = ScriptFiles(path, scan.checkout), InstallHistory(scan)
 
     def run_file(self, text: str, path: Path) -> None:
         self.run("\n".join(text.splitlines()), Origin(path, 1))

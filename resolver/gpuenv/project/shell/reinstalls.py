@@ -19,6 +19,8 @@ from gpuenv.tables import settings
 class InstallHistory:
     def __init__(self, scan: Scan) -> None:
         self._scan = scan
+        self.is_kept = True
+        """Whether the commands are known to run one after the other."""
         self._by_name: dict[str, dict[int, Requirement]] = {}
         """For each package, the requirements that are installed so far, by their indexes in the scan's lines."""
 
@@ -27,8 +29,12 @@ class InstallHistory:
         """Treat all that the block reads as installed by one command."""
         with self._scan.recording() as indexes:
             yield
+        if not self.is_kept:
+            return
         lines = self._scan.lines
-        new = {index: r for index in sorted(indexes) if not lines[index].replaced and (r := _requirement(lines[index]))}
+        new = {
+            index: r for index in sorted(indexes) if not lines[index].replaced and (r := requirement_of(lines[index]))
+        }
         for index, later in new.items():
             # With a file, --upgrade is a habit, and no wish to lose an earlier pin.
             is_upgraded = upgrades and lines[index].origin == origin
@@ -60,7 +66,7 @@ class InstallHistory:
                     lines[other] = replace(line, replaced=reason)
 
 
-def _requirement(line: Line) -> Requirement | None:
+def requirement_of(line: Line) -> Requirement | None:
     """Return a pip or conda line as a pip requirement under PyPI's name, or None if it cannot be one."""
     if line.kind not in (Kind.PIP, Kind.CONDA):
         return None

@@ -6,16 +6,22 @@ import os
 from pathlib import Path, PurePosixPath
 
 from gpuenv.model.origin import Origin
-from gpuenv.project.scan import root_of
+from gpuenv.project.checkout import Checkout
+from gpuenv.project.scan import is_page, root_of
 from gpuenv.project.shell.commands import Heredoc
 
 _CLONE_OPTIONS_WITH_VALUE = ("-b", "--branch", "--depth", "-j", "--jobs", "-c", "--config", "-o", "--origin")
 
 
 class ScriptFiles:
-    def __init__(self, script: Path) -> None:
+    def __init__(self, script: Path, checkout: Checkout | None) -> None:
         beside, root = script.parent, root_of(script)
         self._roots = [beside, *[Path(os.path.normpath(beside / ".."))] * (root != beside.absolute())]
+        self._checkout = checkout
+        if checkout and is_page(script):
+            self._roots = [checkout.root]
+        elif checkout and len(script.absolute().parts) - len(checkout.root.absolute().parts) > 1:
+            self._roots = [beside, checkout.root]
         self.folder = PurePosixPath("/")
         """The folder that the script is in at this point."""
         self._pushed: list[PurePosixPath] = []
@@ -36,8 +42,18 @@ class ScriptFiles:
     def note_clone(self, arguments: list[str]) -> None:
         pairs = zip(["", *arguments], arguments, strict=False)
         words = [word for before, word in pairs if not word.startswith("-") and before not in _CLONE_OPTIONS_WITH_VALUE]
-        if words and "://" in words[0]:
-            self._clones[self._absolute(words[-1]).name.removesuffix(".git")] = words[0]
+        if not words or "://" not in words[0]:
+            return
+        folder = words[-1] if words[1:] else self._absolute(words[0]).name.removesuffix(".git")
+        if self._checkout and self._checkout.is_at(words[0]):
+            self.note_own_folder(folder)
+        else:
+            self._clones[self._absolute(folder).name.removesuffix(".git")] = words[0]
+
+    def note_own_folder(self, name: str) -> None:
+        """Record that a folder is the repository itself."""
+        assert self._checkout
+        self._made[self._absolute(name)] = self._checkout.root
 
     def note_written(self, name: str, content: Heredoc) -> None:
         self._made[self._absolute(name)] = content

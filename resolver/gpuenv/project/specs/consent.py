@@ -27,10 +27,10 @@ def other_sources(brief: Brief) -> dict[str, tuple[str, ...]]:
     addresses = [*given.urls(), *(bound.url for bound in (*given.constraints, *given.overrides) if bound.url)]
     addresses += [spec for spec in given.conda if re.search(r"::|/|\b(channel|url)\s*=", spec)]
     if brief.project_sources:
-        from gpuenv.project.project import read_project
+        from gpuenv.project.project import project_of
         from gpuenv.project.scan import Kind
 
-        lines = read_project(brief.paths).lines
+        lines = project_of(brief).lines
         addresses += [line.text for line in lines if "://" in line.text or line.kind == Kind.CHANNEL]
     sources: dict[str, tuple[str, ...]] = dict.fromkeys(map(redact, addresses), _ALL_SOURCES)
     flags = [*(("--channel", channel) for channel in given.channels), ("--torch-index", given.torch_index)]

@@ -51,6 +51,7 @@ def parse_request(
     no_torch: bool = False,
     no_gpu_check: Sequence[str] = (),
     exclude_newer: str | None = None,
+    groups: Sequence[str] = (),
     partial: bool = False,
 ) -> Request:
     """Read the arguments of `gpuenv solve`. No spec means torch, unless `partial` says that a project has the rest."""
@@ -87,6 +88,7 @@ def parse_request(
         no_torch=no_torch,
         no_gpu_check=tuple(dict.fromkeys(map(_package_name, no_gpu_check))),
         exclude_newer=None if exclude_newer is None else parse_date(exclude_newer),
+        groups=tuple(dict.fromkeys(groups)),
         **reader.chosen,
     )
     return request if partial else or_torch(request)

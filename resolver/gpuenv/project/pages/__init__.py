@@ -1,0 +1,1 @@
+"""The install commands of a README, and of other pages of documentation."""
