@@ -1,6 +1,7 @@
 """When the code of a source distribution runs, and what it is shown."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 from gpuenv.lock.file import read_lock
 from gpuenv.runtime.setup.script.guarded_pip import pip_command
 from tests.conftest import RTX_3080
-from tests.support.faults import SOLVE, imports
+from tests.support.faults import PREFIX, SOLVE, imports
 from tests.support.servers.packages import Index
 from tests.support.servers.repositories import publish_repository
 from tests.support.servers.world import IN_TREE, SDIST_BACKEND
@@ -102,7 +103,7 @@ def test_metadata_that_is_written_down_is_used_without_running_anything(solved, 
     "files",
     [
         EGG_INFO | {"setup.py": "import sys\nold = sys.version_info < (3,)\n" + PLAIN_SETUP, "r.txt": ""},
-        EGG_INFO | {"setup.py": "import numpy\n" + PLAIN_SETUP, "r.txt": ""},
+        EGG_INFO | {"setup.py": "import six\n" + PLAIN_SETUP, "r.txt": ""},
         EGG_INFO | {"setup.py": PLAIN_SETUP},
         EGG_INFO | {"setup.py": "print 'for Python 2'\n"},
         {"PKG-INFO": EGG_INFO["PKG-INFO"], "setup.py": PLAIN_SETUP, "r.txt": ""},
@@ -154,6 +155,46 @@ def needs_pkg_resources(recorder):
 def test_build_code_that_imports_pkg_resources_gets_a_setuptools_that_has_it(gpuenv, needs_pkg_resources):
     results = [gpuenv(*SOLVE, "oldie"), gpuenv("install")]
     assert ([result.code for result in results], imports("oldie")) == ([0, 0], True), results
+
+
+@pytest.fixture
+def needs_numpy(recorder):
+    """Its build imports NumPy and Cython, and asks for neither. The module that it builds says which it had."""
+    index = Index(recorder.server.root / "simple")
+    for version in ("0.29.37", "3.0.0"):
+        index.add("cython", version, files={"Cython/__init__.py": f"__version__ = {version!r}"})
+    backend = SDIST_BACKEND.replace("sys.version_info[:2]", "(numpy.__version__, Cython.__version__)")
+    recorder.publish({"backend.py": "import numpy, Cython\n" + backend})
+
+
+def built_with():
+    code = "import oldie; print(*oldie.built_under)"
+    return subprocess.check_output([f"{PREFIX}/bin/python", "-c", code], text=True).split()
+
+
+def test_a_build_gets_the_tools_that_it_does_not_ask_for_and_the_locked_numpy(gpuenv, needs_numpy):
+    for numpy in ("1.26.4", "1.19.5"):
+        results = [gpuenv(*SOLVE, "oldie", f"numpy=={numpy}"), gpuenv("install")]
+        assert [result.code for result in results] == [0, 0], results
+        assert built_with() == [numpy, "0.29.37"]
+
+
+def test_what_a_setup_py_imports_only_to_compile_is_foreseen(solved, recorder):
+    recorder.server.wheel("cython", "0.29.37")
+    setup = "def compile():\n    import numpy, Cython.Build\n"
+    recorder.publish({"setup.py": setup, "fast.pyx": "", "fast.c": ""})
+    assert solved(*SOLVE[1:], "oldie").find("oldie").build_requires == ("numpy==2.2.0",)
+    recorder.publish({"setup.py": setup, "fast.pyx": ""})
+    shutil.rmtree(recorder.server.cache)
+    assert solved(*SOLVE[1:], "oldie", "--upgrade").find("oldie").build_requires == ("cython<3", "numpy==2.2.0")
+
+
+def test_a_lock_cannot_name_a_url_as_a_build_requirement(gpuenv, needs_numpy):
+    assert gpuenv(*SOLVE, "oldie").code == 0
+    lock = Path("conda-lock.yml")
+    lock.write_text(lock.read_text().replace("cython<3", "cython@http://127.0.0.1:9/a.whl"))
+    result = gpuenv("install")
+    assert (result.code, "malformed build requirement" in result.err) == (2, True), result
 
 
 @pytest.mark.parametrize(("module", "once"), [("cython", True), ("imp", False)])

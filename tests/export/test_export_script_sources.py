@@ -6,7 +6,7 @@ import pytest
 
 from gpuenv.export.exporter import write_export
 from gpuenv.lock.file import read_lock
-from tests.backends.test_build_code import needs_pkg_resources, recorder  # noqa: F401
+from tests.backends.test_build_code import built_with, needs_numpy, needs_pkg_resources, recorder  # noqa: F401
 from tests.backends.test_named_sources import TOKEN, server  # noqa: F401
 from tests.backends.test_sources import SECRET, files_with_secret
 from tests.support.exports import with_functions
@@ -90,6 +90,14 @@ def test_a_token_folder_is_put_back(gpuenv, server, tmp_path, monkeypatch):  # n
         assert (result.returncode, SECRET in result.stderr) == (0, False), result.stderr
     assert (imports("inhouse"), Path("fetched/setup/packages/tool-1.0-0.tar.bz2").exists()) == (True, True)
     assert files_with_secret(tmp_path) == []
+
+
+def test_build_code_gets_the_tools_that_the_lock_has_for_it(gpuenv, needs_numpy):  # noqa: F811
+    assert gpuenv(*SOLVE, "--install").code == 0
+    export(gpuenv, "oldie", "numpy==1.26.4")
+    result = with_functions("setup.sh", WHEELS)
+    assert result.returncode == 0, result.stderr
+    assert built_with() == ["1.26.4", "0.29.37"]
 
 
 def test_build_code_gets_a_setuptools_with_pkg_resources(gpuenv, needs_pkg_resources):  # noqa: F811

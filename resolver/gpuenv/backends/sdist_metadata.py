@@ -54,6 +54,8 @@ def read_metadata(folder: Path) -> ReleaseMetadata:
         return [str(value) for value in distribution.metadata.get_all(field) or ()]
 
     requires = [str(Requirement(line)) for line in distribution.requires or ()]
+    # distutils had a field that names modules, which installers never read. Of those, NumPy is sure to be a package.
+    requires += ["numpy"] * any(re.match(r"numpy\b", module) for module in values("Requires"))
     extras = {*values("Provides-Extra"), *extras_in(requires)}
     try:
         python = str(SpecifierSet(",".join(values("Requires-Python"))))

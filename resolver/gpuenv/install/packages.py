@@ -168,7 +168,10 @@ class _UvInstaller:
         environment = None if only_wheels else self.environment.variables()
 
         def run(links: Mapping[str, str], *build_constraints: str) -> Result:
-            settings = {"build-constraint-dependencies": build_constraints}
+            settings = {
+                "build-constraint-dependencies": build_constraints,
+                "extra-build-dependencies": {p.name: p.build_requires for p in packages if p.build_requires},
+            }
             requirements = _requirements(packages, self.http, links)
             return Uv(arguments, self.http, requirements, settings=settings, environment=environment).run()
 

@@ -20,7 +20,7 @@ from gpuenv.model.request import Request
 from gpuenv.model.urls import is_url
 
 FORMAT = 2
-_BEYOND_CEP_37 = ("also_needs", "gpu", "groups")
+_BEYOND_CEP_37 = ("also_needs", "build_requires", "gpu", "groups")
 """The fields of a package for which its entry in the file has no place."""
 
 PackageReader = Callable[[str, bool], list[dict[str, Any]]]
@@ -89,6 +89,9 @@ def _platform_from_json(data: dict[str, Any], folder: Path, read: PackageReader)
     for package in packages:
         facts = data["packages"].get(f"{package['manager']}:{package['name']}", {})
         package.update({name: facts[name] for name in _BEYOND_CEP_37 if name in facts})
+        # A URL or an option here would lead an installer to a source that nobody has allowed.
+        if not all(re.fullmatch(r"\w[\w.-]*((==|<)[\w.!+]+)?", line) for line in package.get("build_requires", ())):
+            raise ValueError(f"package {package['name']!r} has a malformed build requirement")
     return from_json(data | {"packages": packages}, PlatformLock, folder)
 
 

@@ -24,6 +24,8 @@ class Package:
     """The packages of the same manager that it needs, with their ranges."""
     also_needs: tuple[str, ...] = ()
     """The conda packages that a wheel needs, which CEP 37 does not let it list among its `dependencies`."""
+    build_requires: tuple[str, ...] = ()
+    """For a source, the requirements that its build needs and does not ask for."""
     gpu: GpuFacts | None = None
     """What its binaries hold, or None if it has no GPU code or was not examined."""
     groups: tuple[str, ...] = ()

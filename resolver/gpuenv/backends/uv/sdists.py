@@ -16,10 +16,11 @@ import tarfile
 import tempfile
 import zipfile
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from gpuenv.backends.build_tools import foreseen_modules, missing_module, requirement_for
 from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.downloads import fetch_archive
 from gpuenv.backends.index.git import check_out
@@ -39,7 +40,6 @@ from gpuenv.model.urls import is_url
 from gpuenv.progress import Progress
 from gpuenv.runtime.setup.sources import describe_source
 from gpuenv.runtime.setup.sources.build_variables import variables_for_builds
-from gpuenv.runtime.setup.sources.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
 from gpuenv.tables import settings, tomllib
 
 # PEP 517's defaults, for a tree that has only a setup.py.
@@ -65,7 +65,7 @@ class SourceReader:
         `sources` are the options for further indexes, which may hold its build requirements.
         """
         identity = _identity(source)
-        for_any, for_this = Entry("source-metadata", identity), Entry("source-metadata", f"{identity} {python}")
+        for_any, for_this = (Entry("source-metadata", f"requires {identity} {each}") for each in ("any", python))
         if text := for_any.read() or for_this.read():
             return ReleaseMetadata(**json.loads(text))
         if failure := self._failures.get((identity, python)) or self._failures.get((identity, None)):
@@ -84,6 +84,11 @@ class SourceReader:
                     raise
         (for_any if portable else for_this).write(json.dumps(asdict(found)))
         return found
+
+    def build_requirements(self, source: Source, python: Release) -> tuple[str, ...]:
+        """Return what a source's build needs and does not ask for, as far as reading its metadata has shown."""
+        modules = json.loads(_undeclared(source).read() or "[]")
+        return tuple(filter(None, (requirement_for(module, python) for module in modules)))
 
     def traits(self, source: Source) -> SourceTraits:
         """Return what the files of a source archive show. A repository, or a folder of an archive, is not read."""
@@ -124,7 +129,7 @@ class SourceReader:
 
     def _releases(self, problem: WheelProblem) -> Entry:
         sources = [self._http.config.index_url, *problem.indexes, *problem.links]
-        return Entry("source-metadata", f"releases of {sources} for {problem.python}")
+        return Entry("source-metadata", f"read from {sources} for {problem.python}")
 
     def _written_or_unpacked(self, source: Source, tree: Path) -> ReleaseMetadata | None:
         """Return the metadata that the source has written down, or else put its files into the folder."""
@@ -156,13 +161,15 @@ class SourceReader:
         Uv(["venv", "--no-project", f"--python={interpreter}", str(venv)], self._http).run().output()
         # setuptools before 70.1, which is all that an old Python has, would ask for wheel if it were asked.
         needs_wheel = system["build-backend"].startswith("setuptools.")
-        self._install(source, venv, [*system["requires"], *["wheel"] * needs_wheel], sources)
+        modules = foreseen_modules(root, system["requires"])
+        tools = filter(None, (requirement_for(module, python) for module in modules))
+        self._install(source, venv, [*system["requires"], *["wheel"] * needs_wheel, *tools], sources)
         variables = variables_for_builds(os.environ) | {"VIRTUAL_ENV": str(venv)}
         variables["PATH"] = os.pathsep.join([str(venv / "bin"), *os.get_exec_path()])
         for name in ("PYTHONPATH", "PYTHONHOME"):
             variables.pop(name, None)
 
-        def run(*, ask_requirements: bool, may_retry: bool = True) -> None:
+        def run(*, ask_requirements: bool) -> None:
             job = {"backend": system["build-backend"], "backend_path": system.get("backend-path", [])}
             job |= {"ask_requirements": ask_requirements, "out": str(out)}
             result = subprocess.run(
@@ -174,20 +181,26 @@ class SourceReader:
                 stderr=subprocess.STDOUT,
                 errors="replace",
             )
-            if result.returncode and may_retry and lacks_pkg_resources(result.stdout):
-                self._install(source, venv, [WITH_PKG_RESOURCES], sources)
-                run(ask_requirements=ask_requirements, may_retry=False)
-            elif result.returncode:
+            if not result.returncode:
+                return
+            module = missing_module(result.stdout)
+            if not module or module in modules or not (tool := requirement_for(module, python)):
                 raise _build_failure(source, result)
+            modules.append(module)
+            self._install(source, venv, [tool], sources)
+            run(ask_requirements=ask_requirements)
 
         run(ask_requirements=_may_require_more(root, system["build-backend"]))
         if (out / "requires.json").exists():
             self._install(source, venv, json.loads((out / "requires.json").read_bytes()), sources)
             run(ask_requirements=False)
         try:
-            return read_metadata(out)
+            found = read_metadata(out)
         except ValueError as error:
             raise BuildFailed(source.name, f"The build code of {source} gave malformed metadata: {error}") from error
+        _undeclared(source).write(json.dumps(modules))
+        # What is built against NumPy needs it to run.
+        return replace(found, requires=[*found.requires, *["numpy"] * ("numpy" in modules)])
 
     def _install(self, source: Source, venv: Path, requirements: Sequence[str], sources: Sequence[str]) -> None:
         if not requirements:
@@ -203,6 +216,11 @@ class SourceReader:
 
 def _identity(source: Source) -> str:
     return short_digest(f"{source.commit or source.sha256 or source.location} {source.subdirectory}")
+
+
+def _undeclared(source: Source) -> Entry:
+    """Return the record of the modules that a source's build had to be given."""
+    return Entry("source-metadata", f"undeclared {_identity(source)}")
 
 
 def _lacks_a_package(failure: str) -> bool:

@@ -195,8 +195,15 @@ class WheelSolver:
         if git := entry.get("vcs"):
             folder = f"#subdirectory={git['subdirectory']}" if "subdirectory" in git else ""
             url, commit = f"git+{redact(git['url'])}@{git['commit-id']}{folder}", git["commit-id"]
-            version = resolved[name].version
-            return Package(name=name, version=version, manager="pip", url=url, sha256=commit, dependencies=children)
+            return Package(
+                name=name,
+                version=resolved[name].version,
+                manager="pip",
+                url=url,
+                sha256=commit,
+                dependencies=children,
+                build_requires=self._build_requirements(name, resolved, problem),
+            )
         fitting = _fitting_wheels(entry, problem)
         same = (file for file in fitting if self._sha256(file) in kept) if kept and len(fitting) > 1 else ()
         file = entry.get("archive") or next(chain(same, fitting), None) or entry.get("sdist")
@@ -212,7 +219,15 @@ class WheelSolver:
             url=url,
             sha256=self._sha256(file),
             dependencies=children,
+            build_requires=() if url.endswith(".whl") else self._build_requirements(name, resolved, problem),
             size=file.get("size"),
+        )
+
+    def _build_requirements(self, name: str, resolved: dict[str, Resolved], problem: WheelProblem) -> tuple[str, ...]:
+        """Return what a source's build needs without asking. Its NumPy is the one that it will run with."""
+        needed = self._sources.build_requirements(source_in(resolved[name].entry, name, None), problem.python)
+        return tuple(
+            f"numpy=={resolved[each].version}" if each == "numpy" and each in resolved else each for each in needed
         )
 
     def _is_on_pypi(self, name: str, entry: dict[str, Any], url: str, problem: WheelProblem) -> bool:

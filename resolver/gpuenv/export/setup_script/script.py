@@ -64,6 +64,7 @@ def script_plan(lock: Lock) -> dict[str, Any]:
         "glibc": str(lock.glibc),
         "wheels": hashed_requirements(lock),
         "from_git": [git_requirement(package) for package in from_git(lock)],
+        "build_requires": {package.name: package.build_requires for package in lock.packages if package.build_requires},
         "gpu_packages": locked_package_settings(lock, [*lock.targets, *runnable]),
         # For a machine whose GPU runs the lock without being among its targets.
         "capabilities": {

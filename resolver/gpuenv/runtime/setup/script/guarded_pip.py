@@ -13,8 +13,8 @@ from typing import Any, List
 
 from ..sources.build_variables import variables_for_builds
 
-BUILD_REQUIREMENT = "_GPUENV_BUILD_REQUIREMENT"
-"""The variable that holds a requirement to add to those of each build."""
+BUILD_REQUIREMENTS = "_GPUENV_BUILD_REQUIREMENTS"
+"""The variable that holds the requirements to add to those of each build, with spaces between them."""
 
 # By these pip tells a build where its back end and its requirements are.
 _FROM_PIP = ("PEP517_", "_PYPROJECT_HOOKS_")
@@ -38,9 +38,7 @@ class _GuardedPopen(subprocess.Popen):  # type: ignore[type-arg]
         words = [args] if isinstance(args, str) else [str(word) for word in args]
         if words[0] == sys.executable and words[2:3] == ["install"] and "--ignore-installed" in words:
             # A second pip fetches the build requirements. It needs the secrets, and may build in its turn.
-            args = [*pip_command(), *words[2:]]
-            requirement = os.environ.get(BUILD_REQUIREMENT)
-            args += [requirement] if requirement else []
+            args = [*pip_command(), *words[2:], *os.environ.get(BUILD_REQUIREMENTS, "").split()]
         elif os.path.basename(words[0]) != "git":
             variables = options.get("env") or os.environ
             needed = {name: value for name, value in variables.items() if name.startswith(_FROM_PIP)}

@@ -60,10 +60,10 @@ def reusable(plan: Plan, options: argparse.Namespace) -> None:
 def wheels(plan: Plan, options: argparse.Namespace) -> None:
     if plan["wheels"]:
         tell(f"Installing {len(plan['wheels'])} wheels")
-        install_wheels(PREFIX, plan["wheels"], "--require-hashes", glibc=plan["glibc"])
+        install_wheels(PREFIX, plan["wheels"], plan["build_requires"], "--require-hashes", glibc=plan["glibc"])
     if plan["from_git"]:
         tell("Installing the packages from git")
-        install_wheels(PREFIX, plan["from_git"])
+        install_wheels(PREFIX, plan["from_git"], plan["build_requires"])
 
 
 def finish(plan: Plan, options: argparse.Namespace) -> None:

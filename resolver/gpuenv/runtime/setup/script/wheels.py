@@ -10,7 +10,7 @@ from ...launch import active_variables, output_of
 from ...location import site_packages
 from ...url_tokens import filled_from, is_masked, listed_urls, missing_token
 from ..sources.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
-from .guarded_pip import BUILD_REQUIREMENT, pip_command
+from .guarded_pip import BUILD_REQUIREMENTS, pip_command
 
 # pip hides a password in the URLs that it prints, but not a token, which may be anywhere in a path or a query.
 _URL = re.compile(r"(https?://)(?:[^/\s]*@)?([^/\s]+)([^\s'\"]*)|(url: )()(/\S*)")
@@ -20,7 +20,20 @@ _UNREACHED = re.compile("connection broken by|Max retries exceeded|timed out")
 _MIRROR_ADVICE = "\nIf PyPI cannot be reached from here, set PIP_INDEX_URL to a mirror of it."
 
 
-def install_wheels(prefix: Path, requirements: List[str], *options: str, glibc: str = "") -> None:
+def install_wheels(
+    prefix: Path, requirements: List[str], build_requires: Dict[str, List[str]], *options: str, glibc: str = ""
+) -> None:
+    """Install lines of requirements. A source that has `build_requires`, by its name, gets a run of pip to itself."""
+    tools = {line: build_requires.get(re.split("[= ]", line)[0], []) for line in requirements}
+    ordinary = [line for line in requirements if not tools[line]]
+    if ordinary:
+        _run_pip(prefix, ordinary, [], *options, glibc=glibc)
+    for line in filter(tools.get, requirements):
+        # pip's cache may hold a wheel that was built against another NumPy.
+        _run_pip(prefix, [line], tools[line], *options, "--use-pep517", "--no-cache-dir", glibc=glibc)
+
+
+def _run_pip(prefix: Path, requirements: List[str], tools: List[str], *options: str, glibc: str) -> None:
     whole = {word: _with_token(word) for line in requirements for word in line.split() if is_masked(word)}
     variables = {name: value for name, value in active_variables(prefix).items() if name not in _UNWANTED}
     variables.update(PIP_USER="0", PIP_REQUIRE_VIRTUALENV="0", PIP_ROOT_USER_ACTION="ignore", PYTHONNOUSERSITE="1")
@@ -34,9 +47,11 @@ def install_wheels(prefix: Path, requirements: List[str], *options: str, glibc: 
     # pip's cache of built wheels would note a source archive's URL.
     always += ["--no-cache-dir"] * any(not url.endswith(".whl") for url in whole)
     command = [*pip_command(glibc), "install", *options, *always, "--requirement=wheels.txt"]
+    variables[BUILD_REQUIREMENTS] = " ".join(tools)
     failed, output = output_of(command, _show_download, env=variables)
     if failed and lacks_pkg_resources(output):
-        failed, output = output_of(command, _show_download, env={**variables, BUILD_REQUIREMENT: WITH_PKG_RESOURCES})
+        variables[BUILD_REQUIREMENTS] += " " + WITH_PKG_RESOURCES
+        failed, output = output_of(command, _show_download, env=variables)
     _mask_records(prefix, whole)
     if failed:
         last_lines = "\n".join(map(_without_paths, output.splitlines()[-15:]))
