@@ -12,6 +12,7 @@ from gpuenv.backends.index.pip_config import PipConfig
 from gpuenv.credentials import redact
 from gpuenv.lock.file import read_lock
 from tests.backends.test_sources import SECRET, files_with_secret
+from tests.resolve.test_names import add_compiled
 from tests.support.faults import SOLVE, imports
 from tests.support.servers.growing_world import DatedHandler
 from tests.support.servers.packages import Index
@@ -63,6 +64,21 @@ def test_a_mirrors_token(gpuenv, server, tmp_path, monkeypatch, place):
     results.append(gpuenv(*SOLVE, "low", "-v"))
     assert (results[-1].code, "503" in results[-1].err, server.url in results[-1].err) == (4, True, True), results[-1]
     assert_kept_secret(results, tmp_path)
+
+
+def test_a_placeholder_is_seen_behind_a_signed_link(gpuenv, server):
+    server.guarded, server.signs_links = r"\.whl", True
+    Index(server.root / "simple").add("hollow", "1.0", files={"hollow/__init__.py": "raise ImportError('Not here.')"})
+    result = gpuenv(*SOLVE, "hollow")
+    assert (result.code, "hollow 1.0 is a placeholder" in result.out) == (1, True), result
+
+
+def test_an_overlap_is_seen_behind_signed_links(gpuenv, server):
+    server.guarded, server.signs_links = r"\.whl", True
+    for name in ("engine", "engine-turbo"):
+        add_compiled(Index(server.root / "simple"), name, "1.0", folder="engine")
+    result = gpuenv(*SOLVE, "engine", "engine-turbo")
+    assert (result.code, "write the same files" in result.out) == (1, True), result
 
 
 @pytest.mark.parametrize("file", ["low/low-1.0-py3-none-any.whl", "oldie/oldie-1.0.tar.gz"])

@@ -35,7 +35,7 @@ def check_wheels(resolved: Mapping[str, Resolved], named: Container[str], http: 
         for name, found in resolved.items()
         for wheel in found.entry.get("wheels", ())[:1]
         if is_url(wheel.get("url", ""))
-        and (wheel["size"] < _LARGEST if "size" in wheel else name in named and wheel["url"].endswith("-any.whl"))
+        and (wheel["size"] < _LARGEST if "size" in wheel else name in named and not found.has_compiled_wheel)
     }
     for name, raises in zip(tiny, side_by_side(lambda url: _raises(url, http), tiny.values()), strict=True):
         if raises:

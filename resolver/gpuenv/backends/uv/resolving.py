@@ -26,7 +26,7 @@ from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
 from gpuenv.model.machine.tags import MACHINES
 from gpuenv.model.names import spec_name
-from gpuenv.model.urls import local_path
+from gpuenv.model.urls import filename_of, local_path
 from gpuenv.tables import tomllib
 
 # A dependency's `tool.uv.sources` could name an index of its own. pip passes over that table too.
@@ -76,7 +76,13 @@ class Resolved:
     @property
     def wheel_locations(self) -> list[str]:
         files = (*self.entry.get("wheels", ()), self.entry.get("archive", {}))
-        return [place for file in files if (place := file.get("url") or file.get("path", "")).endswith(".whl")]
+        places = (file.get("url") or file.get("path", "") for file in files)
+        return [place for place in places if filename_of(place).endswith(".whl")]
+
+    @property
+    def has_compiled_wheel(self) -> bool:
+        """Whether one of its wheels is for a particular platform."""
+        return not all(filename_of(place).endswith("-any.whl") for place in self.wheel_locations)
 
 
 def compile_wheels(problem: WheelProblem, metadata: Sequence[ReleaseMetadata], http: Http) -> dict[str, Resolved]:

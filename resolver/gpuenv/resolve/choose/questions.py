@@ -62,7 +62,7 @@ class Answer:
         return reachable(direct, lambda name: self.wheels[name].needed_by if name in self.wheels else ())
 
     def is_compiled(self, name: str) -> bool:
-        return not all(location.endswith("-any.whl") for location in self.wheels[name].wheel_locations)
+        return self.wheels[name].has_compiled_wheel
 
 
 def limits_of(build: Build, candidates: Candidates) -> dict[str, str]:

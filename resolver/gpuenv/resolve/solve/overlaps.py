@@ -39,7 +39,7 @@ def with_named_owners(
         context.wheels.package(name, wheels, problem, context.previous.hashes)
         for name, found in wheels.items()
         if name not in (*from_conda, *problem.compiled) and not (found.replaced_by or is_nvidia_library(name))
-        if not all(location.endswith("-any.whl") for location in found.wheel_locations)
+        if found.has_compiled_wheel
     ]
     compiled = [package for package in compiled if package.filename.endswith(".whl")]
     folders = dict(zip(compiled, side_by_side(lambda package: _folders(package, context), compiled), strict=True))
