@@ -19,6 +19,16 @@ def pin_of(specifier: SpecifierSet) -> str | None:
     return next((s.version for s in specifier if s.operator in ("==", "===") and "*" not in s.version), None)
 
 
+def has_upper_bound(specifier: SpecifierSet) -> bool:
+    return any(part.operator in ("==", "===", "~=", "<", "<=") for part in specifier)
+
+
+def lower_bounds(specifier: SpecifierSet) -> SpecifierSet:
+    """Return the lower bounds that the specifier states. A pin states none: it only says what was used."""
+    parts = (str(part).replace("~=", ">=") for part in specifier if part.operator in (">", ">=", "~="))
+    return SpecifierSet(",".join(parts))
+
+
 def versions_named(specifier: SpecifierSet) -> set[Version]:
     """Return the versions that stand in the specifier's text, whatever their operators."""
     return {version for part in specifier if (version := as_version(part.version.removesuffix(".*")))}

@@ -57,6 +57,8 @@ def held_back(solved: Solved, search: Search) -> Iterator[HeldBack]:
         fitting = next((release for release in running if search.wheels.fits(release, solved.attempt.python)), None)
         if exclusion and (reason := exclusion.why_not_after(version)):
             reasons = [reason]
+        elif reason := _for_a_pin(name, later[-1].version, solved):
+            reasons = [f"{reason}; --upgrade {name} lifts that"]
         elif context.previous.versions.get(name) == str(version):
             reasons = [f"the lock has it already; --upgrade {name} looks for newer"]
         else:
@@ -66,6 +68,12 @@ def held_back(solved: Solved, search: Search) -> Iterator[HeldBack]:
             if exclusion and running and (reason := exclusion.why_not_after(Version(running[-1].version))):
                 reasons.append(reason)
         yield HeldBack(name, str(version), later[-1].version, "; ".join(reasons) or "the other packages limit it")
+
+
+def _for_a_pin(name: str, newest: str, solved: Solved) -> str | None:
+    """Return why a package stays behind for the sake of an old pin that depends on it, if it does."""
+    bounds = (each for each in solved.attempt.bounds if each.name == name and newest not in each.requirement.specifier)
+    return next((bound.reason for bound in bounds), solved.held.get(name))
 
 
 def _why_not_installable(release: Published, solved: Solved) -> str:

@@ -128,12 +128,8 @@ def _repairs(stack: Solved, packages: Sequence[Package], request: Request, conte
 def _bounds(stack: Solved, packages: Iterable[Package]) -> list[Addition]:
     """Return the bounds from gpuenv's tables that limit a package of the lock."""
     names = {pypi_name(package.name) for package in packages}
-    return [
-        bound
-        for build in stack.builds
-        for bound in BY_NAME[build.framework].bounds(build, stack.attempt.request)
-        if bound.name in names
-    ]
+    bounds = [each for build in stack.builds for each in BY_NAME[build.framework].bounds(build, stack.attempt.request)]
+    return [bound for bound in (*bounds, *stack.attempt.bounds) if bound.name in names]
 
 
 def _libraries_that_conda_has(stack: Solved, context: Context) -> set[str]:

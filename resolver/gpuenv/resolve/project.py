@@ -35,8 +35,8 @@ from gpuenv.resolve.relax.least_change import loosened, relax
 from gpuenv.resolve.repair.loop import solve_and_repair
 from gpuenv.resolve.repair.outcome import Outcome
 from gpuenv.resolve.search import Search
-from gpuenv.resolve.solve.dating import with_date_limit
 from gpuenv.resolve.solve.stack import Solved
+from gpuenv.resolve.solve.suiting.suited import suited
 from gpuenv.resolve.solver import Solution, refusal_of, solution_of
 from gpuenv.tables import settings
 
@@ -110,7 +110,8 @@ def _with_least_change(outcome: Outcome, firm: set[str], needed: list[Change]) -
         is_final = unfit and not (unfit.others and unfit.package.name not in firm)
         if is_final or not (relaxed := relax(Search(asked.asked, context, choice=asked.choice), firm)):
             break
-        found, search, solved = changes(relaxed), relaxed.search, with_date_limit(relaxed.stack, context)
+        found, search = changes(relaxed), relaxed.search
+        solved = suited(relaxed.stack, search.request, context)
         # If the pins have moved for their own sake, there is only now a request that a default torch can join.
         outcome = solve_and_repair(
             search.as_asked(solved.attempt.request), context, (search, solved) if solved.builds else None

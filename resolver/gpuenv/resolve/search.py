@@ -21,8 +21,8 @@ from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.candidates import Candidates
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.open_problem import open_problem
-from gpuenv.resolve.solve.dating import with_date_limit
 from gpuenv.resolve.solve.stack import Attempt, Solved, python_spec, solve_stack
+from gpuenv.resolve.solve.suiting.suited import suited
 from gpuenv.rules.eligibility import driver_obstacle
 from gpuenv.rules.recipes import is_addon
 
@@ -100,7 +100,7 @@ class Search:
                 break
             outcome = self.solve(attempt)
             if isinstance(outcome, Solved):
-                return with_date_limit(outcome, self.context)
+                return suited(outcome, self.request, self.context)
             if isinstance(outcome, Needs):
                 self._start(self.choice.adding(outcome.addition, self.asked))
                 return self.run(builds)

@@ -15,9 +15,9 @@ from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.refusals.reasons import why_none_eligible
 from gpuenv.resolve.relax.least_change import Relaxed
-from gpuenv.resolve.relax.pins import specifiers, version_in
+from gpuenv.resolve.relax.pins import specifiers
 from gpuenv.resolve.search import Search
-from gpuenv.resolve.solve.stack import Solved
+from gpuenv.resolve.solve.stack import Solved, version_in
 from gpuenv.wording import listing
 
 

@@ -21,7 +21,7 @@ from gpuenv.resolve.context import Context
 from gpuenv.resolve.project_lines import BUILD_BY_HAND
 from gpuenv.resolve.refusals.placeholders import about_placeholder
 from gpuenv.resolve.refusals.reasons import describe
-from gpuenv.resolve.solve.stack import Attempt, Solved, python_packages, solve_stack
+from gpuenv.resolve.solve.stack import Attempt, Solved, solve_stack, version_in
 
 
 def specifiers(request: Request) -> dict[str, SpecifierSet]:
@@ -40,16 +40,6 @@ def unpinned(request: Request, names: Collection[str]) -> Request:
     """Return the request with any version allowed of these wheels and conda packages."""
     conda = tuple(spec_name(spec) if spec_name(spec) in names else spec for spec in request.conda)
     return replace(request.with_specifiers(dict.fromkeys(names, "")), conda=conda)
-
-
-def version_in(stack: Solved, name: str) -> str | None:
-    found = (
-        stack.wheels.get(name)
-        or python_packages(stack.conda).get(name)
-        or next((source for source in stack.plan.source_builds if source.name == name), None)
-        or next((package for package in stack.conda if package.name == name), None)
-    )
-    return found.version if found else None
 
 
 def built_for(build: Build) -> str:

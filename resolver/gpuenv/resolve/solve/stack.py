@@ -14,7 +14,7 @@ from gpuenv.backends.uv.families import families
 from gpuenv.backends.uv.placeholders import placeholder
 from gpuenv.backends.uv.resolving import Resolved
 from gpuenv.credentials import redact
-from gpuenv.model.addition import needed_by
+from gpuenv.model.addition import Addition, needed_by
 from gpuenv.model.build import FRAMEWORKS, Build
 from gpuenv.model.names import conda_name, conda_versions, pypi_name, spec_name
 from gpuenv.model.outcome import Conflict, Dependency, Failure, Needs, Placeholder
@@ -51,6 +51,8 @@ class Attempt:
     dates: Dates | None = None
     floors: tuple[tuple[str, Version], ...] = ()
     """The lowest versions of the named packages that will do."""
+    bounds: tuple[Addition, ...] = ()
+    """Limits on what a project's pins depend on."""
 
     def __str__(self) -> str:
         builds = " and ".join(map(str, self.builds))
@@ -68,6 +70,8 @@ class Solved:
     plan: Plan
     header_wheels: set[str]
     """NVIDIA's wheels that are there for their headers, even if conda has the same library."""
+    held: dict[str, str] = field(default_factory=dict, hash=False)
+    """The packages that were taken from an older series for the sake of a pin, each with a clause on why."""
 
     @property
     def builds(self) -> tuple[Build, ...]:
@@ -86,6 +90,16 @@ def python_spec(python: Release, request: Request) -> str:
 def python_packages(conda: Sequence[Package]) -> dict[str, Package]:
     """Return the conda packages that are Python distributions, by PyPI name."""
     return {pypi_name(package.name): package for package in conda if "python" in package.dependencies}
+
+
+def version_in(stack: Solved, name: str) -> str | None:
+    found = (
+        stack.wheels.get(name)
+        or python_packages(stack.conda).get(name)
+        or next((source for source in stack.plan.source_builds if source.name == name), None)
+        or next((package for package in stack.conda if package.name == name), None)
+    )
+    return found.version if found else None
 
 
 def solve_stack(attempt: Attempt, context: Context) -> Solved | Needs | Conflict:
@@ -237,6 +251,7 @@ class _Negotiation:
         constraints += [*self.plan.conda_constraints, *self.toolchain.constraints, *self.moves, *moves]
         floors = (pair for pair in self.attempt.floors if pair[0] in self.plan.conda_only)
         constraints += [f"{conda_name(name)} >={floor}" for name, floor in floors]
+        constraints += [f"{conda_name(each.name)} {each.requirement.specifier}" for each in self.attempt.bounds]
         if self.python >= (3, 8):
             # Not PyPy, and not the build without the GIL: the wheels are chosen for plain CPython.
             constraints.append(f"python_abi * *_cp{self.python.tag}")
@@ -264,6 +279,7 @@ class _Negotiation:
             *self.plan.pip_constraints,
             *self.toolchain.wheel_constraints,
             *map(str, self.request.constraints),
+            *(str(bound.requirement) for bound in self.attempt.bounds),
             *(f"{name}>={floor}" for name, floor in self.attempt.floors if name not in _INSTALLERS),
         ]
         problem = open_problem(self.request, self.python, self.context)

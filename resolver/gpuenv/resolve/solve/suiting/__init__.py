@@ -1,0 +1,1 @@
+"""Making what a project leaves open suit what it pins."""
