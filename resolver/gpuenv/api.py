@@ -21,6 +21,7 @@ from gpuenv.project.specs.parsing import parse_request
 from gpuenv.resolve.project import solve_project
 from gpuenv.resolve.refusals.refusal import Refusal
 from gpuenv.resolve.solver import Solution, solve
+from gpuenv.revive.reviver import Revival, revive
 from gpuenv.runtime.probe.report import Report
 from gpuenv.verify.check import LockCheck, check
 from gpuenv.verify.verifier import verify
@@ -43,6 +44,7 @@ __all__ = [
     "Refusal",
     "Report",
     "Request",
+    "Revival",
     "Solution",
     "check",
     "detect",
@@ -53,6 +55,7 @@ __all__ = [
     "parse_request",
     "read_lock",
     "render_export",
+    "revive",
     "select_fleet",
     "solve",
     "solve_project",

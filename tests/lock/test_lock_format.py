@@ -11,7 +11,6 @@ from gpuenv import api
 from gpuenv.lock.file import parse_lock, render_lock
 from gpuenv.model.gpu_facts import Evidence, GpuFacts, LibraryFacts
 from gpuenv.model.machine.capability import GpuCode
-from gpuenv.model.package import Editable
 from gpuenv.model.release import Release
 from tests.conftest import RTX_3080
 
@@ -45,15 +44,10 @@ def with_group(lock):
     return with_request(with_package(lock, "six", groups=("test",)), groups=("test",))
 
 
-def with_editable(lock):
-    return lock.with_changes(editables=(Editable(name="ours", folder=Path("src").resolve(), dependencies=("six",)),))
-
-
 LATER_FEATURES = [
     ("several platforms", lambda lock: with_platform(lock, platform="osx-arm64", for_gpu=False, glibc=None)),
     ("several platforms", lambda lock: with_platform(lock, for_gpu=False)),
     ("packages that only a dependency group installs", with_group),
-    ("an editable project", with_editable),
     ("--forward-compat", lambda lock: with_request(lock, forward_compat=True)),
 ]
 

@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -52,24 +53,42 @@ def archive_files(path: Path, wanted: Callable[[str], object]) -> Iterator[tuple
                 yield member.name, file.read()
 
 
+def _pyproject(folder: Path) -> dict[str, Any]:
+    path = folder / "pyproject.toml"
+    return tomllib.loads(read_input(path, "project file").decode("utf-8-sig")) if path.exists() else {}
+
+
+def as_package_name(name: str) -> str:
+    """Return any text, such as a folder's name, as a package's name."""
+    return re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-").lower() or "extension"
+
+
+def build_requirements(folder: Path) -> list[Requirement]:
+    """Return what a source tree is built with. One that does not say is built with setuptools."""
+    try:
+        return list(map(Requirement, _pyproject(folder).get("build-system", {}).get("requires", ["setuptools"])))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"The build requirements in {folder / 'pyproject.toml'} cannot be read: {error}") from error
+
+
 def of_folder(folder: Path, label: str = "") -> Metadata:
     """Return what a source tree says of itself. `label` stands for its name if the folder's own says nothing."""
     from importlib.metadata import PathDistribution
 
     name = label = label or folder.name
-    path, python, lines = folder / "pyproject.toml", "", []
+    python, lines = "", []
     if infos := [*folder.glob("PKG-INFO"), *folder.glob("*.egg-info/PKG-INFO")]:
         distribution = PathDistribution(infos[0].parent)
         name, lines = distribution.metadata["Name"], list(distribution.requires or ())
         python = (distribution.metadata.get_all("Requires-Python") or [""])[0]
     try:
-        document = tomllib.loads(read_input(path, "project file").decode("utf-8-sig")) if path.exists() else {}
+        document = _pyproject(folder)
         project = document.get("project", {})
         requires = list(map(Requirement, project.get("dependencies", lines)))
         building = map(Requirement, document.get("build-system", {}).get("requires", ()))
         # A build requirement on torch is for an isolated build, and says nothing of the torch to run with.
         requires += (r for r in building if canonicalize_name(r.name) not in (*_PROVIDED, "torch"))
-        name = re.sub(r"[^A-Za-z0-9]+", "-", project.get("name", name)).strip("-").lower()
+        name = as_package_name(project.get("name", name))
     except (ValueError, TypeError, AttributeError) as error:
         raise InputError(f"The metadata of {label} (pyproject.toml or PKG-INFO) cannot be read: {error}") from error
-    return Metadata(name or "extension", tuple(requires), project.get("requires-python", python))
+    return Metadata(name, tuple(requires), project.get("requires-python", python))

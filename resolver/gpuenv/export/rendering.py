@@ -76,7 +76,7 @@ def notes_on_wheels(lock: Lock) -> list[str]:
 
 def notes_on_steps(lock: Lock) -> list[str]:
     """Return notes on what every file that only lists packages leaves undone."""
-    builds = f"the source build of {', '.join(map(str, lock.source_builds))}, " if lock.source_builds else ""
+    builds = f"the source build of {', '.join(map(str, lock.all_builds))}, " if lock.all_builds else ""
     return [
         f"This file cannot hold {builds}the activation scripts or the driver check. "
         "Once all packages are in, `gpuenv install --builds-only -p PREFIX` does those.",

@@ -32,7 +32,7 @@ def setup_plan(lock: Lock, targets: Sequence[Target]) -> dict[str, Any]:
             }
             for build in lock.builds
         ],
-        "source_builds": list(map(build_settings, lock.source_builds)),
+        "source_builds": [build_settings(source, lock) for source in lock.all_builds],
         # A change to any of these makes the add-ons' cached wheels useless.
         "toolchain": [*toolchain, str(lock.machine_nvcc)] if lock.machine_nvcc else toolchain,
         # The names of the built wheels are not known yet.

@@ -17,12 +17,12 @@ from gpuenv.model.urls import is_url
 
 def find_sources(lock: Lock, overrides: Mapping[str, Path], http: Http) -> dict[str, Path]:
     """Return the folder or archive of each source build. It comes first, so that a missing one wastes no install."""
-    names = [recipe.name for recipe in lock.source_builds]
+    names = [recipe.name for recipe in lock.all_builds]
     for name in overrides.keys() - names:
         built = f"It builds {', '.join(names)}." if names else f"Solve with --build {name} first."
         raise InputError(f"--build-from names {name}, which the lock does not build from source. {built}")
     sources = {}
-    for recipe in lock.source_builds:
+    for recipe in lock.all_builds:
         check_recipe(recipe)
         source = sources[recipe.name] = overrides.get(recipe.name) or _locate(recipe, http)
         if not source.exists():

@@ -123,7 +123,6 @@ def _unusable_feature(lock: Lock) -> str | None:
         "several platforms": len(lock.platforms) > 1,
         "packages for a machine without a GPU": not lock.platforms[0].for_gpu,
         "packages that only a dependency group installs": any(package.groups for package in lock.packages),
-        "an editable project": lock.platforms[0].editables,
         "--forward-compat": lock.request.forward_compat,
     }
     return next((name for name, is_used in features.items() if is_used), None)

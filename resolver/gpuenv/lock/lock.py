@@ -11,7 +11,7 @@ from gpuenv.model.brief import Brief
 from gpuenv.model.build import Build
 from gpuenv.model.machine.driver import Driver
 from gpuenv.model.machine.target import Target
-from gpuenv.model.package import Manager, Package, SourceBuild
+from gpuenv.model.package import Editable, Manager, Package, SourceBuild
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.rules.eligibility import addon_obstacle, driver_obstacle, lowest_driver, machine_obstacles, obstacles
@@ -57,6 +57,27 @@ class Lock:
     @property
     def source_builds(self) -> tuple[SourceBuild, ...]:
         return self.platforms[0].source_builds
+
+    @property
+    def editables(self) -> tuple[Editable, ...]:
+        return self.platforms[0].editables
+
+    @property
+    def all_builds(self) -> tuple[SourceBuild, ...]:
+        """All that is built after the packages are in: the add-ons, and then the project's other packages."""
+        addons = {source.name for source in self.source_builds}
+        own = (
+            SourceBuild(
+                name=each.name,
+                version="0",
+                location=str(each.folder),
+                gigabytes_per_job=recipe_for(each.name).gigabytes_per_job,
+                known=False,
+            )
+            for each in self.editables
+            if each.name not in addons
+        )
+        return (*self.source_builds, *own)
 
     @property
     def additions(self) -> tuple[Addition, ...]:

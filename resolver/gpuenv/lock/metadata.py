@@ -20,6 +20,7 @@ from gpuenv.model.request import Request
 from gpuenv.model.urls import is_url
 
 FORMAT = 2
+_NAME = r"\w[\w.-]*"
 _BEYOND_CEP_37 = ("also_needs", "build_requires", "gpu", "groups")
 """The fields of a package for which its entry in the file has no place."""
 
@@ -98,8 +99,10 @@ def _platform_from_json(data: dict[str, Any], folder: Path, read: PackageReader)
 def _with_checked_sources(platform: PlatformLock, folder: Path) -> PlatformLock:
     """Return the platform with the folders of its source builds made absolute. Their names and hashes become paths."""
     sources = []
+    if malformed := [each.name for each in platform.editables if not re.fullmatch(_NAME, each.name)]:
+        raise ValueError(f"the project's package {malformed[0]!r} has a malformed name")
     for source in platform.source_builds:
-        if not re.fullmatch(r"\w[\w.-]*", source.name) or not re.fullmatch("[0-9a-f]{64}|", source.sha256 or ""):
+        if not re.fullmatch(_NAME, source.name) or not re.fullmatch("[0-9a-f]{64}|", source.sha256 or ""):
             raise ValueError(f"the source build {source.name!r} has a malformed name or hash")
         location = source.location if is_url(source.location) else str((folder / source.location).resolve())
         sources.append(replace(source, location=location))

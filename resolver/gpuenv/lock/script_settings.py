@@ -61,13 +61,20 @@ def probe_settings(targets: Iterable[Target], lock: Lock | None, built: Mapping[
     }
 
 
-def build_settings(source: SourceBuild) -> dict[str, Any]:
+def build_settings(source: SourceBuild, lock: Lock) -> dict[str, Any]:
     """Return the settings of a source build. Paths come from gpuenv's recipe, never from the lock."""
+    own = next((each for each in lock.editables if each.name == source.name), None)
     return {
         "name": source.name,
         "arguments": list(source.arguments),
         "variables": source.variables,
         "links": recipe_for(source.name).links,
-        "offline": is_addon(source.name),
+        "offline": bool(own) or is_addon(source.name),
+        "editable": bool(own),
+        "builds": not own or own.builds,
+        "kernels": not own or own.kernels,
+        "may_fail": source not in lock.source_builds,
+        "replaces": "",
+        "check": addon_settings(source.name, source.name),
         "gigabytes_per_job": source.gigabytes_per_job,
     }

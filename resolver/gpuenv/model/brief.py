@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuenv.model.addition import Addition
 from gpuenv.model.request import Request
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A package that is added or bounded, because an import failed without that."""
+
+    spec: str
+    """A name and at most one bound, such as `numpy<2` or `conda:libgl`."""
+    reason: str
+
+    def __post_init__(self) -> None:
+        # A lock may have been edited, and this is no place for it to name a source.
+        if not re.fullmatch(r"(conda:)?\w[\w.-]*([<>]=?\d[\w.!]*)?", self.spec):
+            raise ValueError(f"{self.spec!r} is not a package's name and a bound")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +33,7 @@ class Brief:
     project_sources: bool = False
     revive: bool = False
     """Whether the project's code counts too: its imports join the request, and its own packages are installed."""
-    fixes: tuple[Addition, ...] = ()
+    fixes: tuple[Fix, ...] = ()
     """What `gpuenv revive` has added or bounded, because an import failed without it."""
     digests: dict[Path, str] = field(default_factory=dict, hash=False)
     """What each file asked for when it was solved."""

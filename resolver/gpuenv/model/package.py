@@ -75,4 +75,7 @@ class Editable:
 
     name: str
     folder: Path
-    dependencies: tuple[str, ...] = ()
+    builds: bool = True
+    """Whether it has a setup.py or a pyproject.toml to build. If not, its folder is only put on Python's path."""
+    kernels: bool = False
+    """Whether its build compiles CUDA code. If the project cannot do without that, it is a SourceBuild as well."""

@@ -17,6 +17,10 @@ INSTALLED_LOCK = Path("share/gpuenv/conda-lock.yml")
 """A copy of the lock. It is written last, so it also marks an environment as complete."""
 BUILT = Path("share/gpuenv/built.json")
 """From the name of each add-on that was built to the name of its wheel."""
+EDITABLE = Path("share/gpuenv/editable.json")
+"""The same for each of a project's own packages that has no kernels."""
+UNBUILT = Path("share/gpuenv/unbuilt.json")
+"""Why each of those did not build, whose folder is therefore only on Python's path."""
 SLOT_NAME = re.compile(r"[0-9a-f]{12}-\d+")
 _NAMED_SLOT = re.compile(rb"(?:#!|CONDA_PREFIX='?)(/.*?\.gpuenv/[0-9a-f]{12}-\d+)")
 

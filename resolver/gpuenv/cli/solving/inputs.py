@@ -28,7 +28,7 @@ class CommandLine:
     brief: Brief
     new_request: bool
     """Whether there are specs or `--from`, which state the whole request. Other flags change the lock's."""
-    any_source: bool
+    any_source: bool = False
     """Whether `--source auto` was given, which in `brief` looks the same as no flag."""
     gpus: Sequence[str]
     drivers: Sequence[str]
@@ -38,7 +38,7 @@ class CommandLine:
     wsl: bool
     folder: Path
     force: bool
-    drop_edits: bool
+    drop_edits: bool = False
     words: Sequence[str]
     """All that follows `solve`, as it was typed."""
 

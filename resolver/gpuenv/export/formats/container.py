@@ -22,6 +22,8 @@ from gpuenv.tables import settings
 
 ROOT = "/opt/gpuenv"
 PREFIX = f"{ROOT}/env"
+SOURCES = f"{ROOT}/sources"
+"""Where an image keeps the project's own packages, which are imported from their folders."""
 VERIFY = f"{ROOT}/{SCRIPT_NAME} -p {PREFIX} --verify"
 # Some Kubernetes services mount the driver under /usr/local/nvidia, and leave it to the image to look there.
 _DOCKER_FOLDERS = {
@@ -48,8 +50,15 @@ def _folders(lock: Lock, folder: Path) -> dict[str, str]:
     """Return the source builds that are not downloaded, with their paths from the container file."""
     if local := local_packages(lock):
         raise InputError(f"An image cannot take {local[0]} from a folder of this machine. Serve it over HTTP.")
-    sources = (source for source in lock.source_builds if not is_url(source.location))
+    sources = (source for source in lock.all_builds if not is_url(source.location))
     return {source.name: relative_location(source, folder) for source in sources}
+
+
+def _copy(path: str, to: str) -> str:
+    """Return the command that copies a folder without its history and environments. `to` is in the shell's words."""
+    # printf makes the path, so that it cannot start a section or a {{ variable }}. The dot keeps a last newline.
+    folder = f'''"$(printf '{octal_escaped(path)}/.')"'''
+    return f"mkdir -p {to} && tar -C {folder} --exclude=.git --exclude=.gpuenv -cf - . | tar -C {to} -xf -"
 
 
 def _variables(lock: Lock) -> dict[str, str]:
@@ -114,12 +123,15 @@ def render_dockerfile(lock: Lock, folder: Path) -> Export:
     # With the context mounted, the script finds the folders itself, and no path has to survive Docker's quoting.
     flags = ["--mount=type=secret,id=mirrors", *["--mount=type=bind,target=/mnt/context"] * bool(folders)]
     script = f"{'/mnt/context' if folders else ROOT}/{SCRIPT_NAME}"
+    own = [each.name for each in lock.editables]
+    copies = [_copy(f"/mnt/context/{folders[name]}", f"{SOURCES}/{name}") for name in own]
+    arguments = "".join(f" --build-from {name}={SOURCES}/{name}" for name in own)
     entry = ["bash", "-c", f'source {PREFIX}/activate.sh && exec "$@"', "--"]
     instructions = [
         f"FROM --platform=linux/{'amd64' if lock.platform == 'linux-64' else 'arm64'} {_image(lock)}",
         _run(_system_packages(lock)),
         f"COPY {SCRIPT_NAME} {ROOT}/{SCRIPT_NAME}",
-        _run(_install(lock, folder, "/run/secrets/mirrors", script), *flags),
+        _run([*copies, *_install(lock, folder, "/run/secrets/mirrors", script, arguments)], *flags),
         "ENV " + " \\\n    ".join(f'{name}="{value}"' for name, value in _docker_variables(lock).items()),
         f'ENTRYPOINT {json.dumps(entry)}\nCMD ["python"]',
     ]
@@ -128,21 +140,17 @@ def render_dockerfile(lock: Lock, folder: Path) -> Export:
 
 
 def render_apptainer(lock: Lock, folder: Path) -> Export:
-    folders, sources = _folders(lock, folder), f"{ROOT}/sources"
-    # printf makes each path, so that none can start a section or a {{ variable }}. The dot keeps a last newline.
-    copies = [
-        f'cp -R "$(printf \'./{octal_escaped(path)}/.\')" "$APPTAINER_ROOTFS{sources}/{name}"'
-        for name, path in folders.items()
-    ]
-    arguments = "".join(f" --build-from {name}={sources}/{name}" for name in folders)
+    folders = _folders(lock, folder)
+    arguments = "".join(f" --build-from {name}={SOURCES}/{name}" for name in folders)
+    own = {each.name for each in lock.editables}
     sections = {
-        "setup": copies and [f'mkdir -p "$APPTAINER_ROOTFS{sources}"', *copies],
+        "setup": [_copy(f"./{path}", f'"$APPTAINER_ROOTFS{SOURCES}/{name}"') for name, path in folders.items()],
         "files": [f"{SCRIPT_NAME} {ROOT}/{SCRIPT_NAME}"],
         "post": [
             "set -e",
             *_system_packages(lock),
             *_install(lock, folder, "/mnt/mirrors", f"{ROOT}/{SCRIPT_NAME}", arguments),
-            *[f"rm -rf {sources}"] * bool(folders),
+            *(f"rm -rf {SOURCES}/{name}" for name in folders if name not in own),
         ],
         "environment": _apptainer_exports(lock),
         "runscript": [f'exec bash -c \'source {PREFIX}/activate.sh && exec "${{@:-python}}"\' -- "$@"'],

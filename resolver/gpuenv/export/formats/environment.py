@@ -41,8 +41,8 @@ def no_deps_command(lock: Lock) -> str:
 
 def _left_undone(lock: Lock) -> str | None:
     """Return what another installer leaves undone, as words that follow "cannot"."""
-    if lock.source_builds:
-        return f"build {', '.join(map(str, lock.source_builds))}"
+    if lock.all_builds:
+        return f"build {', '.join(map(str, lock.all_builds))}"
     if late := [build.framework for build in lock.builds if build.framework != "torch" and build.is_wheel]:
         return f"show {late[0]} where its CUDA libraries and ptxas are"
     in_wheels = any(package.name.startswith("nvidia-cusparse") for package in lock.managed_by("pip"))

@@ -118,7 +118,7 @@ def _facts(lock: Lock, folder: Path) -> str:
         "micromamba_url": f"{default_alias()}/conda-forge/{lock.platform}/{archive}",
         "micromamba_sha256": pin["sha256"][lock.platform],
     }
-    sources = lock.source_builds
+    sources = lock.all_builds
     return "".join(
         [
             *(f"{name}={bash_word(value)}\n" for name, value in values.items()),
@@ -134,12 +134,12 @@ def _facts(lock: Lock, folder: Path) -> str:
 
 def render_script(lock: Lock, folder: Path) -> Export:
     """Return the script as a file in that folder, from which it finds the folders of source builds."""
-    for source in lock.source_builds:
+    for source in lock.all_builds:
         check_recipe(source)
     notes = notes_on_local_files(lock) + [
         f"This file cannot hold the source of {source.name}. It looks in {relative_location(source, folder)}, "
         f"from its own folder, or where --build-from {source.name}=PATH says."
-        for source in lock.source_builds
+        for source in lock.all_builds
         if not is_url(source.location)
     ]
     notes += [f"This file cannot hold a source's token. Give the source's URL in {VARIABLE}."] * has_masked_tokens(lock)

@@ -15,7 +15,7 @@ from gpuenv.project.code.modules import is_standard
 from gpuenv.project.code.own import OwnModules
 from gpuenv.project.code.python_file import PythonFile, Statement, read_python
 from gpuenv.project.code.tree import Parts, Tree
-from gpuenv.project.code.values import Code, Import, Need, Program, Use
+from gpuenv.project.code.values import Code, Import, Installable, Need, Program, Use
 from gpuenv.project.code.versioned import releases_with
 from gpuenv.tables import settings
 
@@ -50,6 +50,15 @@ def read_code(folder: Path, declaring: Collection[Path] = ()) -> Code:
         imports=_imports(folder, foreign, needs),
         programs=tuple(programs.values()),
         uses=_uses(tree, files, foreign, needs),
+        installables=tuple(
+            Installable(
+                folder.joinpath(*parts),
+                need,
+                is_ordinary=bool(_need_by_path((*parts, "__init__.py"), side_projects)),
+                build_imports=tuple(each.module for each in foreign.get((*parts, "setup.py"), ()) if each.need),
+            )
+            for parts, need in _needs_of_projects(tree, files, edges, needs).items()
+        ),
         files=tree.count,
         unparsed=tuple(folder.joinpath(*parts) for parts, file in files.items() if not file.is_parsed),
     )
@@ -109,6 +118,22 @@ def _needs_of_files(
         if parts not in needs:
             spread(parts)
     return needs
+
+
+def _needs_of_projects(
+    tree: Tree, files: Mapping[Parts, PythonFile], edges: Edges, needs: Mapping[Parts, Need]
+) -> dict[Parts, Need | None]:
+    """Return, for each folder that can be installed, how much other code needs its files or what it compiles."""
+    found: dict[Parts, Need | None] = dict.fromkeys(tree.projects)
+    scripts = [script for project in found if (script := (*project, "setup.py")) in files]
+    built_by = {name.partition(".")[0]: script for script in scripts for name in files[script].extensions}
+    for importer, file in files.items():
+        tops = ((each.module.partition(".")[0], each.need) for each in file.imports if not each.level)
+        for target, need in (*edges.get(importer, ()), *((built_by[top], need) for top, need in tops if top in built_by)):
+            for project in (target[:end] for end in range(len(target)) if target[:end] in found):
+                if importer[: len(project)] != project:
+                    found[project] = max(found[project] or Need.OPTIONAL, min(need, needs[importer]))
+    return found
 
 
 def _imports(folder: Path, foreign: Mapping[Parts, list[Statement]], needs: Mapping[Parts, Need]) -> tuple[Import, ...]:

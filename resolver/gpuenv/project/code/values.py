@@ -67,10 +67,24 @@ def by_name(uses: Iterable[Use]) -> dict[str, list[Use]]:
 
 
 @dataclass(frozen=True)
+class Installable:
+    """A folder of the repository that has a setup.py or a pyproject.toml."""
+
+    folder: Path
+    need: Need | None
+    """How much the code outside it needs it. None if no such code imports it."""
+    is_ordinary: bool
+    """False among tests and docs, and in a project of its own within the repository."""
+    build_imports: tuple[str, ...]
+    """The third-party modules that its setup.py imports."""
+
+
+@dataclass(frozen=True)
 class Code:
     imports: tuple[Import, ...] = ()
     programs: tuple[Program, ...] = ()
     uses: tuple[Use, ...] = ()
+    installables: tuple[Installable, ...] = ()
     files: int = 0
     """How many source files there are."""
     unparsed: tuple[Path, ...] = ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
 from packaging.requirements import Requirement
@@ -33,6 +34,8 @@ class Draft:
     """The conda line behind each requirement that has one, in case PyPI turns out to have no such wheel."""
     unnamed: list[Line] = field(default_factory=list)
     """URLs that are to be installed, and whose names only their content tells."""
+    folders: dict[Path, Line] = field(default_factory=dict)
+    """The folders that lines install, each with the first such line."""
     cuda_hint: Line | None = None
     """A CUDA that the project mentions without pinning it."""
     exported: bool = False

@@ -62,13 +62,17 @@ def read_location(
 
 
 def _read_folder(folder: Path, line: Line, draft: Draft) -> None:
-    if _is_extension(folder):
+    draft.folders.setdefault(folder.resolve(), line)
+    if is_extension(folder):
         folders = {of_folder(folder.resolve()).name: folder.resolve()} | draft.request.folders
         draft.request = replace(draft.request, folders=folders)
     if folder.resolve() not in draft.request.folders.values():
-        flag = f"--build {shlex.quote(os.path.join('.', shown(folder)).removesuffix('/.'))}"
         absent = "" if os.path.exists(folder) else ", missing from this checkout"
-        draft.leave_out(line, f"the project's own code{absent}", flag)
+        draft.leave_out(line, f"the project's own code{absent}", build_flag(folder))
+
+
+def build_flag(folder: Path) -> str:
+    return f"--build {shlex.quote(os.path.join('.', shown(folder)).removesuffix('/.'))}"
 
 
 def _wheel_pin(location: str) -> Requirement | None:
@@ -100,6 +104,6 @@ def _is_absolute(path: str) -> bool:
     return bool(re.match(r"[/~]|[A-Za-z]:[\\/]", path))
 
 
-def _is_extension(folder: Path) -> bool:
+def is_extension(folder: Path) -> bool:
     """Return whether a folder's setup.py compiles CUDA code against torch."""
     return os.path.isfile(folder / "setup.py") and b"CUDAExtension" in read_input(folder / "setup.py", "build script")

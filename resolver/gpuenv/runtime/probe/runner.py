@@ -26,7 +26,8 @@ def _events(descriptor: int, timeout: float) -> Iterator[Dict[str, Any]]:
         yield from map(json.loads, lines)
 
 
-def _ending(code: int, log: str) -> str:
+def ending(code: int, log: str) -> str:
+    """Say how a script ended, with the last line of its output."""
     how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"
     last = log.strip().rpartition("\n")[2]
     return f"Python {how}" + (f": {last[:300]}" if last else "")
@@ -101,6 +102,6 @@ def _watch_probe(
     if unfinished and process.returncode in risks:
         checks.append(Check(unfinished[0], "skipped", risks[process.returncode], blocked=True))
     elif unfinished:
-        checks.append(Check(unfinished[0], "failed", trouble or _ending(process.returncode, output)))
+        checks.append(Check(unfinished[0], "failed", trouble or ending(process.returncode, output)))
     checks += [Check(name, "skipped", f"the probe stopped at the {unfinished[0]} check") for name in unfinished[1:]]
     return checks, output

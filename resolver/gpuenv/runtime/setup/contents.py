@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 from urllib.parse import unquote, urlsplit
 
-from ..location import BUILT, INSTALLED_LOCK, files_in, read_record, site_packages
+from ..location import BUILT, EDITABLE, INSTALLED_LOCK, files_in, read_record, site_packages
 from .hard_links import LIBRARY
 from .loader import LINKED_LIBRARIES
 
@@ -137,7 +137,9 @@ class Contents:
         self.prefix = prefix
         self.site = str(site_packages(prefix).relative_to(prefix))
         self.python = Path(self.site).parent.name
-        self.built = set(map(canonical_name, read_record(prefix / BUILT).values()))
+        self.built = {
+            canonical_name(name) for path in (BUILT, EDITABLE) for name in read_record(prefix / path).values()
+        }
         self._generated = read_record(prefix / GENERATED)
         locked = _LOCKED_PACKAGE.findall("\n".join(_lines(prefix / INSTALLED_LOCK)))
         self._locked = {(name, comparable_version(version), manager == "conda") for name, version, manager in locked}

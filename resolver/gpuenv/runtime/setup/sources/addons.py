@@ -4,13 +4,14 @@ import json
 import tarfile
 import zipfile
 from pathlib import Path, PurePosixPath
-from typing import Any, Callable, Dict, Mapping
+from typing import Any, Callable, Dict, Mapping, Tuple
 
 from ...errors import Exit, SetupError
 from ...launch import active_variables, output_of, runtime_script
-from ...location import BUILT, read_record, short_digest, write_record
+from ...location import BUILT, EDITABLE, UNBUILT, read_record, short_digest, write_record
 from ...turns import taking_turns
 from .build import source_digest
+from .checkout import build_digest
 
 
 def run_step(prefix: Path, module: str, settings: Dict[str, Any], show: Callable[[str], None]) -> str:
@@ -60,24 +61,40 @@ class Addons:
 
     def _key(self, recipe: Dict[str, Any]) -> str:
         stack = [self._plan["python"], self._plan["arch_list"], *self._plan["toolchain"]]
-        facts = [source_digest(self._sources[recipe["name"]]), recipe["arguments"], recipe["variables"], stack]
-        return short_digest(json.dumps(facts, sort_keys=True))
+        source = self._sources[recipe["name"]]
+        digest = build_digest(source.resolve()) if recipe["editable"] else source_digest(source)
+        return short_digest(json.dumps([digest, recipe["arguments"], recipe["variables"], stack], sort_keys=True))
 
     def build(self, prefix: Path) -> None:
-        """Install each add-on, and record the names of their wheels."""
-        built = {recipe["name"]: self._build_one(prefix, recipe) for recipe in self._plan["source_builds"]}
-        if built:
-            write_record(prefix / BUILT, json.dumps(built))
+        """Install each add-on and each of the project's own packages, and record the names of their wheels."""
+        records: Dict[Path, Dict[str, str]] = {BUILT: {}, EDITABLE: {}, UNBUILT: {}}
+        for recipe in self._plan["source_builds"]:
+            name, is_checked = recipe["name"], recipe["kernels"]
+            distribution, fault = self._build_one(prefix, recipe, self.keys[name])
+            if fault and recipe["may_fail"]:
+                self._step(f"{name} did not build, so its folder is only put on Python's path: {fault}")
+                records[UNBUILT][name], is_checked = fault, False
+                unbuilt = dict(recipe, builds=False, kernels=False, replaces=distribution)
+                distribution, fault = self._build_one(prefix, unbuilt, f"{self.keys[name]}-unbuilt")
+            if fault:
+                raise SetupError(Exit.EXTERNAL, f"Building {name} failed: {fault}")
+            records[BUILT if is_checked else EDITABLE][name] = distribution
+        for path in filter(records.get, records):
+            write_record(prefix / path, json.dumps(records[path]))
 
     def all_load(self, prefix: Path) -> bool:
         """Return whether each add-on that was built in the environment still loads, and holds code for the targets."""
-        built = read_record(prefix / BUILT)
-        return all(name in built and not self._fault(prefix, name, built[name]) for name in self.keys)
+        built, without_kernels = read_record(prefix / BUILT), read_record(prefix / EDITABLE)
+        return all(
+            recipe["name"] in built and not self._fault(prefix, recipe, built[recipe["name"]])
+            for recipe in self._plan["source_builds"]
+            if recipe["name"] not in without_kernels
+        )
 
-    def _build_one(self, prefix: Path, recipe: Dict[str, Any]) -> str:
-        """Install the cached wheel, or build one and keep it if it loads. Return the wheel's name."""
-        name = recipe["name"]
-        source, wheels = self._sources[name].resolve(), self._cache / "built" / f"{name}-{self.keys[name]}"
+    def _build_one(self, prefix: Path, recipe: Dict[str, Any], key: str) -> Tuple[str, str]:
+        """Install the cached wheel, or build one and keep it if it loads. Return the wheel's name, and any fault."""
+        name, distribution = recipe["name"], ""
+        source, wheels = self._sources[name].resolve(), self._cache / "built" / f"{name}-{key}"
         wheels.mkdir(parents=True, exist_ok=True)
         log = wheels / "build.log"
         settings = dict(recipe, source=str(source), wheels=str(wheels), log=str(log))
@@ -85,22 +102,21 @@ class Addons:
             for wheel in wheels.glob("*.whl"):
                 if not zipfile.is_zipfile(str(wheel)):
                     wheel.unlink()
-            if any(wheels.glob("*.whl")):
+            if recipe["builds"] and any(wheels.glob("*.whl")):
                 self._step(f"Installing {name}, built earlier")
-            else:
+            elif recipe["builds"]:
                 _check_archive(source)
                 self._step(f"Building {name} (log: {log})")
-            fault = run_step(prefix, "setup.sources.build", settings, lambda line: self._step(f"{name}: {line}"))
+            script = "setup.sources.editable" if recipe["editable"] else "setup.sources.build"
+            fault = run_step(prefix, script, settings, lambda line: self._step(f"{name}: {line}"))
             if not fault:
                 wheel = next(wheels.glob("*.whl"))
                 distribution = wheel.name.partition("-")[0]
-                fault = self._fault(prefix, name, distribution)
-                if not fault:
-                    return distribution
-                wheel.unlink()
-        raise SetupError(Exit.EXTERNAL, f"Building {name} failed: {fault}\nLog: {log}")
+                fault = self._fault(prefix, recipe, distribution) if recipe["kernels"] else ""
+                if fault:
+                    wheel.unlink()
+        return distribution, fault and f"{fault}\nLog: {log}"
 
-    def _fault(self, prefix: Path, name: str, distribution: str) -> str:
-        probe = self._plan["probe"]
-        addons = [dict(addon, distribution=distribution) for addon in probe["addons"] if addon["name"] == name]
-        return run_step(prefix, "probe.addons", dict(probe, addons=addons), self._detail)
+    def _fault(self, prefix: Path, recipe: Dict[str, Any], distribution: str) -> str:
+        addon = dict(recipe["check"], distribution=distribution)
+        return run_step(prefix, "probe.addons", dict(self._plan["probe"], addons=[addon]), self._detail)

@@ -9,6 +9,7 @@ The recipe has:
     variables           for the build, with the fields of `build_variables` filled in
     links               from paths in the source to the files of the environment that take their place
     offline             whether the lock holds all that the build needs, so that it may download nothing
+    kernels             whether the wheel must hold GPU code if the source has any
     gigabytes_per_job   the memory that one compiler may take
 
 Progress goes to standard output, and the cause of a failure to standard error.
@@ -24,7 +25,7 @@ import tempfile
 import zipfile
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, Dict, Iterator, List
+from typing import IO, Any, Callable, Dict, Iterator, List
 
 from ...fatbin import fatbins
 from ...launch import output_of
@@ -36,7 +37,7 @@ from .build_variables import variables_for_builds
 _LEFTOVERS = re.compile(r"\.git|\.gpuenv|\.?venv|__pycache__|.*\.egg-info|.*\.(so|o|pyc)|conda-lock\.yml")
 # A compiler's command line, after ninja's count if it is ninja that runs it.
 _COMPILING = re.compile(r"\s*(\[\d+/\d+\] )?.* -c (\S+\.(?:cu|cpp|cc|c))\b")
-_PIP = (sys.executable, "-m", "pip", "--isolated", "--disable-pip-version-check")
+PIP = (sys.executable, "-m", "pip", "--isolated", "--disable-pip-version-check")
 _NO_DOWNLOADS = ("--no-deps", "--no-index")
 _LEFTOVERS_AT_TOP = ("build", "dist", "environment.yml")
 # Nothing listens on the discard port, so wget, curl, git and Python all fail at once.
@@ -89,12 +90,13 @@ def build_variables(recipe: Dict[str, Any]) -> Dict[str, str]:
     jobs = os.environ.get("MAX_JOBS") or str(
         job_count(len(os.sched_getaffinity(0)), free_memory(), recipe["gigabytes_per_job"])
     )
-    archs = re.findall(r"(\d+)\.(\d)", os.environ["TORCH_CUDA_ARCH_LIST"])
+    arch_list = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
+    archs = re.findall(r"(\d+)\.(\d)", arch_list)
     cuda_home = os.environ.get("CUDA_HOME") or sys.prefix
     fields = {
         "{prefix}": sys.prefix,
         "{cuda_home}": cuda_home,
-        "{gencode}": " ".join(gencode_flags(os.environ["TORCH_CUDA_ARCH_LIST"])),
+        "{gencode}": " ".join(gencode_flags(arch_list)),
         "{jobs}": jobs,
         "{arch_list}": ";".join(map(".".join, archs)),
         "{archs}": ",".join(major + minor for major, minor in archs),
@@ -158,8 +160,9 @@ def _report_line(log: IO[bytes], line: str) -> None:
         print((compiled.group(1) or "") + os.path.basename(compiled.group(2)), flush=True)
 
 
-def build(recipe: Dict[str, Any], scratch: Path) -> Path:
-    root, out = unpack(recipe["source"], scratch / "source"), scratch / "out"
+def build(recipe: Dict[str, Any], root: Path, scratch: Path) -> Path:
+    """Build the source that is at `root`, and return the wheel."""
+    out = scratch / "out"
     link_locked_files(root, recipe["links"])
     if recipe["arguments"]:
         # How pip passes arguments to setup.py has changed twice; setup.py itself takes them in every era.
@@ -167,34 +170,44 @@ def build(recipe: Dict[str, Any], scratch: Path) -> Path:
     else:
         # Run in the old way, setuptools would download whatever `setup_requires` names.
         options = ("--use-pep517", "--no-build-isolation", "--no-cache-dir", "--verbose")
-        command = [*_PIP, "wheel", *_NO_DOWNLOADS, *options, "--wheel-dir", str(out), "."]
+        command = [*PIP, "wheel", *_NO_DOWNLOADS, *options, "--wheel-dir", str(out), "."]
     variables = build_variables(recipe)
     # Some builds download a wheel from their makers, unless a switch of this form tells them to compile.
     script = (root / "setup.py").read_bytes().decode("ascii", "ignore") if (root / "setup.py").exists() else ""
     variables.update(dict.fromkeys(re.findall(r"""(\w+_FORCE_BUILD)["'], *["']FALSE""", script), "TRUE"))
     variables["LDFLAGS"] = "{} -L{}".format(variables.get("LDFLAGS", ""), name_cuda_libraries(scratch / "lib"))
-    print("compiling with {} jobs".format(variables["MAX_JOBS"]), flush=True)
+    if recipe["kernels"]:
+        print("compiling with {} jobs".format(variables["MAX_JOBS"]), flush=True)
     with open(recipe["log"], "wb", buffering=0) as log:
         code, output = output_of(command, partial(_report_line, log), cwd=str(root), env=variables)
     if code:
         sys.exit(first_error(output))
     wheel = next(out.glob("*.whl"))
-    if any(root.rglob("*.cu")) and not has_gpu_code(wheel, scratch / "check"):
+    if recipe["kernels"] and any(root.rglob("*.cu")) and not has_gpu_code(wheel, scratch / "check"):
         sys.exit("it built without its CUDA kernels; its setup.py may ask for a GPU, or for a flag")
     return wheel
 
 
-def main(recipe: Dict[str, Any]) -> None:
+def install_through_cache(recipe: Dict[str, Any], make_wheel: Callable[[Dict[str, Any], Path], Path]) -> None:
+    """Install the wheel that is in the recipe's folder for it. If there is none, it is made in a scratch folder."""
     wheels = Path(recipe["wheels"])
     if not any(wheels.glob("*.whl")):
         with tempfile.TemporaryDirectory(dir=".") as scratch:
             try:
-                wheel = build(recipe, Path(scratch).resolve())
+                wheel = make_wheel(recipe, Path(scratch).resolve())
             except shutil.ReadError:
                 sys.exit("the source is not a folder, a tar archive or a zip file")
             # Another node may share the cache without seeing this one's lock.
             draft = wheels / f"{os.path.basename(scratch)}.draft"
             Path(shutil.move(str(wheel), str(draft))).replace(wheels / wheel.name)
-    code, output = output_of([*_PIP, "install", *_NO_DOWNLOADS, "--force-reinstall", str(next(wheels.glob("*.whl")))])
+    code, output = output_of([*PIP, "install", *_NO_DOWNLOADS, "--force-reinstall", str(next(wheels.glob("*.whl")))])
     if code:
         sys.exit(first_error(output))
+
+
+def _plain_wheel(recipe: Dict[str, Any], scratch: Path) -> Path:
+    return build(recipe, unpack(recipe["source"], scratch / "source"), scratch)
+
+
+def main(recipe: Dict[str, Any]) -> None:
+    install_through_cache(recipe, _plain_wheel)

@@ -1,0 +1,108 @@
+"""What to add or bound so that a failed import works. No name is guessed: each is from a table or from the lock."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterator
+from datetime import date, timedelta
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from gpuenv.backends.index.history import Histories
+from gpuenv.diagnose.log.signatures import LogMatches, signatures
+from gpuenv.lock.lock import Lock
+from gpuenv.model.brief import Fix
+from gpuenv.model.names import pypi_name
+from gpuenv.model.request import CONDA_PREFIX
+from gpuenv.project.code.modules import package_of, packages_with
+from gpuenv.project.specs.parsing import is_framework_part
+from gpuenv.revive.proof import ImportResult
+from gpuenv.rules.recipes import is_addon
+from gpuenv.tables import settings
+
+_NO_MODULE = re.compile(r"No module named '([\w.]+)'")
+_LACKS_A_NAME = re.compile(r"(?:cannot import name .+? from|module(?=.* has no attribute)|No module named) '(\w+)")
+_YEARS_BACK = (1, 2, 4)
+_REASON_LENGTH = 160
+
+
+class Fixes:
+    """The fixes that are worth a try with one lock."""
+
+    def __init__(self, lock: Lock, histories: Histories) -> None:
+        self._lock, self._histories = lock, histories
+        self._versions = {pypi_name(package.name): package.version for package in lock.packages}
+
+    def of(self, failure: ImportResult) -> list[Fix]:
+        """Return the fixes for a failure, the likeliest first."""
+        specs = (*self._missing_package(failure), *_known(failure), *self._from_one_time(failure))
+        reason = f"import {failure.module.module} raised {failure.error}"[:_REASON_LENGTH]
+        return [Fix(spec, reason) for spec in dict.fromkeys(specs) if self._can_help(spec)]
+
+    def _can_help(self, spec: str) -> bool:
+        """Return whether a spec would change the lock, and leaves the project's own word on the package standing."""
+        wanted = Requirement(spec.removeprefix(CONDA_PREFIX))
+        version = self._versions.get(wanted.name)
+        if version is None:
+            return True
+        is_met = wanted.specifier.contains(version, prereleases=True)
+        return not is_met and not (self._lock.request.specifier(wanted.name) & wanted.specifier).is_unsatisfiable()
+
+    def _missing_package(self, failure: ImportResult) -> Iterator[str]:
+        """Yield the package of a module that another package imports without requiring it."""
+        missing = _NO_MODULE.search(failure.error)
+        # The solve has already had its say on what the repository itself imports.
+        if missing and failure.through and not self._package_with(missing[1]):
+            name = package_of(missing[1])
+            yield from [name] if name and not is_addon(name) else ()
+
+    def _package_with(self, module: str) -> str | None:
+        """Return the locked package that has a module."""
+        names = (*packages_with(module), canonicalize_name(module.partition(".")[0]))
+        return next((name for name in names if name in self._versions), None)
+
+    def _from_one_time(self, failure: ImportResult) -> Iterator[str]:
+        """Yield bounds that bring two packages to the same time, if one lacks a name that the other takes from it."""
+        lacks = _LACKS_A_NAME.search(failure.error)
+        provider = lacks and self._package_with(lacks[1])
+        if not provider or not (day := self._day_of(provider)):
+            return
+        users = [name for name in map(self._package_with, failure.through) if name and name != provider]
+        if users and (users_day := self._day_of(users[-1])):
+            (early, older), (late, newer) = sorted([(day, provider), (users_day, users[-1])])
+            yield from self._bound(newer, "<=", early)
+            yield from self._bound(older, ">=", late)
+            return
+        # The repository takes the name, and its code is often older than its last commit.
+        for years in _YEARS_BACK:
+            yield from self._bound(provider, "<=", day - timedelta(days=365 * years))
+        yield from self._bound(provider, ">=", day + timedelta(days=365))
+
+    def _day_of(self, name: str) -> date | None:
+        release = self._histories.of(name).get(self._versions[name].partition("+")[0])
+        return release.date if release else None
+
+    def _bound(self, name: str, operator: str, day: date) -> Iterator[str]:
+        """Yield a bound at the release that was the newest on a day. A framework stays where the GPU has put it."""
+        releases = {} if is_framework_part(name) else self._histories.of(name).releases
+        out: list[Version] = [
+            version
+            for version, release in releases.items()
+            if release.date and release.date <= day and not (version.is_prerelease or release.yanked)
+        ]
+        yield from (f"{name}{operator}{version.public}" for version in out[-1:])
+
+
+def _known(failure: ImportResult) -> Iterator[str]:
+    """Yield the specs that the tables give for the error, or for a cause that `gpuenv explain` sees in it."""
+    table = settings("import-fixes")
+    for pattern, specs in table["messages"].items():
+        yield from specs if re.search(pattern, failure.error) else ()
+    for soname, package in table["libraries"].items():
+        yield from [CONDA_PREFIX + package] if soname in failure.error else ()
+    matches = LogMatches(io.BytesIO(failure.traceback.encode(errors="replace")))
+    for signature in signatures():
+        yield from table["causes"].get(signature.cause, ()) if matches.of_signature(signature) else ()

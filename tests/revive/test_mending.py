@@ -1,0 +1,103 @@
+"""What `gpuenv revive` does when an import fails."""
+
+from pathlib import Path
+
+from gpuenv.lock.file import read_lock
+from gpuenv.revive.mending import MOST_TRIES
+from tests.conftest import version_in
+from tests.revive.conftest import repository
+from tests.support.installing import python
+
+
+def steps_of(result):
+    return [([fix["spec"] for fix in step["fixes"]], step["kept"]) for step in result.json["steps"]]
+
+
+def test_a_package_that_another_imports_without_requiring_it_is_added_and_stays(revive, growing, gpuenv):
+    growing.wheel("timm", "1.0", files={"timm.py": "import yaml"})
+    growing.wheel("pyyaml", "6.0", files={"yaml.py": ""})
+    repository({"train.py": "import timm\n"})
+    result = revive()
+    assert result.code == 0, result.out + result.err
+    assert "Trying pyyaml, as import timm raised ModuleNotFoundError: No module named 'yaml'\n" in result.err
+    assert "That mends timm.\n" in result.err
+    assert steps_of(revive("--json")) == []
+    assert gpuenv("solve", "-o", "repo").code == 0
+    assert read_lock("repo").find("pyyaml")
+
+
+def test_a_missing_module_that_no_table_knows_is_not_installed(revive, growing):
+    growing.wheel("timm", "1.0", files={"timm.py": "import low"})
+    repository({"train.py": "import timm\n"})
+    result = revive("--json")
+    assert (result.code, steps_of(result), read_lock("repo").find("low")) == (1, [], None)
+
+
+def test_a_cause_that_explain_knows_gets_its_bound_and_then_the_next_failure_its_own(revive, growing):
+    growing.wheel("numpy", "1.26.5", files={"numpy.py": "float_ = float"})
+    growing.wheel("numpy", "2.3.0", files={"numpy.py": ""})
+    growing.wheel("pyyaml", "6.0", files={"yaml.py": ""})
+    growing.wheel("timm", "1.0", ["numpy"], files={"timm.py": "import numpy; numpy.float_; import yaml"})
+    repository({"train.py": "import timm\n"})
+    result = revive("--json")
+    assert (result.code, steps_of(result)) == (0, [(["numpy<2"], True), (["pyyaml"], True)])
+
+
+def test_a_package_that_lacks_a_name_goes_back_to_the_time_of_the_package_that_wants_it(revive, growing):
+    growing.wheel("tqdm", "1.0", day="2020-01-01", files={"tqdm.py": "old = 1"})
+    growing.wheel("tqdm", "2.0", day="2024-01-01", files={"tqdm.py": ""})
+    growing.wheel("timm", "1.0", ["tqdm"], day="2020-06-01", files={"timm.py": "from tqdm import old"})
+    repository({"train.py": "import timm\n"})
+    result = revive("--json")
+    assert (result.code, steps_of(result)) == (0, [(["tqdm<=1.0"], True)])
+
+
+def test_a_pin_of_the_project_stays_and_the_other_package_moves(revive, growing):
+    growing.wheel("tqdm", "1.0", day="2020-01-01", files={"tqdm.py": ""})
+    growing.wheel("tqdm", "2.0", day="2024-01-01", files={"tqdm.py": "new = 1"})
+    growing.wheel("timm", "1.0", ["tqdm"], day="2019-06-01", files={"timm.py": "import tqdm"})
+    growing.wheel("timm", "2.0", ["tqdm"], day="2024-06-01", files={"timm.py": "from tqdm import new"})
+    repository({"train.py": "import timm\n", "requirements.txt": "tqdm==1.0\ntimm\n"})
+    assert revive().code == 0
+    assert [version_in(read_lock("repo"), name) for name in ("tqdm", "timm")] == ["1.0", "1.0"]
+
+
+def test_fixes_that_do_not_help_are_taken_back_and_the_tries_end(revive, growing):
+    for year in range(2016, 2026):
+        growing.wheel("tqdm", str(year), day=f"{year}-01-01", files={"tqdm.py": f"year = {year}"})
+    repository({"train.py": "from tqdm import never\n"})
+    result = revive("--json")
+    assert result.code == 1
+    assert 1 < len(steps_of(result)) <= MOST_TRIES
+    assert not any(kept for _, kept in steps_of(result))
+    assert (version_in(read_lock("repo"), "tqdm"), read_lock("repo").brief.fixes) == ("2025", ())
+    assert python("import tqdm; print(tqdm.year)", Path("repo/.gpuenv/env")) == "2025"
+
+
+def test_a_fix_that_breaks_another_import_is_taken_back(revive, growing):
+    growing.wheel("tqdm", "1.0", day="2020-01-01", files={"tqdm.py": "old = 1"})
+    growing.wheel("tqdm", "2.0", day="2024-01-01", files={"tqdm.py": "new = 1"})
+    growing.wheel("timm", "1.0", ["tqdm"], day="2020-06-01", files={"timm.py": "from tqdm import old"})
+    repository({"train.py": "import timm\nfrom tqdm import new\n"})
+    result = revive()
+    assert (result.code, version_in(read_lock("repo"), "tqdm")) == (1, "2.0")
+    assert "That breaks tqdm, so it is taken back." in result.err
+
+
+def test_a_system_library_comes_from_conda(revive, growing):
+    check = "import os, sys; assert os.path.exists(sys.prefix + '/lib/libGL.so.1'), 'libGL.so.1: cannot open'"
+    growing.wheel("opencv-python", "4.0", files={"cv2.py": check})
+    growing.conda("libgl", "1.7", files={"lib/libGL.so.1": ""})
+    repository({"train.py": "import cv2\n"})
+    result = revive("--json")
+    assert (result.code, steps_of(result)) == (0, [(["conda:libgl"], True)])
+
+
+def test_a_lock_cannot_name_a_source_among_its_fixes(revive, gpuenv):
+    repository({"train.py": "import six\n"})
+    assert revive("--no-install").code == 0
+    lock = Path("repo/conda-lock.yml")
+    fix = '"fixes": [{"spec": "six @ http://127.0.0.1:9/six-1.0.tar.gz", "reason": ""}]'
+    lock.write_text(lock.read_text().replace('"fixes": []', fix))
+    result = gpuenv("install", "repo")
+    assert (result.code, "is not a package's name and a bound" in result.err) == (2, True)
