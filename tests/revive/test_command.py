@@ -15,7 +15,7 @@ SCRIPT = "import sys, six\nprint('started with', sys.argv[1:])\nsys.exit(int(sys
 
 @pytest.fixture(autouse=True)
 def six(growing):
-    growing.wheel("six", "1.17.0", files={"six.py": "moves = 1\n"})
+    growing.wheel("six", "1.17.0", files={"six/__init__.py": "moves = 1\n"})
 
 
 def test_one_command_installs_what_is_imported_and_starts_the_script(revive, gpuenv):
@@ -46,7 +46,7 @@ def test_without_a_gpu_the_verdict_is_that_the_gpu_was_not_checked(gpuenv):
 
 
 def test_a_module_that_no_table_knows_is_named_and_its_namesake_is_not_installed(revive, growing):
-    growing.wheel("labtools", "1.0", files={"labtools.py": ""})
+    growing.wheel("labtools", "1.0", files={"labtools/__init__.py": ""})
     repository({"train.py": "import six\nimport labtools\n"})
     result = revive()
     assert result.code == 1
@@ -71,7 +71,7 @@ def test_a_name_that_a_package_lacks_is_a_failure(revive):
     ],
 )
 def test_an_import_that_ends_python_fails_alone(revive, growing, code, error):
-    growing.wheel("easydict", "1.0", files={"easydict.py": code})
+    growing.wheel("easydict", "1.0", files={"easydict/__init__.py": code})
     repository({"train.py": "import easydict, six\n"})
     statuses = {each["module"]: (each["status"], each["error"]) for each in revive("--json").json["imports"]}
     assert statuses["six"] == ("passed", None)
@@ -80,13 +80,15 @@ def test_an_import_that_ends_python_fails_alone(revive, growing, code, error):
 
 
 def test_an_import_is_not_blamed_for_one_that_came_before_it(revive, growing):
-    growing.wheel("tqdm", "1.0", files={"tqdm.py": "import sys; assert 'six' not in sys.modules"})
+    growing.wheel("tqdm", "1.0", files={"tqdm/__init__.py": "import sys; assert 'six' not in sys.modules"})
     repository({"a.py": "import six\n", "b.py": "import tqdm\n"})
     assert revive().code == 0
 
 
 def test_an_import_that_needs_the_driver_is_unchecked_and_not_failed(revive, growing):
-    growing.wheel("tqdm", "1.0", files={"tqdm.py": "raise OSError('libcuda.so.1: cannot open shared object file')"})
+    growing.wheel(
+        "tqdm", "1.0", files={"tqdm/__init__.py": "raise OSError('libcuda.so.1: cannot open shared object file')"}
+    )
     repository({"train.py": "import tqdm\n"})
     result = revive()
     assert result.code == 0

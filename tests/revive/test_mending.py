@@ -14,7 +14,7 @@ def steps_of(result):
 
 
 def test_a_package_that_another_imports_without_requiring_it_is_added_and_stays(revive, growing, gpuenv):
-    growing.wheel("timm", "1.0", files={"timm.py": "import yaml"})
+    growing.wheel("timm", "1.0", files={"timm/__init__.py": "import yaml"})
     growing.wheel("pyyaml", "6.0", files={"yaml.py": ""})
     repository({"train.py": "import timm\n"})
     result = revive()
@@ -27,36 +27,36 @@ def test_a_package_that_another_imports_without_requiring_it_is_added_and_stays(
 
 
 def test_a_missing_module_that_no_table_knows_is_not_installed(revive, growing):
-    growing.wheel("timm", "1.0", files={"timm.py": "import low"})
+    growing.wheel("timm", "1.0", files={"timm/__init__.py": "import low"})
     repository({"train.py": "import timm\n"})
     result = revive("--json")
     assert (result.code, steps_of(result), read_lock("repo").find("low")) == (1, [], None)
 
 
 def test_a_cause_that_explain_knows_gets_its_bound_and_then_the_next_failure_its_own(revive, growing):
-    growing.wheel("numpy", "1.26.5", files={"numpy.py": "float_ = float"})
-    growing.wheel("numpy", "2.3.0", files={"numpy.py": ""})
+    growing.wheel("numpy", "1.26.5", files={"numpy/__init__.py": "float_ = float"})
+    growing.wheel("numpy", "2.3.0", files={"numpy/__init__.py": ""})
     growing.wheel("pyyaml", "6.0", files={"yaml.py": ""})
-    growing.wheel("timm", "1.0", ["numpy"], files={"timm.py": "import numpy; numpy.float_; import yaml"})
+    growing.wheel("timm", "1.0", ["numpy"], files={"timm/__init__.py": "import numpy; numpy.float_; import yaml"})
     repository({"train.py": "import timm\n"})
     result = revive("--json")
     assert (result.code, steps_of(result)) == (0, [(["numpy<2"], True), (["pyyaml"], True)])
 
 
 def test_a_package_that_lacks_a_name_goes_back_to_the_time_of_the_package_that_wants_it(revive, growing):
-    growing.wheel("tqdm", "1.0", day="2020-01-01", files={"tqdm.py": "old = 1"})
-    growing.wheel("tqdm", "2.0", day="2024-01-01", files={"tqdm.py": ""})
-    growing.wheel("timm", "1.0", ["tqdm"], day="2020-06-01", files={"timm.py": "from tqdm import old"})
+    growing.wheel("tqdm", "1.0", day="2020-01-01", files={"tqdm/__init__.py": "old = 1"})
+    growing.wheel("tqdm", "2.0", day="2024-01-01", files={"tqdm/__init__.py": ""})
+    growing.wheel("timm", "1.0", ["tqdm"], day="2020-06-01", files={"timm/__init__.py": "from tqdm import old"})
     repository({"train.py": "import timm\n"})
     result = revive("--json")
     assert (result.code, steps_of(result)) == (0, [(["tqdm<=1.0"], True)])
 
 
 def test_a_pin_of_the_project_stays_and_the_other_package_moves(revive, growing):
-    growing.wheel("tqdm", "1.0", day="2020-01-01", files={"tqdm.py": ""})
-    growing.wheel("tqdm", "2.0", day="2024-01-01", files={"tqdm.py": "new = 1"})
-    growing.wheel("timm", "1.0", ["tqdm"], day="2019-06-01", files={"timm.py": "import tqdm"})
-    growing.wheel("timm", "2.0", ["tqdm"], day="2024-06-01", files={"timm.py": "from tqdm import new"})
+    growing.wheel("tqdm", "1.0", day="2020-01-01", files={"tqdm/__init__.py": ""})
+    growing.wheel("tqdm", "2.0", day="2024-01-01", files={"tqdm/__init__.py": "new = 1"})
+    growing.wheel("timm", "1.0", ["tqdm"], day="2019-06-01", files={"timm/__init__.py": "import tqdm"})
+    growing.wheel("timm", "2.0", ["tqdm"], day="2024-06-01", files={"timm/__init__.py": "from tqdm import new"})
     repository({"train.py": "import timm\n", "requirements.txt": "tqdm==1.0\ntimm\n"})
     assert revive().code == 0
     assert [version_in(read_lock("repo"), name) for name in ("tqdm", "timm")] == ["1.0", "1.0"]
@@ -64,7 +64,7 @@ def test_a_pin_of_the_project_stays_and_the_other_package_moves(revive, growing)
 
 def test_fixes_that_do_not_help_are_taken_back_and_the_tries_end(revive, growing):
     for year in range(2016, 2026):
-        growing.wheel("tqdm", str(year), day=f"{year}-01-01", files={"tqdm.py": f"year = {year}"})
+        growing.wheel("tqdm", str(year), day=f"{year}-01-01", files={"tqdm/__init__.py": f"year = {year}"})
     repository({"train.py": "from tqdm import never\n"})
     result = revive("--json")
     assert result.code == 1
@@ -75,9 +75,9 @@ def test_fixes_that_do_not_help_are_taken_back_and_the_tries_end(revive, growing
 
 
 def test_a_fix_that_breaks_another_import_is_taken_back(revive, growing):
-    growing.wheel("tqdm", "1.0", day="2020-01-01", files={"tqdm.py": "old = 1"})
-    growing.wheel("tqdm", "2.0", day="2024-01-01", files={"tqdm.py": "new = 1"})
-    growing.wheel("timm", "1.0", ["tqdm"], day="2020-06-01", files={"timm.py": "from tqdm import old"})
+    growing.wheel("tqdm", "1.0", day="2020-01-01", files={"tqdm/__init__.py": "old = 1"})
+    growing.wheel("tqdm", "2.0", day="2024-01-01", files={"tqdm/__init__.py": "new = 1"})
+    growing.wheel("timm", "1.0", ["tqdm"], day="2020-06-01", files={"timm/__init__.py": "from tqdm import old"})
     repository({"train.py": "import timm\nfrom tqdm import new\n"})
     result = revive()
     assert (result.code, version_in(read_lock("repo"), "tqdm")) == (1, "2.0")

@@ -10,6 +10,7 @@ from tests.conftest import RTX_3080
 from tests.revive.conftest import repository, snapshot
 from tests.support.gpu.binaries import library
 from tests.support.installing import installer, micromamba, python  # noqa: F401
+from tests.support.servers.strict_world import world_server  # noqa: F401
 from tests.support.servers.world import IN_TREE, PYTHON
 
 # ruff: noqa: F811
@@ -103,7 +104,7 @@ def test_a_folder_outside_the_repository_is_not_built(revive):
 
 def test_any_text_in_the_folders_name_stays_text(gpuenv):
     repository(package())
-    name = shutil.move("repo", "it's \"é\" $(x)\nimport os")
+    name = shutil.move("repo", 'it\'s "é" $(x)\nimport os')
     result = gpuenv("revive", name, *RTX_3080, "--python", PYTHON, "--compile-only", "--", "ours-tool")
     assert (result.code, "first\n" in result.out) == (0, True), result.out + result.err
 

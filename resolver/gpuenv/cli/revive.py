@@ -11,7 +11,25 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
-from gpuenv.cli.common.options import BuildFrom, Builds, Glibc, NoGpuCheck, Nvcc, Platform, ProjectSources, Python, CompileOnly, Drivers, Gpus, Hosts, Json, Offline, Verbose, Wsl
+from gpuenv.cli.common.options import (
+    BuildFrom,
+    Builds,
+    CompileOnly,
+    Drivers,
+    Glibc,
+    Gpus,
+    Groups,
+    Hosts,
+    Json,
+    NoGpuCheck,
+    Nvcc,
+    Offline,
+    Platform,
+    ProjectSources,
+    Python,
+    Verbose,
+    Wsl,
+)
 from gpuenv.cli.common.output import line_progress, print_json, warn
 from gpuenv.cli.install import local_sources
 from gpuenv.errors import Exit, InputError
@@ -39,6 +57,7 @@ def command(
     specs: Annotated[
         list[str] | None, Option("--with", metavar="SPEC", help="Add a package, or overrule its pin. Repeatable.")
     ] = None,
+    groups: Groups = None,
     python: Python = None,
     project_sources: ProjectSources = False,
     build: Builds = None,
@@ -76,6 +95,7 @@ def command(
         python=python,
         nvcc=nvcc,
         no_gpu_check=no_gpu_check or (),
+        groups=groups or (),
         partial=True,
     )
     inputs = gather(
@@ -139,7 +159,9 @@ def _split(words: Sequence[str], typed: Sequence[str]) -> tuple[Path, list[str]]
     program = list(typed[typed.index("--") + 1 :]) if "--" in typed else []
     folders = words[: len(words) - len(program)]
     if len(folders) > 1:
-        raise InputError(f"gpuenv revive takes one folder. A command goes after two dashes: -- {shlex.join(folders[1:])}")
+        raise InputError(
+            f"gpuenv revive takes one folder. A command goes after two dashes: -- {shlex.join(folders[1:])}"
+        )
     return Path(*folders), program
 
 

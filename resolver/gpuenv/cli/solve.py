@@ -19,6 +19,7 @@ from gpuenv.cli.common.options import (
     Drivers,
     Glibc,
     Gpus,
+    Groups,
     Hosts,
     Json,
     NoGpuCheck,
@@ -67,10 +68,7 @@ def command(
     paths: Annotated[
         list[Path] | None, Option("--from", metavar="PATH", help="A project's folder, or one of its files. Repeatable.")
     ] = None,
-    groups: Annotated[
-        list[str] | None,
-        Option("--group", metavar="NAME", help="Also take this dependency group or extra of the project. Repeatable."),
-    ] = None,
+    groups: Groups = None,
     relax: Annotated[bool, Option("--relax", help="Make the least change to the pins that runs.")] = False,
     project_sources: ProjectSources = False,
     exclude_newer: Annotated[

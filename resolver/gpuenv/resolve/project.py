@@ -6,12 +6,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import date
 
+from packaging.requirements import Requirement
+
+from gpuenv.errors import InputError
 from gpuenv.host.fleet import Fleet
 from gpuenv.lock.lock import Lock
-from gpuenv.model.brief import Brief
+from gpuenv.model.brief import Brief, Fix
 from gpuenv.model.names import spec_name
+from gpuenv.model.origin import shown
 from gpuenv.model.release import Release
-from gpuenv.model.request import Request
+from gpuenv.model.request import CONDA_PREFIX, Request
 from gpuenv.progress import SILENT, Progress
 from gpuenv.project.code.reader import read_code
 from gpuenv.project.interpret.draft import Draft
@@ -23,6 +27,7 @@ from gpuenv.project.remarks import Change, ProjectReport, Remark
 from gpuenv.project.specs.markers import about_markers
 from gpuenv.resolve.code.bounds import refusal_for_uses
 from gpuenv.resolve.code.joining import join_code
+from gpuenv.resolve.code.own_packages import OwnPackages
 from gpuenv.resolve.code.wanted import prepare
 from gpuenv.resolve.context import Context, ProjectHints, SolverName
 from gpuenv.resolve.previous import PreviousLock
@@ -56,6 +61,8 @@ def solve_project(
     """Solve for a project's files. Without `brief.relax`, a refusal lists every change that would be needed."""
     project = project_of(brief)
     code = read_code(brief.paths[0], project.files) if brief.revive else None
+    if code and not (code.files or project.files):
+        raise InputError(f"{shown(brief.paths[0])} has no Python code and no requirements.")
     kept, day = PreviousLock.of(previous, upgrade), _last_day(brief, project)
     platform = fleet.targets[0].platform
     drafts = list(
@@ -67,15 +74,17 @@ def solve_project(
     for draft in drafts:
         hint = Release.parse(draft.cuda_hint.text) if draft.cuda_hint and not draft.request.cuda else None
         context.project = ProjectHints(day, hint)
+        own = OwnPackages.joining(draft, code, brief.paths[0]) if code else None
+        _add_fixes(draft, brief.fixes)
         check_against_sources(draft, context)
         if code:
             prepare(draft, code)
         outcome = solve_and_repair(replace(draft.request, origins=draft.origins), context)
         if outcome.lock:
             break
-        failed.append((draft, outcome, context.project))
+        failed.append((draft, own, outcome, context.project))
     else:
-        draft, outcome, context.project = failed[0]
+        draft, own, outcome, context.project = failed[0]
     needed, first_search = list(draft.changes), outcome.search
     try:
         search, solved, lock = _with_least_change(outcome, _firm(brief, draft.given), needed)
@@ -85,6 +94,10 @@ def solve_project(
     joined = join_code(code, draft, (search, solved, lock), needed) if code else None
     if joined:
         search, solved, lock, needed = joined.search, joined.solved, joined.lock, joined.changes
+    if own:
+        own = own.suiting(lock)
+        lock = own.put_into(lock)
+        draft.left_out += own.left_out
     account = replace(_account(project, draft, needed, lock), code=joined.report if joined else None)
     if joined and joined.fatal:
         raise refusal_for_uses(joined.fatal, lock, brief, fleet, account)
@@ -124,6 +137,16 @@ def _with_least_change(outcome: Outcome, firm: set[str], needed: list[Change]) -
     loose = Search(loosened(asked.asked, firm), asked.context, choice=asked.choice)
     loose.run()
     raise refusal_of(loose)
+
+
+def _add_fixes(draft: Draft, fixes: Iterable[Fix]) -> None:
+    """Add to a draft what made its imports work, unless the project has since come to ask for something else."""
+    for fix in fixes:
+        wanted, request = Requirement(fix.spec.removeprefix(CONDA_PREFIX)), draft.request
+        if fix.spec.startswith(CONDA_PREFIX):
+            draft.extend("conda", f"{wanted.name} {wanted.specifier}".strip())
+        elif not (request.specifier(wanted.name) & wanted.specifier).is_unsatisfiable():
+            draft.request = replace(request, requirements=(*request.requirements, wanted))
 
 
 def _last_day(brief: Brief, project: Project) -> date | None:

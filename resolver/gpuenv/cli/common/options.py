@@ -39,6 +39,10 @@ ProjectSources = Annotated[
 NoGpuCheck = Annotated[
     list[str] | None, Option("--no-gpu-check", metavar="NAME", help="The CPU will do for this package. Repeatable.")
 ]
+Groups = Annotated[
+    list[str] | None,
+    Option("--group", metavar="NAME", help="Also take this dependency group or extra of the project. Repeatable."),
+]
 Builds = Annotated[
     list[str] | None,
     Option("--build", metavar="NAME|DIR", help="Compile this package or folder against torch. Repeatable."),

@@ -16,6 +16,7 @@ from gpuenv.lock.lock import Lock
 from gpuenv.lock.metadata import platform_to_json
 from gpuenv.model.codec import to_json
 from gpuenv.model.names import conda_name, spec_name
+from gpuenv.model.origin import shown
 from gpuenv.model.package import SourceBuild
 from gpuenv.resolve.solver import Solution
 from gpuenv.rules.eligibility import has_full_driver
@@ -56,6 +57,7 @@ def solution_json(solution: Solution) -> dict[str, object]:
         "builds": [{key: to_json(build)[key] for key in _BUILD_KEYS} for build in lock.builds],
         "needs": needs | ({"nvcc": str(lock.machine_nvcc)} if lock.machine_nvcc else {}),
         "source_builds": platform["source_builds"],
+        "editables": platform["editables"],
         **({"project": project} if project else {}),
         "stack": _stack(lock),
         "packages": [{"name": p.name, "version": p.version, "manager": p.manager} for p in lock.packages],
@@ -104,6 +106,10 @@ def _libraries(lock: Lock) -> str | None:
 def _source(source: SourceBuild) -> str:
     origin = "" if is_pypi_file(source.location) else f" ({source.location})"
     return f"{source}{origin}"
+
+
+def _editables(lock: Lock) -> str:
+    return ", ".join(f"{each.name} ({shown(each.folder)})" for each in lock.editables if each.builds)
 
 
 def _compilers(lock: Lock) -> str:
@@ -164,6 +170,7 @@ def _print_stack(solution: Solution, *, verbose: bool) -> None:
         *(("Stand-in", f"{each.name} {each.reason}") for each in lock.additions if each.kind == "stand-in"),
         ("Not judged", not_judged and f"{listing(not_judged)}, whose code is compiled only at install"),
         ("From source", lock.source_builds and f"{', '.join(map(_source, lock.source_builds))}, compiled at install"),
+        ("Editable", _editables(lock)),
         ("Not pinned", day and day < date.today() and f"releases up to {day} are preferred"),
         ("Needs driver", _driver(lock)),
         ("Needs system", f"{lock.platform}, glibc {lock.glibc} or newer{toolkit}"),

@@ -129,7 +129,10 @@ def _needs_of_projects(
     built_by = {name.partition(".")[0]: script for script in scripts for name in files[script].extensions}
     for importer, file in files.items():
         tops = ((each.module.partition(".")[0], each.need) for each in file.imports if not each.level)
-        for target, need in (*edges.get(importer, ()), *((built_by[top], need) for top, need in tops if top in built_by)):
+        for target, need in (
+            *edges.get(importer, ()),
+            *((built_by[top], need) for top, need in tops if top in built_by),
+        ):
             for project in (target[:end] for end in range(len(target)) if target[:end] in found):
                 if importer[: len(project)] != project:
                     found[project] = max(found[project] or Need.OPTIONAL, min(need, needs[importer]))

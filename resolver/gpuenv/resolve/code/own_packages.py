@@ -50,7 +50,9 @@ class OwnPackages:
             _add_build_tools(each, draft)
         if root not in (each.folder for each in chosen.values()) and code.files:
             # Its scripts often expect PYTHONPATH=. to be set.
-            chosen.setdefault(name := f"{as_package_name(root.name)}-checkout", Editable(name=name, folder=root, builds=False))
+            chosen.setdefault(
+                name := f"{as_package_name(root.name)}-checkout", Editable(name=name, folder=root, builds=False)
+            )
         installed = {each.folder for each in chosen.values()}
         lines = {(line.text, line.origin) for folder, line in draft.folders.items() if folder in installed}
         draft.left_out[:] = [remark for remark in draft.left_out if (remark.text, remark.origin) not in lines]
@@ -72,7 +74,9 @@ class OwnPackages:
         """Return the lock with these packages, and without any release of theirs that another package has brought."""
         names = {each.name for each in self.editables}
         packages = (
-            replace(package, dependencies={name: its for name, its in package.dependencies.items() if name not in names})
+            replace(
+                package, dependencies={name: its for name, its in package.dependencies.items() if name not in names}
+            )
             for package in lock.managed_by("pip")
             if package.name not in names
         )
