@@ -42,6 +42,7 @@ def print_code(report: CodeReport, *, verbose: bool) -> None:
     def placed(name: str, item: Import | Wanted) -> str:
         return f"{name} ({item.origin})" if verbose else name
 
+    needed = {each.module.partition(".")[0] for each in report.code.imports if each.need}
     unknown = [f"{name} ({each.origin}): gpuenv knows no package for it" for name, each in _by_top(report.unknown)]
     sections = {
         "Added": joined([placed(each.spec, each) for each in report.added]),
@@ -49,7 +50,7 @@ def print_code(report: CodeReport, *, verbose: bool) -> None:
         "Missing": [f"{each.spec} ({each.origin}): {each.reason}" for each in report.missing],
         "Unknown": unknown,
         "Will fail": _broken(report.broken),
-        "Optional": joined([placed(name, each) for name, each in _by_top(report.optional)]),
+        "Optional": joined([placed(name, each) for name, each in _by_top(report.optional) if name not in needed]),
         "Not parsed": joined(list(map(shown, report.code.unparsed))),
     }
     rows = [

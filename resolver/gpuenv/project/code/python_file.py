@@ -38,8 +38,9 @@ class Statement(NamedTuple):
 class PythonFile:
     imports: list[Statement] = field(default_factory=list)
     programs: list[tuple[str, int]] = field(default_factory=list)
-    uses: list[tuple[str, int]] = field(default_factory=list)
-    """The names in data/versioned.toml that it uses unguarded. As with `programs`, each has its line."""
+    """The programs that it starts, each with its line."""
+    uses: list[tuple[int, str, Need]] = field(default_factory=list)
+    """The line of each unguarded use of a name in data/versioned.toml, with that name."""
     defined: list[str] = field(default_factory=list)
     """Those names that it assigns, and so puts back."""
     search_paths: list[list[str]] = field(default_factory=list)
@@ -89,8 +90,8 @@ class _Reader:
                 self._read_assignment(statement)
         roots = {dotted.partition(".")[0] for dotted in self._aliases.values()}
         if self._reads_expressions or not all(self._attributes.isdisjoint(words_to_watch(root)) for root in roots):
-            for statement, _, is_guarded in found:
-                self._read_expressions(statement, is_guarded=is_guarded)
+            for statement, need, is_guarded in found:
+                self._read_expressions(statement, need, is_guarded=is_guarded)
 
     def _read_import(self, statement: ast.Import | ast.ImportFrom, need: Need, *, is_guarded: bool) -> None:
         line = statement.lineno
@@ -104,11 +105,13 @@ class _Reader:
         for alias in statement.names:
             dotted = prefix + alias.name
             local = alias.asname or alias.name.partition(".")[0]
-            # A fallback does not replace the first choice.
-            if not (is_guarded and local in self._aliases):
-                self._aliases[local] = dotted if alias.asname or prefix else local
-            if not is_guarded and (name := versioned_name(dotted)):
-                self.file.uses.append((name, line))
+            meaning, listed = dotted if alias.asname or prefix else local, versioned_name(dotted)
+            # A name that stands for one thing or another, as the versions have it, tells nothing. What is listed
+            # itself counts where it is imported, and not again wherever it is used.
+            has_rival = need < Need.REQUIRED and self._aliases.get(local, meaning) != meaning
+            self._aliases[local] = "" if has_rival or (listed and meaning == dotted) else meaning
+            if listed and not is_guarded:
+                self.file.uses.append((line, listed, need))
 
     def _read_assignment(self, statement: ast.Assign) -> None:
         for target in statement.targets:
@@ -127,7 +130,7 @@ class _Reader:
         start = self._aliases.get(node.id) if isinstance(node, ast.Name) else None
         return ".".join((start, *reversed(attributes))) if start else ""
 
-    def _read_expressions(self, statement: ast.stmt, *, is_guarded: bool) -> None:
+    def _read_expressions(self, statement: ast.stmt, need: Need, *, is_guarded: bool) -> None:
         if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
             return
         pending = [(node, is_guarded) for node in _expressions_in(statement)]
@@ -136,7 +139,7 @@ class _Reader:
             match node:
                 case ast.Attribute() if dotted := self._dotted(node):
                     if not is_guarded and (name := versioned_name(dotted)):
-                        self.file.uses.append((name, node.lineno))
+                        self.file.uses.append((node.lineno, name, need))
                     continue
                 case ast.IfExp(test) | ast.BoolOp(values=[test, *_]):
                     is_guarded = is_guarded or tests_what_is_installed(test)

@@ -163,18 +163,17 @@ def _out_of_namespace(statement: Statement) -> list[Statement]:
 def _uses(
     tree: Tree, files: Mapping[Parts, PythonFile], foreign: Mapping[Parts, list[Statement]], needs: Mapping[Parts, Need]
 ) -> tuple[Use, ...]:
-    found: list[tuple[Parts, str, int]] = []
+    found: list[tuple[Parts, int, str, Need]] = []
     defined = {name for file in files.values() for name in file.defined}
     for parts in filter(needs.get, files):
         modules = {statement.module.partition(".")[0] for statement in foreign.get(parts, ())}
-        lines = sorted(set(files[parts].uses), key=lambda use: use[::-1])
-        found += ((parts, name, line) for name, line in lines if name.partition(".")[0] in modules)
+        found += ((parts, *use) for use in sorted(set(files[parts].uses)) if use[1].partition(".")[0] in modules)
     for parts in filter(needs.get, tree.c):
         uses, its_own = read_c(_text(tree.root.joinpath(*parts)) or "")
-        found += ((parts, name, line) for name, line in dict.fromkeys(uses))
+        found += ((parts, line, name, Need.REQUIRED) for name, line in dict.fromkeys(uses))
         defined.update(its_own)
     return tuple(
-        Use(name, *releases_with(name), Origin(tree.root.joinpath(*parts), line))
-        for parts, name, line in found
+        Use(name, *releases_with(name), Origin(tree.root.joinpath(*parts), line), min(need, needs[parts]))
+        for parts, line, name, need in found
         if name not in defined
     )

@@ -52,6 +52,7 @@ class Use:
     versions: str
     """The releases that have it: `<2.0` for what 2.0 removed, and `>=2.0` for what it added."""
     origin: Origin
+    need: Need
 
     @property
     def is_removed(self) -> bool:

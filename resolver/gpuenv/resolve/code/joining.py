@@ -10,15 +10,13 @@ from packaging.version import Version
 
 from gpuenv.backends.threads import side_by_side
 from gpuenv.lock.lock import Lock
-from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.request import CONDA_PREFIX, Request
 from gpuenv.model.versions import versions_named
 from gpuenv.project.code.modules import is_known
 from gpuenv.project.code.values import Code, CodeReport, Need, Use, Wanted
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.remarks import Change
-from gpuenv.resolve.candidates import Candidates
-from gpuenv.resolve.code.bounds import broken_by, live, with_python_bound
+from gpuenv.resolve.code.bounds import broken_by, gpu_is_to_blame, is_left_over, live, with_bound
 from gpuenv.resolve.code.contents import Contents
 from gpuenv.resolve.code.wanted import lacking, why_not_tried, why_too_costly
 from gpuenv.resolve.refusals.reasons import why_none_eligible
@@ -76,9 +74,13 @@ class _Joiner:
             bounds=self._tightest_bounds(),
             broken=tuple(broken_by(lock, self._code.uses)),
         )
-        fatal = [use for use in broken_by(lock, self._uses) if use.is_removed and self._is_forced(use)]
         return Joined(
-            self._search, self._solved, lock, list(map(self._brought_up_to_date, self._changes)), report, fatal
+            self._search,
+            self._solved,
+            lock,
+            list(map(self._brought_up_to_date, self._changes)),
+            report,
+            self._fatal_uses(),
         )
 
     def _still_lacking(self) -> list[Wanted]:
@@ -97,8 +99,7 @@ class _Joiner:
         self._context.progress.step(f"Adding what the code needs: {listing(list(map(_spec, steps)))}")
         request = self._with(steps)
         outcome = solve_and_repair(request, self._context)
-        deferred = [step for step in steps if isinstance(step, Wanted) and step.need == Need.DEFERRED]
-        cost = outcome.lock and deferred and why_too_costly(self._lock, outcome.lock, self._context)
+        costly, cost = self._cost_of(steps, outcome.lock) if outcome.lock else ([], None)
         if outcome.solved and outcome.lock and not cost:
             self._request, self._search, self._solved = request, outcome.search, outcome.solved
             self._lock = outcome.lock
@@ -107,7 +108,7 @@ class _Joiner:
         if len(steps) == 1:
             self._reasons[_spec(steps[0])] = cost or _why_it_fails(steps[0], outcome)
             return
-        suspects = deferred if cost else [step for step in steps if _name(step) in _blamed(outcome)]
+        suspects = costly if cost else [step for step in steps if _name(step) in _blamed(outcome)]
         if not 0 < len(suspects) < len(steps):
             suspects = list(steps[len(steps) // 2 :])
         self._take([step for step in steps if step not in suspects])
@@ -120,8 +121,8 @@ class _Joiner:
         for step in steps:
             name, spec = _name(step), _spec(step)
             request = replace(request, origins={name: step.origin} | request.origins)
-            if isinstance(step, Use) and name == "python":
-                request = with_python_bound(request, step.versions)
+            if isinstance(step, Use):
+                request = with_bound(request, step)
             elif spec.startswith(CONDA_PREFIX):
                 request = replace(request, conda=(*request.conda, name))
             else:
@@ -134,20 +135,26 @@ class _Joiner:
         start = min(versions_named(self._asked.specifier(name)), default=None)
         return request.with_specifier(name, f">={start}" if start else "")
 
-    def _is_forced(self, use: Use) -> bool:
-        """Return whether the GPU, and not the project's own requirements, has made the lock go past a use."""
-        if not Contents(self._first_lock).has(use.package):
-            # Only an import brought it, and that must not cost the lock.
-            return False
-        if use.package in FRAMEWORKS:
-            alone = replace(self._asked, python=None, cuda=None, requirements=(Requirement(_spec(use)),))
-            if not Candidates(alone, self._context).runnable:
-                return True
-        is_framework_moved = not self._moved.isdisjoint(FRAMEWORKS)
-        return use.package in self._moved or (is_framework_moved and not self._is_asked(use.package))
+    def _fatal_uses(self) -> list[Use]:
+        """Return the uses that the GPU has made the lock go past. A package that only an import brought has none."""
+        declared = Contents(self._first_lock)
+        broken = [use for use in broken_by(self._lock, self._uses) if use.is_removed and declared.has(use.package)]
+        fatal = {
+            spec
+            for spec, use in {_spec(use): use for use in broken}.items()
+            if not is_left_over(use, self._uses, self._asked, self._context)
+            and (use.package in self._moved or gpu_is_to_blame(use, self._uses, self._asked, self._context))
+        }
+        return [use for use in broken if _spec(use) in fatal]
 
-    def _is_asked(self, package: str) -> bool:
-        return bool(self._asked.python if package == "python" else self._asked.specifier(package))
+    def _cost_of(self, steps: Sequence[Step], lock: Lock) -> tuple[list[Step], str | None]:
+        """Return the steps that may not be worth what they have done to the lock, and a clause on what that is."""
+        if [build.version for build in lock.builds] != [build.version for build in self._lock.builds]:
+            uses = (step for step in steps if isinstance(step, Use))
+            if left_over := [use for use in uses if is_left_over(use, self._uses, self._asked, self._context)]:
+                return [*left_over], "it would move the framework"
+        deferred: list[Step] = [step for step in steps if isinstance(step, Wanted) and step.need == Need.DEFERRED]
+        return deferred, why_too_costly(self._lock, lock, self._context) if deferred else None
 
     def _tightest_bounds(self) -> tuple[Use, ...]:
         uses = [step for step in self._taken if isinstance(step, Use)]

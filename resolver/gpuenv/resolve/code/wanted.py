@@ -27,6 +27,7 @@ from gpuenv.tables import settings
 
 _COMPILED = re.compile(r"\.(c|cc|cpp|cu|pyx|f90|rs)$")
 _SECOND_FRAMEWORK = "only some of the code needs it, and it would bring a second framework"
+_NOT_ON_PYPI = "PyPI has no release of it for Linux"
 _TO_COMPILE = "only some of the code needs it, and it would bring something to compile"
 
 
@@ -94,10 +95,10 @@ def why_not_tried(wanted: Wanted, lock: Lock, context: Context) -> str | None:
         return _TO_COMPILE if is_addon(name) else _SECOND_FRAMEWORK
     if is_addon(name) or name in FRAMEWORKS or name in families():
         return None
-    if not (file := newest_file(name, context.http)):
-        return "PyPI has no release of it for Linux"
     if is_measured(name):
-        return None
+        return None if context.histories.of(name) else _NOT_ON_PYPI
+    if not (file := newest_file(name, context.http)):
+        return _NOT_ON_PYPI
     # A row that was written by hand is believed only if the package's own files agree.
     published = {module.partition(".")[0] for module in published_modules(file, context.http)}
     tops = {module.partition(".")[0] for module in wanted.modules if package_of(module) == name}
