@@ -123,10 +123,14 @@ def test_a_submodule_brings_what_it_needs(growing, revived):
 
 def test_the_releases_that_have_what_is_used_are_preferred(growing, revived):
     growing.conda("numpy", "1.19.5", depends=["python"])
-    lock, report = revived("torch\nnumpy", "from torch._six import inf\nimport numpy, imp, pkg_resources\nnumpy.float")
-    versions = [version_in(lock, name) for name in ("pytorch", "numpy", "setuptools")]
-    assert (versions, report.broken) == (["1.10.2", "1.19.5", "81.0.0"], ())
+    lock, report = revived("torch\nnumpy", "from torch._six import inf\nimport numpy, imp\nnumpy.float")
+    versions = [version_in(lock, name) for name in ("pytorch", "numpy")]
+    assert (versions, report.broken) == (["1.10.2", "1.19.5"], ())
     assert {use.package + use.versions for use in report.bounds} >= {"torch<2.0", "python<3.12"}
+
+
+def test_a_module_that_its_package_has_dropped_bounds_the_package(revived):
+    assert version_in(revived("six", "import pkg_resources")[0], "setuptools") == "81.0.0"
 
 
 def test_an_older_python_is_taken_to_keep_a_release_that_has_it(growing, revived):
