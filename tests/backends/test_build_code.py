@@ -189,6 +189,16 @@ def test_what_a_setup_py_imports_only_to_compile_is_foreseen(solved, recorder):
     assert solved(*SOLVE[1:], "oldie", "--upgrade").find("oldie").build_requires == ("cython<3", "numpy==2.2.0")
 
 
+def test_any_other_module_comes_from_the_table_of_modules_and_never_from_its_own_name(gpuenv, recorder):
+    recorder.server.wheel("pyyaml", "6.0", files={"yaml.py": ""})
+    recorder.publish({"backend.py": "import yaml\n" + SDIST_BACKEND})
+    assert gpuenv(*SOLVE, "oldie").code == 0
+    assert read_lock(".").find("oldie").build_requires == ("pyyaml",)
+    recorder.publish({"backend.py": "import low\n" + SDIST_BACKEND})
+    shutil.rmtree(recorder.server.cache)
+    assert gpuenv(*SOLVE, "oldie", "--upgrade").code == 1
+
+
 def test_a_lock_cannot_name_a_url_as_a_build_requirement(gpuenv, needs_numpy):
     assert gpuenv(*SOLVE, "oldie").code == 0
     lock = Path("conda-lock.yml")
@@ -197,7 +207,7 @@ def test_a_lock_cannot_name_a_url_as_a_build_requirement(gpuenv, needs_numpy):
     assert (result.code, "malformed build requirement" in result.err) == (2, True), result
 
 
-@pytest.mark.parametrize(("module", "once"), [("cython", True), ("imp", False)])
+@pytest.mark.parametrize(("module", "once"), [("nonesuch", True), ("imp", False)])
 def test_a_failure_is_tried_under_other_pythons_only_if_it_may_be_the_pythons(gpuenv, recorder, module, once):
     failing = f"try:\n    raise ModuleNotFoundError(\"No module named '{module}'\")\nexcept ImportError:\n"
     recorder.publish({"backend.py": failing + "    raise RuntimeError('Read the manual.\\n' * 30)"})

@@ -140,6 +140,56 @@ def test_specs_alone_can_be_relaxed_and_beside_a_project_they_are_law(gpuenv, so
     assert gpuenv("solve", *FROM, "torch==1.4.0", "--relax").code == 1
 
 
+def test_a_readmes_conda_line_keeps_its_packages_and_moves_its_cuda(gpuenv, growing):
+    growing.wheel("opencv-python", "4.5.5.64")
+    line = ("pytorch=1.6.0", "cudatoolkit=10.1", "python=3.7", "opencv=4.5.5", "zeromq", "yaml", "pprint")
+    result = gpuenv("solve", *line, "--relax", "--json", *RTX_3080)
+    assert {change["name"]: change["after"] for change in result.json["changes"]} == {
+        "torch": "torch==1.10.2",
+        "cuda": "CUDA 11.2",
+        "python": "Python 3.9",
+        "opencv": "opencv-python==4.5.5.*",
+        "zeromq": "conda:zeromq",
+        "yaml": "PyYAML",
+        "pprint": None,
+    }
+    assert gpuenv("solve", "--json").json["lock_changes"] == []
+    assert gpuenv("solve", "--cuda", "10.1").code == 1
+
+
+@pytest.mark.parametrize("asked", [FROM, ("torch==1.4.0", "low==1.0", "--relax", *RTX_3080)])
+def test_an_offer_keeps_the_pins(gpuenv, solved, asked):
+    project("torch==1.4.0", "low==1.0")
+    offers = gpuenv("solve", *asked, "--cuda", "10.1", "--json").json["alternatives"]
+    lock = solved(*offers[0]["args"])
+    assert (pick(lock)[0], version_in(lock, "low")) == ("1.10.2", "1.0")
+
+
+def test_an_offer_of_another_torch_keeps_the_python_and_pins_the_companion(gpuenv):
+    asked = ("torch==1.4.0", "torchvision==0.5.0", "cudatoolkit=10.1", "python=3.8")
+    offers = gpuenv("solve", *asked, *RTX_3080, "--json").json["alternatives"]
+    assert offers[0]["args"][:4] == ["torch==2.0.1", "torchvision==0.15.2", "--python", "3.8"]
+
+
+def test_nothing_goes_below_a_lower_bound(gpuenv, relaxed, science):
+    assert relaxed("torch==2.0.1", "numpy>=2")[1] == {"torch": "torch==2.5.1"}
+    assert relaxed("python>=3.10", "torch==2.0.1", "science==1.1")[1] == {"science": "science==1.3"}
+    for lines in (["low>=3"], ["old-numpy", "numpy~=2.2"]):
+        project("torch", *lines)
+        assert gpuenv("solve", *FROM, "--relax").code == 1
+
+
+def test_a_lower_bound_wins_over_another_files_pin_and_a_loser_follows_the_winners_move(gpuenv):
+    Path("old.txt").write_text("torch==1.4.0\nlow==1.0\n")
+    project("torch==1.2.0", "low>=2")
+    changes = gpuenv("solve", "--from", "old.txt", *FROM, "--relax", "--json").json["changes"]
+    assert [(change["before"], change["after"]) for change in changes] == [
+        ("torch==1.4.0", "torch==1.10.2"),
+        ("torch==1.2.0", "torch==1.10.2"),
+        ("low==1.0", "low>=2"),
+    ]
+
+
 def test_condas_lines_become_wheels_or_stay_condas(gpuenv):
     Path("env.yml").write_text("dependencies: [pytorch=2.0.1, low=1.0, ffmpeg=6, mkl=2020]")
     result = gpuenv("solve", "--from", "env.yml", "--relax", "--json", *RTX_3080)

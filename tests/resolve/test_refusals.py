@@ -10,7 +10,7 @@ pytestmark = pytest.mark.usefixtures("world")
 
 CASES = [
     ("torch==1.4.0 --gpu 3080 --driver 550.120", "sm_86", ["torch==1.10.2", "torch==2.1.0"]),
-    ("torch==1.4.0 torchvision==0.5.0 --gpu 3080", "stop at sm_75", ["torch==2.0.1 torchvision --gpu"]),
+    ("torch==1.4.0 torchvision==0.5.0 --gpu 3080", "stop at sm_75", ["torch==2.0.1 torchvision==0.15.2 --gpu"]),
     ("--gpu 5090 --driver 535", "Driver 535 is too old", ["--driver 570"]),
     ("--gpu K80 --driver 535", "Kepler cards end at 470", ["--driver 470"]),
     (
@@ -24,7 +24,11 @@ CASES = [
     ("torch==2.0.1 --python 3.13 --gpu T4", "3.8, 3.9, 3.10 and 3.11", ["torch==2.0.1 --gpu", "torch==2.6.0"]),
     ("torch==2.0.1 --cuda 12 --gpu T4", "It is there for CUDA 11.7", ["torch==2.0.1 --gpu"]),
     ("torch==2.14.1 --gpu T4", "no CUDA build of torch==2.14.1", ["torch==2.16.0"]),
-    ("torch==2.6.0 torchvision==0.15.2 --gpu T4", "goes with torchvision 0.21.0", ["torch==2.6.0 torchvision --gpu"]),
+    (
+        "torch==2.6.0 torchvision==0.15.2 --gpu T4",
+        "goes with torchvision 0.21.0",
+        ["torch==2.6.0 torchvision==0.21.0 --gpu"],
+    ),
     ("torch==2.3.1 --gpu T4", "would run, but it needs libmagma >=2.7, which the channels lack", ["torch=="]),
     ("torch==2.0.1 numpy==2.2.0 --gpu T4", "needs numpy<2, not 2.2.0: it was compiled", ["torch==2.5.1"]),
     ("--gpu sm_130", "stop at sm_120", ["--allow-ptx-jit"]),

@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from gpuenv.backends.sdist_metadata import imported_modules, syntax_of
+from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.release import Release
 from gpuenv.tables import settings
+
+ModuleTable = Callable[[str], str | None]
+"""Returns the package that is known to have a module, if there is one."""
 
 _FOR_HEADERS = {"numpy", "pybind11"}
 """A setup.py often imports these only once it compiles, which reading its metadata does not come to."""
@@ -36,10 +40,11 @@ def missing_module(output: str) -> str | None:
     return next(reversed(re.findall(r"No module named '(\w+)'", output)), None)
 
 
-def requirement_for(module: str, python: Release) -> str | None:
+def requirement_for(module: str, python: Release, package_of: ModuleTable) -> str | None:
     """Return the requirement that supplies a module to a build, or None if no table has one."""
     if module == "Cython" and python <= _LAST_WITH_OLD_CYTHON:
         # Code that does not ask for Cython was written before Cython 3, which rejects much of it.
         return "cython<3"
-    requirement: str | None = settings("names")["build_modules"].get(module)
-    return requirement
+    requirement: str | None = settings("names")["build_modules"].get(module) or package_of(module)
+    # What needs a framework to build is compiled against the locked one, as an add-on.
+    return None if requirement in (*FRAMEWORKS, "jaxlib", *settings("torch")["compiled_dependents"]) else requirement

@@ -92,6 +92,7 @@ def _converter(folder: Path) -> Converter:
 def _register_request(converter: Converter) -> None:
     """Register Request and Brief, whose keys are named after the arguments of `gpuenv solve`."""
     keys: dict[str, Any] = {"from_source": override(rename="build"), "origins": override(omit=True)}
+    keys["from_specs"] = override(omit_if_default=True)
     read, write = (
         make_dict_structure_fn(Request, converter, **keys),
         make_dict_unstructure_fn(Request, converter, **keys),

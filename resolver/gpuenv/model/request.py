@@ -69,6 +69,8 @@ class Request:
     """A version such as `3.11`, or a range."""
     cuda: str | None = None
     """`12` or `12.4`."""
+    from_specs: tuple[str, ...] = field(default=(), compare=False)
+    """Which of `python` and `cuda` only a spec has set, as `cudatoolkit=10.1` does. `--relax` never moves a flag."""
     nvcc: Release | None = None
     """The CUDA toolkit of the machine that installs. By default, those of the machine that solves count."""
     source: Source = "auto"

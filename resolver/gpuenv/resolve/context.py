@@ -26,6 +26,7 @@ from gpuenv.backends.uv.wheel_solver import WheelSolver
 from gpuenv.binaries.examiner import Examiner
 from gpuenv.errors import InputError
 from gpuenv.host.fleet import Fleet
+from gpuenv.model.brief import Brief
 from gpuenv.model.build import CONDA_FORGE, Build
 from gpuenv.model.machine.target import Target
 from gpuenv.model.names import EVERYTHING
@@ -35,6 +36,7 @@ from gpuenv.model.request import Request
 from gpuenv.packages.framework import Framework
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.progress import Progress
+from gpuenv.project.code.modules import package_of
 from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.repair.state import Repairs
 from gpuenv.runtime.toolkits import machine_nvccs
@@ -47,6 +49,8 @@ T = TypeVar("T")
 class ProjectHints:
     """What a project suggests without asking for it."""
 
+    brief: Brief
+    """The command that was given, which an offer has to keep to."""
     last_change: date | None = None
     """The day on which it last changed. It stands in for `--exclude-newer`."""
     cuda: Release | None = None
@@ -66,7 +70,9 @@ class Context:
         self.channels = Channels(channels, config, offline=offline, refresh=refresh)
         self.http = Http(PipConfig.load(), offline=offline, refresh=refresh, logins=request.urls())
         self.histories = Histories(self.http)
-        self.wheels = WheelSolver(self.http, self.histories, SourceReader(self.http, self._python, progress))
+        self.wheels = WheelSolver(
+            self.http, self.histories, SourceReader(self.http, self._python, package_of, progress)
+        )
         self.project: ProjectHints | None = None
         """The project's hints, in a run for `--from` or `--relax`."""
         self.examiner = Examiner(self.http, self.histories, progress, kept.facts)

@@ -35,8 +35,9 @@ from gpuenv.resolve.project_lines import check_against_sources
 from gpuenv.resolve.refusals.alternatives import untried
 from gpuenv.resolve.refusals.packages import refusal_for_package
 from gpuenv.resolve.refusals.refusal import Alternative, Refusal
-from gpuenv.resolve.relax.changes import changes
+from gpuenv.resolve.relax.changes import changes, joined_changes
 from gpuenv.resolve.relax.least_change import loosened, relax
+from gpuenv.resolve.relax.names import mend_given_names
 from gpuenv.resolve.repair.loop import solve_and_repair
 from gpuenv.resolve.repair.outcome import Outcome
 from gpuenv.resolve.search import Search
@@ -73,7 +74,9 @@ def solve_project(
     failed = []
     for draft in drafts:
         hint = Release.parse(draft.cuda_hint.text) if draft.cuda_hint and not draft.request.cuda else None
-        context.project = ProjectHints(day, hint)
+        context.project = ProjectHints(brief, day, hint)
+        if brief.relax and not brief.paths:
+            mend_given_names(draft, context)
         own = OwnPackages.joining(draft, code, brief.paths[0]) if code else None
         _add_fixes(draft, brief.fixes)
         check_against_sources(draft, context)
@@ -130,7 +133,7 @@ def _with_least_change(outcome: Outcome, firm: set[str], needed: list[Change]) -
             search.as_asked(solved.attempt.request), context, (search, solved) if solved.builds else None
         )
     if outcome.solved and outcome.lock:
-        needed[:0] = found
+        needed[:] = joined_changes(found, needed)
         return outcome.search, outcome.solved, outcome.lock
     if outcome.unfit:
         raise refusal_for_package(outcome.unfit, outcome.search)
@@ -157,8 +160,10 @@ def _last_day(brief: Brief, project: Project) -> date | None:
 
 def _firm(brief: Brief, given: Request) -> set[str]:
     """Return the names that may not move: what flags set, and the specs that are given to overrule a project."""
-    names = {*filter(given.specifier, given.names()), *map(spec_name, given.conda)} if brief.paths else set()
-    return names | {name for name, value in (("python", given.python), ("cuda", given.cuda)) if value}
+    if not brief.paths:
+        return {name for name in ("python", "cuda") if getattr(brief.given, name)} - set(brief.given.from_specs)
+    names = {*filter(given.specifier, given.names()), *map(spec_name, given.conda)}
+    return names | {name for name in ("python", "cuda") if getattr(given, name)}
 
 
 def _account(project: Project, draft: Draft, needed: list[Change], lock: Lock | None = None) -> ProjectReport:

@@ -142,6 +142,8 @@ class Search:
     def _would_recur(self, conflict: Conflict, attempt: Attempt) -> bool:
         """Return whether a conflict that gpuenv found with another build, or another Python, holds for an attempt."""
         names = self.request.names()
+        if any(name_of(r) in conflict.unknown and not r.marker for r in self.wheels.ordinary):
+            return True
         match conflict.failure:
             case Failure.TORCH_TOO_NEW:
                 return attempt.builds[0].version not in SpecifierSet(conflict.dependencies[0].versions)

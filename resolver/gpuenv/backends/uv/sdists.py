@@ -17,10 +17,13 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpuenv.backends.build_tools import foreseen_modules, missing_module, requirement_for
+from packaging.utils import canonicalize_name
+
+from gpuenv.backends.build_tools import ModuleTable, foreseen_modules, missing_module, requirement_for
 from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.downloads import fetch_archive
 from gpuenv.backends.index.git import check_out
@@ -53,8 +56,11 @@ _STANDARD_MODULES = sys.stdlib_module_names | {"distutils", "imp", "pipes", "cgi
 
 
 class SourceReader:
-    def __init__(self, http: Http, python_for: Callable[[Release], Path], progress: Progress) -> None:
+    def __init__(
+        self, http: Http, python_for: Callable[[Release], Path], package_of: ModuleTable, progress: Progress
+    ) -> None:
         """`python_for` supplies the interpreter under which build code runs."""
+        self._requirement_for = partial(requirement_for, package_of=package_of)
         self._http, self._python_for, self._progress = http, python_for, progress
         self._failures: dict[tuple[str, Release | None], BuildFailed] = {}
         """By source and Python. That is None for a failure that no other Python would avoid."""
@@ -88,7 +94,7 @@ class SourceReader:
     def build_requirements(self, source: Source, python: Release) -> tuple[str, ...]:
         """Return what a source's build needs and does not ask for, as far as reading its metadata has shown."""
         modules = json.loads(_undeclared(source).read() or "[]")
-        return tuple(filter(None, (requirement_for(module, python) for module in modules)))
+        return tuple(filter(None, (self._requirement_for(module, python) for module in modules)))
 
     def traits(self, source: Source) -> SourceTraits:
         """Return what the files of a source archive show. A repository, or a folder of an archive, is not read."""
@@ -162,7 +168,7 @@ class SourceReader:
         # setuptools before 70.1, which is all that an old Python has, would ask for wheel if it were asked.
         needs_wheel = system["build-backend"].startswith("setuptools.")
         modules = foreseen_modules(root, system["requires"])
-        tools = filter(None, (requirement_for(module, python) for module in modules))
+        tools = filter(None, (self._requirement_for(module, python) for module in modules))
         self._install(source, venv, [*system["requires"], *["wheel"] * needs_wheel, *tools], sources)
         variables = variables_for_builds(os.environ) | {"VIRTUAL_ENV": str(venv)}
         variables["PATH"] = os.pathsep.join([str(venv / "bin"), *os.get_exec_path()])
@@ -184,7 +190,9 @@ class SourceReader:
             if not result.returncode:
                 return
             module = missing_module(result.stdout)
-            if not module or module in modules or not (tool := requirement_for(module, python)):
+            # A source that imports itself lacks nothing that an index could supply.
+            is_other = module and module not in modules and canonicalize_name(module) != source.name
+            if not (module and is_other) or not (tool := self._requirement_for(module, python)):
                 raise _build_failure(source, result)
             modules.append(module)
             self._install(source, venv, [tool], sources)

@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpuenv.model.origin import Origin
 from gpuenv.model.request import Request, name_of
+from gpuenv.model.versions import lower_bounds
 from gpuenv.project.code.values import Wanted
 from gpuenv.project.remarks import Change, Remark
 from gpuenv.project.scan import Kind, Line
@@ -86,10 +87,20 @@ class Draft:
         if is_overridden and requirement.specifier:
             self.put_aside(line, f"{self.origins[name]} overrides it")
             requirement.specifier, line = SpecifierSet(), replace(line, alternatives=())
-        for other, its in earlier:
-            if other.marker == requirement.marker and (other.specifier & requirement.specifier).is_unsatisfiable():
+        rivals = [pair for pair in earlier if pair[0].marker == requirement.marker]
+        rivals = [pair for pair in rivals if (pair[0].specifier & requirement.specifier).is_unsatisfiable()]
+        for other, its in rivals:
+            # A lower bound says what the code needs, and so even a stronger line cannot go below it.
+            if (
+                its.kind == Kind.OVERRIDE
+                or not (other.specifier & lower_bounds(requirement.specifier)).is_unsatisfiable()
+            ):
                 self.overrule(line, name, its, str(other))
                 return
+        for rival in rivals:
+            self.overrule(rival[1], name, line, str(requirement))
+            earlier.remove(rival)
+            self.accepted.remove(rival)
         earlier.append((requirement, line))
         self.accepted.append((requirement, line))
         self.origins[name] = next((its for other, its in earlier if other.specifier), earlier[0][1]).origin

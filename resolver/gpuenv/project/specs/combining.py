@@ -31,6 +31,7 @@ def changed_by(base: Brief, changes: Brief, *, unpin: bool = False) -> Brief:
         united.given,
         requirements=_replacing(old.requirements, requirements, name_of),
         conda=_replacing(old.conda, new.conda, spec_name),
+        from_specs=(*(name for name in old.from_specs if not getattr(new, name)), *new.from_specs),
         # The same channel may be named again with its login, which a lock does not hold.
         channels=_replacing(old.channels, new.channels, redact),
     )

@@ -71,6 +71,7 @@ def parse_request(
         reader.choose("cuda", parse_cuda(cuda), f"--cuda {cuda}")
     if source != "auto":
         reader.choose("source", source, f"--source {source}")
+    flags = set(reader.chosen)
     for spec in specs:
         reader.read(spec.strip())
     for what in build:
@@ -80,6 +81,7 @@ def parse_request(
         conda=tuple(dict.fromkeys(reader.conda)),
         from_source=tuple(dict.fromkeys(reader.from_source)),
         folders=reader.folders,
+        from_specs=tuple(name for name in ("python", "cuda") if name in reader.chosen.keys() - flags),
         nvcc=toolkit,
         channels=tuple(name for name in dict.fromkeys(channels) if name != "conda-forge"),
         torch_index=torch_index and torch_index.rstrip("/"),

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, takewhile
 
+from packaging.version import Version
+
 from gpuenv.host.fleet import Fleet
 from gpuenv.model.brief import Brief
 from gpuenv.model.build import Build
 from gpuenv.model.machine.driver import branches
 from gpuenv.model.request import CONDA_PREFIX, Request
-from gpuenv.model.versions import steps_from, versions_named
+from gpuenv.model.versions import pin_of, steps_from, versions_named
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import COMPANIONS, is_compiled_dependent
 from gpuenv.project.specs.parsing import or_torch
@@ -19,10 +21,11 @@ from gpuenv.resolve.candidates import Candidates
 from gpuenv.resolve.notes import nvidia_channel_may_help
 from gpuenv.resolve.refusals.clash import project_of
 from gpuenv.resolve.refusals.refusal import Alternative
+from gpuenv.resolve.refusals.restating import restated
 from gpuenv.resolve.repair.loop import solve_and_repair
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.nvcc import has_nvcc
-from gpuenv.resolve.solve.stack import Solved
+from gpuenv.resolve.solve.stack import Solved, version_in
 from gpuenv.rules.ranking import suits_gpus
 from gpuenv.rules.recipes import recipe_for
 from gpuenv.tables import settings
@@ -39,16 +42,33 @@ def offer(what: str, changed: Request, search: Search, fleet: Fleet | None = Non
     if request.no_torch and not (request.specs or request.folders):
         return None
     request = or_torch(request)
-    if not (lock := solve_and_repair(request, search.context.for_fleet(fleet)).lock):
+    if not (stated := _as_stated(request, search)) or not (
+        lock := solve_and_repair(request, search.context.for_fleet(fleet)).lock
+    ):
         return None
+    if search.context.project:
+        # The pins will lead to other builds than those of this lock.
+        is_new = elsewhere or stated != replace(search.context.project.brief, relax=True)
+        return (
+            Alternative(what, (*stated.args(), *fleet.args()), solved=True, for_other_machine=elsewhere)
+            if is_new
+            else None
+        )
     named = [package for package in lock.gpu_packages if package.name in set(request.names()) - set(COMPANIONS)]
     builds = listing([*named[:2], *lock.builds]) or f"Python {lock.python}"
     return Alternative(f"{what}: {builds}", (*request.args(), *fleet.args()), solved=True, for_other_machine=elsewhere)
 
 
+def _as_stated(changed: Request, search: Search) -> Request | Brief | None:
+    """Return what to put on the command line for a variant of the search's request."""
+    project = search.context.project
+    return restated(project.brief, search.asked, changed) if project else changed
+
+
 def untried(what: str, changed: Request | Brief, search: Search, source: str = "another source") -> Alternative:
     """Return an alternative that gpuenv may not solve, since it needs a source that the user has not named."""
-    args = (*changed.args(), *search.context.fleet.args())
+    stated = _as_stated(changed, search) if isinstance(changed, Request) else changed
+    args = (*(stated or changed).args(), *search.context.fleet.args())
     return Alternative(f"Not tried, as it needs {source}: {what}", args, solved=False)
 
 
@@ -159,12 +179,18 @@ def _nearest_versions(search: Search) -> Iterator[Alternative | None]:
 
     def nearest(*, need_nvcc: bool) -> tuple[Request, Solved] | None:
         # The user's other choices are kept if they can be.
-        for base in dict.fromkeys((free, replace(free, python=None, cuda=None, source="auto"))):
+        any_cuda = replace(free, cuda=None)
+        for base in dict.fromkeys((free, any_cuda, replace(any_cuda, python=None, source="auto"))):
             wider = Search(base, context, framework)
             builds = [build for build in wider.builds.eligible if not need_nvcc or has_nvcc(build, context)]
             if solved := wider.run(_nearest_first(builds, search)):
                 version = next(build.version for build in solved.builds if build.framework == framework)
-                return base.with_specifier(framework, f"=={version}"), solved
+                # What was pinned and has moved along is pinned again.
+                moved = [
+                    name for name in request.names() if pin_of(request.specifier(name)) and not base.specifier(name)
+                ]
+                pins = {name: f"=={Version(found).public}" for name in moved if (found := version_in(solved, name))}
+                return base.with_specifiers(pins | {framework: f"=={version}"}), solved
         return None
 
     if found := nearest(need_nvcc=False):

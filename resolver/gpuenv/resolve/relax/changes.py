@@ -28,6 +28,12 @@ def changes(relaxed: Relaxed) -> list[Change]:
     return [replace(change, origin=asked.origins.get(change.name)) for change in found]
 
 
+def joined_changes(moves: list[Change], earlier: list[Change]) -> list[Change]:
+    """Return the moves, and then the changes from reading the files. A line that lost to one that moved follows it."""
+    final = {move.name: move.after for move in moves}
+    return [*moves, *(replace(each, after=final.get(each.name, each.after)) for each in earlier)]
+
+
 def _of_frameworks(asked: Request, stack: Solved, context: Context) -> Iterator[Change]:
     python = stack.attempt.python
     moved = [build for build in stack.builds if not asked.specifier(build.framework).contains(build.version, True)]

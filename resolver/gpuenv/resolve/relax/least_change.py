@@ -13,7 +13,7 @@ from gpuenv.model.build import Build
 from gpuenv.model.outcome import Conflict, Needs
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
-from gpuenv.model.versions import steps_from, versions_named
+from gpuenv.model.versions import lower_bounds, steps_from, versions_named
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.resolve.relax.pins import Fitting, built_for, limited_names, unpinned
 from gpuenv.resolve.search import Search
@@ -31,10 +31,10 @@ class Relaxed:
 
 
 def loosened(request: Request, firm: set[str]) -> Request:
-    """Return the request with no pin but the firm ones."""
+    """Return the request with no pin but the firm ones. Its lower bounds stay."""
     return replace(
         unpinned(request, set(limited_names(request)) - firm),
-        python=request.python if "python" in firm else None,
+        python=request.python if "python" in firm else str(lower_bounds(request.python_specifier)) or None,
         cuda=request.cuda if "cuda" in firm else None,
     )
 
@@ -116,7 +116,7 @@ class _LeastChange:
             for name in filter(request.specifier, framework.companions):
                 alone = request.with_specifiers({other: "" for other in framework.companions if other != name})
                 if not framework.admits(build, alone):
-                    request = request.with_specifier(name, "")
+                    request = unpinned(request, [name])
                     reasons[name] = built_for(build)
         python = request.python if request.allows_python(attempt.python) else str(attempt.python)
         return replace(request, python=python), reasons

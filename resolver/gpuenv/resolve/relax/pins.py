@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Container
 from dataclasses import replace
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 from rattler import Version as CondaVersion
@@ -13,8 +15,8 @@ from rattler import VersionSpec
 from gpuenv.model.build import Build
 from gpuenv.model.names import pypi_name, spec_name
 from gpuenv.model.outcome import Conflict, Failure, Needs
-from gpuenv.model.request import Request, name_of
-from gpuenv.model.versions import pin_of, versions_named
+from gpuenv.model.request import Request, altered, name_of
+from gpuenv.model.versions import lower_bounds, pin_of, versions_named
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
@@ -37,9 +39,24 @@ def limited_names(request: Request) -> list[str]:
 
 
 def unpinned(request: Request, names: Collection[str]) -> Request:
-    """Return the request with any version allowed of these wheels and conda packages."""
-    conda = tuple(spec_name(spec) if spec_name(spec) in names else spec for spec in request.conda)
-    return replace(request.with_specifiers(dict.fromkeys(names, "")), conda=conda)
+    """Return the request with nothing asked of these wheels' and conda packages' versions but their lower bounds."""
+
+    def freed(requirements: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
+        loose = (altered(r, specifier=lower_bounds(r.specifier)) if name_of(r) in names else r for r in requirements)
+        return tuple(dict.fromkeys(loose))
+
+    return replace(
+        request,
+        requirements=freed(request.requirements),
+        constraints=freed(request.constraints),
+        overrides=freed(request.overrides),
+        conda=tuple(_conda_lower_bound(spec) if spec_name(spec) in names else spec for spec in request.conda),
+    )
+
+
+def _conda_lower_bound(spec: str) -> str:
+    bounds = [] if "|" in spec else re.findall(r">=?[\w.]+", spec)
+    return f"{spec_name(spec)} {','.join(bounds)}".strip()
 
 
 def built_for(build: Build) -> str:
@@ -108,8 +125,9 @@ class Fitting:
                     self.reasons[name_of(requirement)] = "PyPI has no such release"
         moves = {}
         for name in [name for name in self.reasons if name in wanted and name not in self._firm]:
-            nearest = self._wheels.nearest(name, wanted[name], python, bounds.get(name, SpecifierSet()))
-            moves[name] = f"=={nearest}" if nearest else ""
+            floor = lower_bounds(wanted[name])
+            nearest = self._wheels.nearest(name, wanted[name], python, floor & bounds.get(name, SpecifierSet()))
+            moves[name] = str(floor & (f"=={nearest}" if nearest else ""))
         self._request = request.with_specifiers(moves)
 
     def _solve_freeing(self, solvable: bool) -> Solved | Needs | Conflict:
@@ -138,9 +156,10 @@ class Fitting:
         self._unbuildable.add(name)
         if not (first and wanted and pin):
             return False
-        if not (nearest := self._wheels.nearest(name, wanted, self._attempt.python, SpecifierSet(f"!={pin}"))):
+        floor = lower_bounds(wanted)
+        if not (nearest := self._wheels.nearest(name, wanted, self._attempt.python, floor & f"!={pin}")):
             return False
-        self._request = self._request.with_specifier(name, f"=={nearest}")
+        self._request = self._request.with_specifier(name, str(floor & f"=={nearest}"))
         self.reasons.setdefault(name, _why_moved(name, conflict, self._attempt))
         return True
 
