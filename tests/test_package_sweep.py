@@ -140,6 +140,14 @@ def test_cudnn_must_support_the_card(publish, linking):
     assert "9.11 does not support the card" in faults(V100, package, later)
 
 
+def test_no_cudnn_can_be_added_to_the_one_that_torch_pins(publish, linking):
+    package = publish("nets", "1", {"nets.so": linking("libcudnn.so.8")})
+    torch = publish("torch", "2.5", {"torch/lib/libc10.so": library()})
+    cudnn = publish("nvidia-cudnn-cu12", "9.1", {"libcudnn.so.9": b""})
+    assert witnesses.runs(Environment([package], H100))
+    assert not witnesses.runs(Environment([package, torch, cudnn], H100))
+
+
 def test_the_locked_torch_must_export_what_a_library_imports(publish, linking):
     code = linking("libc10.so", source="void _ZN3c103newEv(void); void call(void) { _ZN3c103newEv(); }")
     package = publish("ops", "1", {"ops.so": code})

@@ -104,6 +104,10 @@ class Environment:
         return self.named("torch", "pytorch")
 
     @cached_property
+    def has_cudnn_wheel(self) -> bool:
+        return any(archive.name.startswith("nvidia-cudnn") for archive in self.archives)
+
+    @cached_property
     def torch_symbols(self) -> set[str]:
         parts = [archive for archive in self.archives if archive.name in ("torch", "pytorch", "libtorch")]
         return {name for part in parts for library in contents_of(part).libraries for name in library.exports}
@@ -163,7 +167,10 @@ class Environment:
         faults = [self.fault_of_supplier(name, one) for name in choices for one in self.suppliers.get(name, [])]
         if all(faults):
             cause = faults[0] if faults else "no file supplies it"
-            yield Finding(f"{where} needs {' or '.join(choices)}, but {cause}", remedy="library")
+            # The major releases of cuDNN are one wheel, so another cannot be added to the one that torch pins.
+            is_taken = choices[0].startswith("libcudnn") and self.torch and self.has_cudnn_wheel
+            text = f"{where} needs {' or '.join(choices)}, but {cause}"
+            yield Finding(text, remedy="torch" if is_taken else "library")
 
     def link_findings(self, archive: Archive, library: Library) -> Iterator[Finding]:
         where = f"{archive}: {library.path}"
