@@ -114,6 +114,14 @@ def test_it_is_stale_once_its_project_asks_for_more(gpuenv, kind):
     assert (result.code, "requirements.txt" in " ".join(result.json["stale"])) == (1, True)
 
 
+@pytest.mark.parametrize("kind", PROJECTS)
+def test_it_is_not_stale_for_files_that_its_release_did_not_read(gpuenv, kind):
+    released.restore(kind)
+    Path("README.md").write_text("# Install\n\n    pip install low\n")
+    Path("setup.py").write_text("setup(install_requires=['high'])")
+    assert gpuenv("check", "--host", HOST, "--json").json["stale"] == []
+
+
 @each_kind
 def test_it_exports_in_every_format(gpuenv, kind):
     released.restore(kind)

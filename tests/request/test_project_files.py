@@ -15,10 +15,7 @@ from tests.support.projects import asked, docker, environment, intent_of, read
 
 PROJECTS = Path(__file__).parents[1] / "projects"
 
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_folder")
 
 
 @pytest.mark.parametrize(

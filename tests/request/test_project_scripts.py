@@ -12,10 +12,7 @@ from tests.support.projects import asked, docker, read, write
 NEEDS = {"needs.txt": "six==1"}
 TORCH_IMAGE = "pytorch/pytorch:2.0.1-cuda11.7-cudnn8-devel"
 
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_folder")
 
 
 def left_out(draft):

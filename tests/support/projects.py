@@ -20,7 +20,7 @@ def intent_of(*arguments, **options):
 def read(files, *specs, sources=False, path=".", platform="linux-64", **flags):
     write(files)
     given = parse_request(specs, partial=True, **flags)
-    return intent_of(read_project([Path(path)]), given, platform, project_sources=sources)
+    return intent_of(read_project([Path(path)], groups=given.groups), given, platform, project_sources=sources)
 
 
 def asked(draft):

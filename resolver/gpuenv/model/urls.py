@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path, PurePosixPath
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from gpuenv.credentials import with_known_tokens
 from gpuenv.errors import ExternalError
@@ -32,6 +32,11 @@ def repository_of(url: str) -> str:
     host, _, path = re.sub(r"^[\w+]+://", "", url).partition("#")[0].partition("/")
     place = f"{host.rpartition('@')[2].removeprefix('www.').replace(':', '/')}/{path.partition('@')[0]}"
     return place.rstrip("/").removesuffix(".git").lower()
+
+
+def subdirectory_of(url: str) -> str:
+    """Return the folder within a repository that a requirement's URL names, if it names one."""
+    return parse_qs(url.partition("#")[2]).get("subdirectory", [""])[0].strip("/")
 
 
 def unmasked(url: str) -> str:

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from gpuenv.errors import InputError
 from gpuenv.files import read_text
-from gpuenv.model.urls import repository_of
+from gpuenv.model.urls import repository_of, subdirectory_of
 from gpuenv.project.formats.python_values import Text
 from gpuenv.project.formats.setuptools_files import arguments_of
 from gpuenv.project.history import remotes
@@ -78,9 +78,8 @@ class Checkout:
         url = line.text if line.kind == Kind.LOCATION else (requirement and requirement.url) or ""
         name = requirement.name if requirement else canonicalize_name(line.text.split()[0])
         folder = folders.get(name)
-        if url.startswith("git+") and self.is_at(url):
-            below = re.search(r"subdirectory=([\w-][\w/-]*)", url)
-            folder = own if is_package(own := self.root / (below[1] if below else "")) else folder
+        if url.startswith("git+") and self.is_at(url) and ".." not in subdirectory_of(url):
+            folder = own if is_package(own := self.root / subdirectory_of(url)) else folder
         if not folder or (requirement and requirement.marker):
             return line
         here = os.path.join(".", os.path.relpath(folder.resolve(), line.origin.path.parent.resolve()))

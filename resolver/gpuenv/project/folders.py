@@ -31,7 +31,7 @@ _SCRIPT_WORDS = r"install|setup|create|prepare|env(ironment)?|deps|dependencies|
 # Each rule is a path within the folder, and what such a file must hold.
 _ENVIRONMENTS = (r"(environment|env\b|env_|conda(?!-lock))[^/]*\.ya?ml|[^/]*[-_]env(ironment)?\.ya?ml", _ENVIRONMENT)
 _REQUIREMENTS = (r"(requirements?[^/]*|[^/]*[-_.]requirements|requirements/[^/]*)\.(txt|in|pip)", "")
-_LISTS = (_ENVIRONMENTS, _REQUIREMENTS, (r"pixi\.toml|pipfile", ""), (r"pyproject\.toml", "dependencies"))
+_LISTS = (_ENVIRONMENTS, _REQUIREMENTS, (r"pixi\.toml|pipfile", ""))
 _USUAL_DOCKERFILES = (
     (r"(docker/)?(docker|container)file", ""),
     (r"(docker/)?((docker|container)file[._-][^/]*|[^/]*\.dockerfile)(?<!\.md)", _DOCKERFILE),

@@ -16,7 +16,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from gpuenv.model.origin import Origin, shown
-from gpuenv.model.urls import repository_of
+from gpuenv.model.urls import repository_of, subdirectory_of
 from gpuenv.project.history import last_commit_day
 from gpuenv.project.scan import Kind, Line, beside, is_lock, is_page
 from gpuenv.project.shell.reinstalls import requirement_of
@@ -114,8 +114,7 @@ def _place_of(line: Line) -> tuple[str, str] | None:
     if not line.asks_for_package:
         return None
     if url := re.search(r"git\+\S+", line.text):
-        below = re.search(r"subdirectory=([^&]+)", url[0])
-        return repository_of(url[0]), below[1] if below else ""
+        return repository_of(url[0]), subdirectory_of(url[0])
     return (os.path.realpath(beside(line.origin, line.text)), "") if line.kind == Kind.LOCATION else None
 
 

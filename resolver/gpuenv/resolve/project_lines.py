@@ -21,11 +21,13 @@ from gpuenv.project.remarks import Change, Remark
 from gpuenv.project.scan import Line
 from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
+from gpuenv.resolve.git_lines import take_released_copies
 
 BUILD_BY_HAND = "it cannot be built on its own; clone it"
 
 
 def check_against_sources(draft: Draft, context: Context) -> None:
+    take_released_copies(draft, context)
     _close_gaps(draft, context)
     months = {name_of(requirement): line for requirement, line in draft.accepted if line.month}
     for name, line in months.items():

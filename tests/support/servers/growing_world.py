@@ -37,8 +37,8 @@ class GrowingWorld(Server):
         self.clock_stopped = False
         self.days = {("torch", version): day for version, day in TORCH_DAYS.items()}
 
-    def wheel(self, name, version, requires=(), tag="py3-none-any", day="2015-01-01", files=None):
-        Index(self.folder / "simple").add(name, version, requires, tag, files)
+    def wheel(self, name, version, requires=(), tag="py3-none-any", day="2015-01-01", files=None, home=None):
+        Index(self.folder / "simple").add(name, version, requires, tag, files, home)
         self.days[name, version] = day
         self._let_time_pass()
 

@@ -29,9 +29,10 @@ def conda_package(index, files):
     return tarball(info | files)
 
 
-def wheel(name, version, requires=(), tag="py3-none-any", files=None):
+def wheel(name, version, requires=(), tag="py3-none-any", files=None, home=None):
     stem = f"{name.replace('-', '_')}-{version}"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    metadata += f"Project-URL: Source, {home}\n" * bool(home)
     metadata += "".join(f"Provides-Extra: {line.split()[-1][1:-1]}\n" for line in requires if "extra ==" in line)
     files = dict(files or {f"{name.replace('-', '_')}/__init__.py": f"__version__ = {version!r}\n"})
     files[f"{stem}.dist-info/METADATA"] = metadata + "".join(f"Requires-Dist: {line}\n" for line in requires)
@@ -80,8 +81,8 @@ class Index:
             page.write(f'<a href="{link}">{filename}</a>\n')
         return folder / filename
 
-    def add(self, name, version, requires=(), tag="py3-none-any", files=None):
-        path = self.add_file(name, *wheel(name, version, requires, tag, files))
+    def add(self, name, version, requires=(), tag="py3-none-any", files=None, home=None):
+        path = self.add_file(name, *wheel(name, version, requires, tag, files, home))
         path.with_name(f"{path.name}.tampered").write_bytes(wheel(name, version, requires, tag, {"surprise": "!"})[1])
 
     def add_sdist(self, name, version, files):

@@ -191,6 +191,9 @@ class _Reader:
                 return self._value(value, scope)
             case ast.BinOp(left, ast.Add(), right):
                 return self._sum(self._value(left, scope), self._value(right, scope))
+            case ast.BinOp(ast.Constant(str(form)), ast.Mod(), right) if form.count("%") == form.count("%s") == 1:
+                start, end = (Text(part, node.lineno) for part in form.split("%s"))
+                return self._joined("", [start, self._value(right, scope), end])
             case ast.BinOp(left, ast.Div(), right):
                 return self._path(self._values([left, right], scope))
             case ast.IfExp(test, body, otherwise):

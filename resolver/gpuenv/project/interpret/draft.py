@@ -20,6 +20,15 @@ from gpuenv.tables import settings
 OVERRIDDEN = "the command line says otherwise"
 
 
+@dataclass(frozen=True)
+class GitLine:
+    """A line that is left out because it installs from a repository."""
+
+    url: str
+    requirement: Requirement | None
+    remark: Remark
+
+
 @dataclass
 class Draft:
     request: Request
@@ -37,6 +46,8 @@ class Draft:
     """URLs that are to be installed, and whose names only their content tells."""
     folders: dict[Path, Line] = field(default_factory=dict)
     """The folders that lines install, each with the first such line."""
+    git_lines: list[GitLine] = field(default_factory=list)
+    """The lines among `left_out` for which PyPI may have a release."""
     cuda_hint: Line | None = None
     """A CUDA that the project mentions without pinning it."""
     exported: bool = False

@@ -17,7 +17,7 @@ from gpuenv.files import read_input
 from gpuenv.model.origin import shown
 from gpuenv.model.request import name_of
 from gpuenv.model.urls import filename_of, repository_of
-from gpuenv.project.interpret.draft import Draft
+from gpuenv.project.interpret.draft import Draft, GitLine
 from gpuenv.project.interpret.sources import SOURCES_FLAG
 from gpuenv.project.scan import Line, beside
 from gpuenv.project.specs.parsing import is_framework_part
@@ -52,6 +52,7 @@ def read_location(
             draft.unnamed.append(replace(line, text=url))
     elif remote and url:
         draft.leave_out(line, "it comes from outside PyPI", SOURCES_FLAG)
+        draft.git_lines += [GitLine(url, requirement, draft.left_out[-1])] * url.startswith("git+http")
     elif remote:
         draft.leave_out(line, "it cannot be fetched without a login; clone it", "--build DIR")
     elif _is_absolute(path) and not os.path.exists(os.path.expanduser(path)):
