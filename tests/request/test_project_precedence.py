@@ -124,17 +124,20 @@ def test_a_readmes_commands_make_a_lock_stale_and_its_prose_does_not(gpuenv, sol
 
 def test_a_git_line_gets_pypis_release_only_on_evidence(gpuenv, growing, monkeypatch):
     home, recent = "https://127.0.0.1/us", "2023-01-01"
-    for name in ("kit", "tagged", "branched", "forked"):
-        for version in ("1", "2"):
+    for version in ("1", "2"):
+        for name in ("kit", "tagged", "branched", "forked"):
             growing.wheel(name, version, day=recent, home=f"{home}/{name.title()}/issues")
-    growing.wheel("stranger", "1", day=recent, home=f"{home}/stranger-things")
-    growing.wheel("empty", "1", day=recent, home=f"{home}/empty", files={"README": ""})
-    growing.wheel("old", "1", day="2019-01-01", home=f"{home}/old")
+        growing.wheel("stranger", version, day=recent, home=f"{home}/stranger-things")
+        growing.wheel("empty", version, day=recent, home=f"{home}/empty", files={"README": ""})
+        growing.wheel("old", version, day="2022-01-01", home=f"{home}/old")
+    growing.wheel("once", "1", day=recent, home=f"{home}/once")
     growing.wheel("listed", "1")
     monkeypatch.setitem(settings("projects")["released_as"], "127.0.0.1/us/api/python", "listed")
     taken = [f"{home}/kit.git@main", f"{home}/tagged@v1#egg=tagged"]
     taken += [f"{home}/api.git#subdirectory=Python"]
-    others = [f"{home}/{name}" for name in ("stranger", "empty", "old", "absent", "branched@wip", "../them/forked")]
+    others = [
+        f"{home}/{name}" for name in ("stranger", "empty", "old", "once", "absent", "branched@wip", "../them/forked")
+    ]
     commit("2023-11-01", {"requirements.txt": "\n".join(["torch", *(f"git+{url}" for url in (*taken, *others))])})
     for flags in ((), ("--offline",)):
         result = gpuenv("solve", "--from", "repo", *RTX_3080, "--json", *flags)
@@ -142,3 +145,11 @@ def test_a_git_line_gets_pypis_release_only_on_evidence(gpuenv, growing, monkeyp
         assert read_lock(".").request.specs == ["torch", "kit", "tagged==1", "listed"]
         left_out = [(entry["text"], entry["flag"]) for entry in result.json["left_out"]]
         assert left_out == [(f"git+{url}", "--project-sources") for url in others]
+
+
+def test_a_git_line_stays_left_out_if_the_index_cannot_be_asked_about_it(gpuenv, solved):
+    write("torch")
+    solved("--from", ".", *RTX_3080)
+    write("torch\ngit+https://127.0.0.1/us/kit")
+    result = gpuenv("solve", "--offline")
+    assert (result.code, "the index did not answer whether it has a release" in result.out) == (0, True)

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from gpuenv.backends.index.home_pages import home_pages
 from gpuenv.backends.index.modules import newest_file, published_modules
+from gpuenv.errors import ExternalError
 from gpuenv.model.request import altered, name_of
 from gpuenv.model.urls import repository_of, subdirectory_of
 from gpuenv.project.interpret.draft import Draft, GitLine
@@ -19,7 +20,7 @@ from gpuenv.project.specs.parsing import is_framework_part
 from gpuenv.resolve.context import Context
 from gpuenv.tables import settings
 
-_STALE_AFTER = timedelta(days=730)
+_STALE_AFTER = timedelta(days=365)
 _REVISION = re.compile(r"[^/]*//[^/]*/[^@#]*@([^#]+)")
 _COMMIT_OR_MAIN_BRANCH = re.compile(r"[0-9a-f]{7,40}|main|master|HEAD")
 
@@ -27,7 +28,14 @@ _COMMIT_OR_MAIN_BRANCH = re.compile(r"[0-9a-f]{7,40}|main|master|HEAD")
 def take_released_copies(draft: Draft, context: Context) -> None:
     """Replace each git line that was left out with PyPI's release, if that is of the same repository."""
     for git in draft.git_lines:
-        if not (requirement := _release_of(git, context)):
+        try:
+            requirement = _release_of(git, context)
+        except ExternalError:
+            # The rest can be solved without it, as when PyPI has no release.
+            reason = f"{git.remark.reason}, and the index did not answer whether it has a release"
+            draft.left_out[draft.left_out.index(git.remark)] = replace(git.remark, reason=reason)
+            continue
+        if not requirement:
             continue
         name, origin = name_of(requirement), git.remark.origin
         draft.left_out.remove(git.remark)
@@ -61,13 +69,10 @@ def _is_release_of(repository: str, name: str, context: Context, *, is_pinned: b
     """Return whether PyPI's package points at a repository, has code, and was kept up in the project's time."""
     if not (file := newest_file(name, context.http)):
         return False
-    newest = context.histories.of(name).get(file.version)
-    if (
-        not is_pinned
-        and newest
-        and newest.date
-        and newest.date < (context.project.last_change or date.today()) - _STALE_AFTER
-    ):
+    history, day = context.histories.of(name), context.project.last_change or date.today()
+    is_recent = any(not release.date or release.date > day - _STALE_AFTER for release in history.releases.values())
+    # A package that was uploaded once has been left behind by its repository.
+    if not (is_pinned or (is_recent and len(history.releases) > 1)):
         return False
     points_there = any(f"{repository_of(url)}/".startswith(f"{repository}/") for url in home_pages(file, context.http))
     return points_there and bool(published_modules(file, context.http))

@@ -23,6 +23,7 @@ from gpuenv.tables import settings
 
 _PLACEHOLDER = re.compile(r"<[A-Za-z][\w /.-]*>|(?<!\$)\{\w+\}")
 _LINK = re.compile(r"\]\(([^()#:\s]+)[^()]*\)|<([^<>#:\s]+)>`_")
+_NEEDS_APEX = r"\b(install|requir|need)\w*\W+(\w+\W+){0,4}apex\b|\bapex\W+(\w+\W+){0,4}(installed|required|needed)"
 _TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'"})  # noqa: RUF001
 
 
@@ -54,7 +55,7 @@ def read_page(scan: Scan, text: str, path: Path, *, is_linked: bool = False) -> 
 
 def _asks_for_apex(passage: Passage) -> bool:
     text = passage.text.lower()
-    is_named = "nvidia/apex" in text or (re.search(r"\bapex\b", text) and (passage.is_list_item or "install" in text))
+    is_named = "nvidia/apex" in text or re.search(r"\bapex\b" if passage.is_list_item else _NEEDS_APEX, text)
     return bool(is_named) and not says("not_needed", text)
 
 
