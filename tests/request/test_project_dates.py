@@ -125,3 +125,9 @@ def test_a_dated_project_solves_the_same_when_uvs_answers_are_remembered(solved,
     for name in ("conda-lock.yml", "environment.yml"):
         Path(name).unlink()
     assert (solved(*FROM).packages, versions(first)) == (first.packages, ("2.0.1", "2", "2"))
+
+
+def test_a_later_edit_of_the_readme_does_not_move_the_date(solved, releases):
+    commit("2023-11-01", {"train.py": ""})
+    commit("2026-07-01", {"README.md": "# Install\n`pip install torch kit part`"})
+    assert versions(solved(*FROM)) == ("2.1.0", "2", "2")

@@ -73,6 +73,13 @@ def test_an_installed_folder_brings_its_python_its_dependencies_and_the_named_ex
     assert "--group b" in [remark.flag for remark in draft.left_out]
 
 
+@pytest.mark.parametrize("name", SETUP)
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r")])
+def test_the_way_in_which_a_file_is_saved_does_not_count(name, encoding, newline):
+    write({name: SETUP[name]}, encoding, newline)
+    assert asked(read({})) == "six --python >=3.9"
+
+
 def test_a_part_of_the_project_that_another_part_requires_is_not_taken_from_pypi():
     files = {"a/setup.py": "setup(name='a', install_requires=['part-b', 'six'])", "b/setup.py": "setup(name='part_b')"}
     assert asked(read(files | {"requirements.txt": "-e a\n-e b"})) == "six"

@@ -72,6 +72,10 @@ _UNREADABLE = (
         "gpuenv has no reader for its install commands",
     ),
 )
+# No rule above is for these, and most of a large project's files are among them.
+_CODE_AND_DATA = re.compile(
+    r"(?i)(?!setup\.py$).*\.(py[cix]?|c|cc|cpp|cuh?|h|hpp|js|json|csv|npy|npz|jpe?g|png|wav|xml)"
+)
 _NOT_SEARCHED = re.compile(r"\.(?!devcontainer|docker$).*|node_modules|site-packages|__pycache__|.*\.egg-info")
 _UNREAD_SHOWN, _MOST_PACKAGES = 8, 4
 # A project's folder may hold a data set.
@@ -229,6 +233,8 @@ def _files_in(folder: Path) -> dict[str, Path]:
         if current != folder and any(entry.name in ("pyvenv.cfg", "conda-meta") for entry in entries):
             continue
         for entry in entries:
+            if _CODE_AND_DATA.fullmatch(entry.name):
+                continue
             path = current / entry.name
             if os.path.isfile(path):
                 files[path.relative_to(folder).as_posix().lower()] = path

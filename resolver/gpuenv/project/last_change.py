@@ -7,7 +7,7 @@ from datetime import date, datetime, timezone
 from pathlib import Path
 
 from gpuenv.project.history import last_commit
-from gpuenv.project.scan import root_of
+from gpuenv.project.scan import is_page, root_of
 
 _CODE = ("*.py", "*.pyx", "*.ipynb", "*.cu", "*.cuh", "*.cpp", "*.cc")
 # Reproducible archives and images date every file 1970 or 1980.
@@ -19,6 +19,8 @@ def last_change(paths: Sequence[Path], files: Sequence[Path]) -> date | None:
 
     Commits come first: a checkout renews every file's date, and so does an edit by whoever revives the code.
     """
+    # A README gains news and citations for years after the code has stopped.
+    files = [file for file in files if not is_page(file) or file in paths]
     roots = list(dict.fromkeys(path.resolve() if path.is_dir() else root_of(path).resolve() for path in paths))
     times = [time for root in roots if (time := _last_commit(root, files))]
     if not times:

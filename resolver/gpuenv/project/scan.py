@@ -209,7 +209,7 @@ class Scan:
         if path not in self.files:
             self.files.append(path)
         self._open.append(real)
-        text = read_text(path, "project file")
+        text = re.sub(r"\r\n?", "\n", read_text(path, "project file"))
         if "\0" in text:
             raise Origin(path, text.count("\n", 0, text.index("\0")) + 1).error("this is not text, or mixes encodings.")
         with self.recording() as self._done[real, role]:

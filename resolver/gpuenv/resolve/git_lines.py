@@ -69,7 +69,7 @@ def _is_release_of(repository: str, name: str, context: Context, *, is_pinned: b
     """Return whether PyPI's package points at a repository, has code, and was kept up in the project's time."""
     if not (file := newest_file(name, context.http)):
         return False
-    history, day = context.histories.of(name), context.project.last_change or date.today()
+    history, day = context.histories.of(name), (context.project and context.project.last_change) or date.today()
     is_recent = any(not release.date or release.date > day - _STALE_AFTER for release in history.releases.values())
     # A package that was uploaded once has been left behind by its repository.
     if not (is_pinned or (is_recent and len(history.releases) > 1)):

@@ -42,7 +42,7 @@ def read_setup(scan: Scan, text: str, path: Path) -> None:
 
 def arguments_of(text: str, path: Path) -> dict[str, Value]:
     """Return what either file tells setuptools, under the names of `setup`'s arguments. Raises ValueError."""
-    return _configured_arguments(text) if path.suffix == ".cfg" else setup_arguments(text)
+    return _configured_arguments(text) if path.suffix.lower() == ".cfg" else setup_arguments(text)
 
 
 def _configured_arguments(text: str) -> dict[str, Value]:
