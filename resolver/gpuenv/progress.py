@@ -1,5 +1,9 @@
 """How the library tells its caller what it is doing."""
 
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+
 
 class Progress:
     """Says nothing. Subclass it to listen."""
@@ -19,6 +23,10 @@ class Progress:
 
     def detail(self, text: str) -> None:
         """What only `-v` shows, such as a solver's own words."""
+
+    def transient(self) -> AbstractContextManager[Progress]:
+        """Return the listener for a stretch of small steps, which need not stay on the screen."""
+        return nullcontext(self)
 
 
 SILENT = Progress()

@@ -86,9 +86,7 @@ def test_an_import_is_not_blamed_for_one_that_came_before_it(revive, growing):
 
 
 def test_an_import_that_needs_the_driver_is_unchecked_and_not_failed(revive, growing):
-    growing.wheel(
-        "tqdm", "1.0", files={"tqdm/__init__.py": "raise OSError('libcuda.so.1: cannot open shared object file')"}
-    )
+    growing.wheel("tqdm", "1.0", files={"tqdm/__init__.py": "raise OSError('libcuda.so.1: cannot open')"})
     repository({"train.py": "import tqdm\n"})
     result = revive()
     assert result.code == 0

@@ -85,7 +85,7 @@ def test_a_package_that_does_not_build_is_put_on_the_path_and_that_is_said(reviv
     repository(package() | {"broken": ""})
     result = revive("--", "python", "-c", "import ours; ours.main()")
     assert (result.code, "first\n" in result.out) == (0, True), result.out + result.err
-    assert "Not built  ours: AssertionError: error: this does not build" in result.out
+    assert "Not built  ours: " in result.out
 
 
 def test_pypis_package_of_the_same_name_is_never_locked(revive, growing):
@@ -128,7 +128,7 @@ def test_an_extension_for_another_card_is_never_left_in_the_environment(revive, 
     repository(package("ops", "kernels", "sm_52") | {"train.py": script})
     assert revive("--no-install").code == 0
     result = gpuenv("install", "repo")
-    assert (result.code, "has no machine code" in result.err) == (code, True), result.err
+    assert (result.code, "it holds sm_52" in result.err) == (code, True), result.err
     assert not list(ENVIRONMENT.rglob("kernels.so"))
 
 

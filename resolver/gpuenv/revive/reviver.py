@@ -89,7 +89,8 @@ def revive(
     )
 
     def solve(brief: Brief, previous: Lock | None) -> Solution:
-        return solve_project(brief, fleet, offline=offline, previous=previous, progress=progress)
+        with progress.transient() as steps:
+            return solve_project(brief, fleet, offline=offline, previous=previous, progress=steps)
 
     def install_and_prove(solution: Solution) -> Trial:
         assert solution.account
@@ -111,6 +112,8 @@ def revive(
     mender = Mender(lambda brief, best: solve(brief, best.lock), install_and_prove, histories, progress)
     trial = mender.mend(brief, install_and_prove(solution))
     prefix = trial.installation.prefix
+    with progress.transient() as steps:
+        report = verify(prefix, compile_only=compile_only, progress=steps)
     return Revival(
         trial.solution,
         output,
@@ -118,7 +121,7 @@ def revive(
         trial.imports,
         tuple(mender.steps),
         read_record(prefix / UNBUILT),
-        verify(prefix, compile_only=compile_only, progress=progress),
+        report,
     )
 
 

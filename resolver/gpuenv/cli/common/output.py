@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 from gpuenv.credentials import redact
@@ -60,6 +60,9 @@ class _Lines(_Notices):
     def detail(self, text: str) -> None:
         if self._verbose and text:
             print(redact(text), file=sys.stderr)
+
+    def transient(self) -> AbstractContextManager[Progress]:
+        return transient_progress(self._verbose)
 
 
 class _Spinner(_Notices):
