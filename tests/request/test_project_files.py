@@ -144,6 +144,7 @@ def test_a_folder_gives_its_lists_and_names_those_that_it_passes_over():
     [
         ("six\n\ntorch=>1.4", "requirements.txt:3: 'torch=>1.4' is not a requirement"),
         ("six\n<<<<<<< HEAD", "requirements.txt:2"),
+        ("file:a%00b", "requirements.txt:1: .* is not a path"),
         ("--frobnicate", "requirements.txt:1: .*no such option"),
         ("six\n-r gone.txt", "requirements.txt:2: gone.txt does not exist"),
         ("-r .", "requirements.txt:1: . is not a plain file"),

@@ -97,6 +97,7 @@ def test_a_page_in_rest_is_read_from_the_root_of_the_project():
         (block("pip install no --index-url http://127.0.0.1/whl/rocm6.2"), "another kind of machine"),
         ("Optionally, get this. It is fast." + block("pip install no"), "optional"),
         (block("pip install no  # optional"), "optional"),
+        (block("# If you want to make videos,", "# also get this", "pip install no"), "special case"),
         ("If you want to make videos:" + block("pip install no"), "special case"),
         ("### Building the documentation" + block("pip install no"), "not for running"),
         (block("pip install -r examples/requirements.txt"), "not for running"),
@@ -108,6 +109,16 @@ def test_what_is_not_for_everybody_is_left_out_with_the_reason(text, reason):
     draft = read(readme("On Linux and Windows:", block("pip install six faiss-cpu"), text))
     assert asked(draft) == "six faiss-cpu"
     assert [reason in remark.reason for remark in draft.left_out] == [True]
+
+
+def test_the_machine_that_the_authors_had_rules_out_nothing():
+    assert asked(read(readme("Tested with an Intel CPU:", block("pip install six")))) == "six"
+
+
+def test_of_two_lists_that_a_page_offers_the_first_says_which_torch():
+    files = {"envs/a.txt": "torch==1.12.0", "envs/b.txt": "torch==2.1.0\ntorchaudio==2.1.0"}
+    draft = read(readme("Use `pip install -r envs/a.txt` or `pip install -r envs/b.txt`.") | files)
+    assert (asked(draft), draft.changes) == ("torch==1.12.0 torch torchaudio", [])
 
 
 def test_a_command_in_any_section_counts_if_nothing_else_says_what_to_install():

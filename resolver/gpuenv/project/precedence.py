@@ -82,13 +82,14 @@ def _without_stale_snapshots(lines: list[Line]) -> list[Line]:
 
 
 def _without_losing_frameworks(lines: list[Line]) -> list[Line]:
-    """Where the torch of a page's command loses, the torchvision that goes with it loses its version too."""
+    """Where the torch of a page's command or of a weaker file loses, its torchvision loses its version too."""
     result: list[Line] = []
     pins: list[Line] = []
-    for origin, group in groupby(lines, key=lambda line: line.origin):
+    for _, group in groupby(lines, key=lambda line: line.origin if is_page(line.origin.path) else line.origin.path):
         command = list(group)
-        parts = [line for line in command if line.is_active and _framework_part(line)]
-        clashes = _contradictions([*pins, *parts]) if parts and is_page(origin.path) else ()
+        parts = [line for line in command if line.asks_for_package and _framework_part(line)]
+        may_lose = any(is_page(line.origin.path) or not line.is_firm for line in parts)
+        clashes = _contradictions([*pins, *parts]) if may_lose else ()
         if not (winner := next((earlier for earlier, later in clashes if later in parts), None)):
             pins += parts
         for line in command:

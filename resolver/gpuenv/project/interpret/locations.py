@@ -31,6 +31,8 @@ def read_location(
     pin, remote = _wheel_pin(location), _is_remote(location)
     name = name_of(pin) if pin else name_of(requirement) if requirement else None
     path, url = _local_path(location), _public_url(location)
+    if "\0" in path:
+        raise line.origin.error(f"{location[:80]!r} is not a path.")
     if pin and name and not (remote or is_framework_part(name)) and os.path.isfile(beside(line.origin, path)):
         # PyPI's package of that name may be anybody's.
         draft.leave_out(line, "a wheel on one machine cannot be locked")

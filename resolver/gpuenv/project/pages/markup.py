@@ -87,7 +87,8 @@ class _Page:
             return
         elif text.startswith("#") and not mark and (self._fence or indent >= 4 or self._is_rest):
             # A command that is commented out says nothing of the next one.
-            self._comment = "" if _command_in(text.lstrip("# ")) else text
+            above = self._comment[-_LONGEST_LINE:] * self._lines[number - 2].lstrip().startswith("#")
+            self._comment = "" if _command_in(text.lstrip("# ")) else above + text
         elif command := _command_in(content if self._fence else html.unescape(_TAG.sub("", content))):
             comments = (self._comment, command.partition(" #")[2])
             yield self._passage(command, number, (*self._sentences_before(), *comments), is_command=True)

@@ -51,6 +51,8 @@ def _any_says(kind: str, texts: Iterable[str]) -> bool:
 
 def _is_about_another_machine(text: str) -> bool:
     """Return whether prose is only about another system or another processor. "Linux and Windows" is not."""
+    if says("authors_machine", text):
+        return False
     if says("other_systems", text):
         return not says("linux", text)
     names_another = says("other_processors", text) or is_for_another_machine(_ADDRESS.sub(" ", text))
