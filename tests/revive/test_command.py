@@ -55,6 +55,14 @@ def test_a_module_that_no_table_knows_is_named_and_its_namesake_is_not_installed
     assert revive("--with", "labtools").code == 0
 
 
+def test_a_module_that_only_a_function_imports_must_work_if_it_is_there_and_is_named_if_not(revive):
+    repository({"train.py": "def plot():\n    import labtools\n"})
+    result = revive()
+    assert (result.code, "only in functions or branches: labtools." in result.out) == (0, True)
+    repository({"train.py": "def plot():\n    from six import gone\n"})
+    assert revive().code == 1
+
+
 def test_a_name_that_a_package_lacks_is_a_failure(revive):
     repository({"train.py": "from six import moves, gone\n"})
     result = revive()

@@ -33,8 +33,18 @@ class ImportResult:
     """What this machine does not have, such as "a GPU", if that is why it failed."""
 
     @property
+    def is_absent(self) -> bool:
+        """Whether the environment has no such top-level module at all."""
+        return bool(self.error) and not self.traceback
+
+    @property
+    def is_done_without(self) -> bool:
+        """Whether it is absent, and only a function or a branch imports it, so that the code starts all the same."""
+        return self.is_absent and self.module.need == Need.DEFERRED
+
+    @property
     def has_failed(self) -> bool:
-        return bool(self.error) and not self.machine_lacks
+        return bool(self.error) and not (self.machine_lacks or self.is_done_without)
 
 
 def prove_imports(code: Code, environment: Environment) -> tuple[ImportResult, ...]:

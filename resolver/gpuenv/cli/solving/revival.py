@@ -90,7 +90,7 @@ def _by_error(results: Sequence[ImportResult], verbose: bool) -> list[str]:
 def _cause(result: ImportResult) -> str:
     if result.machine_lacks:
         return f"it needs {result.machine_lacks}, which this machine lacks"
-    if not result.traceback:
+    if result.is_absent:
         top = result.module.module.partition(".")[0]
         return f"no package in the lock has {top}" + (f"; {why}" if (why := why_not_installed(top)) else "")
     return result.error[:_ERROR_LENGTH]
@@ -100,22 +100,25 @@ def print_verdict(revival: Revival, repository: Path, program: Sequence[str], st
     if not revival.installation:
         print(f"Next: gpuenv revive{_word(repository)}, which installs it and tries the imports.")
         return
-    failed, total = [result for result in revival.imports if result.has_failed], len(revival.imports)
-    unchecked = sum(bool(result.machine_lacks) for result in revival.imports)
-    print()
-    if failed:
-        print(f"{len(failed)} of the {total} third-party modules that the code needs did not import.")
-        if any(not result.traceback for result in failed):
-            print("If you know the package of a missing one, add it with --with SPEC.")
-    else:
-        but = f", but for {unchecked} that this machine cannot check" * bool(unchecked)
-        print(f"All {total} third-party modules that the code needs import{but}.")
+    print(f"\n{_about_imports(revival.imports)}")
     if status is not None:
         print(f"The command {f'failed with status {status}' if status else 'succeeded'}.")
     prefix = Path(os.path.relpath(revival.installation.prefix, repository))
     prefix = revival.installation.prefix.absolute() if prefix.parts[0] == ".." else prefix
     go_there = f"cd{_word(repository)} && " * bool(_word(repository))
     print(f"Next: {go_there}gpuenv run{prefix_flag(prefix)} -- {shlex.join(program or ['python'])}")
+
+
+def _about_imports(results: Sequence[ImportResult]) -> str:
+    needed = [result for result in results if not result.is_done_without]
+    if failed := [result for result in needed if result.has_failed]:
+        advice = " If you know the package of a missing one, pass --with SPEC." * any(each.is_absent for each in failed)
+        return f"Not revived: {len(failed)} of {len(needed)} third-party imports failed.{advice}"
+    unchecked = sum(bool(result.machine_lacks) for result in needed)
+    text = f"Revived: {len(needed) - unchecked} of {len(needed)} third-party imports work"
+    text += ", and this machine cannot check the rest." if unchecked else "."
+    absent = list(dict.fromkeys(each.module.module.partition(".")[0] for each in results if each.is_done_without))
+    return text + f" Not installed, and imported only in functions or branches: {listing(absent, 8)}." * bool(absent)
 
 
 def _word(folder: Path) -> str:
