@@ -197,6 +197,16 @@ def test_solve_project_and_its_refusal_give_an_account(fleet):
         assert sizes == {"files": 1, "changes": 1, "left_out": 0, "set_aside": 0}
 
 
+def test_revive(fleet):
+    Path("train.py").write_text("import six\n")
+    solutions, given = [], api.parse_request(python=PYTHON, partial=True)
+    options = {"project_sources": False, "previous": None, "build_from": {}, "offline": False, "force": False}
+    options |= {"install": True, "compile_only": True, "progress": Listener(), "on_solved": solutions.append}
+    revival = call("revive", repository=".", fleet=fleet, folder="out", given=given, **options)
+    assert (revival.exit_code, solutions, revival.folder) == (0, [revival.solution], Path("out"))
+    assert [(each.module.module, each.error) for each in revival.imports] == [("six", "")]
+
+
 def test_write_outputs_changes_both_files_or_neither(lock):
     Path("environment.yml").write_text("name: mine\n")
     with pytest.raises(api.InputError):

@@ -118,12 +118,22 @@ INSPECT = {
     "libraries": [dict],
     "gpus": [dict],
 }
+IMPORT = {"module": str, "status": STATUS, "error": TEXT_OR_NULL, "file": str, "line": int}
+REVIVED = {
+    "code": dict,
+    "command_status": (None, int),
+    "prefix": str,
+    "unbuilt": dict,
+    "steps": [{"fixes": [{"spec": str, "reason": str}], "kept": bool, "outcome": str}],
+    "imports": [IMPORT],
+}
 SHAPES_OF_ROWS = {
     "Any error": ERROR,
     "`solve`": SOLVED | INSTALLED,
     "`solve`, on [GPU packages](../concepts/gpu-packages.md)": GPU_PACKAGES,
     "`solve`, refused": REFUSED,
     "`solve` with `--from` or `--relax`, solved or refused": ACCOUNT | PROJECT,
+    "`revive`": REVIVED | SOLVED,
     "`check`": CHECK,
     "`doctor`, `explain`": DOCTOR,
     "`verify`": VERIFY,
@@ -253,6 +263,13 @@ def test_a_project_that_is_refused_and_then_relaxed(answers):
     Path("requirements.txt").write_text(OLD_PROJECT)
     answers("solve", "--from", ".", *RTX_3080, code=1, shape=REFUSED | ACCOUNT)
     answers("solve", "--from", ".", "--relax", *RTX_3080, code=0, shape=SOLVED | ACCOUNT | PROJECT)
+
+
+def test_revive(answers, growing):
+    growing.wheel("timm", "1.0", files={"timm/__init__.py": "import omegaconf"})
+    growing.wheel("omegaconf", "1.0")
+    Path("train.py").write_text("import timm\n")
+    answers("revive", *HERE, "--compile-only", code=0, shape=REVIVED | VERIFY | PROJECT)
 
 
 def test_check(answers):

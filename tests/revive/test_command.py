@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from gpuenv import api
 from gpuenv.lock.file import read_lock
 from tests.conftest import RTX_3080
 from tests.revive.conftest import repository, snapshot
@@ -145,13 +144,3 @@ def test_bad_input(gpuenv, arguments, message):
     Path("empty").mkdir()
     result = gpuenv("revive", *RTX_3080, *arguments)
     assert (result.code, message in result.err) == (2, True), result.err
-
-
-def test_the_function(gpuenv):
-    repository({"train.py": SCRIPT})
-    given, solutions = api.parse_request(python=PYTHON, partial=True), []
-    fleet = api.select_fleet(["RTX 3080"], driver="550.120")
-    revival = api.revive("repo", fleet, given=given, compile_only=True, on_solved=solutions.append)
-    assert (revival.exit_code, solutions) == (0, [revival.solution])
-    assert [(each.module.module, each.error) for each in revival.imports] == [("six", "")]
-    assert (revival.installation.prefix / "bin/python").exists()
