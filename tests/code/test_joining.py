@@ -99,6 +99,18 @@ def test_a_deferred_import_brings_no_second_framework_and_nothing_to_compile(rev
     }
 
 
+def test_a_required_import_brings_a_second_framework_beside_the_same_torch(revived):
+    alone = revived("torch", "import torch")[0]
+    lock, report = revived("torch", "import torch, flax")
+    assert (lock.builds[0], lock.builds[1].framework, specs(report.added)) == (alone.builds[0], "jax", ["flax"])
+
+
+def test_only_a_required_import_moves_the_python(growing, revived):
+    growing.wheel("einops", "1.0", tag=tag("3.10"))
+    assert str(revived("six", "import einops")[0].python) == "3.10"
+    assert "einops" in reasons(revived("six", "def f():\n    import einops")[1])
+
+
 def test_an_import_gets_the_projects_date(growing, revived, monkeypatch):
     monkeypatch.setattr(project, "_last_day", lambda *_: date(2021, 1, 1))
     growing.wheel("einops", "1.0", day="2020-06-01")

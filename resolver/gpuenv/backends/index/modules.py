@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from packaging.version import Version
 
-from gpuenv.backends.archives import wheel_outline
+from gpuenv.backends.archives import members
 from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.downloads import fetch_archive
 from gpuenv.backends.index.files import IndexFile, source_distributions, tagged_wheels
@@ -44,9 +44,20 @@ def published_modules(file: IndexFile, http: Http) -> list[str]:
     cached = Entry("metadata", f"modules {file.sha256 or file.url}")
     if (text := cached.read()) is None:
         if file.tags:
-            text = " ".join(modules_in(wheel_outline(file.url, http)[0] or ()))
+            text = " ".join(modules_in(_files_in_wheel(file.url, http)))
         else:
             lists = archive_files(fetch_archive(file.url, file.sha256, http), _TOP_LEVEL.fullmatch)
             text = " ".join(content.decode(errors="replace") for _, content in lists)
         cached.write(text)
     return text.split()
+
+
+def _files_in_wheel(url: str, http: Http) -> set[str]:
+    names: set[str] = set()
+
+    def note(name: str) -> bool:
+        names.add(name)
+        return False
+
+    list(members(url, note, http))
+    return names

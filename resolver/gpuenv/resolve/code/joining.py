@@ -18,7 +18,13 @@ from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.remarks import Change
 from gpuenv.resolve.code.bounds import broken_by, gpu_is_to_blame, is_left_over, live, with_bound
 from gpuenv.resolve.code.contents import Contents
-from gpuenv.resolve.code.wanted import lacking, why_not_tried, why_too_costly
+from gpuenv.resolve.code.wanted import (
+    SECOND_FRAMEWORK,
+    bringing_a_second_framework,
+    lacking,
+    why_not_tried,
+    why_too_costly,
+)
 from gpuenv.resolve.refusals.reasons import why_none_eligible
 from gpuenv.resolve.repair.loop import solve_and_repair
 from gpuenv.resolve.repair.outcome import Outcome
@@ -56,13 +62,14 @@ class _Joiner:
         self._moved = {change.name for change in changes if change.after}
         self._uses = live(code.uses, asked)
         self._taken: list[Step] = []
+        self._with_second_framework: set[str] = set()
         self._reasons: dict[str, str] = {}
         """Why each step that could not be taken failed, by the spec that it adds."""
 
     def run(self, added_before: Sequence[Wanted]) -> Joined:
         # A step may bring a package that needs a bound, or take away one that only another had brought.
         while steps := self._next_steps():
-            self._take(steps)
+            self._take([step for step in steps if self._may_move_the_stack(step)] or steps)
         lock, contents = self._lock, Contents(self._lock)
         absent = [each for each in self._code.imports if not contents.has_module(each.module)]
         report = CodeReport(
@@ -90,15 +97,30 @@ class _Joiner:
         done = {*self._reasons, *map(_spec, self._taken)}
         bounds = {_spec(use): use for use in reversed(broken_by(self._lock, self._uses)) if _spec(use) not in done}
         wanted = [each for each in lacking(self._code, self._lock) if each.spec not in done]
-        reasons = side_by_side(lambda each: why_not_tried(each, self._lock, self._context), wanted)
+        reasons = side_by_side(lambda each: why_not_tried(each, self._context), wanted)
         self._reasons |= {each.spec: reason for each, reason in zip(wanted, reasons, strict=True) if reason}
+        wanted = [each for each in wanted if each.spec not in self._reasons]
+        self._with_second_framework |= bringing_a_second_framework(wanted, self._solved, self._context)
+        deferred = {each.spec for each in wanted if each.need == Need.DEFERRED}
+        self._reasons |= dict.fromkeys(deferred & self._with_second_framework, SECOND_FRAMEWORK)
         return [*bounds.values(), *(each for each in wanted if each.spec not in self._reasons)]
+
+    def _may_move_the_stack(self, step: Step) -> bool:
+        """Return whether another Python or another build of the framework may be taken for a step's sake."""
+        return isinstance(step, Use) or (step.need == Need.REQUIRED and step.spec not in self._with_second_framework)
+
+    def _solve_on_the_same_stack(self, request: Request) -> Outcome:
+        choice = replace(self._search.choice, pythons=(self._lock.python,))
+        search = Search(request, self._search.context, self._search.framework, choice)
+        solved = search.run([build for build in self._solved.builds if build.framework == search.framework] or None)
+        return solve_and_repair(request, search.context, (search, solved)) if solved else Outcome(search)
 
     def _take(self, steps: Sequence[Step]) -> None:
         """Add as many of the steps as solve. Where they do not solve together, the earlier ones win."""
         self._context.progress.step(f"Adding what the code needs: {listing(list(map(_spec, steps)))}")
         request = self._with(steps)
-        outcome = solve_and_repair(request, self._context)
+        is_free = self._may_move_the_stack(steps[0])
+        outcome = solve_and_repair(request, self._context) if is_free else self._solve_on_the_same_stack(request)
         costly, cost = self._cost_of(steps, outcome.lock) if outcome.lock else ([], None)
         if outcome.solved and outcome.lock and not cost:
             self._request, self._search, self._solved = request, outcome.search, outcome.solved

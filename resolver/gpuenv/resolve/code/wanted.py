@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from packaging.requirements import Requirement
@@ -12,21 +12,25 @@ from gpuenv.backends.index.downloads import fetch_archive
 from gpuenv.backends.index.modules import newest_file, published_modules
 from gpuenv.backends.source_metadata import archive_files
 from gpuenv.backends.uv.families import families
+from gpuenv.graphs import reachable
 from gpuenv.lock.lock import Lock
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.names import conda_versions
-from gpuenv.model.request import CONDA_PREFIX
+from gpuenv.model.request import CONDA_PREFIX, Request
 from gpuenv.project.code.modules import also_needed, is_measured, package_of, why_not_installed
 from gpuenv.project.code.values import Code, Need, Wanted
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.remarks import Remark
+from gpuenv.resolve.candidates import Candidates
+from gpuenv.resolve.choose.questions import question
 from gpuenv.resolve.code.contents import Contents
 from gpuenv.resolve.context import Context
+from gpuenv.resolve.solve.stack import Solved
 from gpuenv.rules.recipes import is_addon
 from gpuenv.tables import settings
 
 _COMPILED = re.compile(r"\.(c|cc|cpp|cu|pyx|f90|rs)$")
-_SECOND_FRAMEWORK = "only some of the code needs it, and it would bring a second framework"
+SECOND_FRAMEWORK = "only some of the code needs it, and it would bring a second framework"
 _NOT_ON_PYPI = "PyPI has no release of it for Linux"
 _TO_COMPILE = "only some of the code needs it, and it would bring something to compile"
 
@@ -83,7 +87,7 @@ def _project_of(module: str) -> str:
     return ".".join(parts[: 1 + (parts[0] in settings("modules")["namespaces"])])
 
 
-def why_not_tried(wanted: Wanted, lock: Lock, context: Context) -> str | None:
+def why_not_tried(wanted: Wanted, context: Context) -> str | None:
     """Return a clause on why a package is not worth a solve, or None if it is."""
     name = wanted.spec
     if wanted.reason:
@@ -91,8 +95,8 @@ def why_not_tried(wanted: Wanted, lock: Lock, context: Context) -> str | None:
     if name.startswith(CONDA_PREFIX):
         is_there = context.channels.records(name.removeprefix(CONDA_PREFIX), context.platform)
         return None if is_there else "the channels do not have it"
-    if wanted.need == Need.DEFERRED and (is_addon(name) or (name in FRAMEWORKS and lock.builds)):
-        return _TO_COMPILE if is_addon(name) else _SECOND_FRAMEWORK
+    if wanted.need == Need.DEFERRED and is_addon(name):
+        return _TO_COMPILE
     if is_addon(name) or name in FRAMEWORKS or name in families():
         return None
     if is_measured(name):
@@ -105,10 +109,22 @@ def why_not_tried(wanted: Wanted, lock: Lock, context: Context) -> str | None:
     return None if tops <= published else f"the files of PyPI's {name} do not show that it has that module"
 
 
+def bringing_a_second_framework(wanted: Sequence[Wanted], stack: Solved, context: Context) -> set[str]:
+    """Return those of some packages that are, or need, another framework than a stack's. One question to uv tells."""
+    locked, python = {build.framework: [build] for build in stack.builds}, stack.attempt.python
+    specs = {each.spec for each in wanted if locked and not each.spec.startswith(CONDA_PREFIX)}
+    if not (packages := sorted(specs - set(FRAMEWORKS))):
+        return specs
+    candidates = Candidates(Request(requirements=tuple(map(Requirement, packages))), context)
+    wheels = context.wheels_or_none(question(candidates, python, locked, ())) or {}
+    others = set(FRAMEWORKS) - set(locked)
+    return specs & reachable(others, lambda name: wheels[name].needed_by if name in wheels else ())
+
+
 def why_too_costly(before: Lock, after: Lock, context: Context) -> str | None:
     """Return a clause on why a lock has gained too much for the sake of deferred imports, or None if it has not."""
     if len(after.builds) > max(len(before.builds), 1):
-        return _SECOND_FRAMEWORK
+        return SECOND_FRAMEWORK
     sources = [p for p in after.managed_by("pip") if not (p.filename.endswith(".whl") or before.find(p.name))]
     archives = (fetch_archive(package.url, package.sha256, context.http) for package in sources if not package.is_git)
     has_code = any(any(archive_files(archive, _COMPILED.search)) for archive in archives)
