@@ -79,6 +79,13 @@ def test_condas_setuptools_keeps_pkg_resources_for_a_pin_that_does_not_declare_i
     assert version_in(solved("logger==1.0", *RELAX), "setuptools") == "81.0.0"
 
 
+def test_what_condas_torch_needs_is_held_too(solved, growing):
+    growing.days["numpy", "2.2.0"] = "2024-12-08"
+    growing.wheel("torch", "2.5.1", tag=tag("3.7"), day="2024-10-29")
+    lock = solved("torch==2.5.1", "--source", "conda", *RELAX)
+    assert (lock.find("numpy").manager, version_in(lock, "numpy")) == ("conda", "1.26.4")
+
+
 def test_numpy_counts_where_only_distutils_field_names_it(solved, growing):
     growing.days |= {("numpy", "1.26.4"): "2024-02-05", ("numpy", "2.2.0"): "2024-12-08"}
     info = "Metadata-Version: 1.1\nName: turns\nVersion: 0.3\nRequires: numpy (>=1.5.1)\n"

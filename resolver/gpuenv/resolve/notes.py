@@ -13,6 +13,7 @@ from gpuenv.model.outcome import Failure
 from gpuenv.model.request import Request
 from gpuenv.resolve.candidates import Candidates, is_requested, pythons_for
 from gpuenv.resolve.search import Search
+from gpuenv.resolve.solve.cutoff import released
 from gpuenv.rules.eligibility import Obstacle, knows_gpu, obstacles, runs_by_jit
 from gpuenv.rules.ranking import suits_gpus
 from gpuenv.rules.toolkit import first_toolkit
@@ -63,7 +64,8 @@ def why_not_newer(lock: Lock, search: Search) -> str | None:
     running = [build for build in requested if build in builds.runnable] or requested
     build = min(running, key=lambda build: (build.version, build.cuda))
     fault = _fault_of(build, lock, search)
-    if not fault and build in eligible and (day := context.last_day(request, name)):
+    day = context.last_day(request, name)
+    if day and build in eligible and (not fault or (released(build, context) or day) > day):
         whose = "" if request.exclude_newer else ", the project's last change; --upgrade takes them"
         return f"later releases came after {day}{whose}"
     if not fault and build in eligible and context.project and context.project.cuda:

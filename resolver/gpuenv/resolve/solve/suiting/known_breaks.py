@@ -14,7 +14,7 @@ from gpuenv.model.names import conda_name
 from gpuenv.model.outcome import Conflict
 from gpuenv.model.release import Release
 from gpuenv.model.request import name_of
-from gpuenv.model.versions import pin_of
+from gpuenv.model.versions import as_version, pin_of
 from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.stack import Solved, solve_stack, version_in
@@ -41,7 +41,8 @@ class Break:
         return Addition(Requirement(f"{self.name}<{self.version}"), reason, "bound")
 
     def is_in(self, stack: Solved) -> bool:
-        return Version(version_in(stack, self.name) or "0") >= self.version
+        locked = as_version(version_in(stack, self.name) or "")
+        return locked is not None and locked >= self.version
 
     def can_be_avoided(self, python: Release, stack: Solved, context: Context) -> bool:
         """Return whether the request allows an earlier release, and there is one for that Python."""
@@ -52,7 +53,7 @@ class Break:
 
 def breaks_for(stack: Solved, context: Context) -> list[Break]:
     """Return the breaking releases that matter to a stack, each package's in their order."""
-    request, pins, above = stack.attempt.request, pins_of(stack), pins_above(stack)
+    request, pins, above = stack.attempt.request, pins_of(stack, context), pins_above(stack, context)
     # Code imports pkg_resources without asking for setuptools, and so may the project's own.
     own = [Pin(day, "the project's", "code")] if (day := context.last_day(request)) else []
     above["setuptools"] = sorted([*pins, *own])
@@ -68,7 +69,7 @@ def _breaks_of(name: str, users: list[Pin], stack: Solved, context: Context) -> 
     locked = version_in(stack, name)
     # An earlier lock that has the two together may have been upgraded on purpose.
     is_settled = locked and is_kept(name, locked, context)
-    is_settled = is_settled and all(is_kept(u.name, u.version, context) for u in users if u.name in stack.wheels)
+    is_settled = is_settled and all(is_kept(u.name, u.version, context) for u in users if version_in(stack, u.name))
     for version in map(Version, settings("breaking")[name]):
         day = first_day(name, version, context)
         if day and users[0].day < day:

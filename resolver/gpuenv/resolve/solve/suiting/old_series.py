@@ -16,7 +16,7 @@ from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.stack import Solved, python_packages, solve_stack
 from gpuenv.resolve.solve.suiting.known_breaks import first_day
-from gpuenv.resolve.solve.suiting.pins import is_kept, pins_above
+from gpuenv.resolve.solve.suiting.pins import day_of, is_kept, pins_above
 from gpuenv.tables import settings
 
 _FIRST_YEAR = 2000
@@ -34,7 +34,7 @@ def in_old_series(stack: Solved, context: Context) -> Solved:
     outcome = solve_stack(replace(attempt, preferred=preferred, floors=floors), context)
     if not isinstance(outcome, Solved):
         return stack
-    above = pins_above(stack)
+    above = pins_above(stack, context)
     taken = [name for name in older if name in outcome.wheels and outcome.wheels[name].version == older[name].version]
     return replace(
         outcome, held={name: f"{above[name][-1]} needs it, and is older than its next series" for name in taken}
@@ -49,7 +49,7 @@ def _series(version: Version) -> tuple[int, ...]:
 class _OlderReleases:
     def __init__(self, stack: Solved, context: Context) -> None:
         self._stack, self._context, self._request = stack, context, stack.attempt.request
-        self._above = pins_above(stack)
+        self._above = pins_above(stack, context)
         self._wheels = Availability(self._request, context)
         self._fixed = {name for name in self._request.names() if pin_of(self._request.specifier(name))}
         self._fixed |= {*python_packages(stack.conda), *stack.plan.compiled, *context.previous.upgraded}
@@ -57,7 +57,7 @@ class _OlderReleases:
 
     def find(self) -> dict[str, Published]:
         """Return a release for each package whose locked one is of a later series than all its users knew."""
-        names = sorted(filter(self._may_move, self._above))
+        names = sorted(filter(self._may_move, self._stack.wheels))
         self._context.histories.fetch(names)
         return {name: release for name in names if (release := self._older(name))}
 
@@ -82,15 +82,9 @@ class _OlderReleases:
         for user in self._stack.wheels[name].needed_by:
             if user in self._stack.wheels:
                 older = self._older(user)
-                days.append((older and older.date) or self._day_of(user))
+                days.append((older and older.date) or day_of(user, self._stack, self._context) or date.max)
         own = self._context.last_day(self._request) if name in self._request.names() else None
         return max([*days, own or date.min])
-
-    def _day_of(self, name: str) -> date:
-        """Return the day of a locked release. uv gives none for what conda supplies, so the index is asked."""
-        found = self._stack.wheels[name]
-        release = None if found.entry else self._context.histories.of(name).get(found.version)
-        return (release and release.date) or (date.max if found.day == date.min else found.day)
 
     def _last_of_series(self, name: str, day: date) -> Published | None:
         locked, attempt = Version(self._stack.wheels[name].version), self._stack.attempt
