@@ -190,6 +190,22 @@ def test_a_lower_bound_wins_over_another_files_pin_and_a_loser_follows_the_winne
     ]
 
 
+def test_of_the_pythons_that_suit_the_pins_one_of_the_projects_time_is_taken(solved, growing):
+    growing.wheel("text", "1.0", tag=tag("3.10"), day="2023-01-01")
+    growing.wheel("text", "2.0", tag=tag("3.11"), day="2025-01-01")
+    growing.wheel("text", "2.0", tag=tag("3.10"), day="2025-01-01")
+    lock = solved("torch==2.0.1+cu102", "text", "--relax", "--exclude-newer", "2023-12-31", *RTX_3080)
+    assert (str(lock.python), version_in(lock, "text")) == ("3.10", "1.0")
+
+
+def test_a_project_that_keeps_tensorflow_on_the_cpu_gets_no_second_framework(relaxed, growing):
+    growing.wheel("tensorflow-cpu", "2.16.1")
+    growing.wheel("text", "1.0", ["tensorflow>=2.16"])
+    lock, _ = relaxed("torch==2.0.1", "tensorflow-cpu", "text")
+    assert ([build.framework for build in lock.builds], lock.find("tensorflow")) == (["torch"], None)
+    assert version_in(lock, "tensorflow-cpu") == "2.16.1"
+
+
 def test_condas_lines_become_wheels_or_stay_condas(gpuenv):
     Path("env.yml").write_text("dependencies: [pytorch=2.0.1, low=1.0, ffmpeg=6, mkl=2020]")
     result = gpuenv("solve", "--from", "env.yml", "--relax", "--json", *RTX_3080)

@@ -100,6 +100,8 @@ class WheelProblem:
     """Names and versions that are there already, with all that they depend on."""
     offered: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
     """Names, versions and requirements of releases that the resolver may choose in place of those on the index."""
+    stand_ins: tuple[tuple[str, str], ...] = ()
+    """Names, each with the package that is to take its place."""
     excluded: tuple[str, ...] = ()
     """Names whose requirements are passed over."""
     wheels_only: tuple[str, ...] = ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from datetime import date
 from functools import cache, cached_property
 
 from packaging.requirements import Requirement
@@ -70,6 +71,14 @@ class Availability:
                 r for r in wanted if any(self.matching(r)) and not any(self.installable(r, python))
             ]
         return self._lacking[python, pinned_only]
+
+    def late(self, python: Release, day: date) -> list[Requirement]:
+        """Return the requirements that had a release on that day, though none for that Python."""
+
+        def has_any(releases: Iterator[Published]) -> bool:
+            return any((release.date or day) <= day for release in releases)
+
+        return [r for r in self.ordinary if not has_any(self.installable(r, python)) and has_any(self.matching(r))]
 
     def rules_out(self, python: Release) -> bool:
         """Return whether some package has no release at all for that Python."""

@@ -30,6 +30,7 @@ def open_problem(request: Request, python: Release, context: Context, left_open:
         platform=context.platform,
         glibc=context.glibc,
         excluded=tuple(sorted(passed_over - {*left_open, *prebuilt})),
+        stand_ins=_for_the_cpu(request),
         wheels_only=prebuilt,
         as_published=request.no_gpu_check,
         cudas=usable_cudas(context),
@@ -38,6 +39,16 @@ def open_problem(request: Request, python: Release, context: Context, left_open:
         indexes=request.indexes,
         links=request.links,
     )
+
+
+def _for_the_cpu(request: Request) -> tuple[tuple[str, str], ...]:
+    """Return tensorflow-cpu as the stand-in for TensorFlow, if a project names it beside another framework.
+
+    Such a project only loads its data with TensorFlow, and leaves the GPU to the other one.
+    """
+    named = [name for name in request.frameworks() if name in request.origins]
+    is_meant = named and "tensorflow" not in request.names() and "tensorflow-cpu" in request.names()
+    return (("tensorflow", "tensorflow-cpu"),) if is_meant else ()
 
 
 def usable_cudas(context: Context) -> tuple[Release, ...]:

@@ -116,7 +116,9 @@ class Search:
         self.context.progress.step(f"Solving {attempt}")
         outcome = solve_stack(attempt, self.context)
         if isinstance(outcome, Conflict):
-            for build in attempt.builds:
+            # Where a conflict names some of the frameworks, the others' releases have no bearing on it.
+            named = [build for build in attempt.builds if outcome.mentioned([build.framework])]
+            for build in named or attempt.builds:
                 self._learn(build, attempt.python, outcome)
         return outcome
 

@@ -36,6 +36,14 @@ class StandIns:
     def __init__(self, solve: Callable[[WheelProblem], Answer], histories: Histories) -> None:
         """`solve` answers a problem as it stands, and calls `stop_at_plain_names` with the names that it comes to."""
         self._solve, self._histories = solve, histories
+        self._learnt: dict[str, str] = {}
+        """The stand-ins that earlier answers have needed."""
+
+    def answer(self, problem: WheelProblem) -> Answer:
+        """Solve, and start from a named package's standing in for one that is not. That saves a second question."""
+        named = {name_of(Requirement(text)) for text in problem.requirements}
+        known = {name: other for name, other in self._learnt.items() if other in named and name not in named}
+        return self.solve(problem, known | dict(problem.stand_ins))
 
     def stop_at_plain_names(self, names: Collection[str], problem: WheelProblem) -> None:
         """Raise PlainName if one of the names is a family's, unless the problem says where that is to come from."""
@@ -58,6 +66,7 @@ class StandIns:
         for name, other in _replacements(present, named, problem).items():
             differ = Version(answer[name].version) != Version(answer[other].version)
             if differ and not is_nvidia_library(name) and self._histories.of(other).get(answer[other].version):
+                self._learnt[name] = other
                 try:
                     return self.solve(problem, links | {name: other})
                 except Unsatisfiable:

@@ -59,7 +59,7 @@ class WheelSolver:
 
     def solve(self, problem: WheelProblem) -> dict[str, Resolved]:
         problem = replace(problem, requirements=tuple(map(self._with_commit, problem.requirements)))
-        return self._stand_ins.solve(problem)
+        return self._stand_ins.answer(problem)
 
     def _solve_releases(self, problem: WheelProblem) -> dict[str, Resolved]:
         """Ask uv until its answer rests on all that gpuenv knows of the releases in it."""

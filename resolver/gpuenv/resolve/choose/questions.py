@@ -54,7 +54,8 @@ class Answer:
 
     def frameworks(self) -> dict[str, tuple[str, ...]]:
         """Return each framework that is among the packages, with those that need it."""
-        return {pypi_name(name): each.needed_by for name, each in self.wheels.items() if pypi_name(name) in FRAMEWORKS}
+        present = {pypi_name(name): each.needed_by for name, each in self.wheels.items() if not each.replaced_by}
+        return {name: users for name, users in present.items() if name in FRAMEWORKS}
 
     def dependents(self) -> set[str]:
         """Return the packages that need a framework, however indirectly."""

@@ -76,9 +76,11 @@ class _LeastChange:
     def _attempts(self) -> Iterator[Attempt]:
         every = [attempt for _, attempt in self._loose.attempts()]
         costs = {builds: self._cost(builds) for builds in {attempt.builds for attempt in every}}
+        python_cost = cache(self._python_cost)
         every.sort(key=lambda attempt: costs[attempt.builds])
         for _, tier in groupby(every, lambda attempt: costs[attempt.builds]):
-            yield from (a for a in sorted(tier, key=self._python_cost) if not self._search.wheels.rules_out(a.python))
+            by_python = sorted(tier, key=lambda attempt: python_cost(attempt.python))
+            yield from (attempt for attempt in by_python if not self._search.wheels.rules_out(attempt.python))
 
     def _cost(self, builds: tuple[Build, ...]) -> tuple[bool, int, bool, int]:
         request, suits = self._request, all(suits_gpus(build, self._context.targets) for build in builds)
@@ -98,11 +100,12 @@ class _LeastChange:
         steps = steps_from(anchors, (build.version for build in published))
         return {build.version: 2 * steps(build.version)[0] + steps(build.version)[1] for build in published}
 
-    def _python_cost(self, attempt: Attempt) -> tuple[int, int]:
+    def _python_cost(self, python: Release) -> tuple[int, int, int]:
+        """Return how many pins lack a wheel, how far the Python has to move, and how much would come too late."""
+        wheels, day = self._search.wheels, self._context.last_day(self._request)
         allowed = [minor for minor in range(30) if self._request.allows_python(Release(3, minor))] or [0]
-        return len(self._search.wheels.lacking(attempt.python)), min(
-            abs(attempt.python.minor - minor) for minor in allowed
-        )
+        distance = min(abs(python.minor - minor) for minor in allowed)
+        return len(wheels.lacking(python)), distance, len(wheels.late(python, day)) if day else 0
 
     def _request_for(self, attempt: Attempt) -> tuple[Request, dict[str, str]]:
         """Return the request as it must be for the attempt's builds and Python, and why each companion has moved."""

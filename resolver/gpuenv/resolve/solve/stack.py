@@ -196,6 +196,7 @@ class _Negotiation:
             self._check_sources(wheels, problem)
             # Left to the solvers, a framework that only arrives as a dependency would be a CPU build or worse.
             arrived = {pypi_name(name) for name in (*wheels, *python_packages(conda))}
+            arrived -= dict(problem.stand_ins).keys() - python_packages(conda).keys()
             for name in sorted(arrived & set(FRAMEWORKS) - set(self.request.frameworks())):
                 raise AlsoNeeded(needed_by(_users(name, conda, wheels), name, named=self.request.names()))
             if unread := (set(wheels) & set(self.plan.implied)) - self.implied:
