@@ -101,8 +101,9 @@ def test_a_deferred_import_brings_no_second_framework_and_nothing_to_compile(rev
 
 def test_a_required_import_brings_a_second_framework_beside_the_same_torch(revived):
     alone = revived("torch", "import torch")[0]
-    lock, report = revived("torch", "import torch, flax")
-    assert (lock.builds[0], lock.builds[1].framework, specs(report.added)) == (alone.builds[0], "jax", ["flax"])
+    assert "second framework" in reasons(revived("torch", "import torch, flax")[1])["flax"]
+    lock, report = revived("torch", "import torch, flax, jax")
+    assert (lock.builds[0], lock.builds[1].framework, specs(report.added)) == (alone.builds[0], "jax", ["flax", "jax"])
 
 
 def test_only_a_required_import_moves_the_python(growing, revived):

@@ -36,7 +36,15 @@ def test_the_package_of_a_module(module, package):
 def test_any_package_with_a_module_supplies_it():
     assert supplies("opencv-contrib-python-headless", "cv2")
     assert supplies("cupy-cuda12x", "cupyx.scipy")
+    assert (supplies("taming-transformers", "taming.data"), package_of("taming.data")) == (True, None)
     assert not supplies("protobuf", "google.auth")
+
+
+def test_a_requirement_that_names_a_module_gets_the_package_that_its_import_would():
+    modules = {module.lower(): module for row in rows("modules") for module in row["modules"].split()}
+    both = {name: real.lower() for name, real in settings("projects")["misnamed"].items() if name in modules}
+    assert len(both) > 5
+    assert {name: package_of(modules[name]) for name in both} == both
 
 
 def test_data_names_the_default_of_every_module_that_several_packages_have():

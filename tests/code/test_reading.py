@@ -156,6 +156,10 @@ def test_links_in_a_ring_pipes_and_binary_files_do_no_harm():
     assert set(code.unparsed) == {Path("binary.py"), Path("deep.py")}
 
 
+def test_a_line_that_only_looks_like_an_import_does_not_cost_the_others():
+    assert needs("from a import b.c\nimport from\nimport x\n$") == {"x": "required"}
+
+
 def test_python_2_still_gives_its_imports():
     text = (
         '"""Usage:\nimport nothing\n"""\nimport a, b as c\nfrom d.e import (f,\n    g)  # why\nprint "hello"\n'

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-import keyword
+import ast
 import re
+import warnings
 
 _STRINGS_AND_COMMENTS = re.compile(r'"""[\s\S]*?(?:"""|\Z)|\'\'\'[\s\S]*?(?:\'\'\'|\Z)|"[^"\n]*"|\'[^\'\n]*\'|#.*')
 _WRAPPED_IMPORT = re.compile(r"(?m)^[ \t]*(?:from|import) (?:[\w., \t]*\\\n)*[\w., \t*]*(?:\([\w,\s]*\))?")
 _DOTTED = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
 _NAMES = rf"{_DOTTED}(?: as \w+)?(?: ?, ?{_DOTTED}(?: as \w+)?)*"
-_IMPORT = re.compile(rf"import {_NAMES}|from (?:\.+|\.*{_DOTTED}) import (?:\*|{_NAMES})", re.ASCII)
+_IMPORT = re.compile(rf"import {_NAMES}|from (?:\.+|\.*{_DOTTED}) import (?:\*|{_NAMES})")
+
+
+def parsed(text: str) -> ast.Module | None:
+    """Return a text's syntax tree, or None if this Python cannot make one."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
 
 
 def skeleton(text: str) -> str:
@@ -25,7 +36,7 @@ def skeleton(text: str) -> str:
         while words and blocks and blocks[-1][0] >= indentation:
             blocks.pop()
         found = _IMPORT.match(words)
-        if not found or any(map(keyword.iskeyword, set(re.findall(r"\w+", found[0])) - {"from", "import", "as"})):
+        if not found or not parsed(found[0]):
             lines.append("")
         elif any(is_try for _, is_try in blocks):
             lines.append(f"if TYPE_CHECKING: {found[0]}")

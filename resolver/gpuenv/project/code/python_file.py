@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
-import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpuenv.project.code.guards import statements, tests_what_is_installed
-from gpuenv.project.code.import_lines import skeleton
+from gpuenv.project.code.import_lines import parsed, skeleton
 from gpuenv.project.code.values import Need
 from gpuenv.project.code.versioned import versioned_name, words_to_watch
 from gpuenv.tables import settings
@@ -52,23 +52,10 @@ class PythonFile:
 
 
 def read_python(text: str) -> PythonFile:
-    tree = _parse(text) if len(text) <= _MOST_PARSED else None
-    reader = _Reader(text)
-    reader.file.is_parsed = tree is not None
-    try:
-        reader.read(tree or _parse(skeleton(text)))
-    except RecursionError:
-        reader.file.is_parsed = False
-    return reader.file
-
-
-def _parse(text: str) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+    if len(text) <= _MOST_PARSED and (tree := parsed(text)):
+        with suppress(RecursionError):
+            return _Reader(text).read(tree)
+    return replace(_Reader(text).read(ast.parse(skeleton(text))), is_parsed=False)
 
 
 class _Reader:
@@ -81,8 +68,8 @@ class _Reader:
         # Most files have nothing of interest outside their import statements, and walking the rest is what takes time.
         self._reads_expressions = self._starts_programs or "sys.path" in text or "Extension" in text
 
-    def read(self, tree: ast.Module | None) -> None:
-        found = list(statements(tree.body, Need.REQUIRED)) if tree else []
+    def read(self, tree: ast.Module) -> PythonFile:
+        found = list(statements(tree.body, Need.REQUIRED))
         for statement, need, is_guarded in found:
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 self._read_import(statement, need, is_guarded=is_guarded)
@@ -92,6 +79,7 @@ class _Reader:
         if self._reads_expressions or not all(self._attributes.isdisjoint(words_to_watch(root)) for root in roots):
             for statement, need, is_guarded in found:
                 self._read_expressions(statement, need, is_guarded=is_guarded)
+        return self.file
 
     def _read_import(self, statement: ast.Import | ast.ImportFrom, need: Need, *, is_guarded: bool) -> None:
         line = statement.lineno

@@ -20,8 +20,8 @@ from gpuenv.resolve.code.bounds import broken_by, gpu_is_to_blame, is_left_over,
 from gpuenv.resolve.code.contents import Contents
 from gpuenv.resolve.code.wanted import (
     SECOND_FRAMEWORK,
-    bringing_a_second_framework,
     lacking,
+    second_frameworks,
     why_not_tried,
     why_too_costly,
 )
@@ -100,9 +100,11 @@ class _Joiner:
         reasons = side_by_side(lambda each: why_not_tried(each, self._context), wanted)
         self._reasons |= {each.spec: reason for each, reason in zip(wanted, reasons, strict=True) if reason}
         wanted = [each for each in wanted if each.spec not in self._reasons]
-        self._with_second_framework |= bringing_a_second_framework(wanted, self._solved, self._context)
-        deferred = {each.spec for each in wanted if each.need == Need.DEFERRED}
-        self._reasons |= dict.fromkeys(deferred & self._with_second_framework, SECOND_FRAMEWORK)
+        required = {each.spec for each in wanted if each.need == Need.REQUIRED}
+        for framework, specs in second_frameworks(wanted, self._solved, self._context).items():
+            self._with_second_framework |= specs
+            # A framework that the code does not itself require is too much to bring for a package's sake.
+            self._reasons |= dict.fromkeys(specs - required if framework in required else specs, SECOND_FRAMEWORK)
         return [*bounds.values(), *(each for each in wanted if each.spec not in self._reasons)]
 
     def _may_move_the_stack(self, step: Step) -> bool:

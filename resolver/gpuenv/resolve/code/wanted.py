@@ -12,6 +12,7 @@ from gpuenv.backends.index.downloads import fetch_archive
 from gpuenv.backends.index.modules import newest_file, published_modules
 from gpuenv.backends.source_metadata import archive_files
 from gpuenv.backends.uv.families import families
+from gpuenv.backends.uv.resolving import Resolved
 from gpuenv.graphs import reachable
 from gpuenv.lock.lock import Lock
 from gpuenv.model.build import FRAMEWORKS
@@ -109,16 +110,18 @@ def why_not_tried(wanted: Wanted, context: Context) -> str | None:
     return None if tops <= published else f"the files of PyPI's {name} do not show that it has that module"
 
 
-def bringing_a_second_framework(wanted: Sequence[Wanted], stack: Solved, context: Context) -> set[str]:
-    """Return those of some packages that are, or need, another framework than a stack's. One question to uv tells."""
-    locked, python = {build.framework: [build] for build in stack.builds}, stack.attempt.python
+def second_frameworks(wanted: Sequence[Wanted], stack: Solved, context: Context) -> dict[str, set[str]]:
+    """Return, for each framework but a stack's own, those of some packages that are or need it. uv is asked once."""
+    locked, wheels = {build.framework: [build] for build in stack.builds}, dict[str, Resolved]()
     specs = {each.spec for each in wanted if locked and not each.spec.startswith(CONDA_PREFIX)}
-    if not (packages := sorted(specs - set(FRAMEWORKS))):
-        return specs
-    candidates = Candidates(Request(requirements=tuple(map(Requirement, packages))), context)
-    wheels = context.wheels_or_none(question(candidates, python, locked, ())) or {}
-    others = set(FRAMEWORKS) - set(locked)
-    return specs & reachable(others, lambda name: wheels[name].needed_by if name in wheels else ())
+    if packages := sorted(specs - set(FRAMEWORKS)):
+        candidates = Candidates(Request(requirements=tuple(map(Requirement, packages))), context)
+        wheels = context.wheels_or_none(question(candidates, stack.attempt.python, locked, ())) or {}
+
+    def users(name: str) -> tuple[str, ...]:
+        return wheels[name].needed_by if name in wheels else ()
+
+    return {framework: specs & reachable([framework], users) for framework in FRAMEWORKS if framework not in locked}
 
 
 def why_too_costly(before: Lock, after: Lock, context: Context) -> str | None:
