@@ -64,6 +64,7 @@ def test_old_releases_are_not_built_when_the_newest_only_needs_another_python(so
 def test_a_dependency_without_a_wheel_for_the_machines_is_named_as_the_reason(gpuenv, server):
     server.wheel("server", "1.0", ["torch==2.10.0", "grammar>=1.7"])
     server.wheel("grammar", "1.7", tag="py3-none-manylinux_2_31_x86_64")
+    server.wheel("grammar", "1.7", tag="cp314-cp314t-manylinux_2_17_x86_64")
     assert "server 1.0 needs grammar==1.7, of which 1.7 needs glibc 2.31" in gpuenv("solve", "server", *RTX_3080).out
 
 

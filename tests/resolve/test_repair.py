@@ -264,6 +264,38 @@ def test_a_pin_for_another_torch_is_refused(gpuenv, codec):
     assert "With any version of torch" in offers(refusal)
 
 
+@pytest.mark.parametrize("named", [[], ["ops"]])
+def test_a_package_whose_newest_release_pins_a_torch_that_another_rejects_steps_back(gpuenv, publish, named):
+    publish("ops", "1.0", day="2025-02-05", needs=["libc10.so"], uses=[ANY_TORCH])
+    for version, torch in {"1.0": "2.6.0", "2.0": "2.10.0"}.items():
+        publish("server", version, FOR_12, requires=[f"torch=={torch}", *["ops"] * (not named)])
+    result = gpuenv("solve", "server", *named, *RTX_3080)
+    assert result.code == 0, result.out
+    assert versions(read_lock("."), "server", "ops", "torch") == ("1.0", "1.0", "2.6.0")
+    assert "needs torch==2.10.0, and ops 1.0 is for torch>=1.10,<2.7" in result.out
+    before = Path("conda-lock.yml").read_bytes()
+    assert (gpuenv("solve").code, Path("conda-lock.yml").read_bytes()) == (0, before)
+
+
+def test_a_package_steps_back_to_before_it_needed_one_that_cannot_run(gpuenv, publish, growing):
+    publish("attention", "1.0", "sm_80 sm_90 @12.4")
+    publish("server", "1.0", FOR_12)
+    growing.wheel("wrapper", "1.0")
+    for name in ("server", "wrapper"):
+        publish(name, "2.0", FOR_12, requires=["attention"])
+    result = gpuenv("solve", "server", *V100)
+    assert versions(read_lock("."), "server", "attention") == ("1.0", None)
+    assert "needs attention, of which 1.0 has no machine code for the V100" in result.out
+    assert "attention 1.0, which wrapper needs, has no machine" in gpuenv("solve", "wrapper", *V100, "-o", "b").out
+
+
+def test_the_bridge_that_vllm_brings_needs_no_library_for_a_later_torch(solved, publish):
+    bridge = gpu_library(needs=["libc10.so"], uses=[ANY_TORCH])
+    files = {"torch_c_dlpack_ext/libtorch_c_dlpack_addon_torch26-cuda.so": bridge}
+    publish("torch-c-dlpack-ext", "0.1", day="2025-02-05", files=files)
+    assert version_in(solved("torch==2.10.0", "torch-c-dlpack-ext", *RTX_3080), "torch") == "2.10.0"
+
+
 def test_a_package_with_a_library_for_each_cuda_is_judged_by_the_one_that_it_loads(solved, publish):
     libraries = {"quant/libquant_cuda124.so": "sm_70 sm_80 sm_90 @12.4", "quant/libquant_cuda130.so": "sm_80 @13.0"}
     publish("quant", "1.0", files={name: gpu_library(code) for name, code in libraries.items()}, requires=["torch"])

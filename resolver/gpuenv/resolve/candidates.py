@@ -47,8 +47,9 @@ class Candidates:
             if name != self.framework
         }
         possible = not self.addons.beyond_the_gpu()
-        self.eligible = [build for build in self.runnable if possible and not self.mismatch(build)]
-        """The runnable builds that can also have the add-ons and the other frameworks."""
+        permitted = (each for each in self.runnable if context.repairs.permits(each, context.targets, request.policy))
+        self.eligible = [build for build in permitted if possible and not self.mismatch(build)]
+        """The runnable builds that can also have the add-ons, the other frameworks and the GPU packages."""
 
     def _requested(self, builds: Iterable[Build]) -> list[Build]:
         return [build for build in builds if is_requested(build, self.request) and pythons_for(build, self.request)]

@@ -7,14 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.tags import parse_tag
 from packaging.version import Version
 
 from gpuenv.backends.index.history import Published
 from gpuenv.backends.problems import AlsoNeeded, Unsatisfiable, WheelProblem
-from gpuenv.model.machine.tags import glibc_floor, platform_of
+from gpuenv.model.machine.tags import glibc_floor, tag_ranks
 from gpuenv.model.names import spec_name
 from gpuenv.model.outcome import Conflict, Dependency
+from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.model.versions import pin_of
 from gpuenv.packages.registry import BY_NAME
@@ -28,6 +30,7 @@ from gpuenv.resolve.solve.stack import Solved, python_packages
 
 _MOST_QUESTIONS = 3
 """For so many packages uv is asked why the next release does not solve."""
+_ANY_GLIBC = Release(2, 99)
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,8 @@ def _for_a_pin(name: str, newest: str, solved: Solved) -> str | None:
 
 def _why_not_installable(release: Published, solved: Solved) -> str:
     problem = solved.problem
-    tags = [tag for text in release.tags for tag in parse_tag(text) if platform_of(tag) == problem.platform]
+    for_this_python = tag_ranks(problem.python, problem.platform, _ANY_GLIBC)
+    tags = [tag for text in release.tags for tag in parse_tag(text) if tag in for_this_python]
     if (glibc := glibc_floor(tags)) and glibc > problem.glibc:
         return f"{release.version} needs glibc {glibc}, and the lock is for {problem.glibc} (see --glibc)"
     return f"{release.version} has no wheel for Python {problem.python} on {problem.platform}"
@@ -103,6 +107,11 @@ def _why_not_solvable(name: str, version: str, solved: Solved, search: Search) -
                 return f"{dependency}{_why_not_that_framework(framework.name, dependency, search)}"
     if not (direct := [dependency for dependency in dependencies if name in (dependency.user, dependency.name)]):
         return f"{version} does not solve with the other packages (-v shows why)"
+    # uv reports a range with the Repair stage's exclusions taken out of it, so it may be empty.
+    exclusion, versions = search.context.repairs.exclusions.get(direct[0].name), SpecifierSet(direct[0].versions)
+    is_excluded = exclusion and not any(versions.filter(exclusion.releases - exclusion.reasons.keys()))
+    if exclusion and is_excluded and (why := exclusion.why_not(versions) or exclusion.why_not(SpecifierSet())):
+        return f"{replace(direct[0], versions='')}, of which {why}"
     needed = list(search.wheels.matching(Requirement(direct[0].name + direct[0].versions)))
     if needed and not any(search.wheels.fits(release, solved.attempt.python) for release in needed):
         return f"{direct[0]}, of which {_why_not_installable(needed[-1], solved)}"
@@ -132,6 +141,8 @@ def _why_not_that_framework(name: str, dependency: Dependency, search: Search) -
         closest = min(wanted, key=lambda build: (build.cuda, build.version))
         obstacle = first_obstacle(closest, search)
         return f", and {closest} {obstacle and obstacle.text}"
+    if wanted and not any(context.repairs.permits(build, context.targets, request.policy) for build in wanted):
+        return f", and {context.repairs.must_suit[0]} is {context.repairs.must_suit[0].built_for}"
     if locked := context.previous.version_of(name):
         return f", and the lock has {name} {locked}; --upgrade {dependency.user} may move it"
     return ""

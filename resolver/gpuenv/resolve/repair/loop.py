@@ -10,10 +10,10 @@ from gpuenv.resolve.choose.choices import choose_and_solve
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.locking import make_lock
 from gpuenv.resolve.repair.clashes import Clashes
+from gpuenv.resolve.repair.last_resorts import last_resorts
 from gpuenv.resolve.repair.libraries import needs_of, unmet_needs
 from gpuenv.resolve.repair.narrowing import Narrowing
 from gpuenv.resolve.repair.outcome import Outcome, Unfit, users_of
-from gpuenv.resolve.repair.state import Repairs
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.stack import Solved
 from gpuenv.rules.eligibility import Cause, Obstacle
@@ -23,6 +23,15 @@ _ROUNDS = 8
 
 def solve_and_repair(request: Request, context: Context, first: tuple[Search, Solved] | None = None) -> Outcome:
     """Return a lock whose packages all run, or why there is none. `first` is a solution to start from."""
+    outcome = _repair(request, context, first)
+    for resort in last_resorts(outcome.unfit, request, outcome.search.context) if outcome.unfit else ():
+        again = _repair(request, context.with_repairs(resort.repairs), None)
+        if again.lock and resort.accepts(again.lock):
+            return again
+    return outcome
+
+
+def _repair(request: Request, context: Context, first: tuple[Search, Solved] | None) -> Outcome:
     narrowing = Narrowing(request, context)
     clashes = Clashes(narrowing)
     if not first:
@@ -38,11 +47,11 @@ def solve_and_repair(request: Request, context: Context, first: tuple[Search, So
         if solved and lock:
             if _is_sound(lock, solved, search, narrowing, clashes):
                 return Outcome(search, solved, lock)
-        elif narrowing.unfit or narrowing.repairs == Repairs():
+        elif narrowing.unfit or narrowing.repairs == context.repairs:
             return Outcome(search, unfit=narrowing.unfit)
         else:
             # Only a solve without what was learnt beforehand shows whether that is to blame.
-            narrowing.go_back_to(Repairs())
+            narrowing.go_back_to(context.repairs)
     assert narrowing.unfit
     unfit = replace(narrowing.unfit, out_of_rounds=not narrowing.is_hopeless)
     return Outcome(Search(request, narrowing.context), unfit=unfit)

@@ -68,6 +68,8 @@ class Repairs:
 
     The framework builds that suit them are tried first, and the libraries that they need are added.
     """
+    must_suit: tuple[GpuPackage, ...] = ()
+    """The GPU packages that rule out every framework build which they do not go with."""
     frameworks: tuple[Addition, ...] = ()
     """The frameworks that some package links without requiring them."""
     default_torch: bool = True
@@ -80,6 +82,9 @@ class Repairs:
 
     def allowed(self, name: str) -> SpecifierSet:
         return self.exclusions[name].allowed if name in self.exclusions else SpecifierSet()
+
+    def permits(self, build: Build, targets: Sequence[Target], policy: Policy) -> bool:
+        return not any(each.beside(Stack.of([build])).fault(targets, policy) for each in self.must_suit)
 
     def suited_by(self, build: Build, targets: Sequence[Target], policy: Policy) -> tuple[bool, ...]:
         """Return for each expected package whether it goes with a framework's build."""
