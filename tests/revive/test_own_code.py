@@ -10,8 +10,9 @@ from tests.conftest import RTX_3080
 from tests.revive.conftest import repository, snapshot
 from tests.support.gpu.binaries import library
 from tests.support.installing import installer, micromamba, python  # noqa: F401
+from tests.support.servers.repositories import publish_repository
 from tests.support.servers.strict_world import world_server  # noqa: F401
-from tests.support.servers.world import IN_TREE, PYTHON
+from tests.support.servers.world import IN_TREE, PYTHON, SDIST_BACKEND
 
 # ruff: noqa: F811
 
@@ -145,3 +146,13 @@ def test_setup_sh_installs_it_as_install_does(installer, revive):
     installer.install()
     assert python("import ours, ours.version; print(ours.__file__)") == str(Path("repo/src/ours/__init__.py").resolve())
     assert "Carried over" not in installer.install("--force")
+
+
+def test_a_package_from_git_whose_wheel_is_empty_is_imported_from_a_checkout(installer, growing, revive):
+    backend = "".join(line for line in SDIST_BACKEND.splitlines(keepends=True) if "oldie.py" not in line)
+    files = {"pyproject.toml": IN_TREE, "backend.py": backend, "oldie/models/net.py": "size = 5\n"}
+    url, _ = publish_repository(growing, "oldie", files)
+    repository({"requirements.txt": f"-e {url}@work#egg=oldie\n"})
+    assert revive("--no-install", "--project-sources", "-o", ".").code == 0
+    installer.install()
+    assert python("from oldie.models import net; print(net.size)") == "5"

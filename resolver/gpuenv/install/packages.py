@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from rattler import RepoDataRecord
@@ -19,6 +20,7 @@ from gpuenv.backends.conda.config import CondaConfig
 from gpuenv.backends.conda.installer import uncached
 from gpuenv.backends.conda.records import make_record
 from gpuenv.backends.index.files import signed_links, unhashed_on_mirror
+from gpuenv.backends.index.git import check_out
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig, is_pypi_file
 from gpuenv.backends.uv.messages import Result
@@ -33,6 +35,7 @@ from gpuenv.model.request import Request
 from gpuenv.model.urls import is_url
 from gpuenv.progress import Progress
 from gpuenv.runtime.location import site_packages
+from gpuenv.runtime.setup.sources.git_checkouts import fill_empty_packages
 from gpuenv.runtime.setup.sources.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
 
 _INSTALL = ("pip", "install", "--no-deps", "--requirements=-")
@@ -132,6 +135,8 @@ def install_wheels(lock: Lock, environment: Environment, http: Http, progress: P
         installed = InstalledWheels(wheels, site)
     installed.write_receipts()
     installer.install([p for p in packages if p.is_git])
+    urls = {package.name: package.url for package in packages if package.is_git}
+    fill_empty_packages(environment.prefix, urls, partial(check_out, http=http))
 
 
 @dataclass(frozen=True)

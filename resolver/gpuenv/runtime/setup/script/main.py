@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any, Dict, List
 
 from ...errors import Exit, SetupError
-from ...launch import active_variables
+from ...launch import active_variables, output_of
 from ...location import BUILT, is_relocated, read_record, relocation_message
 from ...probe.runner import TIMEOUT_SECONDS, run_probes
 from ..finish import Finisher
+from ..sources.git_checkouts import fill_empty_packages
 from .wheels import install_wheels
 
 Plan = Dict[str, Any]
@@ -64,6 +65,18 @@ def wheels(plan: Plan, options: argparse.Namespace) -> None:
     if plan["from_git"]:
         tell("Installing the packages from git")
         install_wheels(PREFIX, plan["from_git"], plan["build_requires"])
+        fill_empty_packages(PREFIX, dict(line.split(" @ ") for line in plan["from_git"]), _check_out)
+
+
+def _check_out(repository: str, commit: str, folder: Path) -> None:
+    for arguments in (
+        ["clone", "--no-checkout", "--", repository, "."],
+        ["fetch", "origin", commit],
+        ["checkout", commit],
+    ):
+        failed, output = output_of(["git", *arguments], cwd=str(folder))
+        if failed and arguments[0] != "fetch":
+            raise SetupError(Exit.EXTERNAL, f"Cannot fetch {repository}. git said:\n{output}")
 
 
 def finish(plan: Plan, options: argparse.Namespace) -> None:
