@@ -79,6 +79,12 @@ def test_asking_for_a_later_release_takes_no_other_package_back(solved, releases
     assert (version_in(lock, "coach"), versions(lock)) == ("2.0", ("2.1.0", "3", "2"))
 
 
+def test_an_open_python_is_one_that_had_been_out_for_a_year(solved, releases):
+    commit("2025-03-01", {"requirements.txt": "torch==2.6.0"})
+    assert str(solved(*FROM).python) == "3.12"
+    assert str(solved("--upgrade").python) == "3.13"
+
+
 def test_specs_alone_have_no_date(solved, releases):
     assert versions(solved("torch==2.0.1", "kit", "part", "--relax", *RTX_3080)) == ("2.0.1", "4", "4")
 

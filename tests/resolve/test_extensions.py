@@ -190,6 +190,11 @@ class TestImportChecks:
         assert mmdet < "3" or version_in(lock, "mmengine") == "0.10.7"
         assert lock.source_builds[0].variables == {"MMCV_WITH_OPS": "1"}
 
+    def test_a_project_that_pins_the_variant_without_operators_keeps_it(self, solved):
+        Path("requirements.txt").write_text("torch==2.6.0\nmmcv==1.7.2\nmmdet==2.28.2\n")
+        lock = solved("--from", ".", *RTX_3080)
+        assert (sources(lock), version_in(lock, "mmcv")) == ([], "1.7.2")
+
     def test_a_pin_outside_them_is_refused(self, gpuenv):
         result = gpuenv("solve", "torch==2.6.0", "mmcv==2.2.0", "mmdet", *RTX_3080)
         assert (result.code, "With any version of mmcv" in result.out) == (1, True), result.out

@@ -102,6 +102,8 @@ class WheelProblem:
     """Names, versions and requirements of releases that the resolver may choose in place of those on the index."""
     stand_ins: tuple[tuple[str, str], ...] = ()
     """Names, each with the package that is to take its place."""
+    proven: tuple[str, ...] = ()
+    """Names that a project has pinned and run with, so that no table adds a fuller package in their place."""
     excluded: tuple[str, ...] = ()
     """Names whose requirements are passed over."""
     wheels_only: tuple[str, ...] = ()

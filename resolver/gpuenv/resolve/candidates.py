@@ -13,7 +13,7 @@ from gpuenv.packages.torch.builds import expected_on_torch_index
 from gpuenv.project.specs.markers import usable_pythons
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.addons import Addons, Mismatch
-from gpuenv.resolve.solve.cutoff import released
+from gpuenv.resolve.solve.cutoff import established_python, released
 from gpuenv.resolve.solve.nvcc import has_nvcc
 from gpuenv.rules.eligibility import is_eligible
 from gpuenv.rules.ranking import Standing, cuda_distance, ranked
@@ -109,6 +109,11 @@ class Candidates:
                         yield builds, python
 
     def pythons(self) -> list[Release]:
-        """Return the Pythons that the request allows, with an earlier lock's first."""
+        """Return the Pythons that the request allows: an earlier lock's first, and then those of a project's day."""
+        context = self.context
+        day = context.project and context.last_day(self.request, "python")
         allowed = usable_pythons(self.request)
-        return sorted(allowed, key=lambda python: python != self.context.previous.python)
+        if day:
+            newest = established_python(day)
+            allowed = tuple(sorted(allowed, key=lambda python: max(python, newest)))
+        return sorted(allowed, key=lambda python: python != context.previous.python)

@@ -8,6 +8,7 @@ from gpuenv.backends.problems import WheelProblem
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
+from gpuenv.model.versions import pin_of
 from gpuenv.resolve.context import Context
 from gpuenv.rules.eligibility import knows_gpu
 from gpuenv.rules.recipes import recipe_for
@@ -24,6 +25,7 @@ def open_problem(request: Request, python: Release, context: Context, left_open:
     names = dict.fromkeys((*request.names(), *context.repairs.exclusions))
     prebuilt = tuple(name for name in names if recipe_for(name).wheels and not request.must_compile(name))
     passed_over = {*settings("addons"), *request.from_source, *request.folders, *FRAMEWORKS, "jaxlib"}
+    pinned = [name for name in request.names() if name in request.origins and pin_of(request.specifier(name))]
     return WheelProblem(
         requirements=tuple(str(r) for r in request.requirements if name_of(r) not in left_open),
         python=python,
@@ -31,6 +33,9 @@ def open_problem(request: Request, python: Release, context: Context, left_open:
         glibc=context.glibc,
         excluded=tuple(sorted(passed_over - {*left_open, *prebuilt})),
         stand_ins=_for_the_cpu(request),
+        proven=tuple(
+            name for name in pinned if any(name in each for each in settings("families")["stands_in"].values())
+        ),
         wheels_only=prebuilt,
         as_published=request.no_gpu_check,
         cudas=usable_cudas(context),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
@@ -13,7 +14,7 @@ from gpuenv.backends.index.history import Histories
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.sdist_metadata import ReleaseMetadata, extras_in
 from gpuenv.backends.threads import side_by_side
-from gpuenv.backends.uv.families import cuda_major, plain_name
+from gpuenv.backends.uv.families import cuda_major, plain_name, stands_in
 from gpuenv.model.names import spec_name
 from gpuenv.model.release import Release
 from gpuenv.rules.recipes import recipe_for
@@ -28,7 +29,7 @@ def checked_on_import(name: str, version: str) -> list[str]:
     return next((row["requires"].split() for row in later), [])
 
 
-def amended(release: ReleaseMetadata, cuda: Release | None) -> ReleaseMetadata:
+def amended(release: ReleaseMetadata, cuda: Release | None, proven: Collection[str]) -> ReleaseMetadata:
     """Return a release's metadata with the requirements that gpuenv's tables add to it, or change for a CUDA."""
     recipe = recipe_for(release.name)
 
@@ -37,7 +38,11 @@ def amended(release: ReleaseMetadata, cuda: Release | None) -> ReleaseMetadata:
         follows = plain in recipe.follows_cuda and cuda_major(canonicalize_name(name))
         return f"{plain}-cu{cuda.major}{line.removeprefix(name)}" if cuda and follows else line
 
-    added = [*checked_on_import(release.name, release.version), *recipe.requires]
+    checked = checked_on_import(release.name, release.version)
+    added = [
+        *(line for line in checked if not any(stands_in(spec_name(line), name) for name in proven)),
+        *recipe.requires,
+    ]
     return replace(release, requires=[*map(for_cuda, release.requires), *added])
 
 

@@ -53,6 +53,8 @@ class WheelSolver:
         """The packages whose source distributions uv may not use."""
         self._checking: dict[str, list[ReleaseMetadata]] = {}
         """The wheels of each package that checks requirements on import, once it has turned up."""
+        self._compiled: dict[tuple[str, str, tuple[str, ...]], ReleaseMetadata] = {}
+        """The releases that were read as sources to compile, by name, version and further sources."""
         self._stand_ins = StandIns(self._solve_releases, histories)
         self._at_commit: dict[str, str] = {}
         """From the URL of a git requirement to the same with its commit, which holds for the whole run."""
@@ -67,10 +69,15 @@ class WheelSolver:
         asked = list(map(Requirement, problem.requirements))
         named, from_urls = set(map(name_of, asked)), {name_of(r) for r in asked if r.url}
         known = [release for release in self._sources.known_releases(problem) if release.name not in from_urls]
+        further = tuple(index_options(problem))
+        read_before = (each for (*_, sources), each in self._compiled.items() if sources == further)
+        known += [each for each in read_before if each.name in set(problem.compiled) - from_urls]
         while True:
             wheels_only = tuple(sorted(self._with_wheels.union(problem.wheels_only) - set(problem.compiled)))
             checking = [each for name in sorted(self._checking.keys() - from_urls) for each in self._checking[name]]
-            metadata = [amended(release, next(iter(problem.cudas), None)) for release in (*known, *checking)]
+            metadata = [
+                amended(release, next(iter(problem.cudas), None), problem.proven) for release in (*known, *checking)
+            ]
             try:
                 resolved = compile_wheels(replace(problem, wheels_only=wheels_only), metadata, self._http)
             except BuildNeeded as need:
@@ -181,6 +188,8 @@ class WheelSolver:
             raise BuildFailed(need.name, str(need))
         if need.version and need.name not in problem.compiled:
             self._sources.remember_release(found, problem)
+        elif need.version:
+            self._compiled[need.name, need.version, tuple(sources)] = found
         return [*(other for other in known if need.version or other.name != need.name), found]
 
     def _has_wheels(self, name: str, version: str) -> bool:

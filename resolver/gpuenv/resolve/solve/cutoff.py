@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from gpuenv.lock.lock import Lock
 from gpuenv.model.build import Build
+from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.model.versions import pin_of
 from gpuenv.project.specs.parsing import is_framework_part
@@ -29,6 +30,15 @@ def released(build: Build, context: Context) -> date | None:
     release = history.get(build.version)
     release = release or next((r for version, r in history.releases.items() if version > build.version), None)
     return release.date if release else None
+
+
+def established_python(day: date) -> Release:
+    """Return the newest Python that had been out for a year on a day, and 3.8 for any day before that one had.
+
+    Packages have wheels for a new Python long before all their parts work on it, as with torch.compile. Since 3.8 of
+    2019 there has been one each October.
+    """
+    return Release(3, 8 + max(day.year - 2020 - (day.month < 10), 0))
 
 
 def cutoff(request: Request, context: Context) -> date | None:

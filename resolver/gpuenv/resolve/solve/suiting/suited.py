@@ -16,12 +16,19 @@ from gpuenv.resolve.solve.suiting.old_series import in_old_series
 
 def suited(stack: Solved, asked: Request, context: Context) -> Solved:
     """Return the stack with what is not pinned moved back in time. All are preferences, so this cannot fail."""
-    dated = with_date_limit(stack, context)
     if not context.project:
-        return dated
-    bounded = below_known_breaks(dated, context)
+        return with_date_limit(stack, context)
+    bounded = below_known_breaks(with_date_limit(_with_setuptools_of_the_day(stack, context), context), context)
     bounded = _on_an_older_python(bounded, asked, context) or bounded
     return with_bounds_noted(in_old_series(bounded, context), context)
+
+
+def _with_setuptools_of_the_day(stack: Solved, context: Context) -> Solved:
+    """Let the solve for the date bound conda's setuptools too, which most projects would need one more solve for."""
+    day = context.last_day(stack.attempt.request)
+    later = (each for each in breaks_for(stack, context) if each.name == "setuptools" and day and day < each.day)
+    bounds = tuple(each.bound for each in later if each.can_be_avoided(stack.attempt.python, stack, context))
+    return replace(stack, attempt=replace(stack.attempt, bounds=bounds))
 
 
 def _on_an_older_python(stack: Solved, asked: Request, context: Context) -> Solved | None:
