@@ -129,6 +129,12 @@ def test_programs_and_mpi_come_from_conda(growing, revived, requirements):
     assert reasons(report) == {"conda:sox": "the channels do not have it"}
 
 
+def test_a_pin_that_conda_does_not_have_stays_with_pypi(growing, revived):
+    growing.conda("mpi4py", "3.1", depends=["python"])
+    growing.wheel("mpi4py", "4.1")
+    assert revived("mpi4py==4.1", "import mpi4py")[0].find("mpi4py").manager == "pip"
+
+
 def test_a_submodule_brings_what_it_needs(growing, revived):
     growing.wheel("tensorboard", "2.0")
     assert specs(revived("torch", "from torch.utils import tensorboard")[1].added) == ["tensorboard"]

@@ -81,7 +81,7 @@ def solve_project(
         _add_fixes(draft, brief.fixes)
         check_against_sources(draft, context)
         if code:
-            prepare(draft, code)
+            prepare(draft, code, context)
         outcome = solve_and_repair(replace(draft.request, origins=draft.origins), context)
         if outcome.lock:
             break

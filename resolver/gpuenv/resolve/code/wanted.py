@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from packaging.requirements import Requirement
+from rattler import MatchSpec
 
 from gpuenv.backends.index.downloads import fetch_archive
 from gpuenv.backends.index.modules import newest_file, published_modules
@@ -36,11 +37,12 @@ _NOT_ON_PYPI = "PyPI has no release of it for Linux"
 _TO_COMPILE = "only some of the code needs it, and it would bring something to compile"
 
 
-def prepare(draft: Draft, code: Code) -> None:
+def prepare(draft: Draft, code: Code, context: Context) -> None:
     """Make the changes to a draft that must come before any solve: its framework, and what is to come from conda."""
     for name, brought in settings("modules")["from_conda"].items():
-        if name in draft.origins and name in draft.request.names() and not draft.request.url(name):
-            spec = f"{name} {conda_versions(draft.request.specifier(name))}".removesuffix(" *")
+        spec = f"{name} {conda_versions(draft.request.specifier(name))}".removesuffix(" *")
+        is_declared = name in draft.origins and name in draft.request.names() and not draft.request.url(name)
+        if is_declared and any(map(MatchSpec(spec).matches, context.channels.records(name, context.platform))):
             draft.request = draft.request.without_names([name])
             draft.extend("conda", spec)
             draft.set_aside.append(Remark(f"PyPI's {name}", f"conda-forge's comes with {brought}", draft.origins[name]))
