@@ -177,6 +177,12 @@ def test_it_is_a_no_if_the_gpu_needs_a_release_without_it(gpuenv):
     }
 
 
+def test_a_no_for_code_alone_offers_no_command_that_would_need_files(gpuenv):
+    write({"a.py": "import tensorflow as tf\ntf.placeholder"})
+    answer = gpuenv("revive", "--no-install", "--json", *RTX_3080).json
+    assert ("tensorflow.placeholder" in answer["reason"], answer["alternatives"]) == (True, [])
+
+
 def test_it_is_a_no_if_the_gpu_needs_a_python_on_which_no_release_has_it(growing, revived):
     growing.wheel("scipy", "1.2.3", tag=tag("3.7"))
     growing.wheel("scipy", "1.16.0")

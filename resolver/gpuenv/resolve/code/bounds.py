@@ -106,7 +106,7 @@ def refusal_for_uses(uses: Sequence[Use], lock: Lock, brief: Brief, fleet: Fleet
     """Return the "no" for code that uses what no release that runs on the GPU has, with a line for each such thing."""
     contents, groups = Contents(lock), list(by_name(uses).items())
     releases = listing([f"{name} {contents.version(name)}" for name in dict.fromkeys(use.package for use in uses)])
-    lines = [f"The code uses what no release that runs here has. The nearest that runs is {releases}."]
+    lines = [f"No release that runs on this GPU has all that the code uses. With {releases} it would lack:"]
     for name, its in groups[:_NAMES_SHOWN]:
         places = listing([use.origin for use in its], _PLACES_SHOWN)
         lines.append(f"  {name}, which {its[0].package} {its[0].versions[1:]} removed: {places}")
@@ -114,6 +114,6 @@ def refusal_for_uses(uses: Sequence[Use], lock: Lock, brief: Brief, fleet: Fleet
         lines.append(f"  Also {listing(rest, _PLACES_SHOWN)}; --json lists every use.")
     args = (*replace(brief, relax=True).args(), *fleet.args())
     offer = Alternative("Change those lines and run this again. To lock the project's files meanwhile:", args, True)
-    refusal = Refusal("\n".join(lines), [offer])
+    refusal = Refusal("\n".join(lines), [offer] if account.files else [])
     refusal.account = account
     return refusal
