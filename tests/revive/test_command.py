@@ -62,6 +62,11 @@ def test_a_module_that_only_a_function_imports_must_work_if_it_is_there_and_is_n
     assert revive().code == 1
 
 
+def test_an_import_for_another_release_is_not_tried(revive):
+    repository({"train.py": "import six\nis_old = six.__version__ < '1'\nif is_old:\n    from six import gone\n"})
+    assert revive().code == 0
+
+
 def test_a_name_that_a_package_lacks_is_a_failure(revive):
     repository({"train.py": "from six import moves, gone\n"})
     result = revive()

@@ -109,7 +109,17 @@ def _source(source: SourceBuild) -> str:
 
 
 def _editables(lock: Lock) -> str:
-    return ", ".join(f"{each.name} ({shown(each.folder)})" for each in lock.editables if each.builds)
+    return "; ".join(
+        f"{each.name} ({shown(each.folder)})" + ", whose kernels are compiled at install" * each.kernels
+        for each in lock.editables
+        if each.builds
+    )
+
+
+def _sources(lock: Lock) -> str:
+    own = {each.name for each in lock.editables}
+    sources = ", ".join(_source(source) for source in lock.source_builds if source.name not in own)
+    return sources and f"{sources}, compiled at install"
 
 
 def _compilers(lock: Lock) -> str:
@@ -169,7 +179,7 @@ def _print_stack(solution: Solution, *, verbose: bool) -> None:
         *(("Added", text) for text in _added_libraries(lock)),
         *(("Stand-in", f"{each.name} {each.reason}") for each in lock.additions if each.kind == "stand-in"),
         ("Not judged", not_judged and f"{listing(not_judged)}, whose code is compiled only at install"),
-        ("From source", lock.source_builds and f"{', '.join(map(_source, lock.source_builds))}, compiled at install"),
+        ("From source", _sources(lock)),
         ("Editable", _editables(lock)),
         ("Not pinned", day and day < date.today() and f"releases up to {day} are preferred"),
         ("Needs driver", _driver(lock)),

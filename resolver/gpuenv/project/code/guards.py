@@ -17,24 +17,35 @@ _CAUGHT = {"ImportError", "ModuleNotFoundError", "AttributeError", "Exception", 
 _EXITS = {"exit", "quit"}
 
 
-def statements(body: list[ast.stmt], need: Need, *, is_guarded: bool = False) -> Iterator[tuple[ast.stmt, Need, bool]]:
-    """Yield each statement, however deep, with its need and whether it is chosen by what is installed."""
+def statements(
+    body: list[ast.stmt], need: Need, *, is_guarded: bool = False, flags: frozenset[str] = frozenset()
+) -> Iterator[tuple[ast.stmt, Need, bool]]:
+    """Yield each statement, however deep, with its need and whether it is chosen by what is installed.
+
+    `flags` are the variables that hold the answer of a test of what is installed.
+    """
     deferred = min(need, Need.DEFERRED)
     for statement in body:
         yield statement, need, is_guarded
+        match statement:
+            case ast.Assign([ast.Name(name)], ast.Compare() | ast.BoolOp() as test) if tests_what_is_installed(test):
+                flags |= {name}
         if not hasattr(statement, "body") and not isinstance(statement, ast.Match):
             continue
-        for block, its_need, guards in _blocks(statement, need, deferred):
-            yield from statements(block, its_need, is_guarded=is_guarded or guards)
+        for block, its_need, guards in _blocks(statement, need, deferred, flags):
+            yield from statements(block, its_need, is_guarded=is_guarded or guards, flags=flags)
         # After `if new_version: return ...`, the rest of the block is the other branch.
         if isinstance(statement, ast.If) and isinstance(statement.body[-1], ast.Return):
             is_guarded = is_guarded or tests_what_is_installed(statement.test)
 
 
-def _blocks(statement: ast.stmt, need: Need, deferred: Need) -> Iterator[tuple[list[ast.stmt], Need, bool]]:
+def _blocks(
+    statement: ast.stmt, need: Need, deferred: Need, flags: frozenset[str]
+) -> Iterator[tuple[list[ast.stmt], Need, bool]]:
     match statement:
         case ast.If(test, body, orelse):
-            guards = tests_what_is_installed(test) or (isinstance(test, ast.Constant) and not test.value)
+            is_never = isinstance(test, ast.Constant) and not test.value
+            guards = is_never or tests_what_is_installed(test) or not flags.isdisjoint(_names(test))
             yield body, Need.OPTIONAL if guards else deferred, guards
             yield orelse, Need.OPTIONAL if guards else deferred, guards
         case ast.Try(body, handlers, orelse, finalbody):
