@@ -64,6 +64,11 @@ def test_a_named_package_falls_back_for_it_but_not_by_years(solved, history):
     assert versions(solved("--from", "repo", *RTX_3080), "protobuf viewer") == "4.21 2.0"
 
 
+def test_a_wheel_that_brings_its_library_is_not_given_up_for_one_that_does_not(solved, history):
+    history.wheel("part", "3.0", tag="py3-none-manylinux1_x86_64", day="2023-01-01")
+    assert versions(solved("logger==1.0", *RELAX), "part") == "3.0"
+
+
 def test_the_summary_says_why_and_upgrade_lifts_it_for_good(gpuenv, solved, history):
     said = gpuenv("solve", "logger==1.0", "protobuf", "part", *RELAX).out
     assert "protobuf 3.20.3 (5.26 is out): logger 1.0 is older than protobuf 3.21, which rejects" in said

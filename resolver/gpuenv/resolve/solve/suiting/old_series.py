@@ -98,4 +98,7 @@ class _OlderReleases:
             return None
         last = max(day, attempt.dates.default) if attempt.dates else date.max
         same = (r for r in releases if _series(Version(r.version)) == current and (r.date or day) <= last)
-        return next((r for r in same if r.tags and self._wheels.fits(r, attempt.python)), None)
+        # Wheels for a platform may bring a library along that an older one for any platform expects of the machine.
+        is_compiled = not all(place.endswith("-any.whl") for place in self._stack.wheels[name].wheel_locations)
+        alike = (r for r in same if any(not (is_compiled and tag.endswith("-any")) for tag in r.tags))
+        return next((release for release in alike if self._wheels.fits(release, attempt.python)), None)
