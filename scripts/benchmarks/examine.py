@@ -82,7 +82,7 @@ def count_work(specs: str, gpu: str, driver: str) -> Counter[str]:
     with (
         patch.object(requests.Session, "send", counted_send),
         spy(search, "solve_stack") as solves,
-        spy(rattler.solver.solver, "py_solve_with_sparse_repodata") as conda,
+        spy(rattler.solver.solver, "py_solve") as conda,
         patch.object(subprocess.Popen, "__init__", autospec=True, side_effect=subprocess.Popen.__init__) as started,
     ):
         api.solve(api.parse_request(shlex.split(specs)), api.select_fleet([gpu], driver=driver))
