@@ -140,6 +140,11 @@ def test_cudnn_must_support_the_card(publish, linking):
     assert "9.11 does not support the card" in faults(V100, package, later)
 
 
+def test_a_library_of_nvidias_that_is_no_part_of_cuda_is_read_like_any_package(publish):
+    package = publish("custatevec-cu12", "1.16", {"libcustatevec.so.1": library("sm_80")})
+    assert "has code for the card in 0%" in faults(V100, package)
+
+
 def test_no_cudnn_can_be_added_to_the_one_that_torch_pins(publish, linking):
     package = publish("nets", "1", {"nets.so": linking("libcudnn.so.8")})
     torch = publish("torch", "2.5", {"torch/lib/libc10.so": library()})

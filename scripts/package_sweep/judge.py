@@ -27,7 +27,7 @@ OPENED = re.compile(rf"lib({MATH})\.so\.[.\d]+")
 NAMED_AFTER_CUDA = re.compile(r"lib(?:cudart|cublas|nvrtc)\b.*\.so\.(\d+)")
 NVIDIA_PACKAGE = re.compile(
     r"(nvidia-|lib)(cublas|cudnn|cufft|cufile|curand|cusolver|cusparse|cusparselt|nccl|npp|nvjitlink|nvjpeg|nvshmem"
-    r"|nvtx|nvvm|nvfatbin|cudss|magma)(-cu\d+)?|nvidia-cuda-.*|(custatevec|cutensor|cutensornet|cudensitymat)(-cu\d+)?"
+    r"|nvtx|nvvm|nvfatbin|cudss|magma)(-cu\d+)?|nvidia-cuda-.*"
 )
 CONDA_TOOLKIT = re.compile(r"cuda-.*|cudatoolkit.*|cudnn|nccl|.*-(dev|static)")
 
