@@ -4,6 +4,7 @@ from pathlib import Path
 
 from gpuenv.lock.file import read_lock
 from gpuenv.revive.mending import MOST_TRIES
+from gpuenv.tables import rows
 from tests.conftest import version_in
 from tests.revive.conftest import repository
 from tests.support.installing import python
@@ -31,6 +32,14 @@ def test_a_missing_module_that_no_table_knows_is_not_installed(revive, growing):
     repository({"train.py": "import timm\n"})
     result = revive("--json")
     assert (result.code, steps_of(result), read_lock("repo").find("low")) == (1, [], None)
+
+
+def test_a_package_whose_files_do_not_bear_out_the_table_is_not_installed(revive, growing):
+    name = next(row["package"] for row in rows("modules") if not row["release"] and row["package"] == row["modules"])
+    growing.wheel(name, "1.0", files={"something_else.py": ""})
+    growing.wheel("timm", "1.0", files={"timm/__init__.py": f"import {name}"})
+    repository({"train.py": "import timm\n"})
+    assert steps_of(revive("--json")) == []
 
 
 def test_a_cause_that_explain_knows_gets_its_bound_and_then_the_next_failure_its_own(revive, growing):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
 
@@ -36,7 +36,7 @@ from gpuenv.model.request import Request
 from gpuenv.packages.framework import Framework
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.progress import Progress
-from gpuenv.project.code.modules import package_of
+from gpuenv.project.code.modules import confirmed_package_of
 from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.repair.state import Repairs
 from gpuenv.runtime.toolkits import machine_nvccs
@@ -71,7 +71,9 @@ class Context:
         self.http = Http(PipConfig.load(), offline=offline, refresh=refresh, logins=request.urls())
         self.histories = Histories(self.http)
         self.wheels = WheelSolver(
-            self.http, self.histories, SourceReader(self.http, self._python, package_of, progress)
+            self.http,
+            self.histories,
+            SourceReader(self.http, self._python, partial(confirmed_package_of, http=self.http), progress),
         )
         self.project: ProjectHints | None = None
         """The project's hints, in a run for `--from` or `--relax`."""

@@ -77,7 +77,7 @@ def solve_project(
         context.project = ProjectHints(brief, day, hint)
         if brief.relax and not brief.paths:
             mend_given_names(draft, context)
-        own = OwnPackages.joining(draft, code, brief.paths[0]) if code else None
+        own = OwnPackages.joining(draft, code, brief.paths[0], context.http) if code else None
         _add_fixes(draft, brief.fixes)
         check_against_sources(draft, context)
         if code:

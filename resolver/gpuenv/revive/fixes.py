@@ -12,12 +12,13 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuenv.backends.index.history import Histories
+from gpuenv.backends.index.http import Http
 from gpuenv.diagnose.log.signatures import LogMatches, signatures
 from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Fix
 from gpuenv.model.names import pypi_name
 from gpuenv.model.request import CONDA_PREFIX
-from gpuenv.project.code.modules import package_of, packages_with
+from gpuenv.project.code.modules import confirmed_package_of, packages_with
 from gpuenv.project.specs.parsing import is_framework_part
 from gpuenv.revive.proof import ImportResult
 from gpuenv.rules.recipes import is_addon
@@ -32,8 +33,8 @@ _REASON_LENGTH = 160
 class Fixes:
     """The fixes that are worth a try with one lock."""
 
-    def __init__(self, lock: Lock, histories: Histories) -> None:
-        self._lock, self._histories = lock, histories
+    def __init__(self, lock: Lock, http: Http) -> None:
+        self._lock, self._http, self._histories = lock, http, Histories(http)
         self._versions = {pypi_name(package.name): package.version for package in lock.packages}
 
     def of(self, failure: ImportResult) -> list[Fix]:
@@ -56,7 +57,7 @@ class Fixes:
         missing = _NO_MODULE.search(failure.error)
         # The solve has already had its say on what the repository itself imports.
         if missing and failure.through and not self._package_with(missing[1]):
-            name = package_of(missing[1])
+            name = confirmed_package_of(missing[1], self._http)
             yield from [name] if name and not is_addon(name) else ()
 
     def _package_with(self, module: str) -> str | None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from gpuenv.backends.index.history import Histories
+from gpuenv.backends.index.http import Http
 from gpuenv.errors import GpuenvError
 from gpuenv.install.installer import Installation
 from gpuenv.lock.difference import differences
@@ -49,11 +49,11 @@ class Mender:
         self,
         solve: Callable[[Brief, Solution], Solution],
         install: Callable[[Solution], Trial],
-        histories: Histories,
+        http: Http,
         progress: Progress,
     ) -> None:
         """`solve` keeps the versions of an earlier lock. `install` also writes the lock and tries the imports."""
-        self._solve, self._install, self._histories, self._progress = solve, install, histories, progress
+        self._solve, self._install, self._http, self._progress = solve, install, http, progress
         self._tried: set[str] = set()
         self._installed: Trial | None = None
         self.steps: list[Step] = []
@@ -77,7 +77,7 @@ class Mender:
 
         After a try that was no good, they are tried one at a time, so that a bad one does not take the others with it.
         """
-        fixes, chosen = Fixes(trial.solution.lock, self._histories), dict[str, Fix]()
+        fixes, chosen = Fixes(trial.solution.lock, self._http), dict[str, Fix]()
         for failure in (result for result in trial.imports if result.has_failed):
             for fix in [fix for fix in fixes.of(failure) if fix.spec not in self._tried][:1]:
                 chosen.setdefault(fix.spec.replace(">", "<").partition("<")[0], fix)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuenv.backends.index.history import Histories
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
 from gpuenv.errors import Exit
@@ -108,8 +107,8 @@ def revive(
         return Revival(solution, output)
     if own := [shown(each.folder) for each in solution.lock.editables if each.builds]:
         progress.notice(f"Installing runs the build code in {listing(own)}. --no-install stops short of that.")
-    histories = Histories(Http(PipConfig.load(), offline=offline))
-    mender = Mender(lambda brief, best: solve(brief, best.lock), install_and_prove, histories, progress)
+    http = Http(PipConfig.load(), offline=offline)
+    mender = Mender(lambda brief, best: solve(brief, best.lock), install_and_prove, http, progress)
     trial = mender.mend(brief, install_and_prove(solution))
     prefix = trial.installation.prefix
     with progress.transient() as steps:

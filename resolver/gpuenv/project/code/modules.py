@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
+from gpuenv.backends.index.http import Http
+from gpuenv.backends.index.modules import newest_file, published_modules
 from gpuenv.backends.uv.families import plain_name
 from gpuenv.tables import rows, settings
 
@@ -79,3 +81,21 @@ def supplies(package: str, module: str) -> bool:
 def is_measured(package: str) -> bool:
     """Return whether the table's row for a package, if it has one, was read from the package's own files."""
     return all(row["release"] for row in rows("modules") if row["package"] == package)
+
+
+def is_confirmed(package: str, module: str, http: Http) -> bool:
+    """Return whether the table's word that a package has a module rests on the package's own files.
+
+    For a row that was not read from them, they are looked at now.
+    """
+    if is_measured(package):
+        return True
+    file = newest_file(package, http)
+    published = published_modules(file, http) if file else ()
+    return module.partition(".")[0] in {each.partition(".")[0] for each in published}
+
+
+def confirmed_package_of(module: str, http: Http) -> str | None:
+    """Return the package to install for a module, if that is confirmed."""
+    package = package_of(module)
+    return package if package and is_confirmed(package, module, http) else None

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from gpuenv.backends.index.http import Http
 from gpuenv.backends.source_metadata import as_package_name, build_requirements
 from gpuenv.lock.lock import Lock
 from gpuenv.model.origin import Origin
 from gpuenv.model.package import Editable
 from gpuenv.model.request import name_of
 from gpuenv.project.checkout import is_package, package_name
-from gpuenv.project.code.modules import package_of
+from gpuenv.project.code.modules import confirmed_package_of
 from gpuenv.project.code.values import Code, Installable, Need
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.locations import build_flag, is_extension
@@ -29,7 +30,7 @@ class OwnPackages:
     left_out: tuple[Remark, ...]
 
     @classmethod
-    def joining(cls, draft: Draft, code: Code, repository: Path) -> OwnPackages:
+    def joining(cls, draft: Draft, code: Code, repository: Path, http: Http) -> OwnPackages:
         """Choose the packages to install, and put into the draft what they need.
 
         An extension that the code can do without asks for no nvcc, so that it does not move the framework.
@@ -47,7 +48,7 @@ class OwnPackages:
             chosen.setdefault(name, Editable(name=name, folder=folder, kernels=has_kernels))
             if has_kernels and (is_asked_for or each.need == Need.REQUIRED):
                 required.setdefault(name, folder)
-            _add_build_tools(each, draft)
+            _add_build_tools(each, draft, http)
         if root not in (each.folder for each in chosen.values()) and code.files:
             # Its scripts often expect PYTHONPATH=. to be set.
             chosen.setdefault(
@@ -92,18 +93,19 @@ def _not_built(folder: Path, reason: str) -> Remark:
     return Remark("its CUDA extension", reason, Origin(folder / "setup.py"), build_flag(folder))
 
 
-def _add_build_tools(installable: Installable, draft: Draft) -> None:
+def _add_build_tools(installable: Installable, draft: Draft, http: Http) -> None:
     """Ask for what a package is built with. It is built in the environment, so the other lines decide the versions."""
-    for tool in _build_tools(installable):
+    for tool in _build_tools(installable, http):
         name = name_of(tool)
         if not (name in draft.request.names() or is_framework_part(name) or is_addon(name)):
             draft.request = replace(draft.request, requirements=(*draft.request.requirements, tool))
             draft.origins.setdefault(name, Origin(installable.folder))
 
 
-def _build_tools(installable: Installable) -> Iterator[Requirement]:
+def _build_tools(installable: Installable, http: Http) -> Iterator[Requirement]:
     for declared in build_requirements(installable.folder):
         name = name_of(declared).replace("oldest-supported-numpy", "numpy")
         if name not in ("pip", "wheel", "ninja") and not declared.url:
             yield Requirement(name + (f"; {declared.marker}" if declared.marker else ""))
-    yield from map(Requirement, filter(None, map(package_of, installable.build_imports)))
+    packages = (confirmed_package_of(module, http) for module in installable.build_imports)
+    yield from map(Requirement, filter(None, packages))

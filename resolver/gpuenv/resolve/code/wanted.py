@@ -10,7 +10,6 @@ from packaging.requirements import Requirement
 from rattler import MatchSpec
 
 from gpuenv.backends.index.downloads import fetch_archive
-from gpuenv.backends.index.modules import newest_file, published_modules
 from gpuenv.backends.source_metadata import archive_files
 from gpuenv.backends.uv.families import families
 from gpuenv.backends.uv.resolving import Resolved
@@ -19,7 +18,7 @@ from gpuenv.lock.lock import Lock
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.names import conda_versions
 from gpuenv.model.request import CONDA_PREFIX, Request
-from gpuenv.project.code.modules import also_needed, is_measured, package_of, why_not_installed
+from gpuenv.project.code.modules import also_needed, is_confirmed, package_of, why_not_installed
 from gpuenv.project.code.values import Code, Need, Wanted
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.remarks import Remark
@@ -102,14 +101,11 @@ def why_not_tried(wanted: Wanted, context: Context) -> str | None:
         return _TO_COMPILE
     if is_addon(name) or name in FRAMEWORKS or name in families():
         return None
-    if is_measured(name):
-        return None if context.histories.of(name) else _NOT_ON_PYPI
-    if not (file := newest_file(name, context.http)):
+    if not context.histories.of(name):
         return _NOT_ON_PYPI
-    # A row that was written by hand is believed only if the package's own files agree.
-    published = {module.partition(".")[0] for module in published_modules(file, context.http)}
-    tops = {module.partition(".")[0] for module in wanted.modules if package_of(module) == name}
-    return None if tops <= published else f"the files of PyPI's {name} do not show that it has that module"
+    if all(is_confirmed(name, module, context.http) for module in wanted.modules if package_of(module) == name):
+        return None
+    return f"the files of PyPI's {name} do not show that it has that module"
 
 
 def second_frameworks(wanted: Sequence[Wanted], stack: Solved, context: Context) -> dict[str, set[str]]:
