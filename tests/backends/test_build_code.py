@@ -163,8 +163,9 @@ def needs_numpy(recorder):
     index = Index(recorder.server.root / "simple")
     for version in ("0.29.37", "3.0.0"):
         index.add("cython", version, files={"Cython/__init__.py": f"__version__ = {version!r}"})
-    backend = SDIST_BACKEND.replace("sys.version_info[:2]", "(numpy.__version__, Cython.__version__)")
-    recorder.publish({"backend.py": "import numpy, Cython\n" + backend})
+    backend = SDIST_BACKEND.replace("sys.version_info[:2]", "(numpy.__version__, Cython.__version__, is_forced)")
+    backend += "is_forced = 'force = 1' in open(os.environ.get('DIST_EXTRA_CONFIG', os.devnull)).read()"
+    recorder.publish({"backend.py": "import os, numpy, Cython\n" + backend})
 
 
 def built_with():
@@ -176,7 +177,7 @@ def test_a_build_gets_the_tools_that_it_does_not_ask_for_and_the_locked_numpy(gp
     for numpy in ("1.26.4", "1.19.5"):
         results = [gpuenv(*SOLVE, "oldie", f"numpy=={numpy}"), gpuenv("install")]
         assert [result.code for result in results] == [0, 0], results
-        assert built_with() == [numpy, "0.29.37"]
+        assert built_with() == [numpy, "0.29.37", "True"]
 
 
 def test_what_a_setup_py_imports_only_to_compile_is_foreseen(solved, recorder):

@@ -97,7 +97,7 @@ def test_build_code_gets_the_tools_that_the_lock_has_for_it(gpuenv, needs_numpy)
     export(gpuenv, "oldie", "numpy==1.26.4")
     result = with_functions("setup.sh", WHEELS)
     assert result.returncode == 0, result.stderr
-    assert built_with() == ["1.26.4", "0.29.37"]
+    assert built_with() == ["1.26.4", "0.29.37", "True"]
 
 
 def test_build_code_gets_a_setuptools_with_pkg_resources(gpuenv, needs_pkg_resources):  # noqa: F811

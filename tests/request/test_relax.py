@@ -198,10 +198,11 @@ def test_of_the_pythons_that_suit_the_pins_one_of_the_projects_time_is_taken(sol
     assert (str(lock.python), version_in(lock, "text")) == ("3.10", "1.0")
 
 
-def test_a_project_that_keeps_tensorflow_on_the_cpu_gets_no_second_framework(relaxed, growing):
+@pytest.mark.parametrize("user", ["text", "tensorflow"])
+def test_a_project_that_keeps_tensorflow_on_the_cpu_gets_no_second_framework(relaxed, growing, user):
     growing.wheel("tensorflow-cpu", "2.16.1")
     growing.wheel("text", "1.0", ["tensorflow>=2.16"])
-    lock, _ = relaxed("torch==2.0.1", "tensorflow-cpu", "text")
+    lock, _ = relaxed("torch==2.0.1", "tensorflow-cpu", user)
     assert ([build.framework for build in lock.builds], lock.find("tensorflow")) == (["torch"], None)
     assert version_in(lock, "tensorflow-cpu") == "2.16.1"
 

@@ -36,6 +36,7 @@ from gpuenv.model.urls import is_url
 from gpuenv.progress import Progress
 from gpuenv.runtime.location import site_packages
 from gpuenv.runtime.setup.sources.git_checkouts import fill_empty_packages
+from gpuenv.runtime.setup.sources.old_cython import regenerating_variables
 from gpuenv.runtime.setup.sources.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
 
 _INSTALL = ("pip", "install", "--no-deps", "--requirements=-")
@@ -176,6 +177,9 @@ class _UvInstaller:
             settings = {
                 "build-constraint-dependencies": build_constraints,
                 "extra-build-dependencies": {p.name: p.build_requires for p in packages if p.build_requires},
+                "extra-build-variables": {
+                    p.name: regenerating_variables(p.build_requires) for p in packages if p.build_requires
+                },
             }
             requirements = _requirements(packages, self.http, links)
             return Uv(arguments, self.http, requirements, settings=settings, environment=environment).run()

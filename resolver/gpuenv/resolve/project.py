@@ -37,7 +37,7 @@ from gpuenv.resolve.refusals.packages import refusal_for_package
 from gpuenv.resolve.refusals.refusal import Alternative, Refusal
 from gpuenv.resolve.relax.changes import changes, joined_changes
 from gpuenv.resolve.relax.least_change import loosened, relax
-from gpuenv.resolve.relax.names import mend_given_names
+from gpuenv.resolve.relax.names import keep_tensorflow_on_the_cpu, mend_given_names
 from gpuenv.resolve.repair.loop import solve_and_repair
 from gpuenv.resolve.repair.outcome import Outcome
 from gpuenv.resolve.search import Search
@@ -79,6 +79,7 @@ def solve_project(
             mend_given_names(draft, context)
         own = OwnPackages.joining(draft, code, brief.paths[0], context.http) if code else None
         _add_fixes(draft, brief.fixes)
+        keep_tensorflow_on_the_cpu(draft)
         check_against_sources(draft, context)
         if code:
             prepare(draft, code, context)

@@ -1,4 +1,4 @@
-"""Specs that are pasted from a README's install line, and whose names PyPI does not have."""
+"""Names that stand for another package than PyPI's of that name."""
 
 from __future__ import annotations
 
@@ -9,10 +9,21 @@ from packaging.specifiers import SpecifierSet
 from gpuenv.model.names import conda_versions
 from gpuenv.model.request import altered, name_of
 from gpuenv.project.interpret.draft import Draft
-from gpuenv.project.remarks import Change
+from gpuenv.project.remarks import Change, Remark
 from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.tables import settings
+
+
+def keep_tensorflow_on_the_cpu(draft: Draft) -> None:
+    """Read a project's `tensorflow` as the `tensorflow-cpu` that it also names, if another framework has the GPU."""
+    request, origins = draft.request, draft.origins
+    is_meant = {"tensorflow", "tensorflow-cpu"} <= origins.keys() & set(request.names()) and request.frameworks()[1:]
+    if is_meant and "tensorflow" not in draft.given.names():
+        renamed = (altered(r, name="tensorflow-cpu") if name_of(r) == "tensorflow" else r for r in request.requirements)
+        draft.request = replace(request, requirements=tuple(renamed))
+        reason = f"{origins['tensorflow-cpu']} asks for tensorflow-cpu, which leaves the GPU to the other framework"
+        draft.set_aside.append(Remark("tensorflow", reason, origins["tensorflow"]))
 
 
 def mend_given_names(draft: Draft, context: Context) -> None:

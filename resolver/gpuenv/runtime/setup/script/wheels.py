@@ -9,6 +9,7 @@ from ...errors import Exit, SetupError
 from ...launch import active_variables, output_of
 from ...location import site_packages
 from ...url_tokens import filled_from, is_masked, listed_urls, missing_token
+from ..sources.old_cython import regenerating_variables
 from ..sources.old_setuptools import WITH_PKG_RESOURCES, lacks_pkg_resources
 from .guarded_pip import BUILD_REQUIREMENTS, pip_command
 
@@ -48,6 +49,7 @@ def _run_pip(prefix: Path, requirements: List[str], tools: List[str], *options: 
     always += ["--no-cache-dir"] * any(not url.endswith(".whl") for url in whole)
     command = [*pip_command(glibc), "install", *options, *always, "--requirement=wheels.txt"]
     variables[BUILD_REQUIREMENTS] = " ".join(tools)
+    variables.update(regenerating_variables(tools))
     failed, output = output_of(command, _show_download, env=variables)
     if failed and lacks_pkg_resources(output):
         variables[BUILD_REQUIREMENTS] += " " + WITH_PKG_RESOURCES
