@@ -32,6 +32,14 @@ class ExternalError(GpuenvError):
     exit_code = Exit.EXTERNAL
 
 
+class NotBuiltError(ExternalError):
+    """A package that comes as source did not build."""
+
+    def __init__(self, package: str, message: str) -> None:
+        super().__init__(message)
+        self.package = package
+
+
 @contextmanager
 def as_input(flag: str = "") -> Iterator[None]:
     """Report the ValueError of a parser as bad input."""

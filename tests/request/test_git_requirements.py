@@ -9,6 +9,7 @@ import pytest
 from gpuenv.lock.file import read_lock
 from tests.backends.test_sources import SECRET, files_with_secret
 from tests.support.faults import SOLVE, imports, set_timeouts
+from tests.support.projects import read
 from tests.support.servers.repositories import publish_repository
 from tests.support.servers.world import IN_TREE, SDIST_BACKEND
 
@@ -87,3 +88,9 @@ def test_a_repository_that_requires_another(gpuenv, growing):
     result = gpuenv(*FROM, "--install")
     assert (result.code, imports("oldie, inner, six")) == (0, True), result
     assert read_lock(".").find("inner").url == f"{inner}@{commit}"
+
+
+@pytest.mark.parametrize("url", ["git+https://example.com/ci/clip.git", "git+file:///work/clip"])
+def test_a_repository_whose_path_is_like_a_build_folder_is_not_taken_for_pypis_package(gpuenv, url):
+    draft = read(f"clip @ {url}\n", sources=True)
+    assert draft.request.specs == [f"clip @ {url}"]

@@ -8,6 +8,8 @@ from gpuenv.tables import rows
 from tests.conftest import version_in
 from tests.revive.conftest import repository
 from tests.support.installing import python
+from tests.support.servers.packages import Index
+from tests.support.servers.world import IN_TREE
 
 
 def steps_of(result):
@@ -91,6 +93,29 @@ def test_a_fix_that_breaks_another_import_is_taken_back(revive, growing):
     result = revive()
     assert (result.code, version_in(read_lock("repo"), "tqdm")) == (1, "2.0")
     assert "That breaks tqdm, so it is taken back." in result.err
+
+
+def test_a_source_that_does_not_build_is_left_out_if_only_an_import_brought_it(revive, growing):
+    metadata = "Metadata-Version: 2.2\nName: brittle\nVersion: 1.0\n"
+    source = {"PKG-INFO": metadata, "pyproject.toml": IN_TREE, "backend.py": "raise SystemExit('no compiler')"}
+    Index(growing.folder / "simple").add_sdist("brittle", "1.0", source)
+    growing.wheel("timm", "1.0", ["brittle"])
+    repository({"train.py": "import six\ndef convert():\n    import timm\n"})
+    result = revive()
+    assert (result.code, "brittle does not build, so timm is left out." in result.err) == (0, True), result.err
+    assert (read_lock("repo").find("timm"), bool(read_lock("repo").find("six"))) == (None, True)
+    repository({"requirements.txt": "timm\n"})
+    assert revive().code == 4
+
+
+def test_a_package_that_was_dragged_far_back_comes_forward_to_the_projects_time(revive, growing):
+    growing.wheel("tqdm", "1.0", day="2016-01-01", files={"tqdm/__init__.py": "raise TypeError('too old')"})
+    growing.wheel("tqdm", "2.0", ["six<1.17"], day="2022-01-01")
+    growing.wheel("six", "1.17.0", day="2021-01-01")
+    growing.wheel("timm", "1.0", ["six", "tqdm"], day="2022-06-01", files={"timm/__init__.py": "import tqdm"})
+    repository({"train.py": "import timm\n", "requirements.txt": "six\ntimm\n"})
+    result = revive("--json")
+    assert (result.code, steps_of(result)) == (0, [(["tqdm>=2.0"], True)])
 
 
 def test_a_system_library_comes_from_conda(revive, growing):

@@ -25,7 +25,7 @@ from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig, is_pypi_file
 from gpuenv.backends.uv.messages import Result
 from gpuenv.backends.uv.running import Uv, forget_packages
-from gpuenv.errors import ExternalError, InputError
+from gpuenv.errors import ExternalError, InputError, NotBuiltError
 from gpuenv.install.downloads import check_downloads
 from gpuenv.install.environment import Environment
 from gpuenv.install.receipts import InstalledWheels, read_receipt, write_conda_receipts
@@ -199,7 +199,8 @@ class _UvInstaller:
 
     def _failure(self, result: Result, packages: Sequence[Package]) -> ExternalError:
         if not (package := next((p for p in packages if p.name == result.not_fetched()), None)):
-            return ExternalError(f"Installing the wheels failed.\n{result.said}".strip())
+            message = f"Installing the wheels failed.\n{result.without_routine_lines()}".strip()
+            return NotBuiltError(name, message) if (name := result.not_built()) else ExternalError(message)
         mirror = self.http.config.index_url
         where = f"{package.filename} from {mirror}" if _is_mirrored(package, self.http) else package.url
         return ExternalError(f"Cannot fetch {where}. uv said:\n{result.said}")

@@ -16,6 +16,8 @@ class Fix:
     spec: str
     """A name and at most one bound, such as `numpy<2` or `conda:libgl`."""
     reason: str
+    leaves_out: bool = False
+    """Whether the package is to stay out instead. Only an import had brought it, and it could not be installed."""
 
     def __post_init__(self) -> None:
         # A lock may have been edited, and this is no place for it to name a source.

@@ -147,7 +147,9 @@ def _add_fixes(draft: Draft, fixes: Iterable[Fix]) -> None:
     """Add to a draft what made its imports work, unless the project has since come to ask for something else."""
     for fix in fixes:
         wanted, request = Requirement(fix.spec.removeprefix(CONDA_PREFIX)), draft.request
-        if fix.spec.startswith(CONDA_PREFIX):
+        if fix.leaves_out:
+            draft.unwanted[fix.spec] = fix.reason
+        elif fix.spec.startswith(CONDA_PREFIX):
             draft.extend("conda", f"{wanted.name} {wanted.specifier}".strip())
         elif not (request.specifier(wanted.name) & wanted.specifier).is_unsatisfiable():
             draft.request = replace(request, requirements=(*request.requirements, wanted))

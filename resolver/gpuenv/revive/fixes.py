@@ -14,12 +14,14 @@ from packaging.version import Version
 from gpuenv.backends.index.history import Histories
 from gpuenv.backends.index.http import Http
 from gpuenv.diagnose.log.signatures import LogMatches, signatures
+from gpuenv.graphs import reachable
 from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Fix
 from gpuenv.model.names import pypi_name
 from gpuenv.model.request import CONDA_PREFIX
 from gpuenv.project.code.modules import confirmed_package_of, packages_with
 from gpuenv.project.specs.parsing import is_framework_part
+from gpuenv.resolve.solver import Solution
 from gpuenv.revive.proof import ImportResult
 from gpuenv.rules.recipes import is_addon
 from gpuenv.tables import settings
@@ -30,12 +32,33 @@ _YEARS_BACK = (1, 2, 4)
 _REASON_LENGTH = 160
 
 
+def _versions_in(lock: Lock) -> dict[str, str]:
+    return {pypi_name(package.name): package.version for package in lock.packages}
+
+
+def holds_in(lock: Lock, spec: str) -> bool:
+    """Return whether a lock has a fix's package, within its bound."""
+    wanted = Requirement(spec.removeprefix(CONDA_PREFIX))
+    version = _versions_in(lock).get(wanted.name)
+    return version is not None and (not wanted.specifier or wanted.specifier.contains(version, prereleases=True))
+
+
+def leaving_out(package: str, solution: Solution) -> tuple[Fix, ...]:
+    """Return the fixes that take a package out of a lock. There are none if the project itself asks for it."""
+    wheels, code = solution.lock.managed_by("pip"), solution.account and solution.account.code
+    users = reachable({package}, lambda name: (wheel.name for wheel in wheels if name in wheel.dependencies))
+    asked = users.intersection(solution.lock.request.names())
+    if not code or not asked <= {each.spec for each in code.added}:
+        return ()
+    return tuple(Fix(name, f"{package} does not build", leaves_out=True) for name in sorted(asked))
+
+
 class Fixes:
     """The fixes that are worth a try with one lock."""
 
-    def __init__(self, lock: Lock, http: Http) -> None:
-        self._lock, self._http, self._histories = lock, http, Histories(http)
-        self._versions = {pypi_name(package.name): package.version for package in lock.packages}
+    def __init__(self, solution: Solution, http: Http) -> None:
+        self._lock, self._projects_day = solution.lock, solution.cutoff
+        self._http, self._histories, self._versions = http, Histories(http), _versions_in(solution.lock)
 
     def of(self, failure: ImportResult) -> list[Fix]:
         """Return the fixes for a failure, the likeliest first."""
@@ -46,11 +69,8 @@ class Fixes:
     def _can_help(self, spec: str) -> bool:
         """Return whether a spec would change the lock, and leaves the project's own word on the package standing."""
         wanted = Requirement(spec.removeprefix(CONDA_PREFIX))
-        version = self._versions.get(wanted.name)
-        if version is None:
-            return True
-        is_met = wanted.specifier.contains(version, prereleases=True)
-        return not is_met and not (self._lock.request.specifier(wanted.name) & wanted.specifier).is_unsatisfiable()
+        is_allowed = not (self._lock.request.specifier(wanted.name) & wanted.specifier).is_unsatisfiable()
+        return is_allowed and not holds_in(self._lock, spec)
 
     def _missing_package(self, failure: ImportResult) -> Iterator[str]:
         """Yield the package of a module that another package imports without requiring it."""
@@ -66,21 +86,24 @@ class Fixes:
         return next((name for name in names if name in self._versions), None)
 
     def _from_one_time(self, failure: ImportResult) -> Iterator[str]:
-        """Yield bounds that bring two packages to the same time, if one lacks a name that the other takes from it."""
-        lacks = _LACKS_A_NAME.search(failure.error)
-        provider = lacks and self._package_with(lacks[1])
-        if not provider or not (day := self._day_of(provider)):
+        """Yield bounds that bring to the same time the package at which an import failed and the one that uses it."""
+        lacking = [found[1]] if (found := _LACKS_A_NAME.search(failure.error)) else []
+        if _NO_MODULE.search(failure.error) and not any(map(self._package_with, lacking)):
             return
-        users = [name for name in map(self._package_with, failure.through) if name and name != provider]
-        if users and (users_day := self._day_of(users[-1])):
-            (early, older), (late, newer) = sorted([(day, provider), (users_day, users[-1])])
-            yield from self._bound(newer, "<=", early)
-            yield from self._bound(older, ">=", late)
-            return
-        # The repository takes the name, and its code is often older than its last commit.
-        for years in _YEARS_BACK:
-            yield from self._bound(provider, "<=", day - timedelta(days=365 * years))
-        yield from self._bound(provider, ">=", day + timedelta(days=365))
+        chain = dict.fromkeys(filter(None, map(self._package_with, (*failure.through, *lacking))))
+        dated = [(day, name) for name in chain if (day := self._day_of(name))]
+        if dated[1:]:
+            (early, older), (late, newer) = sorted(dated[-2:])
+            moves = [(newer, "<=", early), (older, ">=", late)]
+            # The one that is further from the project's own time is the likelier to be at fault.
+            for move in sorted(moves, key=lambda move: abs(move[2] - (self._projects_day or early))):
+                yield from self._bound(*move)
+        elif dated and lacking:
+            # The repository takes the name, and its code is often older than its last commit.
+            day, name = dated[0]
+            for years in _YEARS_BACK:
+                yield from self._bound(name, "<=", day - timedelta(days=365 * years))
+            yield from self._bound(name, ">=", day + timedelta(days=365))
 
     def _day_of(self, name: str) -> date | None:
         release = self._histories.of(name).get(self._versions[name].partition("+")[0])

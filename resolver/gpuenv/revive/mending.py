@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from gpuenv.backends.index.http import Http
-from gpuenv.errors import GpuenvError
+from gpuenv.errors import GpuenvError, NotBuiltError
 from gpuenv.install.installer import Installation
-from gpuenv.lock.difference import differences
 from gpuenv.model.brief import Brief, Fix
 from gpuenv.progress import Progress
 from gpuenv.resolve.solver import Solution
-from gpuenv.revive.fixes import Fixes
+from gpuenv.revive.fixes import Fixes, holds_in, leaving_out
 from gpuenv.revive.proof import ImportResult
 from gpuenv.wording import listing
 
@@ -58,26 +57,42 @@ class Mender:
         self._installed: Trial | None = None
         self.steps: list[Step] = []
 
-    def mend(self, brief: Brief, best: Trial) -> Trial:
-        """Return the best trial that fixes can reach, and leave it installed."""
+    def install_and_mend(self, brief: Brief, first: Solution) -> Trial:
+        """Return the best trial that fixes can reach from a solution, and leave it installed."""
+        brief, best = self._install_what_builds(brief, first)
         self._installed = best
         while len(self.steps) < MOST_TRIES and (fixes := self._next_fixes(best)):
             for fix in fixes:
                 self._progress.notice(f"Trying {fix.spec}, as {fix.reason}")
             with_fixes = replace(brief, fixes=(*brief.fixes, *fixes))
-            trial, outcome = self._try(with_fixes, best)
+            trial, outcome = self._try(with_fixes, fixes, best)
             self.steps.append(Step(fixes, trial is not None, outcome))
             self._progress.notice(outcome)
             if trial:
                 brief, best = with_fixes, trial
         return best if best is self._installed else self._install(best.solution)
 
+    def _install_what_builds(self, brief: Brief, solution: Solution) -> tuple[Brief, Trial]:
+        """Install a solution, without any package that only an import has brought and that does not build."""
+        while True:
+            try:
+                return brief, self._install(solution)
+            except NotBuiltError as error:
+                if len(self.steps) == MOST_TRIES or not (fixes := leaving_out(error.package, solution)):
+                    raise
+                self._progress.detail(str(error))
+                outcome = f"{error.package} does not build, so {listing([fix.spec for fix in fixes])} is left out."
+            self._progress.notice(outcome)
+            self.steps.append(Step(fixes, True, outcome))
+            brief = replace(brief, fixes=(*brief.fixes, *fixes))
+            solution = self._solve(brief, solution)
+
     def _next_fixes(self, trial: Trial) -> tuple[Fix, ...]:
         """Return the first fix that has not been tried of each failure, but one for each package.
 
         After a try that was no good, they are tried one at a time, so that a bad one does not take the others with it.
         """
-        fixes, chosen = Fixes(trial.solution.lock, self._http), dict[str, Fix]()
+        fixes, chosen = Fixes(trial.solution, self._http), dict[str, Fix]()
         for failure in (result for result in trial.imports if result.has_failed):
             for fix in [fix for fix in fixes.of(failure) if fix.spec not in self._tried][:1]:
                 chosen.setdefault(fix.spec.replace(">", "<").partition("<")[0], fix)
@@ -86,11 +101,11 @@ class Mender:
         self._tried |= {fix.spec for fix in batch if len(batch) == 1}
         return batch
 
-    def _try(self, brief: Brief, best: Trial) -> tuple[Trial | None, str]:
+    def _try(self, brief: Brief, fixes: Iterable[Fix], best: Trial) -> tuple[Trial | None, str]:
         """Return the trial with the fixes if it is better, and a sentence on what happened."""
         try:
             solution = self._solve(brief, best.solution)
-            if not differences(best.solution.lock, solution.lock):
+            if not all(holds_in(solution.lock, fix.spec) for fix in fixes):
                 return None, "That does not solve with the other packages."
             if solution.lock.builds[: len(best.solution.lock.builds)] != best.solution.lock.builds:
                 return None, "That would move the framework."

@@ -109,7 +109,7 @@ def revive(
         progress.notice(f"Installing runs the build code in {listing(own)}. --no-install stops short of that.")
     http = Http(PipConfig.load(), offline=offline)
     mender = Mender(lambda brief, best: solve(brief, best.lock), install_and_prove, http, progress)
-    trial = mender.mend(brief, install_and_prove(solution))
+    trial = mender.install_and_mend(brief, solution)
     prefix = trial.installation.prefix
     with progress.transient() as steps:
         report = verify(prefix, compile_only=compile_only, progress=steps)

@@ -96,6 +96,14 @@ class Result:
         """Return the package that uv could not download."""
         return _name(re.search(r"Failed to download `([\w.-]+)", self.said))
 
+    def not_built(self) -> str | None:
+        """Return the package whose source did not build."""
+        return _name(re.search(r"Failed to build `([\w.-]+)", self.said))
+
+    def without_routine_lines(self) -> str:
+        """Return what was said, less the line that setuptools prints for each file."""
+        return re.sub(r"(?m)^ +(copying|creating|adding|writing|reading|running) .*\n", "", self.said)
+
 
 def _name(found: re.Match[str] | None) -> str | None:
     return canonicalize_name(found[1]) if found else None

@@ -60,10 +60,10 @@ def print_revival(revival: Revival, *, verbose: bool) -> None:
     print(f"\n{revival.report.describe('gpuenv verify' + prefix_flag(revival.installation.prefix))}\n")
     working = [result.module.module for result in revival.imports if not result.error]
     tops = list(dict.fromkeys(module.partition(".")[0] for module in working))
-    brief = revival.solution.lock.brief
+    fixes = brief.fixes if (brief := revival.solution.lock.brief) else ()
     sections = {
         "Imported": [listing(working, len(working)) if verbose else listing(tops, 30)] * bool(working),
-        "Fixed with": [f"{fix.spec}, as {fix.reason}" for fix in (brief.fixes if brief else ())],
+        "Fixed with": [f"{fix.spec}, as {fix.reason}" for fix in fixes if not fix.leaves_out],
         "Not built": [f"{name}: {' '.join(fault.split())}" for name, fault in revival.unbuilt.items()],
         "Unchecked": _by_error([result for result in revival.imports if result.machine_lacks], verbose),
         "FAILED": _by_error([result for result in revival.imports if result.has_failed], verbose),

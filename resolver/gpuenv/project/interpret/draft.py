@@ -48,6 +48,8 @@ class Draft:
     """The folders that lines install, each with the first such line."""
     git_lines: list[GitLine] = field(default_factory=list)
     """The lines among `left_out` for which PyPI may have a release."""
+    unwanted: dict[str, str] = field(default_factory=dict)
+    """The packages that no import may bring, each with the reason."""
     cuda_hint: Line | None = None
     """A CUDA that the project mentions without pinning it."""
     exported: bool = False

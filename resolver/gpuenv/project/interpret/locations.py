@@ -43,7 +43,8 @@ def read_location(
     if (name or repository_of(location).rpartition("/")[2]) == "apex" or re.search("/apex/?$", path):
         draft.put_aside(line, "gpuenv picks the revision of NVIDIA's apex that builds with this torch")
         return Requirement("apex")
-    if name and (is_framework_part(name) or re.search(settings("projects")["build_folders"], path)):
+    is_gone = not remote and not os.path.exists(path) and re.search(settings("projects")["build_folders"], path)
+    if name and (is_framework_part(name) or is_gone):
         draft.put_aside(line, "it only says where the package was built")
         return Requirement(name)
     if remote and url and fetch:

@@ -50,20 +50,20 @@ class Joined:
 
 def join_code(code: Code, draft: Draft, first: tuple[Search, Solved, Lock], changes: Sequence[Change]) -> Joined:
     """Return the lock that suits the code best. `first` is the solution for the draft, after those changes to it."""
-    return _Joiner(code, draft.request, first, changes).run(draft.imported)
+    return _Joiner(code, draft, first, changes).run(draft.imported)
 
 
 class _Joiner:
-    def __init__(self, code: Code, asked: Request, first: tuple[Search, Solved, Lock], changes: Sequence[Change]):
-        self._code, self._asked, self._changes = code, asked, changes
+    def __init__(self, code: Code, draft: Draft, first: tuple[Search, Solved, Lock], changes: Sequence[Change]):
+        self._code, self._asked, self._changes = code, draft.request, changes
         self._search, self._solved, self._lock = first
         self._first_lock, self._context = self._lock, self._search.context
         self._request = self._lock.request
         self._moved = {change.name for change in changes if change.after}
-        self._uses = live(code.uses, asked)
+        self._uses = live(code.uses, draft.request)
         self._taken: list[Step] = []
         self._with_second_framework: set[str] = set()
-        self._reasons: dict[str, str] = {}
+        self._reasons = dict(draft.unwanted)
         """Why each step that could not be taken failed, by the spec that it adds."""
 
     def run(self, added_before: Sequence[Wanted]) -> Joined:
