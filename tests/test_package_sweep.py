@@ -143,6 +143,8 @@ def test_cudnn_must_support_the_card(publish, linking):
 def test_a_library_of_nvidias_that_is_no_part_of_cuda_is_read_like_any_package(publish):
     package = publish("custatevec-cu12", "1.16", {"libcustatevec.so.1": library("sm_80")})
     assert "has code for the card in 0%" in faults(V100, package)
+    by_card = library("sm_70", "sm_80", "sm_80", "sm_90")
+    assert faults(V100, publish("cutensor-cu12", "2.2", {"libcutensor.so.2": by_card})) == ""
 
 
 def test_no_cudnn_can_be_added_to_the_one_that_torch_pins(publish, linking):

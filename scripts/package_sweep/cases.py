@@ -27,6 +27,8 @@ class Notes:
     """Sonames that it opens, though no string of its libraries holds them."""
     code_in: str | None = None
     """The package that holds its GPU code, if that is another."""
+    kernels_by_card: bool = False
+    """Whether each card's kernels are in fat binaries of their own, so that a small share is all that a card needs."""
     cpu_will_do: bool = False
     """Whether a build without GPU code is a fair answer."""
 

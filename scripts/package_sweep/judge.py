@@ -80,6 +80,8 @@ def code_findings(archive: Archive, library: Library, machine: Machine) -> Itera
     where = f"{archive}: {library.path}"
     if (cuda := cuda_of(library)) and not machine.runs_cuda(cuda):
         yield Finding(f"{where} is for CUDA {cuda}")
+    elif library.fatbins and notes_on(archive.name).kernels_by_card and share_that_runs(library, machine):
+        return
     elif library.fatbins and (share := share_that_runs(library, machine)) < 0.5:
         commonest = max(library.fatbins, key=library.fatbins.__getitem__)
         text = f"{where} has code for the card in {share:.0%} of its fat binaries (most have {commonest})"

@@ -289,6 +289,22 @@ def test_a_package_steps_back_to_before_it_needed_one_that_cannot_run(gpuenv, pu
     assert "attention 1.0, which wrapper needs, has no machine" in gpuenv("solve", "wrapper", *V100, "-o", "b").out
 
 
+def test_a_package_that_cannot_run_is_not_refused_for_what_only_its_newest_release_needs(solved, publish):
+    publish("solver-cu13", "1.0", FOR_13)
+    publish("simulator", "1.0", needs=["libcudart.so.12"])
+    publish("simulator", "2.0", needs=["libcudart.so.13"], requires=["solver-cu13"])
+    assert version_in(solved("simulator", "--no-torch", *RTX_3080), "simulator") == "1.0"
+
+
+def test_a_library_of_cuquantum_is_added_and_judged_by_its_kernels(gpuenv, solved, publish):
+    publish("custatevec-cu12", "1.6", files={"cuquantum/lib/libcustatevec.so.1": gpu_library("sm_80 @12.4")})
+    publish("simulator", "1.0", FOR_12, needs=["libcustatevec.so.1"])
+    lock = solved("simulator", "--no-torch", *RTX_3080)
+    assert libraries_added(lock) == {"custatevec-cu12": "simulator needs libcustatevec.so.1"}
+    result = gpuenv("solve", "simulator", "--no-torch", *V100, "-o", "other")
+    assert (result.code, "custatevec-cu12 1.6" in result.out) == (1, True), result.out
+
+
 def test_the_bridge_that_vllm_brings_needs_no_library_for_a_later_torch(solved, publish):
     bridge = gpu_library(needs=["libc10.so"], uses=[ANY_TORCH])
     files = {"torch_c_dlpack_ext/libtorch_c_dlpack_addon_torch26-cuda.so": bridge}

@@ -19,9 +19,10 @@ from gpuenv.runtime.probe.package_code import is_optional, library_code
 def facts_of(libraries: Iterable[Library], source: str, provenance: Provenance | None = None) -> GpuFacts:
     """Return what all the libraries of one package hold and need. The facts are empty if it has no part in the GPU."""
     libraries = sorted(libraries, key=lambda library: library.name)
-    copies = [library for library in libraries if library_of(_filename(library))]
+    of_nvidia = [(library, known) for library in libraries if (known := library_of(_filename(library)))]
+    copies = [library for library, known in of_nvidia if not known.standalone]
     own = [library for library in libraries if library not in copies]
-    held = {soname_parts(_filename(library))[0] for library in copies}
+    held = {soname_parts(_filename(library))[0] for library, _ in of_nvidia}
     # Many a library names CUDA's in a message, or to look for them in passing.
     uses_cuda = bool(copies) or any(library.code or any(map(library_of, library.needs)) for library in own)
     facts = [_library_facts(library, held) for library in own if uses_cuda or _links_torch(library)]

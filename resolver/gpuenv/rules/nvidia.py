@@ -35,6 +35,8 @@ class NvidiaLibrary:
     """Whether it is released apart from CUDA, so that its soname says nothing of the CUDA."""
     opened: bool
     """Whether a package that opens it at run time needs it."""
+    standalone: bool
+    """Whether it is a product beside CUDA: its wheel has no prefix, and is judged by its kernels like any package."""
 
     def soname(self, cuda: Release) -> str:
         """Return the soname that it has, or usually has, beside a CUDA release."""
@@ -43,7 +45,7 @@ class NvidiaLibrary:
 
     def wheel(self, cuda: Release) -> str:
         has_suffix = self.own_releases or cuda.major < _FIRST_WITHOUT_SUFFIX
-        return f"nvidia-{self.name}" + f"-cu{cuda.major}" * has_suffix
+        return "nvidia-" * (not self.standalone) + self.name + f"-cu{cuda.major}" * has_suffix
 
     def cudas_with(self, version: str) -> tuple[Release, Release | None] | None:
         """Return the first CUDA in which its soname ends so, and the first after that in which it does not."""
@@ -71,6 +73,7 @@ def nvidia_libraries() -> dict[str, NvidiaLibrary]:
             tuple((Release.parse(cuda), version) for cuda, version in entry["versions"].items()),
             entry.get("own_releases", False),
             entry.get("opened", False),
+            entry.get("standalone", False),
         )
         for name, entry in settings("nvidia")["libraries"].items()
     }
@@ -101,8 +104,10 @@ def cudas_of(soname: str) -> tuple[Release, Release | None] | None:
 
 def library_in_wheel(name: str) -> NvidiaLibrary | None:
     """Return the library that one of NVIDIA's wheels holds, going by the wheel's name."""
-    match = _WHEEL.fullmatch(name)
-    return nvidia_libraries().get(match[1]) if match else None
+    if match := _WHEEL.fullmatch(name):
+        return nvidia_libraries().get(match[1])
+    library = nvidia_libraries().get(name.rpartition("-cu")[0])
+    return library if library and library.standalone else None
 
 
 def wheel_cuda_major(name: str, version: str) -> int | None:

@@ -76,7 +76,7 @@ def _suppliers(package: GpuPackage, context: Context) -> Iterator[Supplier]:
             cuda = stack.cuda
         versions = _versions(library, soname, cuda, context.targets)
         wants_conda = cuda < FIRST_WHEELS or (stack and stack.from_conda and same_libraries(cuda, stack.cuda))
-        on_conda = _conda_spec(library, cuda, versions, context) if wants_conda else None
+        on_conda = _conda_spec(library, cuda, versions, context) if wants_conda and library.conda else None
         reason = f"{package.name} needs {soname}"
         if on_conda:
             yield Supplier("conda", Addition(Requirement(on_conda), reason, "library"), soname)

@@ -62,8 +62,11 @@ def _is_sound(lock: Lock, solved: Solved, search: Search, narrowing: Narrowing, 
     packages, were_expected = narrowing.by_importance(lock.gpu_packages), narrowing.repairs.expected
     narrowing.learn(expected=packages)
     if cannot_run := [package for package in packages if narrowing.why_not_on_targets(package)]:
-        for package in cannot_run:
-            narrowing.exclude_for_targets(package, lock, users_of(package, lock))
+        users_by_name = {package.name: users_of(package, lock) for package in cannot_run}
+        # Once a named package has stepped back, it may need other packages than it does now.
+        first = [each for each in cannot_run if users_by_name.keys().isdisjoint(users_by_name[each.name])]
+        for package in first or cannot_run:
+            narrowing.exclude_for_targets(package, lock, users_by_name[package.name])
         return False
     if users := [package for package in packages if package.needs_torch and not lock.build_of("torch")]:
         obstacle = Obstacle(Cause.OTHER_TORCH, "links torch, and no torch that runs on the GPU goes with the rest")

@@ -9,7 +9,14 @@ from ..location import site_packages
 
 LINKED_LIBRARIES, _XLA = "share/gpuenv/lib", "share/gpuenv/xla"
 # The folders of site-packages in which NVIDIA's wheels keep their libraries, and nothing else.
-_WHEEL_FOLDERS = ("nvidia/*/lib", "nvidia/*/lib64", "nvidia/*/nvvm/lib64", "cusparselt/lib", "cutensor/lib")
+_WHEEL_FOLDERS = (
+    "nvidia/*/lib",
+    "nvidia/*/lib64",
+    "nvidia/*/nvvm/lib64",
+    "cusparselt/lib",
+    "cutensor/lib",
+    "cuquantum/lib",
+)
 CUDA_LIBRARY = re.compile(
     r"lib(cublas|cudart|cudnn|cudss|cufft|cufile|cupti|curand|cusolver|cusparse|cutensor|nccl|npp"
     r"|nvblas|nvcomp|nvfatbin|nvJitLink|nvjpeg|nvperf|nvrtc|nvshmem|nvToolsExt|nvvm)[\w.-]*\.so[\d.]*"
