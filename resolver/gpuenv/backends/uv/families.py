@@ -47,6 +47,13 @@ def is_nvidia_library(name: str) -> bool:
     return name.startswith("nvidia-") and plain_name(name) not in families()
 
 
+def may_have_relatives(name: str) -> bool:
+    """Return whether a package can be on either side of `stands_in`, which few are."""
+    table = settings("families")["stands_in"]
+    is_listed = name in families() or name in table or any(name in others for others in table.values())
+    return is_listed or is_nvidia_library(name) or plain_name(name) != name
+
+
 def stands_in(name: str, other: str) -> bool:
     """Return whether a package writes the files of another, and does for it."""
     data, plain = settings("families"), plain_name(name)

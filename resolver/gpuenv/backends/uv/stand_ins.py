@@ -14,7 +14,14 @@ from packaging.version import Version
 
 from gpuenv.backends.index.history import Histories
 from gpuenv.backends.problems import Unsatisfiable, WheelProblem
-from gpuenv.backends.uv.families import cuda_major, families, is_nvidia_library, members_for, stands_in
+from gpuenv.backends.uv.families import (
+    cuda_major,
+    families,
+    is_nvidia_library,
+    may_have_relatives,
+    members_for,
+    stands_in,
+)
 from gpuenv.backends.uv.resolving import Resolved
 from gpuenv.model.names import spec_name
 from gpuenv.model.outcome import Conflict, Failure
@@ -122,6 +129,7 @@ def _replacements(present: Collection[str], named: Collection[str], problem: Whe
 
     Where either would do for the other, the one for the best CUDA stays, or else the one that is named.
     """
+    present = list(filter(may_have_relatives, present))
     majors = [cuda.major for cuda in problem.cudas]
 
     def rank(name: str) -> tuple[int, int, bool, str]:
