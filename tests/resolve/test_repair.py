@@ -305,6 +305,15 @@ def test_a_library_of_cuquantum_is_added_and_judged_by_its_kernels(gpuenv, solve
     assert (result.code, "custatevec-cu12 1.6" in result.out) == (1, True), result.out
 
 
+def test_an_earlier_release_that_links_what_cannot_run_is_no_way_out_and_is_not_searched_for(gpuenv, publish):
+    publish("custatevec-cu12", "1.6", files={"cuquantum/lib/libcustatevec.so.1": gpu_library("sm_80 @12.4")})
+    for version, requires in {"1.0": [], "2.0": ["custatevec-cu12"]}.items():
+        publish("simulator", version, FOR_12, needs=["libcustatevec.so.1"], requires=requires)
+    result = gpuenv("solve", "simulator", *V100, "-v")
+    assert (result.code, "custatevec-cu12 1.6, which simulator needs," in result.out) == (1, True), result.out
+    assert result.err.partition("Looking for the nearest")[0].count("Solving ") <= 3, result.err
+
+
 def test_the_bridge_that_vllm_brings_needs_no_library_for_a_later_torch(solved, publish):
     bridge = gpu_library(needs=["libc10.so"], uses=[ANY_TORCH])
     files = {"torch_c_dlpack_ext/libtorch_c_dlpack_addon_torch26-cuda.so": bridge}

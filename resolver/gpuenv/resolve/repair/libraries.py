@@ -16,6 +16,7 @@ from gpuenv.model.release import Release
 from gpuenv.model.request import Policy
 from gpuenv.packages.plan import Supplier
 from gpuenv.resolve.context import Context
+from gpuenv.resolve.repair.state import Repairs
 from gpuenv.rules import cudnn
 from gpuenv.rules.eligibility import Cause
 from gpuenv.rules.libraries import traits_of
@@ -53,6 +54,13 @@ def unmet_needs(platform: PlatformLock) -> dict[str, GpuPackage]:
     met = supplied_sonames(platform.packages, platform.cuda) if needed else set()
     met |= {package.name for package in platform.packages if package.manager == "conda"}
     return {need: package for need, package in needed.items() if need not in met}
+
+
+def is_ruled_out(need: str, package: GpuPackage, repairs: Repairs) -> bool:
+    """Return whether every release of the wheel that would meet a package's need has been excluded."""
+    library = library_of(need)
+    exclusion = repairs.exclusions.get(library.wheel(package.cuda)) if library and package.cuda else None
+    return bool(exclusion and exclusion.leaves_none_of(SpecifierSet()))
 
 
 def _other_libraries(package: GpuPackage) -> list[Requirement]:

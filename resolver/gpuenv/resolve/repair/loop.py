@@ -11,7 +11,7 @@ from gpuenv.resolve.context import Context
 from gpuenv.resolve.locking import make_lock
 from gpuenv.resolve.repair.clashes import Clashes
 from gpuenv.resolve.repair.last_resorts import last_resorts
-from gpuenv.resolve.repair.libraries import needs_of, unmet_needs
+from gpuenv.resolve.repair.libraries import is_ruled_out, needs_of, unmet_needs
 from gpuenv.resolve.repair.narrowing import Narrowing
 from gpuenv.resolve.repair.outcome import Outcome, Unfit, users_of
 from gpuenv.resolve.search import Search
@@ -77,7 +77,8 @@ def _is_sound(lock: Lock, solved: Solved, search: Search, narrowing: Narrowing, 
     for need, package in unmet_needs(lock.platforms[0]).items():
         obstacle = Obstacle(Cause.OTHER_CUDA, f"needs {need}, which cannot be installed beside the rest")
         narrowing.unfit = Unfit(package, obstacle, users_of(package, lock))
-        narrowing.is_hopeless = set(map(str, packages)) == set(map(str, were_expected))
+        was_tried = set(map(str, packages)) == set(map(str, were_expected))
+        narrowing.is_hopeless = was_tried or is_ruled_out(need, package, narrowing.repairs)
         return False
     # What was added for a release that is no longer there has to go.
     needed = {need for package in packages for need in needs_of(package)}
