@@ -35,6 +35,11 @@ def reasons(report):
     return {each.spec: each.reason for each in report.missing}
 
 
+def test_a_release_that_the_code_asserts_is_taken(revived):
+    lock, _ = revived("six", "import PIL\nassert PIL.__version__ == '6.2.2'\n")
+    assert version_in(lock, "pillow") == "6.2.2"
+
+
 def test_what_is_imported_and_not_supplied_is_added(revived):
     script = (
         "import torch, yaml, PIL, six, nobody_knows, clip\ndef f():\n    import psutil\n"

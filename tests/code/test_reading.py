@@ -29,6 +29,11 @@ def uses(files):
     return [(use.name, str(use.origin)) for use in code_of(files).uses]
 
 
+def test_a_file_for_a_hosted_service_needs_nothing_here():
+    files = {"predict.py": "import cog, timm\n", "book.py": "from google import colab\n", "train.py": "import six\n"}
+    assert needs(files) == {"cog": "optional", "timm": "optional", "google.colab": "optional", "six": "required"}
+
+
 def test_an_import_has_its_full_name_what_it_takes_and_where_it_is_first_needed_most():
     code = code_of(
         {

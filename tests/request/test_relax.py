@@ -88,6 +88,13 @@ def test_only_the_forced_pins_move_and_no_further_than_they_must(relaxed, growin
     assert version_in(lock, "bystander") == "1.0"
 
 
+def test_a_pin_that_conda_supplies_moves_no_further_than_it_must(relaxed, growing):
+    growing.conda("numpy", "1.21.6", depends=["python"])
+    growing.wheel("numpy", "1.21.6")
+    lock, _ = relaxed("torch==1.10.2", "numpy==1.19.5")
+    assert (pick(lock)[2], version_in(lock, "numpy")) == ("conda-forge", "1.21.6")
+
+
 def test_a_pin_for_another_python_is_neither_moved_nor_in_the_way(relaxed):
     pins = ("numpy==2.2.0; python_version >= '3.11'", "numpy==1.26.4; python_version < '3.11'")
     assert relaxed("torch==1.4.0", *pins)[1] == {"torch": "torch==1.10.2"}

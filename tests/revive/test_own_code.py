@@ -133,6 +133,13 @@ def test_an_extension_for_another_card_is_never_left_in_the_environment(revive, 
     assert not list(ENVIRONMENT.rglob("kernels.so"))
 
 
+def test_an_extension_that_its_setup_py_leaves_out_by_default_is_named(revive, gpuenv):
+    files = package("ours", ".", "sm_86") | {"train.py": "import torch, ours\n"}
+    del files["./kernels.bin"]
+    repository(files)
+    assert "Not built  ours: its setup.py leaves its CUDA extension out by default" in revive().out
+
+
 def test_an_extension_that_the_code_can_do_without_does_not_move_torch(gpuenv):
     repository(package("ops", "kernels", "sm_86") | {"train.py": "import torch\n", "requirements.txt": "torch==1.10.2"})
     result = gpuenv("revive", "repo", *RTX_3080, "--no-install")

@@ -41,7 +41,7 @@ class Revival:
     steps: tuple[Step, ...] = ()
     """The fixes that were tried."""
     unbuilt: dict[str, str] = field(default_factory=dict)
-    """The repository's packages that did not build and are only on Python's path, each with its error."""
+    """The repository's packages that were not built, or were built without their extension, each with the reason."""
     report: Report | None = None
 
     @property

@@ -20,7 +20,7 @@ BUILT = Path("share/gpuenv/built.json")
 EDITABLE = Path("share/gpuenv/editable.json")
 """The same for each of a project's own packages that has no kernels."""
 UNBUILT = Path("share/gpuenv/unbuilt.json")
-"""Why each of those did not build, whose folder is therefore only on Python's path."""
+"""Why each of those, or its extension, was not built."""
 SLOT_NAME = re.compile(r"[0-9a-f]{12}-\d+")
 _NAMED_SLOT = re.compile(rb"(?:#!|CONDA_PREFIX='?)(/.*?\.gpuenv/[0-9a-f]{12}-\d+)")
 

@@ -43,6 +43,8 @@ class PythonFile:
     """The line of each unguarded use of a name in data/versioned.toml, with that name."""
     defined: list[str] = field(default_factory=list)
     """Those names that it assigns, and so puts back."""
+    asserted: list[tuple[int, str, str]] = field(default_factory=list)
+    """The line, the module and the version of each `assert module.__version__ == version` at its top level."""
     search_paths: list[list[str]] = field(default_factory=list)
     """The names of the folders in each path that it adds to sys.path."""
     extensions: list[str] = field(default_factory=list)
@@ -75,6 +77,8 @@ class _Reader:
                 self._read_import(statement, need, is_guarded=is_guarded)
             elif isinstance(statement, ast.Assign):
                 self._read_assignment(statement)
+            elif isinstance(statement, ast.Assert) and need == Need.REQUIRED:
+                self._read_assertion(statement)
         roots = {dotted.partition(".")[0] for dotted in self._aliases.values()}
         if self._reads_expressions or not all(self._attributes.isdisjoint(words_to_watch(root)) for root in roots):
             for statement, need, is_guarded in found:
@@ -108,6 +112,12 @@ class _Reader:
             elif isinstance(target, ast.Name) and target.id in self._aliases:
                 # As in `tf = tf.compat.v1`.
                 self._aliases[target.id] = self._dotted(statement.value)
+
+    def _read_assertion(self, statement: ast.Assert) -> None:
+        match statement.test:
+            case ast.Compare(ast.Attribute(module, "__version__"), [ast.Eq()], [ast.Constant(str(version))]):
+                if (name := self._dotted(module)) and re.fullmatch(r"\d+(\.\d+)*", version):
+                    self.file.asserted.append((statement.lineno, name, version))
 
     def _dotted(self, node: ast.expr) -> str:
         """Return the full name of an attribute of something imported, or else nothing."""

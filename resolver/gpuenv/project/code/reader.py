@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from gpuenv.errors import InputError
 from gpuenv.files import read_text
 from gpuenv.model.origin import Origin
 from gpuenv.project.code.c_file import read_c
-from gpuenv.project.code.modules import is_standard
+from gpuenv.project.code.modules import is_standard, package_of
 from gpuenv.project.code.own import OwnModules
 from gpuenv.project.code.python_file import PythonFile, Statement, read_python
 from gpuenv.project.code.tree import Parts, Tree
@@ -41,6 +41,7 @@ def read_code(folder: Path, declaring: Collection[Path] = ()) -> Code:
                 edges[parts] += ((target, statement.need) for target in own.files_run_by(statement, found_in))
     side_projects = _side_projects(tree, declaring)
     by_path = {parts: _need_by_path(parts, side_projects) for parts in (*files, *tree.c)}
+    by_path |= {parts: Need.OPTIONAL for parts, statements in foreign.items() if _runs_elsewhere(statements)}
     needs = by_path | _needs_of_files(files, edges, by_path)
     programs: dict[str, Program] = {}
     for parts in filter(needs.get, files):
@@ -49,7 +50,7 @@ def read_code(folder: Path, declaring: Collection[Path] = ()) -> Code:
     return Code(
         imports=_imports(folder, foreign, needs),
         programs=tuple(programs.values()),
-        uses=_uses(tree, files, foreign, needs),
+        uses=(*_uses(tree, files, foreign, needs), *_asserted_versions(folder, files, needs)),
         installables=tuple(
             Installable(
                 folder.joinpath(*parts),
@@ -90,6 +91,13 @@ def _need_by_path(parts: Parts, side_projects: set[Parts]) -> Need:
     if re.search(patterns["optional"], path) or any(parts[:end] in side_projects for end in range(len(parts))):
         return Need.OPTIONAL
     return Need.DEFERRED if re.search(patterns["deferred"], path) else Need.REQUIRED
+
+
+def _runs_elsewhere(statements: Iterable[Statement]) -> bool:
+    """Return whether a file's imports show that it is for a hosted service or another kind of processor."""
+    required = (each.module for one in statements if one.need == Need.REQUIRED for each in _out_of_namespace(one))
+    starts = tuple(f"{module}." for module in settings("modules")["elsewhere"])
+    return any(f"{module}.".startswith(starts) for module in required)
 
 
 def _needs_of_files(
@@ -177,3 +185,12 @@ def _uses(
         for parts, line, name, need in found
         if name not in defined
     )
+
+
+def _asserted_versions(folder: Path, files: Mapping[Parts, PythonFile], needs: Mapping[Parts, Need]) -> Iterator[Use]:
+    """Yield a use for each release that the code insists on."""
+    for parts in filter(needs.get, files):
+        for line, module, version in files[parts].asserted:
+            if package := package_of(module):
+                origin = Origin(folder.joinpath(*parts), line)
+                yield Use(f"{module}.__version__", package, f"=={version}", origin, needs[parts])

@@ -50,7 +50,7 @@ class Use:
     package: str
     """A name on PyPI, or `python`."""
     versions: str
-    """The releases that have it: `<2.0` for what 2.0 removed, and `>=2.0` for what it added."""
+    """The releases that have it: `<2.0` for what 2.0 removed, `>=2.0` for what it added, or the one asserted."""
     origin: Origin
     need: Need
 

@@ -15,6 +15,7 @@ from rattler import VersionSpec
 from gpuenv.model.build import Build
 from gpuenv.model.names import pypi_name, spec_name
 from gpuenv.model.outcome import Conflict, Failure, Needs
+from gpuenv.model.release import Release
 from gpuenv.model.request import Request, altered, name_of
 from gpuenv.model.versions import lower_bounds, pin_of, versions_named
 from gpuenv.packages.registry import BY_NAME
@@ -23,7 +24,9 @@ from gpuenv.resolve.context import Context
 from gpuenv.resolve.project_lines import BUILD_BY_HAND
 from gpuenv.resolve.refusals.placeholders import about_placeholder
 from gpuenv.resolve.refusals.reasons import describe
-from gpuenv.resolve.solve.stack import Attempt, Solved, solve_stack, version_in
+from gpuenv.resolve.solve.stack import Attempt, Solved, python_packages, solve_stack, version_in
+
+_SERIES_TRIED = 6
 
 
 def specifiers(request: Request) -> dict[str, SpecifierSet]:
@@ -94,7 +97,9 @@ class Fitting:
         """Return the solution, or a conflict for which no pin is to blame. If `solvable`, it solves with no pins."""
         self._move_the_hopeless()
         outcome = self._solve_freeing(solvable)
-        return self._come_closer(self._restore(outcome)) if isinstance(outcome, Solved) else outcome
+        if not isinstance(outcome, Solved):
+            return outcome
+        return self._come_closer_on_conda(self._come_closer(self._restore(outcome)))
 
     def _solve(self, freed: Collection[str], pins: dict[str, str] | None = None) -> Solved | Needs | Conflict:
         wanted, buildable = specifiers(self._request), sorted(set(freed) - self._unbuildable)
@@ -226,3 +231,18 @@ class Fitting:
                 choices.insert(0, {name: lowest[name].version for name in found if name in lowest})
         outcomes = (self._solve(self._freed, {name: f"=={pin}" for name, pin in pins.items()}) for pins in choices)
         return next((outcome for outcome in outcomes if isinstance(outcome, Solved)), stack)
+
+    def _come_closer_on_conda(self, stack: Solved) -> Solved:
+        """Do the same for the Python packages that conda supplies. Its solver cannot be asked for the lowest."""
+        wanted = specifiers(self._request)
+        pins = {name: f"=={version}" for name in self._freed if name in wanted and (version := version_in(stack, name))}
+        for name, package in python_packages(stack.conda).items():
+            if name not in pins or not (named := versions_named(wanted[name])):
+                continue
+            first, last = Release(max(named).major, max(named).minor), Release.parse(package.version)
+            between = sorted(each for each in self._context.releases(package.name) if first <= each < last)
+            for series in between[:_SERIES_TRIED]:
+                if isinstance(outcome := self._solve(self._freed, pins | {name: f"=={series}.*"}), Solved):
+                    stack, pins[name] = outcome, f"=={series}.*"
+                    break
+        return stack

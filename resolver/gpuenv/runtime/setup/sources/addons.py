@@ -10,7 +10,7 @@ from ...errors import Exit, SetupError
 from ...launch import active_variables, output_of, runtime_script
 from ...location import BUILT, EDITABLE, UNBUILT, read_record, short_digest, write_record
 from ...turns import taking_turns
-from .build import source_digest
+from .build import has_library, source_digest
 from .checkout import build_digest
 
 
@@ -69,13 +69,15 @@ class Addons:
         """Install each add-on and each of the project's own packages, and record the names of their wheels."""
         records: Dict[Path, Dict[str, str]] = {BUILT: {}, EDITABLE: {}, UNBUILT: {}}
         for recipe in self._plan["source_builds"]:
-            name, is_checked = recipe["name"], recipe["kernels"]
-            distribution, fault = self._build_one(prefix, recipe, self.keys[name])
+            name = recipe["name"]
+            distribution, fault, is_checked = self._build_one(prefix, recipe, self.keys[name])
+            if recipe["kernels"] and not (fault or is_checked):
+                records[UNBUILT][name] = "its setup.py leaves its CUDA extension out by default"
             if fault and recipe["may_fail"]:
                 self._step(f"{name} did not build, so its folder is only put on Python's path: {fault}")
-                records[UNBUILT][name], is_checked = fault, False
+                records[UNBUILT][name] = fault
                 unbuilt = dict(recipe, builds=False, kernels=False, replaces=distribution)
-                distribution, fault = self._build_one(prefix, unbuilt, f"{self.keys[name]}-unbuilt")
+                distribution, fault, is_checked = self._build_one(prefix, unbuilt, f"{self.keys[name]}-unbuilt")
             if fault:
                 raise SetupError(Exit.EXTERNAL, f"Building {name} failed: {fault}")
             records[BUILT if is_checked else EDITABLE][name] = distribution
@@ -91,9 +93,12 @@ class Addons:
             if recipe["name"] not in without_kernels
         )
 
-    def _build_one(self, prefix: Path, recipe: Dict[str, Any], key: str) -> Tuple[str, str]:
-        """Install the cached wheel, or build one and keep it if it loads. Return the wheel's name, and any fault."""
-        name, distribution = recipe["name"], ""
+    def _build_one(self, prefix: Path, recipe: Dict[str, Any], key: str) -> Tuple[str, str, bool]:
+        """Install the cached wheel, or build one and keep it if it loads.
+
+        Return the wheel's name, any fault, and whether it has kernels that were checked.
+        """
+        name, distribution, is_checked = recipe["name"], "", False
         source, wheels = self._sources[name].resolve(), self._cache / "built" / f"{name}-{key}"
         wheels.mkdir(parents=True, exist_ok=True)
         log = wheels / "build.log"
@@ -112,10 +117,12 @@ class Addons:
             if not fault:
                 wheel = next(wheels.glob("*.whl"))
                 distribution = wheel.name.partition("-")[0]
-                fault = self._fault(prefix, recipe, distribution) if recipe["kernels"] else ""
-                if fault:
+                is_checked = recipe["kernels"] and (not recipe["editable"] or has_library(wheel))
+                fault = self._fault(prefix, recipe, distribution) if is_checked else ""
+                # One that lacks its extension is not kept either, since the user may set the switch for it.
+                if fault or is_checked != recipe["kernels"]:
                     wheel.unlink()
-        return distribution, fault and f"{fault}\nLog: {log}"
+        return distribution, fault and f"{fault}\nLog: {log}", is_checked
 
     def _fault(self, prefix: Path, recipe: Dict[str, Any], distribution: str) -> str:
         addon = dict(recipe["check"], distribution=distribution)

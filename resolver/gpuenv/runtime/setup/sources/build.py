@@ -9,6 +9,7 @@ The recipe has:
     variables           for the build, with the fields of `build_variables` filled in
     links               from paths in the source to the files of the environment that take their place
     offline             whether the lock holds all that the build needs, so that it may download nothing
+    editable            whether it is one of the project's own packages
     kernels             whether the wheel must hold GPU code if the source has any
     gigabytes_per_job   the memory that one compiler may take
 
@@ -146,6 +147,11 @@ def name_cuda_libraries(folder: Path) -> Path:
     return folder
 
 
+def has_library(wheel: Path) -> bool:
+    with zipfile.ZipFile(str(wheel)) as archive:
+        return any(".so" in Path(name).suffixes for name in archive.namelist())
+
+
 def has_gpu_code(wheel: Path, scratch: Path) -> bool:
     with zipfile.ZipFile(str(wheel)) as archive:
         libraries = [entry for entry in archive.infolist() if ".so" in entry.filename and entry.file_size]
@@ -183,7 +189,9 @@ def build(recipe: Dict[str, Any], root: Path, scratch: Path) -> Path:
     if code:
         sys.exit(first_error(output))
     wheel = next(out.glob("*.whl"))
-    if recipe["kernels"] and any(root.rglob("*.cu")) and not has_gpu_code(wheel, scratch / "check"):
+    # A project's own setup.py may leave its extension out unless a switch of its own is set.
+    is_left_out = recipe["editable"] and not has_library(wheel)
+    if recipe["kernels"] and not is_left_out and any(root.rglob("*.cu")) and not has_gpu_code(wheel, scratch / "check"):
         sys.exit("it built without its CUDA kernels; its setup.py may ask for a GPU, or for a flag")
     return wheel
 
