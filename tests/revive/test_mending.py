@@ -118,6 +118,15 @@ def test_a_package_that_was_dragged_far_back_comes_forward_to_the_projects_time(
     assert (result.code, steps_of(result)) == (0, [(["tqdm>=2.0"], True)])
 
 
+def test_what_a_failing_package_alone_needs_goes_back_to_its_time(revive, growing):
+    growing.wheel("tqdm", "1.0", day="2020-01-01", files={"tqdm/__init__.py": "def make(debug): pass"})
+    growing.wheel("tqdm", "1.5", day="2021-01-01", files={"tqdm/__init__.py": "def make(): pass"})
+    growing.wheel("timm", "1.0", ["tqdm"], day="2020-06-01", files={"timm/__init__.py": "import tqdm; tqdm.make(1)"})
+    repository({"train.py": "import timm\n"})
+    result = revive("--json")
+    assert (result.code, steps_of(result)) == (0, [(["tqdm<=1.0"], True)])
+
+
 def test_a_system_library_comes_from_conda(revive, growing):
     check = "import os, sys; assert os.path.exists(sys.prefix + '/lib/libGL.so.1'), 'libGL.so.1: cannot open'"
     growing.wheel("opencv-python", "4.0", files={"cv2.py": check})

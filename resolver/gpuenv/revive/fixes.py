@@ -62,7 +62,12 @@ class Fixes:
 
     def of(self, failure: ImportResult) -> list[Fix]:
         """Return the fixes for a failure, the likeliest first."""
-        specs = (*self._missing_package(failure), *_known(failure), *self._from_one_time(failure))
+        specs = (
+            *self._missing_package(failure),
+            *_known(failure),
+            *self._from_one_time(failure),
+            *self._own_dependencies(failure),
+        )
         reason = f"import {failure.module.module} raised {failure.error}"[:_REASON_LENGTH]
         return [Fix(spec, reason) for spec in dict.fromkeys(specs) if self._can_help(spec)]
 
@@ -104,6 +109,15 @@ class Fixes:
             for years in _YEARS_BACK:
                 yield from self._bound(name, "<=", day - timedelta(days=365 * years))
             yield from self._bound(name, ">=", day + timedelta(days=365))
+
+    def _own_dependencies(self, failure: ImportResult) -> Iterator[str]:
+        """Yield bounds that take back to a failing package's time what it alone needs, as numba does llvmlite."""
+        wheels = {wheel.name: wheel for wheel in self._lock.managed_by("pip")}
+        failing = next(filter(None, map(self._package_with, reversed(failure.through))), None)
+        if failing in wheels and not _NO_MODULE.search(failure.error) and (day := self._day_of(failing)):
+            shared = {name for wheel in wheels.values() if wheel.name != failing for name in wheel.dependencies}
+            for name in sorted(wheels[failing].dependencies.keys() - shared - set(self._lock.request.names())):
+                yield from self._bound(name, "<=", day)
 
     def _day_of(self, name: str) -> date | None:
         release = self._histories.of(name).get(self._versions[name].partition("+")[0])
