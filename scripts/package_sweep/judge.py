@@ -16,6 +16,7 @@ from .archives import Archive, contents_of, library_paths
 from .cases import notes_on
 from .libraries import CUDART_SYMBOL, Library
 from .machines import Machine
+from .releases import releases_of
 
 MATH = "cublas|cublasLt|cudnn|cudnn_\\w+|cufft|curand|cusolver|cusparse|nvrtc"
 # The driver's own libraries, such as libcuda and libnvcuvid, are not among these.
@@ -172,7 +173,14 @@ class Environment:
             # The major releases of cuDNN are one wheel, so another cannot be added to the one that torch pins.
             is_taken = choices[0].startswith("libcudnn") and self.torch and self.has_cudnn_wheel
             text = f"{where} needs {' or '.join(choices)}, but {cause}"
-            yield Finding(text, remedy="torch" if is_taken else "library")
+            yield Finding(text, remedy="torch" if is_taken else "library" if self.can_add(choices[0]) else None)
+
+    def can_add(self, soname: str) -> bool:
+        """Say whether the card can have a library. cuStateVec, unlike the toolkit's, has never supported older ones."""
+        if not soname.startswith("libcustatevec"):
+            return True
+        releases = [releases_of(f"custatevec-cu{cuda}")[end] for cuda in (11, 12) for end in (0, -1)]
+        return any(all(one.remedy for one in Environment([each.wheel], self.machine).findings()) for each in releases)
 
     def link_findings(self, archive: Archive, library: Library) -> Iterator[Finding]:
         where = f"{archive}: {library.path}"

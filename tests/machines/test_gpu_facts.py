@@ -60,6 +60,12 @@ def test_of_the_names_for_several_cudas_only_its_own_counts(facts):
     assert facts({"a.so": gpu_library(opens=opens)}).libraries == ()
 
 
+def test_all_kernels_of_a_library_of_nvidias_count_though_its_first_are_for_one_card(facts):
+    by_card = library(*["sm_75"] * 3, "sm_80", "sm_90")
+    assert str(facts({"lib/libcutensor.so.2": by_card}).libraries[0].code) == "sm_75 sm_80 sm_90"
+    assert str(facts({"lib/libother.so": by_card}).libraries[0].code) == "sm_75"
+
+
 def test_a_library_that_the_wheel_holds_is_not_needed_unless_it_is_only_cudnns_front(facts):
     copies = ["libcudart-5a077122.so.12.0.107", "libcudnn-74a4c495.so.9.1.0"]
     files = {"a.cpython-312-x86_64-linux-gnu.so": gpu_library("sm_80", needs=copies)}

@@ -51,13 +51,20 @@ def _library_facts(library: Library, held: Collection[str]) -> LibraryFacts:
     needs = [soname for soname in linked if soname_parts(soname)[0] not in held]
     return LibraryFacts(
         path=plain_path(library.name),
-        code=GpuCode.of(library_code(frozenset(code.names) for code in library.leading)),
+        code=_code(library),
         cuda=cuda,
         evidence=Evidence.MEASURED,
         needs=tuple(sorted(needs)),
         opens=tuple(sorted(set(filter(None, opens)) - set(needs))),
         links_torch=_links_torch(library),
     )
+
+
+def _code(library: Library) -> GpuCode:
+    """Return the code that a library offers. NVIDIA's keep each card's kernels apart, so all of theirs count."""
+    if library_of(_filename(library)) or is_optional_soname(_filename(library)):
+        return library.code
+    return GpuCode.of(library_code(frozenset(code.names) for code in library.leading))
 
 
 def _cudnn_fronts(linked: Iterable[str], held: Collection[str]) -> list[str]:
