@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import tomli
@@ -29,6 +29,8 @@ class Notes:
     """The package that holds its GPU code, if that is another."""
     kernels_by_card: bool = False
     """Whether each card's kernels are in fat binaries of their own, so that a small share is all that a card needs."""
+    built_for: dict[str, str] = field(default_factory=dict)
+    """The torch that its makers name for a range of releases. Having the same symbols does not make another do."""
     cpu_will_do: bool = False
     """Whether a build without GPU code is a fair answer."""
 

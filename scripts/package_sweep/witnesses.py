@@ -14,7 +14,7 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from .archives import Archive, contents_of
-from .cases import Case
+from .cases import Case, notes_on
 from .judge import Environment, lacks_gpu_code, links_torch
 from .releases import Release, releases_of, tags_of
 
@@ -49,6 +49,9 @@ def torch_pins(case: Case, release: Release) -> Iterator[list[str]]:
     """Yield each pin of torch beside which the wheel runs, or one empty list if it runs and needs no torch."""
     contents = contents_of(release.wheel)
     requirements = [*case.requirements, *map(Requirement, contents.requires)]
+    built_for = notes_on(case.subject).built_for
+    spans = (span for span in built_for if release.version in SpecifierSet(span))
+    requirements += (Requirement(f"torch{built_for[span]}") for span in spans)
     alone = Environment([release.wheel], case.machine)
     if not any(map(links_torch, contents.libraries)) and not any(one.name == "torch" for one in requirements):
         if runs(alone):
