@@ -26,6 +26,7 @@ WHEELS = ROOT / "build/gpu-check/wheels"
 # All the commands together, so that the results are saved within five minutes.
 TOTAL_SECONDS = 280
 TOOL_FAILED = 4
+PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -48,7 +49,13 @@ def pack(wheels: Path) -> int:
         wanted = [line.partition(";")[0] for line in lines if "extra ==" not in line and not re.match(r"uv\b", line)]
         with tempfile.TemporaryDirectory() as folder:
             options = ["--quiet", "--disable-pip-version-check", "--only-binary=:all:", "--dest", folder]
-            subprocess.run([python, "-m", "pip", "download", *options, *wanted], check=True)
+            download = [str(python), "-m", "pip", "download", *options]
+            # verify cannot do without cramjam's compiled part. The oldest Python decides which release serves them all.
+            cramjam = "cramjam"
+            for version in PYTHONS:
+                subprocess.run([*download, "--no-deps", "--python-version", version, cramjam], check=True)
+                cramjam = "==".join(next(Path(folder).glob("cramjam-*")).name.split("-")[:2])
+            subprocess.run([*download, cramjam, *wanted], check=True)
             for earlier in wheels.glob("*.whl"):
                 earlier.unlink()
             shutil.copytree(folder, wheels, dirs_exist_ok=True)

@@ -86,7 +86,7 @@ def test_an_import_neither_moves_a_pin_nor_costs_the_rest(growing, revived):
 
 
 def test_a_row_that_was_written_by_hand_needs_the_wheel_to_agree(growing, revived, monkeypatch):
-    monkeypatch.setattr("gpuenv.resolve.code.wanted.is_measured", lambda name: False)
+    monkeypatch.setattr("gpuenv.project.code.modules.is_measured", lambda name: False)
     growing.wheel("einops", "1.0", files={"einops/__init__.py": ""})
     growing.wheel("timm", "1.0", files={"something_else.py": ""})
     _, report = revived("six", "import einops, timm")

@@ -225,8 +225,13 @@ def test_activate_sh_does_what_conda_does_under_strict_options_and_twice(gpuenv,
 
 def test_the_script_embeds_the_modules_that_it_runs_and_no_others():
     texts = {".".join(("runtime", *path.with_suffix("").parts)): text for path, text in runtime_files().items()}
-    modules = {name for name in texts if not name.endswith(("__init__", ".kernel", ".operator"))}
-    waiting = [f"runtime.{name}" for name in ("setup.script.main", "setup.sources.build", "probe.main", "probe.addons")]
+    modules = {
+        name
+        for name in texts
+        if not name.endswith(("__init__", ".kernel", ".operator", ".regenerate", ".editable_hook"))
+    }
+    started = ("setup.script.main", "setup.sources.build", "setup.sources.editable", "probe.main", "probe.addons")
+    waiting = [f"runtime.{name}" for name in started]
     reached = set()
     while waiting:
         reached.add(module := waiting.pop())

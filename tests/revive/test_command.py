@@ -78,7 +78,7 @@ def test_a_name_that_a_package_lacks_is_a_failure(revive):
     ("code", "error"),
     [
         ("import os; os.abort()", "Python was killed by SIGABRT"),
-        ("raise SystemExit('no licence')", "SystemExit: no licence"),
+        ("import sys; sys.exit('no licence')", "SystemExit: no licence"),
         ("input()", "EOFError"),
     ],
 )
@@ -98,7 +98,7 @@ def test_an_import_is_not_blamed_for_one_that_came_before_it(revive, growing):
 
 
 def test_an_import_that_needs_the_driver_is_unchecked_and_not_failed(revive, growing):
-    growing.wheel("tqdm", "1.0", files={"tqdm/__init__.py": "raise OSError('libcuda.so.1: cannot open')"})
+    growing.wheel("tqdm", "1.0", files={"tqdm/__init__.py": "open('/none/libcuda.so.1')"})
     repository({"train.py": "import tqdm\n"})
     result = revive()
     assert result.code == 0

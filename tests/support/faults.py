@@ -1,5 +1,6 @@
 """What the tests of faults share."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -23,7 +24,9 @@ def set_timeouts(monkeypatch, *, retries, timeout=20):
 def start(*arguments, under=()):
     """gpuenv as a process of its own, in a group of its own."""
     command = [*under, *GPUENV, *arguments]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    # A shell starts a background job with Ctrl-C ignored, and gpuenv would inherit that from the tests.
+    options = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
 
 def imports(modules, prefix=PREFIX, under=()):

@@ -8,8 +8,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import IO
 
-import cramjam
-
 from gpuenv.model.release import Release
 from gpuenv.runtime.fatbin import Entry
 from gpuenv.tables import settings
@@ -27,7 +25,7 @@ def compiler_of(file: IO[bytes], entries: Iterable[Entry]) -> Release | None:
     small = (entry for entry in entries if entry.unpacked_size <= _LARGEST)
     # A cubin says it exactly, while two releases may write the same PTX.
     for entry in sorted(small, key=lambda entry: (entry.name.startswith("compute"), entry.unpacked_size)):
-        with suppress(cramjam.DecompressionError, struct.error):
+        with suppress(struct.error):
             if release := _release_in(_unpacked(file, entry)):
                 return release
     return None
@@ -38,11 +36,15 @@ def _unpacked(file: IO[bytes], entry: Entry) -> bytes:
     data = file.read(entry.size)
     if not entry.compression:
         return data
+    # It is compiled, and most commands that import this module never come here.
+    import cramjam
+
     unpacked = bytearray(entry.unpacked_size)
-    if entry.compression == "lz4":
-        cramjam.lz4.decompress_block_into(data, unpacked, entry.unpacked_size)
-    else:
-        cramjam.zstd.decompress_into(data, unpacked)
+    with suppress(cramjam.DecompressionError):
+        if entry.compression == "lz4":
+            cramjam.lz4.decompress_block_into(data, unpacked, entry.unpacked_size)
+        else:
+            cramjam.zstd.decompress_into(data, unpacked)
     return bytes(unpacked)
 
 

@@ -69,7 +69,10 @@ def _import_until_one_fails(
     """Return the results of the first few imports, and at least one."""
     wanted = [{"module": each.module, "names": each.names} for each in imports]
     options = {"env": variables, "stdin": subprocess.DEVNULL}
-    with started_script(environment.python, "probe.imports", wanted, _SECONDS, **options) as (process, folder):
+    with started_script(environment.python, "probe.repository_imports", wanted, _SECONDS, **options) as (
+        process,
+        folder,
+    ):
         status, facts = process.wait(), folder / "facts"
         answers = list(map(json.loads, facts.read_text().splitlines())) if facts.exists() else []
         output = (folder / "log").read_text(encoding="utf-8", errors="replace")

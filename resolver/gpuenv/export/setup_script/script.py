@@ -40,7 +40,7 @@ from gpuenv.tables import settings
 
 SCRIPT_NAME = "setup.sh"
 _PARTS = ("main.sh", "machine.sh", "mirrors.sh", "fetch.sh", "slots.sh")
-_NOT_EMBEDDED = ("libmamba.py", "describe_source.py", "doctor", "__pycache__")
+_NOT_EMBEDDED = ("libmamba.py", "describe_source.py", "repository_imports.py", "doctor", "__pycache__")
 """The parts of gpuenv.runtime that only gpuenv's own commands use."""
 
 
