@@ -85,7 +85,7 @@ def test_an_import_neither_moves_a_pin_nor_costs_the_rest(growing, revived):
     }
 
 
-def test_a_row_that_was_written_by_hand_needs_the_wheel_to_agree(growing, revived, monkeypatch):
+def test_a_model_labelled_row_needs_the_wheel_to_agree(growing, revived, monkeypatch):
     monkeypatch.setattr("gpuenv.project.code.modules.is_measured", lambda name: False)
     growing.wheel("einops", "1.0", files={"einops/__init__.py": ""})
     growing.wheel("timm", "1.0", files={"something_else.py": ""})

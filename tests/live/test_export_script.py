@@ -250,3 +250,18 @@ def test_a_container_files_commands(gpuenv, solved, installers, machine, world, 
     stale = Image(tmp_path / "stale", Path.cwd())
     with pytest.raises(AssertionError, match="from another lock"):
         (stale.build_docker if kind == "dockerfile" else stale.build_apptainer)(Path("recipe"))
+
+
+@pytest.mark.parametrize("kind", ["dockerfile", "apptainer"])
+def test_an_image_holds_a_copy_of_the_projects_own_code(gpuenv, installers, world, tmp_path, monkeypatch, kind):
+    Path("net.py").write_text("size = 5\n")
+    Path(".gpuenv").mkdir()
+    assert gpuenv("revive", *HERE, "--no-install").code == 0
+    assert gpuenv("export", kind, "-o", "recipe").code == 0
+    monkeypatch.setenv("PATH", str(installers["micromamba"].parent), prepend=os.pathsep)
+    (tmp_path / "mirrors").write_text("")
+    image = Image(tmp_path / "image", Path.cwd())
+    (image.build_docker if kind == "dockerfile" else image.build_apptainer)(Path("recipe"))
+    Path("net.py").unlink()
+    assert image.run("python", "-c", "import net; print(net.size)").stdout == "5\n"
+    assert not list(image.root.glob("sources/*/.gpuenv"))

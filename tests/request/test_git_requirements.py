@@ -90,7 +90,7 @@ def test_a_repository_that_requires_another(gpuenv, growing):
     assert read_lock(".").find("inner").url == f"{inner}@{commit}"
 
 
-@pytest.mark.parametrize("url", ["git+https://example.com/ci/clip.git", "git+file:///work/clip"])
+@pytest.mark.parametrize("url", ["git+https://example.com/ci/clip.git", "git+file:///srv/work/clip"])
 def test_a_repository_whose_path_is_like_a_build_folder_is_not_taken_for_pypis_package(gpuenv, url):
     draft = read(f"clip @ {url}\n", sources=True)
     assert draft.request.specs == [f"clip @ {url}"]

@@ -105,6 +105,12 @@ def test_an_import_that_needs_the_driver_is_unchecked_and_not_failed(revive, gro
     assert "tqdm (repo/train.py:1): it needs a GPU, which this machine lacks" in result.out
 
 
+def test_ctrl_c_leaves_the_command_time_to_finish(revive):
+    script = "import os, signal, time\nos.kill(os.getppid(), signal.SIGINT)\ntime.sleep(1)\nprint('saved')\n"
+    repository({"train.py": script})
+    assert "saved\n" in revive("--", "python", "train.py").out
+
+
 def test_the_repositorys_own_environment_file_stays(revive):
     repository({"train.py": SCRIPT, "environment.yml": "dependencies:\n  - pip:\n    - six\n"})
     before = snapshot()
@@ -127,7 +133,7 @@ def test_a_lock_that_the_repositorys_authors_made_stays(revive, gpuenv):
 
 def test_solving_again_beside_the_lock_keeps_what_the_code_needs(revive, gpuenv):
     repository({"train.py": SCRIPT})
-    assert revive("--no-install").code == 0
+    assert revive("--no-install").out.endswith(f"repo --gpu 'RTX 3080' --driver 550.120 --python {PYTHON}\n")
     first = read_lock("repo")
     assert gpuenv("solve", "-o", "repo").code == 0
     assert (read_lock("repo").packages, read_lock("repo").editables) == (first.packages, first.editables)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -149,6 +150,8 @@ def command(
         status = _run(program, revival.installation.prefix, repository, as_json)
     if as_json:
         print_json(report.revival_json(revival) | {"command_status": status})
+    elif no_install:
+        print(f"Next: gpuenv revive {shlex.join(word for word in context.meta['words'] if word != '--no-install')}")
     else:
         report.print_verdict(revival, repository, program, status)
     return Exit.NO if status else revival.exit_code
@@ -174,7 +177,11 @@ def _run(program: Sequence[str], prefix: Path, repository: Path, as_json: bool) 
     variables = environment.variables() | {"PWD": str(repository.resolve())}
     print(f"\nRunning {shlex.join(program)}", file=sys.stderr if as_json else sys.stdout, flush=True)
     arguments = [find_program(program[0], environment, variables), *program[1:]]
+    # Ctrl-C reaches the command too, which may need time to save its work.
+    handler = signal.signal(signal.SIGINT, lambda number, frame: None)
     try:
         return subprocess.run(arguments, cwd=repository, env=variables, stdout=2 if as_json else None).returncode
     except OSError as error:
         raise InputError(f"Cannot run {program[0]} in {repository}: {error.strerror}.") from error
+    finally:
+        signal.signal(signal.SIGINT, handler)

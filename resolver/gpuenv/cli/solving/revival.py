@@ -97,15 +97,13 @@ def _cause(result: ImportResult) -> str:
 
 
 def print_verdict(revival: Revival, repository: Path, program: Sequence[str], status: int | None) -> None:
-    if not revival.installation:
-        print(f"Next: gpuenv revive{_word(repository)}, which installs it and tries the imports.")
-        return
+    assert revival.installation
     print(f"\n{_about_imports(revival.imports)}")
     if status is not None:
         print(f"The command {f'failed with status {status}' if status else 'succeeded'}.")
     prefix = Path(os.path.relpath(revival.installation.prefix, repository))
     prefix = revival.installation.prefix.absolute() if prefix.parts[0] == ".." else prefix
-    go_there = f"cd{_word(repository)} && " * bool(_word(repository))
+    go_there = f"cd {shlex.quote(str(repository))} && " * (repository.resolve() != Path().resolve())
     print(f"Next: {go_there}gpuenv run{prefix_flag(prefix)} -- {shlex.join(program or ['python'])}")
 
 
@@ -119,8 +117,3 @@ def _about_imports(results: Sequence[ImportResult]) -> str:
     text += ", and this machine cannot check the rest." if unchecked else "."
     absent = list(dict.fromkeys(each.module.module.partition(".")[0] for each in results if each.is_done_without))
     return text + f" Not installed, and imported only in functions or branches: {listing(absent, 8)}." * bool(absent)
-
-
-def _word(folder: Path) -> str:
-    """Return a folder as the next word of a command, or nothing if it is the working folder."""
-    return "" if folder.resolve() == Path().resolve() else f" {shlex.quote(str(folder))}"

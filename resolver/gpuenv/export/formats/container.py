@@ -54,10 +54,10 @@ def _folders(lock: Lock, folder: Path) -> dict[str, str]:
     return {source.name: relative_location(source, folder) for source in sources}
 
 
-def _copy(path: str, to: str) -> str:
-    """Return the command that copies a folder without its history and environments. `to` is in the shell's words."""
+def _copy(path: str, to: str, start: str = ".") -> str:
+    """Return the command that copies a folder below `start`, without its history and environments."""
     # printf makes the path, so that it cannot start a section or a {{ variable }}. The dot keeps a last newline.
-    folder = f'''"$(printf '{octal_escaped(path)}/.')"'''
+    folder = f'''{start}/"$(printf './{octal_escaped(path)}/.')"'''
     return f"mkdir -p {to} && tar -C {folder} --exclude=.git --exclude=.gpuenv -cf - . | tar -C {to} -xf -"
 
 
@@ -124,7 +124,7 @@ def render_dockerfile(lock: Lock, folder: Path) -> Export:
     flags = ["--mount=type=secret,id=mirrors", *["--mount=type=bind,target=/mnt/context"] * bool(folders)]
     script = f"{'/mnt/context' if folders else ROOT}/{SCRIPT_NAME}"
     own = [each.name for each in lock.editables]
-    copies = [_copy(f"/mnt/context/{folders[name]}", f"{SOURCES}/{name}") for name in own]
+    copies = [_copy(folders[name], f"{SOURCES}/{name}", "/mnt/context") for name in own]
     arguments = "".join(f" --build-from {name}={SOURCES}/{name}" for name in own)
     entry = ["bash", "-c", f'source {PREFIX}/activate.sh && exec "$@"', "--"]
     instructions = [
@@ -144,13 +144,14 @@ def render_apptainer(lock: Lock, folder: Path) -> Export:
     arguments = "".join(f" --build-from {name}={SOURCES}/{name}" for name in folders)
     own = {each.name for each in lock.editables}
     sections = {
-        "setup": [_copy(f"./{path}", f'"$APPTAINER_ROOTFS{SOURCES}/{name}"') for name, path in folders.items()],
+        "setup": [_copy(path, f'"$APPTAINER_ROOTFS{SOURCES}/{name}"') for name, path in folders.items()],
         "files": [f"{SCRIPT_NAME} {ROOT}/{SCRIPT_NAME}"],
         "post": [
             "set -e",
             *_system_packages(lock),
             *_install(lock, folder, "/mnt/mirrors", f"{ROOT}/{SCRIPT_NAME}", arguments),
             *(f"rm -rf {SOURCES}/{name}" for name in folders if name not in own),
+            *[f"rmdir {SOURCES}"] * bool(folders and not own),
         ],
         "environment": _apptainer_exports(lock),
         "runscript": [f'exec bash -c \'source {PREFIX}/activate.sh && exec "${{@:-python}}"\' -- "$@"'],
