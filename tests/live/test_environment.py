@@ -108,7 +108,9 @@ def test_a_cpu_only_torch_fails():
 class TestWithStandInGpus:
     def test_right_numbers_are_verified(self, prefix):
         result = command("verify", "-p", prefix)
-        assert (result.returncode, "skipped" in result.stdout) == (0, False), result.stdout
+        # Other packages than the framework ask the driver for the GPUs, and this stand-in has none.
+        skipped = [line.split()[1] for line in result.stdout.splitlines() if line.startswith("skipped")]
+        assert (result.returncode, skipped) == (0, ["torchvision-kernels"]), result.stdout
         assert "the extension kernel matches the CPU on 2 GPUs" in result.stdout
         assert "\nVerified" in result.stdout
 

@@ -33,6 +33,7 @@ def test_the_kernel_goes_through_nvrtc_and_the_driver_api(folder, tmp_path, monk
     checks = checks_of(result)
     assert (result.returncode, checks["extension"][:7]) == (0, "skipped"), checks
     assert checks["kernel"] == "passed: the NVRTC kernel matches the CPU on 2 GPUs"
+    assert checks["torchvision-kernels"].startswith("passed: non-maximum suppression")
 
 
 @pytest.mark.parametrize("installer", ["conda", "micromamba"])

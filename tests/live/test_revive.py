@@ -79,7 +79,7 @@ FOUNDING_CASE = {
 @pytest.fixture
 def repository(scratch):
     """Writes a repository with one commit, and afterwards sees that none of its files has changed."""
-    folder = scratch / "a repository"
+    folder = scratch / "repository"
 
     def git(*arguments):
         identity = ("-c", "user.name=gpuenv", "-c", "user.email=gpuenv@example.com")

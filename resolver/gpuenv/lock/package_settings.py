@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from gpuenv.lock.lock import Lock
+from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.target import Target
 from gpuenv.model.names import pypi_name
 from gpuenv.model.request import Policy
@@ -71,6 +72,6 @@ def package_settings(
 def locked_package_settings(lock: Lock, targets: Sequence[Target]) -> list[dict[str, Any]]:
     """Return what the probe checks of each of a lock's GPU packages, going by the facts in the lock."""
     conda = {pypi_name(package.name): package.name for package in lock.managed_by("conda") if package.gpu}
-    return [
-        package_settings(package, targets, lock, conda=conda.get(package.name, "")) for package in lock.gpu_packages
-    ]
+    # NVIDIA's own wheels only declare a CUDA, and the lock knows none of their files.
+    measured = (package for package in lock.gpu_packages if package.evidence != Evidence.DECLARED)
+    return [package_settings(package, targets, lock, conda=conda.get(package.name, "")) for package in measured]

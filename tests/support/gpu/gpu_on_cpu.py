@@ -60,6 +60,13 @@ def install():
 
     ctypes.CDLL = Library
     torch.Tensor.cuda = lambda tensor, index=None: tensor.clone()
+    move = torch.Tensor.to
+
+    def to(tensor, *where, **options):
+        is_to_gpu = where and isinstance(where[0], str) and where[0].startswith("cuda")
+        return tensor.clone() if is_to_gpu else move(tensor, *where, **options)
+
+    torch.Tensor.to = to
     torch.Tensor.mm = spoil(torch.Tensor.mm, "cublas")
     torch.nn.functional.conv2d = spoil(torch.nn.functional.conv2d, "cudnn")
     torch.backends.cudnn.is_acceptable = torch.cuda.nccl.is_available = lambda tensors: True
