@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from gpuenv.lock.file import read_lock
 from gpuenv.revive.mending import MOST_TRIES
 from gpuenv.tables import rows
@@ -127,13 +129,16 @@ def test_what_a_failing_package_alone_needs_goes_back_to_its_time(revive, growin
     assert (result.code, steps_of(result)) == (0, [(["tqdm<=1.0"], True)])
 
 
-def test_a_system_library_comes_from_conda(revive, growing):
-    check = "import os, sys; assert os.path.exists(sys.prefix + '/lib/libGL.so.1'), 'libGL.so.1: cannot open'"
+@pytest.mark.parametrize(
+    ("error", "package"), [("libGL.so.1: cannot open", "libgl"), ("sndfile library not found", "libsndfile")]
+)
+def test_a_system_library_comes_from_conda(revive, growing, error, package):
+    check = f"import os, sys; assert os.path.exists(sys.prefix + '/lib/needed.so'), {error!r}"
     growing.wheel("opencv-python", "4.0", files={"cv2.py": check})
-    growing.conda("libgl", "1.7", files={"lib/libGL.so.1": ""})
+    growing.conda(package, "1.7", files={"lib/needed.so": ""})
     repository({"train.py": "import cv2\n"})
     result = revive("--json")
-    assert (result.code, steps_of(result)) == (0, [(["conda:libgl"], True)])
+    assert (result.code, steps_of(result)) == (0, [([f"conda:{package}"], True)])
 
 
 def test_a_lock_cannot_name_a_source_among_its_fixes(revive, gpuenv):
