@@ -8,7 +8,7 @@ import pytest
 import typer
 
 from gpuenv import cli
-from gpuenv.cli.solve import with_optional_values
+from gpuenv.cli.locks.solve import with_optional_values
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([ROOT / "README.md", *(ROOT / "docs").rglob("*.md")])

@@ -10,7 +10,7 @@ ROOT = Path(gpuenv.__file__).parent
 ORDER = [
     *("runtime", "credentials", "errors", "progress", "wording", "graphs", "tables", "files"),
     *("model", "rules", "lock", "backends", "binaries", "host", "packages", "project", "resolve"),
-    *("export", "install", "verify", "diagnose", "revive", "api", "cli", "__main__", "__init__"),
+    *("export", "install", "verify", "diagnose", "workspace", "revive", "api", "cli", "__main__", "__init__"),
 ]
 MOST_FILES = 13
 
@@ -43,7 +43,7 @@ def test_no_folder_holds_much_more_than_a_dozen_files():
         str(marker.parent.relative_to(ROOT)): sum(path.is_file() for path in marker.parent.iterdir()) - 1
         for marker in ROOT.rglob("__init__.py")
     }
-    assert counts["cli"] >= 10
+    assert counts["resolve"] >= 10
     assert {folder: count for folder, count in counts.items() if count > MOST_FILES} == {}
 
 

@@ -192,7 +192,7 @@ class TestOtherSources:
         assert any(line.startswith("torch @ ") for line in environment_file()["dependencies"][-1]["pip"])
 
     def test_a_bare_torch_index_takes_no_spec_for_its_value(self):
-        from gpuenv.cli.solve import with_optional_values
+        from gpuenv.cli.locks.solve import with_optional_values
 
         flag, spec = with_optional_values(["--torch-index", "numpy"])
         assert (flag.startswith("--torch-index=https://"), spec) == (True, "numpy")

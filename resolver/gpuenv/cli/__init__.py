@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from itertools import takewhile
 from typing import Annotated
@@ -14,10 +14,23 @@ from gpuenv.cli.common.repeats import SingleValueCommand
 from gpuenv.credentials import redact
 from gpuenv.errors import Exit, GpuenvError
 
-COMMANDS = ("detect", "solve", "revive", "install", "verify", "run", "check", "export", "doctor", "explain", "inspect")
+COMMANDS = {
+    "detect": "diagnosis",
+    "solve": "locks",
+    "revive": "locks",
+    "install": "environments",
+    "verify": "environments",
+    "run": "environments",
+    "check": "locks",
+    "export": "locks",
+    "doctor": "diagnosis",
+    "explain": "diagnosis",
+    "inspect": "diagnosis",
+}
+"""Each command, in the order of the help, with the folder that holds its file."""
 
 
-def _app(names: Sequence[str]) -> typer.Typer:
+def _app(names: Iterable[str]) -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
         rich_markup_mode=None,
@@ -27,7 +40,7 @@ def _app(names: Sequence[str]) -> typer.Typer:
     app.callback(invoke_without_command=True)(_root)
     for name in names:
         settings = {"allow_interspersed_args": name != "run"}
-        command = import_module(f"gpuenv.cli.{name}").command
+        command = import_module(f"gpuenv.cli.{COMMANDS[name]}.{name}").command
         app.command(name, cls=SingleValueCommand, context_settings=settings)(command)
     return app
 
@@ -54,7 +67,7 @@ def execute(arguments: Sequence[str]) -> int:
     """Run a command and return its exit code. Every failure ends here, as a message and never a traceback."""
     named = [name for name in arguments[:1] if name in COMMANDS]
     if named == ["solve"]:
-        from gpuenv.cli.solve import with_optional_values
+        from gpuenv.cli.locks.solve import with_optional_values
 
         arguments = with_optional_values(arguments)
     try:

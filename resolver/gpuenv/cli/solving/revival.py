@@ -9,9 +9,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from gpuenv.cli.common.output import print_rows
-from gpuenv.cli.install import print_notes
+from gpuenv.cli.environments.install import print_notes
+from gpuenv.cli.environments.verify import report_json
 from gpuenv.cli.solving.summary import solution_json
-from gpuenv.cli.verify import report_json
 from gpuenv.install.environment import prefix_flag
 from gpuenv.lock.file import ENVIRONMENT_NAME, LOCK_NAME
 from gpuenv.model.origin import shown

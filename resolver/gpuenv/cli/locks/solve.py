@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Argument, Context, Option
 
-from gpuenv.cli import install as install_command
-from gpuenv.cli import verify as verify_command
 from gpuenv.cli.common.options import (
     BuildFrom,
     Builds,
@@ -32,6 +30,8 @@ from gpuenv.cli.common.options import (
     Wsl,
 )
 from gpuenv.cli.common.output import line_progress, print_json, transient_progress, warn
+from gpuenv.cli.environments import install as install_command
+from gpuenv.cli.environments import verify as verify_command
 from gpuenv.errors import Exit, InputError
 from gpuenv.install.environment import DEFAULT_PREFIX, prefix_flag
 from gpuenv.model.names import EVERYTHING

@@ -32,7 +32,7 @@ from gpuenv.cli.common.options import (
     Wsl,
 )
 from gpuenv.cli.common.output import line_progress, print_json, warn
-from gpuenv.cli.install import local_sources
+from gpuenv.cli.environments.install import local_sources
 from gpuenv.errors import Exit, InputError
 
 if TYPE_CHECKING:

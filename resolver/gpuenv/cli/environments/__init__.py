@@ -1,0 +1,1 @@
+"""The commands that make and use an environment."""

@@ -1,0 +1,1 @@
+"""The commands that make, change and read a lock."""
