@@ -13,6 +13,8 @@ import platformdirs
 
 from gpuenv.errors import InputError
 
+LOCK_NAME = "conda-lock.yml"
+ENVIRONMENT_NAME = "environment.yml"
 MARK = "# Written by gpuenv."
 INPUT_LIMIT_MB = 32
 """The most that is read of a lock, a host profile, a project's file or a settings file."""

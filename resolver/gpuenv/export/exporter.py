@@ -21,8 +21,7 @@ from gpuenv.export.formats.requirements import render_requirements
 from gpuenv.export.outputs import stamped, why_irreplaceable
 from gpuenv.export.rendering import Export
 from gpuenv.export.setup_script.script import SCRIPT_NAME, render_script
-from gpuenv.files import write_together
-from gpuenv.lock.file import LOCK_NAME
+from gpuenv.files import LOCK_NAME, write_together
 from gpuenv.lock.lock import Lock
 
 FORMATS: dict[str, Callable[[Lock, Path], Export]] = {

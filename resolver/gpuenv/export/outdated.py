@@ -7,8 +7,8 @@ from pathlib import Path
 from gpuenv.credentials import redact
 from gpuenv.export.hand_edits import hand_edits, pins_not_locked
 from gpuenv.export.outputs import is_untouched
-from gpuenv.files import has_conflict, is_generated, read_text
-from gpuenv.lock.file import ENVIRONMENT_NAME, LOCK_NAME, lock_path, solve_command
+from gpuenv.files import ENVIRONMENT_NAME, LOCK_NAME, has_conflict, is_generated, read_text
+from gpuenv.lock.file import lock_path, solve_command
 from gpuenv.lock.lock import Lock
 from gpuenv.project.staleness import staleness
 

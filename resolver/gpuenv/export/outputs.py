@@ -8,8 +8,8 @@ from pathlib import Path
 
 from gpuenv.errors import InputError
 from gpuenv.export.formats.environment import render_environment
-from gpuenv.files import MARK, is_generated, read_text, short_digest, write_together
-from gpuenv.lock.file import ENVIRONMENT_NAME, LOCK_NAME, render_lock
+from gpuenv.files import ENVIRONMENT_NAME, LOCK_NAME, MARK, is_generated, read_text, short_digest, write_together
+from gpuenv.lock.file import render_lock
 from gpuenv.lock.lock import Lock
 
 _STAMP = f"{MARK} Checksum: "

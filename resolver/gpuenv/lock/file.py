@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from gpuenv.errors import InputError
-from gpuenv.files import digest, has_conflict, read_text
+from gpuenv.files import ENVIRONMENT_NAME, LOCK_NAME, digest, has_conflict, read_text
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.metadata import FORMAT, from_metadata, to_metadata
 from gpuenv.model.build import FRAMEWORKS
@@ -22,8 +22,6 @@ from gpuenv.model.machine.target import PLATFORMS
 from gpuenv.model.names import pypi_name
 from gpuenv.model.package import Package
 
-LOCK_NAME = "conda-lock.yml"
-ENVIRONMENT_NAME = "environment.yml"
 _SHAPES = {
     "name": r"\w[\w.-]*",
     "version": r"[\w.!+]+",

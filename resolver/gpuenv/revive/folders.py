@@ -4,12 +4,10 @@ import os
 from pathlib import Path
 
 from gpuenv.errors import InputError
-from gpuenv.files import is_generated
-from gpuenv.lock.file import ENVIRONMENT_NAME, LOCK_NAME
+from gpuenv.files import ENVIRONMENT_NAME, LOCK_NAME, is_generated
 from gpuenv.lock.recovery import recover
 from gpuenv.model.origin import shown
-
-SUBFOLDER = "gpuenv-lock"
+from gpuenv.workspace.finding import SUBFOLDER
 
 
 def check_repository(repository: Path) -> None:

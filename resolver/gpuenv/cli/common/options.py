@@ -18,9 +18,9 @@ Hosts = Annotated[
     list[Path] | None,
     Option("--host", metavar="FILE", help="The output of `gpuenv detect --json`. Repeatable."),
 ]
-LockFile = Annotated[Path, Argument(metavar="[LOCK]", help="A lock, or its folder.")]
+LockFile = Annotated[Path | None, Argument(metavar="[LOCK]", help="A lock, or its folder. Default: the nearest.")]
 Prefix = Annotated[
-    Path,
+    Path | None,
     Option("-p", "--prefix", metavar="PREFIX", help="A conda environment, a venv or a Python interpreter."),
 ]
 CompileOnly = Annotated[bool, Option("--compile-only", help="Verify all that needs no GPU, and exit 0 if it passes.")]

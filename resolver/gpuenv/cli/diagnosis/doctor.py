@@ -1,5 +1,6 @@
 """gpuenv doctor"""
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ from gpuenv.cli.common.findings import print_findings
 from gpuenv.cli.common.options import Drivers, Gpus, Hosts, Json, Wsl
 from gpuenv.cli.common.output import print_json, print_rows
 from gpuenv.errors import Exit, InputError
+from gpuenv.workspace.finding import nearest_prefix
 
 _PREFIX_HELP = "A conda environment, a venv or an interpreter. Default: .gpuenv/env, or else the python on PATH."
 
@@ -35,6 +37,8 @@ def command(
 
     if markdown and as_json:
         raise InputError("Choose one of --markdown and --json.")
+    if prefix is None and os.path.lexists(nearest := nearest_prefix()):
+        prefix = nearest
     diagnosis = doctor(
         prefix,
         gpus=gpus or (),

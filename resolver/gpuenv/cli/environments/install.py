@@ -13,13 +13,14 @@ from gpuenv.cli.common.options import BuildFrom, Drivers, Gpus, Hosts, LockFile,
 from gpuenv.cli.common.output import line_progress
 from gpuenv.errors import GpuenvError, InputError
 from gpuenv.install.environment import DEFAULT_PREFIX, prefix_flag
+from gpuenv.workspace.finding import nearest_lock
 
 if TYPE_CHECKING:
     from gpuenv.install.installer import Installation
 
 
 def command(
-    lock_file: LockFile = Path("conda-lock.yml"),
+    lock_file: LockFile = None,
     prefix: Annotated[
         Path | None, Option("-p", "--prefix", metavar="PREFIX", help="Default: .gpuenv/env beside the lock.")
     ] = None,
@@ -47,6 +48,7 @@ def command(
     from gpuenv.install.installer import install
     from gpuenv.lock.file import lock_path, read_lock
 
+    lock_file = lock_file or nearest_lock()
     lock = read_lock(lock_file)
     if not frozen and (reasons := why_outdated(lock, lock_file)):
         raise GpuenvError(f"{outdated_message(reasons, lock_file)}\nTo install the lock as it is, pass --frozen.")

@@ -8,12 +8,14 @@ from typer import Argument
 
 from gpuenv.cli.common.options import Prefix
 from gpuenv.errors import InputError
-from gpuenv.install.environment import DEFAULT_PREFIX, Environment
+from gpuenv.install.environment import Environment
 from gpuenv.install.programs import find_program
+from gpuenv.workspace.finding import nearest_prefix
 
 
-def command(words: Annotated[list[str], Argument(metavar="-- COMMAND...")], prefix: Prefix = DEFAULT_PREFIX) -> None:
+def command(words: Annotated[list[str], Argument(metavar="-- COMMAND...")], prefix: Prefix = None) -> None:
     """Run a command in the activated environment."""
+    prefix = prefix or nearest_prefix()
     environment = Environment.at(prefix)
     variables = environment.variables()
     program = find_program(words[0], environment, variables)

@@ -9,14 +9,14 @@ from typer import Option
 from gpuenv.cli.common.options import CompileOnly, Gpus, Json, Prefix, Verbose
 from gpuenv.cli.common.output import print_json, transient_progress
 from gpuenv.errors import Exit
-from gpuenv.install.environment import DEFAULT_PREFIX
+from gpuenv.workspace.finding import nearest_prefix
 
 if TYPE_CHECKING:
     from gpuenv.runtime.probe.report import Report
 
 
 def command(
-    prefix: Prefix = DEFAULT_PREFIX,
+    prefix: Prefix = None,
     gpus: Gpus = None,
     compile_only: CompileOnly = False,
     timeout: Annotated[int, Option(metavar="SECONDS", min=1, help="The time limit of each check.")] = 600,
@@ -29,7 +29,9 @@ def command(
 
     fleet = select_fleet(gpus) if gpus else None
     with transient_progress(verbose) as progress:
-        report = verify(prefix, fleet=fleet, compile_only=compile_only, timeout=timeout, progress=progress)
+        report = verify(
+            prefix or nearest_prefix(), fleet=fleet, compile_only=compile_only, timeout=timeout, progress=progress
+        )
     if as_json:
         print_json(report_json(report))
     else:

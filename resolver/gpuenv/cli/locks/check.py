@@ -1,15 +1,15 @@
 """gpuenv check"""
 
 from dataclasses import replace
-from pathlib import Path
 
 from gpuenv.cli.common.options import Drivers, Gpus, Hosts, Json, LockFile, Wsl
 from gpuenv.cli.common.output import print_json, print_rows
 from gpuenv.errors import Exit
+from gpuenv.workspace.finding import nearest_lock
 
 
 def command(
-    lock_file: LockFile = Path("conda-lock.yml"),
+    lock_file: LockFile = None,
     gpus: Gpus = None,
     drivers: Drivers = None,
     wsl: Wsl = False,
@@ -23,6 +23,7 @@ def command(
     from gpuenv.runtime.probe.report import LABELS
     from gpuenv.verify.check import check
 
+    lock_file = lock_file or nearest_lock()
     lock = read_lock(lock_file)
     result = check(lock, gpus or (), driver=drivers, hosts=hosts or (), wsl=wsl)
     result = replace(result, stale=with_environment_changes(result.stale, lock, lock_file))

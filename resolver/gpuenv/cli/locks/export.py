@@ -8,13 +8,14 @@ from typer import Argument, Option
 
 from gpuenv.cli.common.options import LockFile
 from gpuenv.errors import InputError
+from gpuenv.workspace.finding import nearest_lock
 
 _FORMATS = "script, dockerfile, apptainer, explicit, requirements, pylock, pixi or environment."
 
 
 def command(
     kind: Annotated[str, Argument(metavar="FORMAT", help=_FORMATS)],
-    lock_file: LockFile = Path("conda-lock.yml"),
+    lock_file: LockFile = None,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE", help="Write this file. Default: standard output.")
     ] = None,
@@ -28,6 +29,7 @@ def command(
     from gpuenv.lock.file import lock_path, read_lock
 
     check_format(kind)
+    lock_file = lock_file or nearest_lock()
     lock = read_lock(lock_file)
     if output is None or output == Path("-"):
         export = render_export(lock, kind)

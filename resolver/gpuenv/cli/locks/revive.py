@@ -75,7 +75,6 @@ def command(
 ) -> Exit:
     """Make an environment for a cloned repository, and show that its imports work."""
     from gpuenv.cli.solving import revival as report
-    from gpuenv.cli.solving.inputs import CommandLine, gather
     from gpuenv.cli.solving.refusal import Extras, show_refusal
     from gpuenv.cli.solving.summary import print_solution
     from gpuenv.model.brief import Brief
@@ -83,6 +82,7 @@ def command(
     from gpuenv.resolve.refusals.refusal import Refusal
     from gpuenv.revive.folders import check_repository, output_folder
     from gpuenv.revive.reviver import revive
+    from gpuenv.workspace.inputs import CommandLine, gather
 
     repository, program = _split(words or [], context.meta["words"])
     if no_install and (program or compile_only or build_from):

@@ -117,12 +117,12 @@ def command(
 
     Beside a lock, a flag changes what it names and the rest stays. SPECs or --from state a new request.
     """
-    from gpuenv.cli.solving.inputs import CommandLine, gather
     from gpuenv.cli.solving.upgrade import Upgrade, read_upgrade
     from gpuenv.export.outputs import write_outputs
-    from gpuenv.lock.file import LOCK_NAME
+    from gpuenv.files import LOCK_NAME
     from gpuenv.model.brief import Brief
     from gpuenv.project.specs.parsing import parse_request
+    from gpuenv.workspace.inputs import CommandLine, gather
 
     if compile_only and not then_verify:
         raise InputError("--compile-only goes with --verify.")

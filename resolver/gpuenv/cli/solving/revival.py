@@ -12,8 +12,8 @@ from gpuenv.cli.common.output import print_rows
 from gpuenv.cli.environments.install import print_notes
 from gpuenv.cli.environments.verify import report_json
 from gpuenv.cli.solving.summary import solution_json
+from gpuenv.files import ENVIRONMENT_NAME, LOCK_NAME
 from gpuenv.install.environment import prefix_flag
-from gpuenv.lock.file import ENVIRONMENT_NAME, LOCK_NAME
 from gpuenv.model.origin import shown
 from gpuenv.project.code.modules import why_not_installed
 from gpuenv.revive.proof import ImportResult

@@ -12,10 +12,10 @@ from packaging.requirements import Requirement
 
 from gpuenv.binaries.catalog import is_catalogued
 from gpuenv.diagnose.environment.checks.lock_drift import FoundLock
+from gpuenv.files import LOCK_NAME
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
 from gpuenv.install.installed.frameworks import InstalledFramework
 from gpuenv.install.installed.packages import Packages
-from gpuenv.lock.file import LOCK_NAME
 from gpuenv.model.names import conda_name
 from gpuenv.model.request import Request
 from gpuenv.tables import settings

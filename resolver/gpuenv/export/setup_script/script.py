@@ -24,9 +24,9 @@ from gpuenv.export.rendering import (
 from gpuenv.export.setup_plan import setup_plan
 from gpuenv.export.setup_script.gpu_rules import capability_function, gpu_rule_function, known_capabilities, rule_for
 from gpuenv.export.text import bash_word, comments, plain_url
-from gpuenv.files import short_digest
+from gpuenv.files import LOCK_NAME, short_digest
 from gpuenv.host.machine_nvcc import nvcc_advice, nvcc_need
-from gpuenv.lock.file import LOCK_NAME, content_hash, render_lock
+from gpuenv.lock.file import content_hash, render_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.package_settings import locked_package_settings
 from gpuenv.lock.script_settings import target_settings

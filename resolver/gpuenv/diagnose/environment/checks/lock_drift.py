@@ -9,9 +9,10 @@ from pathlib import Path
 from packaging.utils import canonicalize_version
 
 from gpuenv.export.setup_plan import expected_packages
+from gpuenv.files import LOCK_NAME
 from gpuenv.install.environment import DEFAULT_PREFIX
 from gpuenv.install.installed.packages import Packages
-from gpuenv.lock.file import LOCK_NAME, lock_path, read_lock
+from gpuenv.lock.file import lock_path, read_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.model.names import pypi_name
 from gpuenv.runtime.location import INSTALLED_LOCK

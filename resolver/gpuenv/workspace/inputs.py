@@ -10,9 +10,9 @@ from pathlib import Path
 from gpuenv.credentials import redact
 from gpuenv.errors import InputError
 from gpuenv.export.outputs import check_folder, is_untouched, why_irreplaceable
-from gpuenv.files import has_conflict, is_generated, read_text
+from gpuenv.files import ENVIRONMENT_NAME, LOCK_NAME, has_conflict, is_generated, read_text
 from gpuenv.host.fleet import Fleet, fleet_of, select_fleet, with_lock_defaults
-from gpuenv.lock.file import ENVIRONMENT_NAME, LOCK_NAME, NewerLockError, read_lock
+from gpuenv.lock.file import NewerLockError, read_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.recovery import Recovered, recover
 from gpuenv.model.brief import Brief
