@@ -10,7 +10,7 @@ from gpuenv.model.addition import Addition, with_additions
 from gpuenv.model.brief import Brief
 from gpuenv.model.build import Build
 from gpuenv.model.machine.driver import Driver
-from gpuenv.model.machine.target import Target
+from gpuenv.model.machine.target import CpuTarget, Target
 from gpuenv.model.package import Editable, Manager, Package, SourceBuild
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
@@ -24,14 +24,41 @@ OLDEST_GLIBC = Release(2, 17)
 
 @dataclass(frozen=True, kw_only=True)
 class Lock:
-    """The properties speak of the first platform, which is the only one in the locks that gpuenv solves and reads."""
+    """A lock has a part for its GPUs, which comes first, and one for each platform's machines without a GPU.
+
+    The properties speak of the first part. For another, ask the same of one of `parts`.
+    """
 
     request: Request
     targets: tuple[Target, ...]
+    """The GPUs. There are none if every part is for machines without one."""
+    cpu_targets: tuple[CpuTarget, ...] = ()
     channels: tuple[str, ...]
     platforms: tuple[PlatformLock, ...]
     brief: Brief | None = None
     """What `request` was made from, if not from the command line alone."""
+
+    @property
+    def parts(self) -> tuple[Lock, ...]:
+        """Each part as a lock of its own, with only the targets that it serves."""
+        return tuple(
+            replace(
+                self,
+                platforms=(part,),
+                targets=self.targets if part.for_gpu else (),
+                cpu_targets=tuple(t for t in self.cpu_targets if t.platform == part.platform and not part.for_gpu),
+            )
+            for part in self.platforms
+        )
+
+    @property
+    def for_gpu(self) -> bool:
+        return self.platforms[0].for_gpu
+
+    @property
+    def label(self) -> str:
+        """The machines of the part, such as "linux-64 with a GPU", "linux-64 without a GPU" or "osx-arm64"."""
+        return f"{self.platform} with a GPU" if self.for_gpu else str(CpuTarget(self.platform))
 
     @property
     def platform(self) -> str:

@@ -1,4 +1,4 @@
-"""A GPU under a driver: what an environment has to run on."""
+"""What an environment has to run on: a GPU under a driver, or a machine without a GPU."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from gpuenv.model.machine.driver import Driver, newest_driver
 from gpuenv.model.release import Release
 
 PLATFORMS = ("linux-64", "linux-aarch64")
+"""The platforms that have NVIDIA's GPUs."""
+MAC = "osx-arm64"
 PORTABLE_GLIBC = Release(2, 28)
 """Locks are solved for this glibc even on newer machines, so that they travel."""
 
@@ -34,3 +36,15 @@ class Target:
     def __str__(self) -> str:
         driver = f"driver {self.driver}" if self.driver else f"driver {self.effective_driver} (assumed)"
         return f"{self.gpu} on {driver}{' under WSL' if self.wsl else ''}"
+
+
+@dataclass(frozen=True, order=True)
+class CpuTarget:
+    """The machines of one platform that have no NVIDIA GPU."""
+
+    platform: str = PLATFORMS[0]
+    glibc: Release = PORTABLE_GLIBC
+    """It means nothing on a Mac."""
+
+    def __str__(self) -> str:
+        return self.platform if self.platform == MAC else f"{self.platform} without a GPU"
