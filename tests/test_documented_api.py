@@ -256,7 +256,8 @@ def test_why_outdated(lock):
 
 def test_render_export_and_write_export(lock):
     rendered = call("render_export", lock=lock, format="explicit", folder=".")
-    written = call("write_export", lock=lock, format="explicit", path="explicit.txt", force=False)
+    options = {"force": False, "build_from": None, "progress": api.Progress()}
+    written = call("write_export", lock=lock, format="explicit", path="explicit.txt", **options)
     assert [path.read_text() for path in written.paths] == [rendered.text]
     assert ("@EXPLICIT" in rendered.text, bool(rendered.notes), written.notes) == (True, True, rendered.notes)
 

@@ -127,6 +127,7 @@ REVIVED = {
     "steps": [{"fixes": [{"spec": str, "reason": str}], "kept": bool, "outcome": str}],
     "imports": [IMPORT],
 }
+EXPORT = {"format": str, "paths": SENTENCES, "text": TEXT_OR_NULL, "notes": SENTENCES}
 SHAPES_OF_ROWS = {
     "Any error": ERROR,
     "`solve`": SOLVED | INSTALLED,
@@ -135,6 +136,7 @@ SHAPES_OF_ROWS = {
     "`solve` with `--from` or `--relax`, solved or refused": ACCOUNT | PROJECT,
     "`revive`": REVIVED | SOLVED,
     "`check`": CHECK,
+    "`export`": EXPORT,
     "`doctor`, `explain`": DOCTOR,
     "`verify`": VERIFY,
     "`inspect`": INSPECT,
@@ -252,6 +254,13 @@ def test_solve_with_constraints_and_other_sources(answers, world):
     request = REQUEST | {key: [str] for key in ("constraints", "overrides", "indexes", "links")}
     flags = ("--from", "requirements.txt", "--from", "pyproject.toml", "--project-sources")
     answers("solve", *flags, *RTX_3080, code=0, shape=SOLVED | {"request": request})
+
+
+def test_export(answers, solved):
+    solved(*RTX_3080)
+    answers("export", "explicit", code=0, shape=EXPORT | {"paths": [], "text": str, "notes": [str]})
+    answers("export", "dockerfile", "-o", "Dockerfile", code=0, shape=EXPORT | {"paths": [str], "text": None})
+    answers("export", "bundle", code=2, shape=ERROR)
 
 
 def test_a_refusal(answers):

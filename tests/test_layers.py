@@ -10,7 +10,7 @@ ROOT = Path(gpuenv.__file__).parent
 ORDER = [
     *("runtime", "credentials", "errors", "progress", "wording", "graphs", "tables", "files"),
     *("model", "rules", "lock", "backends", "binaries", "host", "packages", "project", "resolve"),
-    *("export", "install", "verify", "diagnose", "workspace", "revive", "api", "cli", "__main__", "__init__"),
+    *("export", "install", "bundle", "verify", "diagnose", "workspace", "revive", "api", "cli", "__main__", "__init__"),
 ]
 MOST_FILES = 13
 

@@ -1,11 +1,16 @@
 """What the commands do, for programs. docs/api.md has an example."""
 
+from collections.abc import Mapping
+from pathlib import Path
+
 from gpuenv.binaries.package import Contents, inspect_package
+from gpuenv.bundle.writer import write_bundle
 from gpuenv.diagnose.environment.doctor import doctor
 from gpuenv.diagnose.environment.report import Diagnosis
 from gpuenv.diagnose.log.explanation import Explanation, explain
 from gpuenv.errors import ExternalError, GpuenvError, IncompatibleError, InputError
-from gpuenv.export.exporter import render_export, write_export
+from gpuenv.export import exporter
+from gpuenv.export.exporter import render_export
 from gpuenv.export.outdated import why_outdated
 from gpuenv.export.outputs import write_outputs
 from gpuenv.host.detect import detect
@@ -16,7 +21,7 @@ from gpuenv.lock.file import read_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Brief
 from gpuenv.model.request import Request
-from gpuenv.progress import Progress
+from gpuenv.progress import SILENT, Progress
 from gpuenv.project.specs.parsing import parse_request
 from gpuenv.resolve.project import solve_project
 from gpuenv.resolve.refusals.refusal import Refusal
@@ -64,3 +69,18 @@ __all__ = [
     "write_export",
     "write_outputs",
 ]
+
+
+def write_export(
+    lock: Lock,
+    format: str,
+    path: Path | str,
+    *,
+    force: bool = False,
+    build_from: Mapping[str, Path] | None = None,
+    progress: Progress = SILENT,
+) -> exporter.Written:
+    """Write the lock in one of the formats of `gpuenv export`. Only a bundle builds anything, or takes long."""
+    if format == exporter.BUNDLE:
+        return write_bundle(lock, Path(path), force=force, build_from=build_from, progress=progress)
+    return exporter.write_export(lock, format, path, force=force)

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -21,10 +22,12 @@ from gpuenv.progress import SILENT
 from gpuenv.tables import settings
 from tests.conftest import RTX_3080
 from tests.live.conftest import real_conda
+from tests.support.bundles import on_node
 from tests.support.exports import HOSTILE, Image, bare_path, from_git, run, smi
 from tests.support.servers.packages import tarball
+from tests.support.servers.repositories import publish_repository
 from tests.support.servers.strict_world import world_server  # noqa: F401
-from tests.support.servers.world import PYTHON, SITE, extension_source
+from tests.support.servers.world import IN_TREE, PYTHON, SDIST_BACKEND, SITE, extension_source
 from tests.support.tools import tool
 
 pytestmark = [pytest.mark.live, pytest.mark.usefixtures("installers", "world", "builds")]
@@ -41,6 +44,32 @@ def installers():
         "conda": real_conda(),
         "pinned": fetch_archive(url, pin["sha256"]["linux-64"], Http(PipConfig.load())),
     }
+
+
+@pytest.fixture
+def pinned(installers, world):
+    """The world's conda-forge has the pinned micromamba."""
+    shutil.copy(installers["pinned"], world.root / "conda/conda-forge/linux-64")
+
+
+@pytest.fixture
+def from_bundle(gpuenv, pinned, world, machine, tmp_path):
+    """Exports a bundle, and installs it in another folder with no cache, no home, no curl and no request."""
+
+    def export_and_run(*arguments):
+        exported = gpuenv("export", "bundle", "-o", "env.tar")
+        assert exported.code == 0, exported.err
+        script, bare = on_node("env.tar", tmp_path / "node"), bare_path(tmp_path / "bare")
+        for program in ("curl", "bzip2"):
+            (bare / program).unlink()
+        world.requests.clear()
+        variables = {"PATH": f"{machine.root}:{bare}", "PIP_FIND_LINKS": f"{world.url}/simple/six/"}
+        again = partial(run, script, env=variables | {"STANDIN_BUILDS": os.environ["STANDIN_BUILDS"]})
+        result = again(*arguments)
+        assert world.requests == []
+        return result, script.parent / PREFIX, again
+
+    return export_and_run
 
 
 @pytest.fixture
@@ -144,10 +173,9 @@ def test_the_real_binary_is_checked_when_the_catalog_only_guessed(solved, setup,
     assert "has no code for the Tesla T4 (sm_75): it holds sm_80 sm_90" in result.stderr
 
 
-def test_the_pinned_micromamba_takes_over_from_an_installer_that_fails(solved, setup, machine, installers, world):
+def test_the_pinned_micromamba_takes_over_from_an_installer_that_fails(solved, setup, machine, pinned):
     solved(*HERE)
     machine.write("micromamba", "#!/bin/sh\nexit 1\n").chmod(0o755)
-    (world.root / "conda/conda-forge/linux-64" / installers["pinned"].name).symlink_to(installers["pinned"])
     assert "the pinned micromamba takes over" in installed(setup()).stderr
 
 
@@ -225,6 +253,37 @@ def test_an_archive_that_leads_outside_its_folder_is_not_built(solved, setup, tm
     result = setup("--build-from", "torch-scatter=source.tar.gz")
     assert (result.returncode, "outside its own folder" in result.stderr) == (2, True), result.stderr
     assert not (tmp_path / "outside").exists()
+
+
+def test_a_bundle_builds_and_clones_nothing(solved, from_bundle, world, builds):
+    empty = SDIST_BACKEND.replace("oldie", "loose").replace('"loose.py"', '"loose.txt"')
+    files = {"pyproject.toml": IN_TREE, "backend.py": empty, "loose/net.py": "size = 5\n"}
+    Path("wanted.txt").write_text(f"loose @ {publish_repository(world, 'loose', files)[0]}\n")
+    named = ("oldie", "torch-scatter", "--build", checkout(Path(HOSTILE)))
+    solved(*HERE, *named, "--from", "wanted.txt", "--project-sources")
+    result, prefix, again = from_bundle()
+    assert ("passed   ops" in installed(result).stdout, len(builds())) == (True, 2)
+    code = "import loose.net, oldie, ops, torch_scatter; print(loose.net.size)"
+    assert run(prefix / "bin/python", "-c", code).stdout == "5\n"
+    assert [path for path in prefix.resolve().parent.iterdir() if path.is_dir()] == [prefix.resolve()]
+    assert "installed already" in installed(again()).stderr
+
+    good, other = prefix.resolve(), checkout(Path("other"))
+    (other / "broken").touch()
+    failed = again("--build-from", f"ops={other.absolute()}")
+    log = Path(failed.stderr.rpartition("Log: ")[2].strip())
+    assert (failed.returncode, "kernel.cu(3)" in log.read_text(), prefix.resolve()) == (4, True, good)
+    assert [path for path in log.parents[2].rglob("*") if path.suffix in (".whl", ".bz2")] == []
+
+
+def test_a_bundle_takes_the_projects_own_code_from_its_folder(gpuenv, from_bundle):
+    Path("net.py").write_text("size = 5\n")
+    Path(".env").write_text("TOKEN=hunter2\n")
+    assert gpuenv("revive", *HERE, "--no-install").code == 0
+    result, prefix, _ = from_bundle()
+    assert b"hunter2" not in prefix.parent.with_name("env.tar").read_bytes()
+    prefix.parent.with_name("net.py").write_text("size = 6\n")
+    assert run(prefix / "bin/python", "-c", "import net; print(net.size)").stdout == "6\n", result.stderr
 
 
 @pytest.mark.parametrize("kind", ["dockerfile", "apptainer"])

@@ -34,6 +34,8 @@ FORMATS: dict[str, Callable[[Lock, Path], Export]] = {
     "pixi": lambda lock, _: render_pixi(lock),
     "environment": lambda lock, _: export_environment(lock),
 }
+BUNDLE = "bundle"
+"""The one format that is no text. gpuenv.bundle writes it."""
 NEED_SCRIPT = ("dockerfile", "apptainer")
 
 
@@ -43,7 +45,7 @@ class Written:
     notes: tuple[str, ...]
 
 
-def _without_private_parts(lock: Lock) -> Lock:
+def without_private_parts(lock: Lock) -> Lock:
     """Return the lock without the project's file names, and without any credentials that a person wrote into it."""
 
     def bare(url: str) -> str:
@@ -62,22 +64,24 @@ def _without_private_parts(lock: Lock) -> Lock:
 
 
 def check_format(format: str) -> None:
-    if format not in FORMATS:
-        raise InputError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
+    if format not in (*FORMATS, BUNDLE):
+        raise InputError(f"There is no format {format!r}. Choose from {', '.join([*FORMATS, BUNDLE])}.")
 
 
 def render_export(lock: Lock, format: str, folder: Path | str = ".") -> Export:
     """Return the lock in one of FORMATS, as a file in that folder."""
     check_format(format)
-    export = FORMATS[format](_without_private_parts(lock), Path(folder))
+    if format == BUNDLE:
+        raise InputError("A bundle cannot be printed. Name its file, as in: gpuenv export bundle -o env.tar")
+    export = FORMATS[format](without_private_parts(lock), Path(folder))
     return replace(export, text=stamped(export.text))
 
 
-def _check_path(path: Path) -> None:
+def check_path(path: Path) -> None:
     if path.resolve().name == LOCK_NAME:
         raise InputError(f"{path} is where a lock goes. Choose another file with -o.")
     if path.exists() and not path.is_file():
-        raise InputError(f"{path} is not a regular file. Name one with -o, or leave -o out to print the export.")
+        raise InputError(f"{path} is not a regular file. Name one with -o.")
     if blocker := next((parent for parent in path.parents if parent.is_file()), None):
         raise InputError(f"{path} cannot be made: {blocker} is a file.")
 
@@ -91,7 +95,7 @@ def write_export(lock: Lock, format: str, path: Path | str, *, force: bool = Fal
     exports = {path: render_export(lock, format, path.parent)}
     if format == "pylock" and not is_valid_pylock_path(path):
         raise InputError(f"pip and uv read this format only as pylock.toml or pylock.NAME.toml, not {path.name}.")
-    _check_path(path)
+    check_path(path)
     problems = []
     if not force and (reason := why_irreplaceable(path)):
         problems.append(f"{reason} Choose another place with -o, or replace it with --force.")
@@ -99,7 +103,7 @@ def write_export(lock: Lock, format: str, path: Path | str, *, force: bool = Fal
         script = path.with_name(SCRIPT_NAME)
         if path == script:
             raise InputError(f"{path} is the script that the container file runs. Choose another file with -o.")
-        _check_path(script)
+        check_path(script)
         exports[script] = render_export(lock, "script", path.parent)
         if reason := why_irreplaceable(script):
             problems.append(

@@ -60,16 +60,24 @@ def _record(package: Package) -> RepoDataRecord:
     )
 
 
-def install_conda(lock: Lock, prefix: Path, progress: Progress, *, offline: bool) -> None:
-    """Make the prefix. While its packages download, so do the wheels that follow them."""
-    config, packages = CondaConfig.load(), lock.managed_by("conda")
+def conda_channels(lock: Lock, *, offline: bool) -> Channels:
+    config = CondaConfig.load()
     # A request that is fresh from the command line still has the credentials that its lock leaves out.
     named = {channel.url: channel for channel in map(config.channel, lock.request.channels)}
-    channels = Channels([named.get(url) or config.channel_at(url) for url in lock.channels], config, offline=offline)
+    return Channels([named.get(url) or config.channel_at(url) for url in lock.channels], config, offline=offline)
+
+
+def conda_records(packages: Sequence[Package]) -> list[RepoDataRecord]:
     try:
-        records = list(map(_record, packages))
+        return list(map(_record, packages))
     except (InvalidPackageNameError, InvalidUrlError, InvalidVersionError, ValueError) as error:
         raise InputError(f"The lock has a malformed conda package: {error}. Solve again with --force.") from error
+
+
+def install_conda(lock: Lock, prefix: Path, progress: Progress, *, offline: bool) -> None:
+    """Make the prefix. While its packages download, so do the wheels that follow them."""
+    packages = lock.managed_by("conda")
+    channels, records = conda_channels(lock, offline=offline), conda_records(packages)
     missing = check_downloads(lock, uncached(records), prefix, offline=offline)
     wheels = [package for package in missing if package.manager == "pip"]
     progress.step(f"Installing {len(packages)} conda packages" + ", and fetching the wheels" * bool(wheels))

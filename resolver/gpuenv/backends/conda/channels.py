@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 from rattler import Channel as RattlerChannel
 from rattler import Client, Gateway, RepoDataRecord, SourceConfig, Subdir
 from rattler.exceptions import GatewayError
-from rattler.package_streaming import download_bytes
+from rattler.package_streaming import download_bytes, download_to_path
 
 from gpuenv.backends.cache import Entry, Freshness, not_cached, require_locks
 from gpuenv.backends.conda.client import Stalled, make_client, offline_client, root_cause, run_watched
@@ -218,6 +219,29 @@ class Channels:
             if not (str(error).startswith("Cannot fetch") and self._follow_base_urls(records)):
                 raise
             retrying(lambda: install_records(records, prefix, self.client, self.address, bars=bars))
+
+    def download(self, record: RepoDataRecord, path: Path) -> None:
+        """Put a package's archive at the path. Its hash is the caller's to check."""
+        if not is_url(address := self.address(record.url)):
+            shutil.copyfile(local_path(address), path)
+            return
+        try:
+            retrying(lambda: self._download_once(record.url, path))
+        except ExternalError:
+            if not self._follow_base_urls([record]):
+                raise
+            retrying(lambda: self._download_once(record.url, path))
+
+    def _download_once(self, url: str, path: Path) -> None:
+        path.write_bytes(b"")
+        try:
+            run_watched(download_to_path(self.client, url, path), lambda: path.stat().st_size)
+        except (RuntimeError, OSError, Stalled) as error:
+            broke_off = "response body" in str(error)
+            cause = "the connection closed before the end of the file" if broke_off else root_cause(error)
+            # rattler has retried by itself whatever failed before the body began.
+            kind = TransientError if broke_off or isinstance(error, Stalled) else ExternalError
+            raise kind(f"Cannot fetch {self.address(url)}: {cause}.") from error
 
     def _follow_base_urls(self, records: list[RepoDataRecord]) -> bool:
         """Point records at where a mirror keeps its packages, if its index names another place (CEP 15).

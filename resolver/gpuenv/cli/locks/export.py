@@ -1,16 +1,19 @@
 """gpuenv export"""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from gpuenv.cli.common.options import LockFile
+from gpuenv.cli.common.options import BuildFrom, Json, LockFile, Verbose
+from gpuenv.cli.common.output import line_progress, print_json
 from gpuenv.errors import InputError
+from gpuenv.wording import listing
 from gpuenv.workspace.finding import nearest_lock
 
-_FORMATS = "script, dockerfile, apptainer, explicit, requirements, pylock, pixi or environment."
+_FORMATS = "script, bundle, dockerfile, apptainer, explicit, requirements, pylock, pixi or environment."
 
 
 def command(
@@ -22,24 +25,41 @@ def command(
     force: Annotated[
         bool, Option("--force", help="Replace a file that gpuenv did not write, or one edited since.")
     ] = False,
+    build_from: BuildFrom = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
-    """Turn a lock into a setup script, a container file or another tool's file."""
-    from gpuenv.export.exporter import NEED_SCRIPT, check_format, render_export, write_export
+    """Turn a lock into a setup script, an offline bundle, a container file or another tool's file."""
+    from gpuenv.export.exporter import BUNDLE, NEED_SCRIPT, check_format, render_export, write_export
     from gpuenv.export.text import one_line
     from gpuenv.lock.file import lock_path, read_lock
 
     check_format(kind)
+    if build_from and kind != BUNDLE:
+        raise InputError("--build-from is for a bundle, the one export that holds built add-ons.")
     lock_file = lock_file or nearest_lock()
     lock = read_lock(lock_file)
     if output is None or output == Path("-"):
         export = render_export(lock, kind)
-        print(export.text, end="")
         notes = [*export.notes, *["Write setup.sh with: gpuenv export script -o setup.sh"] * (kind in NEED_SCRIPT)]
+        paths, text = [], export.text
     elif output.exists() and output.samefile(lock_path(lock_file)):
         raise InputError(f"{output} is the lock itself. Choose another file with -o.")
     else:
-        written = write_export(lock, kind, output, force=force)
-        print(f"Wrote {' and '.join(map(str, written.paths))}.", flush=True)
-        notes = list(written.notes)
+        if kind == BUNDLE:
+            from gpuenv.bundle.writer import write_bundle
+            from gpuenv.cli.environments.install import local_sources
+
+            sources = local_sources(build_from)
+            written = write_bundle(lock, output, force=force, build_from=sources, progress=line_progress(verbose))
+        else:
+            written = write_export(lock, kind, output, force=force)
+        paths, text, notes = list(map(str, written.paths)), None, list(written.notes)
+    if as_json:
+        print_json({"format": kind, "paths": paths, "text": text, "notes": notes})
+        return
+    print(text or f"Wrote {listing(paths)}.\n", end="", flush=True)
+    if kind == BUNDLE:
+        print(f"Where it is to go, run: tar -xf {shlex.quote(Path(paths[0]).name)} setup.sh && ./setup.sh", flush=True)
     for note in notes:
         print(f"note: {one_line(note)}", file=sys.stderr)

@@ -141,18 +141,20 @@ $(tail -n 15 "$scratch/installer.log")"
 find_sources() {
     local index name path hint
     sources=()
-    ((${#source_names[@]})) || return 0
-    use_index_of_uv_toml "$1"
-    pip_index=${PIP_INDEX_URL:-$("$1/bin/python" -m pip config get global.index-url 2>/dev/null || true)}
     for index in "${!source_names[@]}"; do
         name=${source_names[index]} path=${source_locations[index]}
         hint=$'\n'"With a copy at hand, pass --build-from $name=DIR_OR_ARCHIVE."
         if [[ ${build_from[$name]} ]]; then
             path=${build_from[$name]}
+        elif [[ -z $path ]]; then
+            # The bundle has its wheel.
+            continue
         elif [[ $path =~ ^https?:// ]]; then
             path=$cache/sources/${source_hashes[index]:-$(digest "$path")}/${path##*/}
             if ! has_hash "$path" "${source_hashes[index]}"; then
                 say "Fetching the source of $name"
+                use_index_of_uv_toml "$1"
+                pip_index=${PIP_INDEX_URL:-$("$1/bin/python" -m pip config get global.index-url 2>/dev/null || true)}
                 fetch "${source_locations[index]}" "$path" "${source_hashes[index]}" "$hint" "${source_projects[index]}"
             fi
         else

@@ -14,6 +14,7 @@ Check this machine, install the locked environment without root, and verify it.
   --build-from NAME=PATH  Build an add-on from this checkout or archive. Repeatable.
   --force                 Build afresh, without what was added by hand, and move aside a PREFIX of other origin.
   --frozen                Install this script's packages even if conda-lock.yml beside it has others.
+  --bundle FILE           For a script that was taken out of a bundle: where that is, if not beside it.
 
 Mirrors: CONDA_CHANNEL_ALIAS or .condarc; PIP_INDEX_URL, UV_DEFAULT_INDEX, pip's configuration or uv.toml.
 Exit codes: 0 verified; 1 the lock cannot run here, or a check failed; 2 bad usage;
@@ -52,7 +53,7 @@ read_options() {
     local name path named=''
     while (($#)); do
         [[ $1 != --*=* ]] || set -- "${1%%=*}" "${1#*=}" "${@:2}"
-        [[ $2 || ! $1 =~ ^(-p|--prefix|--build-from)$ ]] || fail 2 "$1 needs a value."
+        [[ $2 || ! $1 =~ ^(-p|--prefix|--build-from|--bundle)$ ]] || fail 2 "$1 needs a value."
         case $1 in
         -p | --prefix)
             [[ ${named:=$2} == "$2" ]] || fail 2 "--prefix takes one value."
@@ -63,6 +64,10 @@ read_options() {
         --ignore-gpu) ignore_gpu=1 compile_only=1 ;;
         --force) force=1 ;;
         --frozen) frozen=1 ;;
+        --bundle)
+            [[ $bundle_folder ]] || fail 2 "This script is not a bundle's. Take that one out with: tar -xf FILE setup.sh"
+            absolute bundle "$2" && shift
+            ;;
         --build-from)
             name=${2%%=*} && name=${name//[_.]/-} && name=${name,,} && absolute path "${2#*=}"
             [[ $2 == ?*=?* && -e $path ]] || fail 2 "--build-from takes NAME=PATH with an existing folder or archive."
@@ -117,18 +122,20 @@ clean_up() {
     kill_descendants $$
     wait 2>/dev/null
     [[ -z $unfinished ]] || discard_unfinished "$unfinished"
+    [[ -z $unpacked ]] || discard_unpacked
     leave_slots
     rm -rf "$scratch" "$draft"
 }
 
 # A committed setup.sh falls behind when the lock beside it is solved again.
 check_lock() {
-    local lock=$home/conda-lock.yml text
+    local lock=$home/conda-lock.yml text update='script -o setup.sh'
+    [[ -z $bundle_folder ]] || update="bundle -o $(printf %q "$bundle_name")"
     [[ -z $frozen && ${BASH_SOURCE[0]##*/} == setup.sh && -f $lock ]] || return 0
     text=$(<"$lock")
     [[ $text != *gpuenv_format* || $text == *"$packages_digest"* ]] ||
         fail 1 "This script was made from another lock than $lock, so nothing was installed.
-Update it with: gpuenv export script -o setup.sh
+Update it with: gpuenv export $update
 To install the script's own packages all the same, pass --frozen."
 }
 
@@ -136,17 +143,21 @@ install_lock() {
     local slot='' forge_mirror conda_alias
     read_condarc
     enter_slots
-    local facts=(--link "$link" --cache "$cache" "${gpus[@]}")
+    local facts=(--link "$link" "${gpus[@]}")
     if [[ -z $force && ${current##*/} == "$key"-* && ${current%/*} -ef $slots && -x $current/bin/python ]]; then
         find_sources "$current"
-        if inside "$current" reusable "${facts[@]}" "${sources[@]}"; then
+        if inside "$current" reusable "${facts[@]}" --cache "$cache" "${sources[@]}"; then
             say "The packages are installed already."
             slot=$current
         else
             say "$prefix cannot be reused as it is, so it is made anew."
         fi
     fi
-    if [[ -z $slot ]]; then
+    if [[ -z $slot && $bundle_folder ]]; then
+        new_slot
+        slot=$unfinished
+        install_bundled "$slot"
+    elif [[ -z $slot ]]; then
         need "${programs[@]}"
         new_slot
         slot=$unfinished
@@ -155,7 +166,9 @@ install_lock() {
         find_sources "$slot"
         inside "$slot" wheels || exit
     fi
-    inside "$slot" finish "${facts[@]}" "${sources[@]}" ${force:+--force} || exit
+    inside "$slot" finish "${facts[@]}" --cache "$cache" "${sources[@]}" ${force:+--force} || exit
+    [[ -z $unpacked ]] || rm -rf "$unpacked"
+    unpacked=''
     leave_slots
 }
 
@@ -164,7 +177,7 @@ main() {
     trap '((BASH_SUBSHELL)) || exit 4' ERR
     local home cache prefix again only='' compile_only='' ignore_gpu='' force='' frozen='' pip_index='' status=0
     local -A build_from=()
-    scratch='' draft='' unfinished='' holder=''
+    scratch='' draft='' unfinished='' holder='' bundle='' unpacked=''
     absolute home "${BASH_SOURCE[0]:-setup.sh}"
     [[ -f $home ]] || home=$PWD/setup.sh
     home=${home%/*} && home=${home%/.}
@@ -179,6 +192,7 @@ main() {
     visible=() driver='' gpu_expected='' why_no_gpu=''
     [[ $ignore_gpu ]] || detect
     check_gpus
+    check_bundled_addons
     [[ $only == --verify ]] || check_nvcc
     ((${#gpus[@]})) || [[ $ignore_gpu ]] || say "$why_no_gpu The lock is for the $targets."
     if [[ $only == --check ]]; then
@@ -198,6 +212,10 @@ main() {
         need sha256sum realpath
         check_lock
         locate_slots
+        if [[ $bundle_folder ]]; then
+            find_sources
+            check_bundle
+        fi
         install_lock
     fi
     inside "$(realpath "$prefix")" verify "${gpus[@]}" --driver="$driver" --why-no-gpu="$why_no_gpu" \

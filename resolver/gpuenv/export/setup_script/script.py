@@ -22,6 +22,7 @@ from gpuenv.export.rendering import (
     notes_on_local_files,
 )
 from gpuenv.export.setup_plan import setup_plan
+from gpuenv.export.setup_script.bundled import Bundled, gpus_served, self_check
 from gpuenv.export.setup_script.gpu_rules import capability_function, gpu_rule_function, known_capabilities, rule_for
 from gpuenv.export.text import bash_word, comments, plain_url
 from gpuenv.files import LOCK_NAME, short_digest
@@ -32,15 +33,15 @@ from gpuenv.lock.package_settings import locked_package_settings
 from gpuenv.lock.script_settings import target_settings
 from gpuenv.lock.untrusted import check_recipe
 from gpuenv.model.machine.target import Target
-from gpuenv.model.package import SourceBuild
+from gpuenv.model.package import Package, SourceBuild
 from gpuenv.model.urls import is_url
 from gpuenv.packages.torch.architectures import arch_list_for
 from gpuenv.runtime.url_tokens import VARIABLE
 from gpuenv.tables import settings
 
 SCRIPT_NAME = "setup.sh"
-_PARTS = ("main.sh", "machine.sh", "mirrors.sh", "fetch.sh", "slots.sh")
-_NOT_EMBEDDED = ("libmamba.py", "describe_source.py", "repository_imports.py", "doctor", "__pycache__")
+_PARTS = ("main.sh", "machine.sh", "mirrors.sh", "fetch.sh", "bundle.sh", "slots.sh")
+_NOT_EMBEDDED = ("libmamba.py", "describe_source.py", "repository_imports.py", "make_wheel.py", "doctor", "__pycache__")
 """The parts of gpuenv.runtime that only gpuenv's own commands use."""
 
 
@@ -57,14 +58,16 @@ def runtime_files() -> dict[Path, str]:
     }
 
 
-def script_plan(lock: Lock) -> dict[str, Any]:
+def script_plan(lock: Lock, bundled: Bundled | None = None) -> dict[str, Any]:
     """Return the content of plan.json, which runtime/setup/script/main.py reads."""
     runnable = [Target(capability=gpu) for gpu in known_capabilities() if not rule_for(lock, gpu).refusal]
     return setup_plan(lock, lock.targets) | {
         "glibc": str(lock.glibc),
-        "wheels": hashed_requirements(lock),
-        "from_git": [git_requirement(package) for package in from_git(lock)],
-        "build_requires": {package.name: package.build_requires for package in lock.packages if package.build_requires},
+        "wheels": bundled.wheels if bundled else hashed_requirements(lock),
+        "from_git": [] if bundled else [git_requirement(package) for package in from_git(lock)],
+        "build_requires": {p.name: p.build_requires for p in lock.packages if p.build_requires and not bundled},
+        "bundled": bundled.built if bundled else {},
+        "bundled_checkouts": bundled.checkouts if bundled else {},
         "gpu_packages": locked_package_settings(lock, [*lock.targets, *runnable]),
         # For a machine whose GPU runs the lock without being among its targets.
         "capabilities": {
@@ -74,8 +77,8 @@ def script_plan(lock: Lock) -> dict[str, Any]:
     }
 
 
-def _unpack_function(lock: Lock, folder: Path) -> str:
-    plan = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in script_plan(lock).items())
+def _unpack_function(lock: Lock, folder: Path, bundled: Bundled | None) -> str:
+    plan = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in script_plan(lock, bundled).items())
     contents = {LOCK_NAME: render_lock(lock, folder), "plan.json": f"{{{plan}}}\n"}
     contents |= {f"gpuenv_runtime/{name}": text for name, text in runtime_files().items()}
     folders = sorted({os.path.dirname(name) for name in contents} - {""})
@@ -101,9 +104,14 @@ def lock_mark(lock: Lock, folder: Path) -> str:
     return f"Lock: {short_digest(render_lock(lock, folder))}"
 
 
-def _facts(lock: Lock, folder: Path) -> str:
+def pinned_micromamba(platform: str) -> Package:
     pin = settings("export")["micromamba"]
-    archive = f"micromamba-{pin['version']}-{pin['build']}.tar.bz2"
+    url = f"{default_alias()}/conda-forge/{platform}/micromamba-{pin['version']}-{pin['build']}.tar.bz2"
+    return Package(name="micromamba", version=pin["version"], manager="conda", url=url, sha256=pin["sha256"][platform])
+
+
+def _facts(lock: Lock, folder: Path, bundled: Bundled | None) -> str:
+    micromamba, built = pinned_micromamba(lock.platform), bundled.built if bundled else {}
     values = {
         "key": short_digest(content_hash(lock.packages)),
         "packages_digest": content_hash(lock.packages),
@@ -115,8 +123,10 @@ def _facts(lock: Lock, folder: Path) -> str:
         "left_unjudged": " ".join(left_unjudged(lock)),
         "targets": " and the ".join(dict.fromkeys(map(str, lock.targets))),
         "default_alias": default_alias(),
-        "micromamba_url": f"{default_alias()}/conda-forge/{lock.platform}/{archive}",
-        "micromamba_sha256": pin["sha256"][lock.platform],
+        "micromamba_url": micromamba.url,
+        "micromamba_sha256": micromamba.sha256,
+        "bundle_name": bundled.file_name if bundled else "",
+        "bundle_folder": bundled.folder if bundled else "",
     }
     sources = lock.all_builds
     return "".join(
@@ -125,41 +135,53 @@ def _facts(lock: Lock, folder: Path) -> str:
             _array("programs", ["curl", *["git"] * bool(from_git(lock))]),
             _array("conda_packages", explicit_lines(lock)),
             _array("source_names", (source.name for source in sources)),
-            _array("source_locations", (relative_location(source, folder) for source in sources)),
+            _array("source_locations", ("" if s.name in built else relative_location(s, folder) for s in sources)),
             _array("source_hashes", (source.sha256 or "" for source in sources)),
             _array("source_projects", (source.name * is_pypi_file(source.location) for source in sources)),
+            _array("bundle_files", (f"{sha256} {path}" for path, sha256 in bundled.hashes.items()) if bundled else ()),
+            _array("bundled_addons", built),
+            _array("bundled_gpus", gpus_served(lock) if built else ()),
         ]
     )
 
 
-def render_script(lock: Lock, folder: Path) -> Export:
-    """Return the script as a file in that folder, from which it finds the folders of source builds."""
-    for source in lock.all_builds:
-        check_recipe(source)
-    notes = notes_on_local_files(lock) + [
+def _notes(lock: Lock, folder: Path, bundled: Bundled | None) -> list[str]:
+    folders = [
         f"This file cannot hold the source of {source.name}. It looks in {relative_location(source, folder)}, "
         f"from its own folder, or where --build-from {source.name}=PATH says."
         for source in lock.all_builds
-        if not is_url(source.location)
+        if not (is_url(source.location) or (bundled and source.name in bundled.built))
     ]
-    notes += [f"This file cannot hold a source's token. Give the source's URL in {VARIABLE}."] * has_masked_tokens(lock)
+    if bundled:
+        return [*folders, *filter(None, [nvcc_need(lock)])]
+    tokens = [f"This file cannot hold a source's token. Give the source's URL in {VARIABLE}."] * has_masked_tokens(lock)
+    return [*notes_on_local_files(lock), *folders, *tokens]
+
+
+def render_script(lock: Lock, folder: Path, bundled: Bundled | None = None) -> Export:
+    """Return the script as a file in that folder, from which it finds the folders of source builds."""
+    for source in lock.all_builds:
+        check_recipe(source)
+    notes = _notes(lock, folder, bundled)
+    programs = "and tar, and its bundle" if bundled else f"curl, {'git, ' * bool(from_git(lock))}tar and bzip2"
     contents = " and ".join(map(str, lock.builds)) or "the locked packages"
     head = [
         f"Installs {contents} without root, and verifies it. See --help.",
         headline(lock),
-        f"It needs bash, coreutils, curl, {'git, ' * bool(from_git(lock))}tar and bzip2.",
+        f"It needs bash, coreutils, {programs}.",
         *notes,
         lock_mark(lock, folder),
     ]
     sections = [
-        "#!/usr/bin/env bash\n" + comments(head) + '[ -n "$BASH_VERSION" ] || exec bash "$0" "$@"\n',
-        _facts(lock, folder),
+        comments(head) + '[ -n "$BASH_VERSION" ] || exec bash "$0" "$@"\n',
+        _facts(lock, folder, bundled),
         # The first line of each part is for checking it alone.
         *(_read("gpuenv.export.setup_script", name).partition("\n")[2] for name in _PARTS),
         gpu_rule_function(lock),
         capability_function(),
-        _unpack_function(lock, folder),
+        _unpack_function(lock, folder, bundled),
         # Nothing runs before this line, so a download that was cut short does nothing.
         'main "$@"\n',
     ]
-    return Export("\n".join(sections), tuple(notes))
+    body = "\n".join(sections)
+    return Export("#!/usr/bin/env bash\n" + self_check(body) * bool(bundled) + body, tuple(notes))

@@ -7,6 +7,7 @@ writes.
 import argparse
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any, Dict, List
 
@@ -49,7 +50,11 @@ def _finisher(plan: Plan, options: argparse.Namespace) -> Finisher:
     arch_list = joint_arch_list([plan["arch_list"], *(target["arch_list"] for target in local)])
     probe = dict(plan["probe"], targets=plan["probe"]["targets"] + local)
     sources = {name: Path(path) for name, path in options.source}
-    return Finisher(dict(plan, arch_list=arch_list, probe=probe), sources, Path(options.cache), tell, ignore)
+    keys = {name: key for name, key in plan["bundled"].items() if name not in sources}
+    recipes = [dict(each, key=keys[each["name"]]) if each["name"] in keys else each for each in plan["source_builds"]]
+    sources.update(dict.fromkeys(keys, Path(options.cache)))
+    plan = dict(plan, arch_list=arch_list, probe=probe, source_builds=recipes)
+    return Finisher(plan, sources, Path(options.cache), tell, ignore)
 
 
 def reusable(plan: Plan, options: argparse.Namespace) -> None:
@@ -66,6 +71,13 @@ def wheels(plan: Plan, options: argparse.Namespace) -> None:
         tell("Installing the packages from git")
         install_wheels(PREFIX, plan["from_git"], plan["build_requires"])
         fill_empty_packages(PREFIX, dict(line.split(" @ ") for line in plan["from_git"]), _check_out)
+    fill_empty_packages(PREFIX, plan["bundled_checkouts"], partial(_unpack_checkout, Path(options.cache)))
+
+
+def _unpack_checkout(unpacked: Path, repository: str, commit: str, folder: Path) -> None:
+    failed, output = output_of(["tar", "--no-same-owner", "-xf", f"{unpacked}/git/{folder.name}.tar"], cwd=str(folder))
+    if failed:
+        raise SetupError(Exit.EXTERNAL, f"Cannot unpack the checkout of {repository}. tar said:\n{output}")
 
 
 def _check_out(repository: str, commit: str, folder: Path) -> None:

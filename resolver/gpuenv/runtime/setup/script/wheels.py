@@ -27,14 +27,21 @@ def install_wheels(
     """Install lines of requirements. A source that has `build_requires`, by its name, gets a run of pip to itself."""
     tools = {line: build_requires.get(re.split("[= ]", line)[0], []) for line in requirements}
     ordinary = [line for line in requirements if not tools[line]]
+    command, task = ["install", "--no-compile", *options], "Installing the wheels"
     if ordinary:
-        _run_pip(prefix, ordinary, [], *options, glibc=glibc)
+        _run_pip(prefix, ordinary, [], command, task, glibc)
     for line in filter(tools.get, requirements):
         # pip's cache may hold a wheel that was built against another NumPy.
-        _run_pip(prefix, [line], tools[line], *options, "--use-pep517", "--no-cache-dir", glibc=glibc)
+        _run_pip(prefix, [line], tools[line], [*command, "--use-pep517", "--no-cache-dir"], task, glibc)
 
 
-def _run_pip(prefix: Path, requirements: List[str], tools: List[str], *options: str, glibc: str) -> None:
+def build_wheel(prefix: Path, source: Path, tools: List[str], out: Path) -> None:
+    """Put a wheel of an archive or a folder into the folder `out`."""
+    command = ["wheel", "--use-pep517", "--no-cache-dir", f"--wheel-dir={out}"]
+    _run_pip(prefix, [source.as_uri()], tools, command, f"Building a wheel of {source.name}", "")
+
+
+def _run_pip(prefix: Path, requirements: List[str], tools: List[str], words: List[str], task: str, glibc: str) -> None:
     whole = {word: _with_token(word) for line in requirements for word in line.split() if is_masked(word)}
     variables = {name: value for name, value in active_variables(prefix).items() if name not in _UNWANTED}
     variables.update(PIP_USER="0", PIP_REQUIRE_VIRTUALENV="0", PIP_ROOT_USER_ACTION="ignore", PYTHONNOUSERSITE="1")
@@ -44,10 +51,10 @@ def _run_pip(prefix: Path, requirements: List[str], tools: List[str], *options: 
         variables[f"GPUENV_SECRET_URL_{number}"] = whole[url]
         text = text.replace(f" {url} ", f" ${{GPUENV_SECRET_URL_{number}}} ")
     Path("wheels.txt").write_text(text)
-    always = ["--no-deps", "--no-compile", "--no-input", "--disable-pip-version-check", "--progress-bar=off"]
+    always = ["--no-deps", "--no-input", "--disable-pip-version-check", "--progress-bar=off"]
     # pip's cache of built wheels would note a source archive's URL.
     always += ["--no-cache-dir"] * any(not url.endswith(".whl") for url in whole)
-    command = [*pip_command(glibc), "install", *options, *always, "--requirement=wheels.txt"]
+    command = [*pip_command(glibc), *words, *always, "--requirement=wheels.txt"]
     variables[BUILD_REQUIREMENTS] = " ".join(tools)
     variables.update(regenerating_variables(tools))
     failed, output = output_of(command, _show_download, env=variables)
@@ -58,7 +65,7 @@ def _run_pip(prefix: Path, requirements: List[str], tools: List[str], *options: 
     if failed:
         last_lines = "\n".join(map(_without_paths, output.splitlines()[-15:]))
         advice = _MIRROR_ADVICE if _UNREACHED.search(output) else ""
-        raise SetupError(Exit.EXTERNAL, f"Installing the wheels failed.\n{last_lines}{advice}")
+        raise SetupError(Exit.EXTERNAL, f"{task} failed.\n{last_lines}{advice}")
 
 
 def _with_token(url: str) -> str:

@@ -60,6 +60,9 @@ class Addons:
         """For each add-on, a digest of all that its built wheel depends on."""
 
     def _key(self, recipe: Dict[str, Any]) -> str:
+        if "key" in recipe:
+            # A bundle brings the wheel, and not its source.
+            return str(recipe["key"])
         stack = [self._plan["python"], self._plan["arch_list"], *self._plan["toolchain"]]
         source = self._sources[recipe["name"]]
         digest = build_digest(source.resolve()) if recipe["editable"] else source_digest(source)

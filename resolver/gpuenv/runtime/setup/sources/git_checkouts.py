@@ -12,6 +12,7 @@ from typing import Callable, Dict
 from ...location import site_packages
 from ..contents import canonical_name, wheel_listing
 
+CHECKOUTS = "share/gpuenv/git"
 CheckOut = Callable[[str, str, Path], None]
 """Puts a repository's commit into an empty folder."""
 
@@ -28,7 +29,7 @@ def fill_empty_packages(prefix: Path, urls: Dict[str, str], check_out: CheckOut)
     for name, url in urls.items():
         parts = re.fullmatch(r"git\+(.*)@(\w+)(?:#subdirectory=(.*))?", url)
         if parts and _is_empty(name, site):
-            folder = prefix / "share/gpuenv/git" / name
+            folder = prefix / CHECKOUTS / name
             folder.mkdir(parents=True)
             check_out(parts.group(1), parts.group(2), folder)
             root = os.path.relpath(str(folder / (parts.group(3) or "")), str(site))

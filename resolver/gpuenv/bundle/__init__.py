@@ -1,0 +1,1 @@
+"""One tar file from which a lock installs without a network."""
