@@ -282,6 +282,7 @@ def test_a_bundle_takes_the_projects_own_code_from_its_folder(gpuenv, from_bundl
     assert gpuenv("revive", *HERE, "--no-install").code == 0
     result, prefix, _ = from_bundle()
     assert b"hunter2" not in prefix.parent.with_name("env.tar").read_bytes()
+    Path("net.py").unlink()
     prefix.parent.with_name("net.py").write_text("size = 6\n")
     assert run(prefix / "bin/python", "-c", "import net; print(net.size)").stdout == "6\n", result.stderr
 
