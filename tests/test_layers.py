@@ -9,6 +9,7 @@ from gpuenv.tables import tomllib
 ROOT = Path(gpuenv.__file__).parent
 ORDER = [
     *("runtime", "credentials", "errors", "progress", "wording", "graphs", "tables", "files"),
+    *("settings_table", "user_settings"),
     *("model", "rules", "lock", "backends", "binaries", "host", "packages", "project", "resolve"),
     *("export", "install", "bundle", "verify", "diagnose", "workspace", "revive", "api", "cli", "__main__", "__init__"),
 ]

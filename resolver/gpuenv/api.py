@@ -30,6 +30,7 @@ from gpuenv.revive.reviver import Revival, revive
 from gpuenv.runtime.probe.report import Report
 from gpuenv.verify.check import LockCheck, check
 from gpuenv.verify.verifier import verify
+from gpuenv.workspace.changing import Update, add, remove
 
 __all__ = [
     "Brief",
@@ -51,6 +52,8 @@ __all__ = [
     "Request",
     "Revival",
     "Solution",
+    "Update",
+    "add",
     "check",
     "detect",
     "doctor",
@@ -59,6 +62,7 @@ __all__ = [
     "install",
     "parse_request",
     "read_lock",
+    "remove",
     "render_export",
     "revive",
     "select_fleet",

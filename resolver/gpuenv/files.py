@@ -1,15 +1,14 @@
 """The cache folder, and reading and writing files without losing any."""
 
+import filecmp
 import hashlib
 import json
-import os
 import re
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-
-import platformdirs
 
 from gpuenv.errors import InputError
 
@@ -21,13 +20,6 @@ INPUT_LIMIT_MB = 32
 _CONFLICT = re.compile(
     r"^<{7,}(?: [^\n]*)?\n(.*?)(?:^\|{7,}.*?)?^={7,}\n(.*?)^>{7,}[^\n]*\n?", re.MULTILINE | re.DOTALL
 )
-
-
-def cache_dir(*parts: str) -> Path:
-    root = os.environ.get("GPUENV_CACHE_DIR") or platformdirs.user_cache_dir("gpuenv")
-    folder = Path(root, *parts).absolute()
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def digest(text: str) -> str:
@@ -90,7 +82,7 @@ def write_atomically(path: Path, text: str) -> None:
         draft.unlink(missing_ok=True)
 
 
-def write_together(texts: Mapping[Path, str]) -> None:
+def write_together(texts: Mapping[Path, str | bytes]) -> None:
     """Write several files so that all of them change, or none. An existing file keeps its permissions."""
     paths = [path.resolve() for path in texts]
     drafts = {path: temporary_sibling(path) for path in paths}
@@ -99,7 +91,7 @@ def write_together(texts: Mapping[Path, str]) -> None:
         # All that takes space on the disk is done before the first file changes.
         for path, text in zip(paths, texts.values(), strict=True):
             path.parent.mkdir(parents=True, exist_ok=True)
-            drafts[path].write_text(text, encoding="utf-8", newline="\n")
+            drafts[path].write_bytes(text.encode() if isinstance(text, str) else text)
             if path in backups:
                 shutil.copymode(path, drafts[path])
                 shutil.copy2(path, backups[path])
@@ -116,3 +108,26 @@ def write_together(texts: Mapping[Path, str]) -> None:
     finally:
         for leftover in (*drafts.values(), *backups.values()):
             leftover.unlink(missing_ok=True)
+
+
+@contextmanager
+def restoring(paths: Sequence[Path]) -> Iterator[None]:
+    """Put the files back as they are now, dates included, if the block fails or is interrupted."""
+    paths = [path.resolve() for path in paths]
+    backups = {path: temporary_sibling(path) for path in paths if path.exists()}
+    try:
+        # The copies are made first, so that a disk that fills meanwhile cannot stop the way back.
+        for path, backup in backups.items():
+            shutil.copy2(path, backup)
+        try:
+            yield
+        except BaseException:
+            for path in paths:
+                if path not in backups:
+                    path.unlink(missing_ok=True)
+                elif not (path.exists() and filecmp.cmp(path, backups[path])):
+                    backups[path].replace(path)
+            raise
+    finally:
+        for backup in backups.values():
+            backup.unlink(missing_ok=True)

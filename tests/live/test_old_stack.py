@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gpuenv.files import cache_dir
+from gpuenv.user_settings import cache_dir
 from tests.live.conftest import SUPPORT, checks_of, command, real_conda
 from tests.support.gpu.binaries import library
 from tests.support.tools import tool

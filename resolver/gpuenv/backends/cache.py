@@ -16,7 +16,8 @@ from dataclasses import dataclass, field
 
 from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
-from gpuenv.files import cache_dir, short_digest, write_atomically
+from gpuenv.files import short_digest, write_atomically
+from gpuenv.user_settings import cache_dir
 
 FRESH_SECONDS = 600
 """How long what an index said is used without asking again. PyPI gives its pages the same lifetime."""

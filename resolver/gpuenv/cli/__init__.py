@@ -18,6 +18,8 @@ COMMANDS = {
     "detect": "diagnosis",
     "solve": "locks",
     "revive": "locks",
+    "add": "locks",
+    "remove": "locks",
     "install": "environments",
     "verify": "environments",
     "run": "environments",

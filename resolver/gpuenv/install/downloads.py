@@ -8,11 +8,11 @@ from pathlib import Path
 
 from gpuenv.backends.cache import not_cached
 from gpuenv.errors import ExternalError
-from gpuenv.files import cache_dir
 from gpuenv.install.receipts import read_receipt
 from gpuenv.lock.lock import Lock
 from gpuenv.model.package import Package
 from gpuenv.model.urls import is_url
+from gpuenv.user_settings import cache_dir
 
 _UNPACKED = 1.5
 """The least by which a stack grows when it is unpacked. It errs low, so that an install that would fit is tried."""

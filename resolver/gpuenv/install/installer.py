@@ -11,7 +11,7 @@ from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
 from gpuenv.errors import IncompatibleError, InputError
 from gpuenv.export.setup_plan import expected_packages, setup_plan
-from gpuenv.files import cache_dir, short_digest
+from gpuenv.files import short_digest
 from gpuenv.host.detect import detect, this_glibc, this_platform
 from gpuenv.host.fleet import Fleet, host_targets
 from gpuenv.host.machine_nvcc import missing_nvcc
@@ -30,6 +30,7 @@ from gpuenv.runtime.location import INSTALLED_LOCK
 from gpuenv.runtime.setup.finish import Finisher
 from gpuenv.runtime.setup.integrity import holds_packages
 from gpuenv.runtime.setup.removal import discard_unfinished
+from gpuenv.user_settings import cache_dir
 
 
 @dataclass(frozen=True)

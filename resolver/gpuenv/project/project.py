@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -28,6 +28,7 @@ from gpuenv.project.pages.steps import read_page
 from gpuenv.project.precedence import in_order_of_strength
 from gpuenv.project.scan import Kind, Line, Reader, Scan, beside, is_lock, is_page, root_of
 from gpuenv.project.shell.installs import read_script
+from gpuenv.project.specs.settings import ProjectSettings, settings_of, with_settings
 from gpuenv.wording import listing
 
 OF_ALL_FILES = "2:"
@@ -42,6 +43,7 @@ class Project:
     as_written: tuple[Line, ...] = ()
     """The lines before any disagreement was settled, which does not depend on the project's history."""
     lists_only: bool = False
+    settings: ProjectSettings | None = None
 
     def digests(self) -> dict[Path, str]:
         """Return a digest of what each file asks for, in which comments, order and encoding do not count."""
@@ -50,13 +52,18 @@ class Project:
             platforms = () if line.platforms == EVERY_PLATFORM else ("on", *sorted(line.platforms))
             details = (*line.alternatives, *platforms, *[str(line.month)] * bool(line.month))
             requests.setdefault(line.origin.path, set()).add(" ".join((line.kind.value, redact(line.text), *details)))
+        if self.settings:
+            requests.setdefault(self.settings.path, set()).add(self.settings.text)
         mark = "" if self.lists_only else OF_ALL_FILES
         return {path.resolve(): mark + short_digest("\n".join(sorted(texts))) for path, texts in requests.items()}
 
 
 def project_of(brief: Brief) -> Project:
     """Read a brief's project. To revive one, its imports may be all there is to go by."""
-    return read_project(brief.paths, groups=brief.given.groups, may_be_empty=brief.revive)
+    settings = settings_of(brief.paths)
+    groups = with_settings(brief, settings).given.groups
+    project = read_project(brief.paths, groups=groups, may_be_empty=brief.revive or bool(settings))
+    return replace(project, settings=settings)
 
 
 def read_project(

@@ -25,6 +25,7 @@ from gpuenv.project.last_change import last_change
 from gpuenv.project.project import Project, project_of
 from gpuenv.project.remarks import Change, ProjectReport, Remark
 from gpuenv.project.specs.markers import about_markers
+from gpuenv.project.specs.settings import with_settings
 from gpuenv.resolve.code.bounds import refusal_for_uses
 from gpuenv.resolve.code.joining import join_code
 from gpuenv.resolve.code.own_packages import OwnPackages
@@ -58,13 +59,18 @@ def solve_project(
     previous: Lock | None = None,
     upgrade: Iterable[str] = (),
     progress: Progress = SILENT,
+    dated: bool = True,
 ) -> Solution:
-    """Solve for a project's files. Without `brief.relax`, a refusal lists every change that would be needed."""
-    project = project_of(brief)
+    """Solve for a project's files. Without `brief.relax`, a refusal lists every change that would be needed.
+
+    If it is `dated`, what the project does not pin is taken from the time of its last change.
+    """
+    project, as_given = project_of(brief), brief
+    brief = with_settings(brief, project.settings)
     code = read_code(brief.paths[0], project.files) if brief.revive else None
     if code and not (code.files or project.files):
         raise InputError(f"{shown(brief.paths[0])} has no Python code and no requirements.")
-    kept, day = PreviousLock.of(previous, upgrade), _last_day(brief, project)
+    kept, day = PreviousLock.of(previous, upgrade), _last_day(brief, project) if dated else None
     platform = fleet.targets[0].platform
     drafts = list(
         drafts_of(project, brief.given, platform, project_sources=brief.project_sources, preferred=kept.python)
@@ -108,7 +114,7 @@ def solve_project(
     if needed and not brief.relax:
         raise _refusal(brief, account, lock, first_search)
     notes = about_markers(brief.given, draft.given, lock.python, lock.platform)
-    solution = solution_of(replace(lock, brief=replace(brief, digests=project.digests())), solved, search, notes)
+    solution = solution_of(replace(lock, brief=replace(as_given, digests=project.digests())), solved, search, notes)
     return replace(solution, account=account, why_not_newer=None if needed else solution.why_not_newer)
 
 
@@ -156,7 +162,9 @@ def _add_fixes(draft: Draft, fixes: Iterable[Fix]) -> None:
 
 
 def _last_day(brief: Brief, project: Project) -> date | None:
-    """Return the day of the project's last change, unless it is today."""
+    """Return the day of the project's last change, unless it is today, or the project is kept up with gpuenv."""
+    if project.settings and not brief.revive:
+        return None
     day = last_change(brief.paths, project.files)
     return day if day and day < date.today() else None
 

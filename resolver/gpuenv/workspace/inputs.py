@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpuenv.credentials import redact
 from gpuenv.errors import InputError
@@ -16,9 +18,17 @@ from gpuenv.lock.file import NewerLockError, read_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.recovery import Recovered, recover
 from gpuenv.model.brief import Brief
+from gpuenv.model.request import Request
+from gpuenv.progress import SILENT, Progress
 from gpuenv.project.specs import consent
 from gpuenv.project.specs.combining import changed_by, dropped, joined
 from gpuenv.project.specs.parsing import or_torch, parse_request
+from gpuenv.project.specs.settings import MachineFlags, ProjectSettings, read_settings, settings_of
+from gpuenv.user_settings import user_settings
+
+if TYPE_CHECKING:
+    from gpuenv.resolve.context import SolverName
+    from gpuenv.resolve.solver import Solution
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,14 +40,9 @@ class CommandLine:
     """Whether there are specs or `--from`, which state the whole request. Other flags change the lock's."""
     any_source: bool = False
     """Whether `--source auto` was given, which in `brief` looks the same as no flag."""
-    gpus: Sequence[str]
-    drivers: Sequence[str]
-    hosts: Sequence[Path]
-    platform: str | None
-    glibc: str | None
-    wsl: bool
+    machines: MachineFlags = field(default_factory=MachineFlags)
     folder: Path
-    force: bool
+    force: bool = False
     drop_edits: bool = False
     words: Sequence[str]
     """All that follows `solve`, as it was typed."""
@@ -54,9 +59,36 @@ class Inputs:
     has_edits: bool
     """Whether the request holds lines that somebody put into environment.yml."""
 
+    def solve(
+        self,
+        *,
+        solver: SolverName = "rattler",
+        offline: bool = False,
+        upgrade: Iterable[str] = (),
+        progress: Progress = SILENT,
+        dated: bool = True,
+    ) -> Solution:
+        from gpuenv.resolve.solver import solve
+
+        solving = partial(solve, self.brief.given)
+        if self.brief.paths or self.brief.relax:
+            from gpuenv.resolve.project import solve_project
+
+            solving = partial(solve_project, self.brief, dated=dated)
+        return solving(
+            self.fleet, solver=solver, offline=offline, previous=self.previous, upgrade=upgrade, progress=progress
+        )
+
 
 def gather(asked: CommandLine) -> Inputs:
     """Raises if solving would lose something in the folder, or use a source that only its files name."""
+    inputs = read_inputs(asked)
+    check_sources(asked, inputs.brief)
+    return inputs
+
+
+def read_inputs(asked: CommandLine) -> Inputs:
+    """Do as `gather` does, for a caller that will not solve, and so needs no consent to the sources."""
     _refuse_projects_own_files(asked.brief, asked.folder)
     check_folder(asked.folder, force=True)
     earlier, lock_problem = _earlier_lock(asked)
@@ -65,9 +97,12 @@ def gather(asked: CommandLine) -> Inputs:
     added, environment_problem = _added_by_hand(asked, earlier)
     if not asked.force and (problems := [text for text in (lock_problem, environment_problem) if text]):
         raise InputError("\n".join(problems))
-    brief = _brief(asked, earlier, added)
-    fleet = _fleet(asked, earlier)
-    _check_sources(asked, brief)
+    brief, settings = _brief(asked, earlier, added)
+    if brief.given.groups and not brief.paths:
+        raise InputError("--group goes with --from: it selects among a project's dependency groups and extras.")
+    machines = asked.machines.over(settings.machines) if settings and not brief.revive else asked.machines
+    # Settings that name the machines say all there is to say of them.
+    fleet = _fleet(asked, machines, None if _names_machines(machines) > _names_machines(asked.machines) else earlier)
     notes = []
     if added:
         notes.append(f"The edits of {asked.folder / ENVIRONMENT_NAME} join the request: {redact(shlex.join(added))}.")
@@ -157,9 +192,9 @@ def _added_by_hand(asked: CommandLine, earlier: Recovered | None) -> tuple[list[
     return specs, "\n".join([head, *lost, tail]) if lost else None
 
 
-def _brief(asked: CommandLine, earlier: Recovered | None, added: Sequence[str]) -> Brief:
-    changes = asked.brief
-    base = Brief()
+def _brief(asked: CommandLine, earlier: Recovered | None, added: Sequence[str]) -> tuple[Brief, ProjectSettings | None]:
+    """Return all that is asked for, and the settings that apply. A flag overrules a setting, and that the lock."""
+    changes, of_folder = asked.brief, read_settings(asked.folder)
     if earlier and not asked.new_request:
         if not earlier.briefs:
             raise InputError(
@@ -167,33 +202,55 @@ def _brief(asked: CommandLine, earlier: Recovered | None, added: Sequence[str]) 
                 "Name the packages, or the project with --from, or restore the file."
             )
         base = joined(earlier.briefs, changes)
-    elif changes.project_sources and not (changes.paths or added):
-        raise InputError("--project-sources goes with --from, or with a lock that names sources.")
+    else:
+        own = user_settings()
+        sources = parse_request(channels=own.channels, torch_index=own.torch_index, partial=True)
+        base = Brief(paths=(asked.folder,) if of_folder and not asked.new_request else (), given=sources)
+        if changes.project_sources and not (changes.paths or base.paths or added):
+            raise InputError("--project-sources goes with --from, or with a lock that names sources.")
+    of_project = settings_of((*base.paths, *changes.paths))
+    if of_project:
+        # A project's settings are read with its files, so the lock holds only what was given beside them.
+        base = replace(base, given=_without_choices_of(of_project.request, base.given))
+    elif of_folder:
+        base = changed_by(base, Brief(given=replace(of_folder.request, groups=())))
     edited = changed_by(base, Brief(given=parse_request(added, partial=True)), unpin=True)
     brief = changed_by(edited, changes)
     given = replace(brief.given, source="auto") if asked.any_source and changes.given.source == "auto" else brief.given
     given = given if brief.paths else or_torch(given)
-    return replace(brief, given=given, project_sources=brief.project_sources and bool(brief.paths))
+    brief = replace(brief, given=given, project_sources=brief.project_sources and bool(brief.paths))
+    return brief, of_project or of_folder
 
 
-def _fleet(asked: CommandLine, earlier: Recovered | None) -> Fleet:
-    if earlier and not (asked.gpus or asked.hosts):
+def _without_choices_of(settings: Request, given: Request) -> Request:
+    """Return `given` without the single values, such as the Python, that the settings have one for."""
+    unset = {field.name: getattr(Request(), field.name) for field in fields(Request)}
+    single = {name: value for name, value in unset.items() if not isinstance(value, tuple | dict)}
+    return replace(given, **{name: value for name, value in single.items() if getattr(settings, name) != value})
+
+
+def _names_machines(flags: MachineFlags) -> bool:
+    return bool(flags.gpus or flags.hosts)
+
+
+def _fleet(asked: CommandLine, flags: MachineFlags, earlier: Recovered | None) -> Fleet:
+    if earlier and not _names_machines(flags):
         if not earlier.targets:
             raise InputError(
                 f"The machines in {asked.folder / LOCK_NAME} cannot be read. Name them with --gpu or --host."
             )
-        if len({target.platform for target in earlier.targets}) > 1 and not asked.platform:
+        if len({target.platform for target in earlier.targets}) > 1 and not flags.platform:
             raise InputError("The sides of the merge are for different platforms. Name the machines to keep.")
-        return fleet_of(earlier.targets, asked.drivers).with_flags(asked.platform, asked.glibc, asked.wsl)
+        return fleet_of(earlier.targets, flags.drivers).with_flags(flags.platform, flags.glibc, flags.wsl)
     fleet = select_fleet(
-        asked.gpus, driver=asked.drivers, hosts=asked.hosts, platform=asked.platform, glibc=asked.glibc, wsl=asked.wsl
+        flags.gpus, driver=flags.drivers, hosts=flags.hosts, platform=flags.platform, glibc=flags.glibc, wsl=flags.wsl
     )
     if earlier and earlier.targets and not asked.new_request:
         return with_lock_defaults(fleet, earlier.targets)
     return fleet
 
 
-def _check_sources(asked: CommandLine, brief: Brief) -> None:
+def check_sources(asked: CommandLine, brief: Brief) -> None:
     """Raise for a source that only the folder's files name, and note those that the user has named."""
     sources = consent.other_sources(brief)
     named = sources if asked.brief.project_sources else consent.other_sources(asked.brief)

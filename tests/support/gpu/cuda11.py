@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from gpuenv.files import cache_dir
+from gpuenv.user_settings import cache_dir
 from tests.support.servers.packages import Channel
 
 RELEASE = "11.8"

@@ -26,9 +26,10 @@ from gpuenv.backends.problems import dependency_map
 from gpuenv.backends.timeouts import TransientError, retrying, timeout_message
 from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
-from gpuenv.files import cache_dir, short_digest
+from gpuenv.files import short_digest
 from gpuenv.model.package import Package
 from gpuenv.model.urls import is_url, local_path, unmasked
+from gpuenv.user_settings import cache_dir
 
 T = TypeVar("T")
 

@@ -18,6 +18,7 @@ from gpuenv.errors import InputError
 from gpuenv.files import read_text
 from gpuenv.model.urls import as_url
 from gpuenv.runtime.url_tokens import listed_urls
+from gpuenv.user_settings import user_settings
 
 _NAMES = (".condarc", "condarc", "condarc.d", ".mambarc")
 _NO = ("false", "no", "n", "off", "0")
@@ -76,7 +77,7 @@ class CondaConfig:
         named = None if verify.lower() in _YES else verify
         return cls(
             alias and os.path.expandvars(alias),
-            {name: os.path.expandvars(url) for name, url in mirrors.items()},
+            {name: os.path.expandvars(url) for name, url in mirrors.items()} | user_settings().conda_mirrors,
             {key: os.path.expandvars(url) for key, url in proxies.items()},
             verify.lower() not in _NO and (ca_bundle(named, "conda's `ssl_verify`") or True),
             tuple(os.path.expandvars(url).rstrip("/") for url in listed if "://" in url or url.startswith("/")),

@@ -19,7 +19,7 @@ from gpuenv.backends.cache import not_cached
 from gpuenv.backends.conda.client import OFFLINE, Stalled, root_cause, run_watched
 from gpuenv.backends.timeouts import TransientError
 from gpuenv.errors import ExternalError
-from gpuenv.files import cache_dir
+from gpuenv.user_settings import cache_dir
 
 _LINKING_SECONDS = 3
 

@@ -20,10 +20,11 @@ from gpuenv.backends.timeouts import TransientError, retries, retrying, timeout
 from gpuenv.backends.trust import system_bundle
 from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
-from gpuenv.files import cache_dir, write_atomically
+from gpuenv.files import write_atomically
 from gpuenv.model.package import Package
 from gpuenv.progress import Progress
 from gpuenv.runtime import libmamba
+from gpuenv.user_settings import cache_dir
 
 
 def users_conda_python() -> Path | None:

@@ -10,8 +10,8 @@ from gpuenv.backends.cache import not_cached
 from gpuenv.backends.conda.channels import Channels
 from gpuenv.backends.conda.installer import uncached
 from gpuenv.errors import ExternalError
-from gpuenv.files import cache_dir
 from gpuenv.progress import Progress
+from gpuenv.user_settings import cache_dir
 
 
 def tool_python(name: str, specs: Sequence[str], channels: Channels, progress: Progress) -> Path:

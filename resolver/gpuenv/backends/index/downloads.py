@@ -9,9 +9,10 @@ from gpuenv.backends.cache import require_locks
 from gpuenv.backends.index.http import Http
 from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError, InputError
-from gpuenv.files import cache_dir, short_digest
+from gpuenv.files import short_digest
 from gpuenv.model.urls import filename_of
 from gpuenv.runtime.setup.contents import file_sha256
+from gpuenv.user_settings import cache_dir
 
 
 def cached_archive(url: str, sha256: str | None) -> Path:

@@ -23,6 +23,7 @@ from gpuenv.credentials import mask_tokens_of
 from gpuenv.errors import InputError
 from gpuenv.files import read_text
 from gpuenv.model.urls import as_url, filename_of
+from gpuenv.user_settings import user_settings
 
 _FILES = f"https://{PyPI.file_storage_domain}/packages/"
 _HASHED_PATH = re.compile(r"/([0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{60}/[^/]+)$")
@@ -44,7 +45,8 @@ class PipConfig:
 
         hosts = tuple((value("trusted-host") or "").split())
         cert = ca_bundle(value("cert"), "pip's `cert`") or system_bundle()
-        index = value("index-url", (":env:",)) or index_in_variables() or value("index-url") or index_in_files()
+        index = value("index-url", (":env:",)) or index_in_variables() or user_settings().pypi_mirror
+        index = index or value("index-url") or index_in_files()
         mask_tokens_of(index or "", is_mirror=True)
         return cls(as_url(index or PyPI.simple_url), value("proxy"), cert, hosts)
 

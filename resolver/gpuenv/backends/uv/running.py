@@ -26,9 +26,9 @@ from gpuenv.backends.trust import certificate_variables, proxy_variables
 from gpuenv.backends.uv.messages import LOG_FILTER, Result, check_pages_were_read
 from gpuenv.credentials import has_token, login_of, without_userinfo
 from gpuenv.errors import ExternalError
-from gpuenv.files import cache_dir
 from gpuenv.model.urls import is_url
 from gpuenv.runtime.setup.sources.build_variables import variables_for_builds
+from gpuenv.user_settings import cache_dir
 
 # uv's other variables add indexes, constraints or overrides, which would tie a lock to one machine.
 _HARMLESS = ("UV_HTTP_", "UV_CONCURRENT_", "UV_LINK_MODE", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")

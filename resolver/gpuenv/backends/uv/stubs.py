@@ -8,7 +8,8 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuenv.files import cache_dir, short_digest, temporary_sibling
+from gpuenv.files import short_digest, temporary_sibling
+from gpuenv.user_settings import cache_dir
 
 BUNDLE = "gpuenv-bundle"
 

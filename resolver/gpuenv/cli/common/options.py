@@ -24,6 +24,7 @@ Prefix = Annotated[
     Option("-p", "--prefix", metavar="PREFIX", help="A conda environment, a venv or a Python interpreter."),
 ]
 CompileOnly = Annotated[bool, Option("--compile-only", help="Verify all that needs no GPU, and exit 0 if it passes.")]
+Locked = Annotated[bool, Option("--locked", help="Fail if the lock is not up to date, and never change it. For CI.")]
 Offline = Annotated[bool, Option("--offline", help="Use only what is in the cache.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Verbose = Annotated[bool, Option("-v", "--verbose", help="Also show the solvers' and compilers' own output.")]
@@ -51,3 +52,11 @@ BuildFrom = Annotated[
     list[str] | None,
     Option("--build-from", metavar="NAME=PATH", help="Build an add-on from this checkout or archive. Repeatable."),
 ]
+LockFolder = Annotated[
+    Path | None, Option("-o", "--output", metavar="DIR", help="The folder of the lock. Default: the nearest.")
+]
+ChangedPrefix = Annotated[
+    Path | None,
+    Option("-p", "--prefix", metavar="PREFIX", help="The environment to update. Default: the one beside the lock."),
+]
+NoInstall = Annotated[bool, Option("--no-install", help="Change the files, and leave the environment as it is.")]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from gpuenv.cli.common.options import BuildFrom, Drivers, Gpus, Hosts, LockFile, Offline, Verbose, Wsl
+from gpuenv.cli.common.options import BuildFrom, Drivers, Gpus, Hosts, Locked, LockFile, Offline, Verbose, Wsl
 from gpuenv.cli.common.output import line_progress
 from gpuenv.errors import GpuenvError, InputError
 from gpuenv.install.environment import DEFAULT_PREFIX, prefix_flag
@@ -36,6 +36,7 @@ def command(
     frozen: Annotated[
         bool, Option("--frozen", help="Install the lock as it is, even if the project's files have changed since.")
     ] = False,
+    locked: Locked = False,
     force: Annotated[
         bool,
         Option("--force", help="Build afresh, without what was added by hand. Move aside a PREFIX of other origin."),
@@ -49,6 +50,12 @@ def command(
     from gpuenv.lock.file import lock_path, read_lock
 
     lock_file = lock_file or nearest_lock()
+    if locked and frozen:
+        raise InputError("Choose one of --locked and --frozen.")
+    if locked:
+        from gpuenv.workspace.currency import require_current_file
+
+        require_current_file(lock_path(lock_file))
     lock = read_lock(lock_file)
     if not frozen and (reasons := why_outdated(lock, lock_file)):
         raise GpuenvError(f"{outdated_message(reasons, lock_file)}\nTo install the lock as it is, pass --frozen.")

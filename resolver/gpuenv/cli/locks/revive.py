@@ -79,6 +79,7 @@ def command(
     from gpuenv.cli.solving.summary import print_solution
     from gpuenv.model.brief import Brief
     from gpuenv.project.specs.parsing import parse_request
+    from gpuenv.project.specs.settings import MachineFlags
     from gpuenv.resolve.refusals.refusal import Refusal
     from gpuenv.revive.folders import check_repository, output_folder
     from gpuenv.revive.reviver import revive
@@ -103,12 +104,9 @@ def command(
         CommandLine(
             brief=Brief(paths=(repository,), given=given, relax=True, project_sources=project_sources, revive=True),
             new_request=True,
-            gpus=gpus or (),
-            drivers=drivers or (),
-            hosts=hosts or (),
-            platform=platform,
-            glibc=glibc,
-            wsl=wsl,
+            machines=MachineFlags(
+                gpus=gpus or (), drivers=drivers or (), hosts=hosts or (), platform=platform, glibc=glibc, wsl=wsl
+            ),
             folder=folder,
             force=force,
             words=context.meta["words"],

@@ -3,8 +3,6 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
@@ -20,6 +18,7 @@ from gpuenv.cli.common.options import (
     Groups,
     Hosts,
     Json,
+    Locked,
     NoGpuCheck,
     Nvcc,
     Offline,
@@ -36,6 +35,7 @@ from gpuenv.errors import Exit, InputError
 from gpuenv.install.environment import DEFAULT_PREFIX, prefix_flag
 from gpuenv.model.names import EVERYTHING
 from gpuenv.tables import settings
+from gpuenv.workspace.finding import nearest_folder
 
 if TYPE_CHECKING:
     from gpuenv.resolve.context import SolverName
@@ -99,7 +99,12 @@ def command(
     ] = False,
     no_torch: Annotated[bool, Option("--no-torch", help="Do not add torch when no framework is named.")] = False,
     no_gpu_check: NoGpuCheck = None,
-    folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="Where to write the files.")] = Path(),
+    folder: Annotated[
+        Path | None,
+        Option("-o", "--output", metavar="DIR", help="Where to write the files. Default: here, or the nearest lock's."),
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print what would change, and write nothing.")] = False,
+    locked: Locked = False,
     then_install: Annotated[bool, Option("--install", help="Go on to install.")] = False,
     then_verify: Annotated[bool, Option("--verify", help="Go on to install and verify.")] = False,
     compile_only: CompileOnly = False,
@@ -118,18 +123,24 @@ def command(
     Beside a lock, a flag changes what it names and the rest stays. SPECs or --from state a new request.
     """
     from gpuenv.cli.solving.upgrade import Upgrade, read_upgrade
-    from gpuenv.export.outputs import write_outputs
     from gpuenv.files import LOCK_NAME
     from gpuenv.model.brief import Brief
     from gpuenv.project.specs.parsing import parse_request
+    from gpuenv.project.specs.settings import MachineFlags
     from gpuenv.workspace.inputs import CommandLine, gather
 
     if compile_only and not then_verify:
         raise InputError("--compile-only goes with --verify.")
     if build_from and not (then_install or then_verify):
         raise InputError("--build-from goes with --install or --verify, or with `gpuenv install`: it is not locked.")
+    if dry_run and (then_install or then_verify or locked):
+        raise InputError("--dry-run does not go with --install, --verify or --locked.")
+    if locked and (upgrade or force or drop_edits):
+        raise InputError("--locked never changes the lock, so it does not go with --upgrade, --force or --drop-edits.")
     sources = install_command.local_sources(build_from)
     words = context.meta["words"]
+    # A new request stays in the current folder, where it cannot replace that of a lock further up.
+    folder = folder or (Path() if paths or (specs and not upgrade) else nearest_folder())
     upgrading = (
         Upgrade(upgrade or (), specs or (), new_request=True)
         if paths
@@ -152,80 +163,56 @@ def command(
         groups=groups or (),
         partial=True,
     )
-    inputs = gather(
-        CommandLine(
-            brief=Brief(paths=tuple(paths or ()), given=given, relax=relax, project_sources=project_sources),
-            new_request=upgrading.new_request,
-            any_source=source == "auto",
-            gpus=gpus or (),
-            drivers=drivers or (),
-            hosts=hosts or (),
-            platform=platform,
-            glibc=glibc,
-            wsl=wsl,
-            folder=folder,
-            force=force,
-            drop_edits=drop_edits,
-            words=words,
-        )
+    asked = CommandLine(
+        brief=Brief(paths=tuple(paths or ()), given=given, relax=relax, project_sources=project_sources),
+        new_request=upgrading.new_request,
+        any_source=source == "auto",
+        machines=MachineFlags(
+            gpus=gpus or (), drivers=drivers or (), hosts=hosts or (), platform=platform, glibc=glibc, wsl=wsl
+        ),
+        folder=folder,
+        force=force,
+        drop_edits=drop_edits,
+        words=words,
     )
-    brief, fleet, previous = inputs.brief, inputs.fleet, inputs.previous
-    if brief.given.groups and not brief.paths:
-        raise InputError("--group goes with --from: it selects among a project's dependency groups and extras.")
-    for text in inputs.notes:
-        warn(text)
+    lock_file = folder / LOCK_NAME
+    if locked:
+        from gpuenv.workspace.currency import require_current
 
-    from gpuenv.cli.solving import summary
-    from gpuenv.cli.solving.project_report import print_differences
-    from gpuenv.cli.solving.refusal import Extras, show_refusal
-    from gpuenv.lock.difference import differences
-    from gpuenv.resolve.refusals.refusal import Refusal
-    from gpuenv.resolve.solver import solve
+        lock, result = require_current(asked), dict[str, object](up_to_date=True)
+        if not as_json:
+            print(f"{lock_file} is up to date.")
+    else:
+        from gpuenv.cli.solving.refusal import Extras, show_refusal
+        from gpuenv.cli.solving.result import write_and_report
+        from gpuenv.resolve.refusals.refusal import Refusal
 
-    solving = partial(solve, brief.given)
-    if brief.paths or brief.relax:
-        from gpuenv.resolve.project import solve_project
-
-        solving = partial(solve_project, brief)
-    try:
-        with transient_progress(verbose) as progress:
-            solution = solving(
-                fleet,
-                solver=cast("SolverName", solver),
-                offline=offline,
-                previous=previous,
-                upgrade=upgrading.names,
-                progress=progress,
-            )
-    except Refusal as refusal:
-        always = ["--solver", solver] * (solver != "rattler") + ["--offline"] * offline + ["--force"] * force
-        always += [f"--upgrade={name}".removesuffix(f"={EVERYTHING}") for name in upgrading.names]
-        # An offer states the whole request, in which the edits may be changed or left out.
-        always += ["--drop-edits"] * (drop_edits or inputs.has_edits)
-        here = ["--install"] * then_install + ["--verify"] * then_verify + ["--compile-only"] * compile_only
-        here += [f"--build-from={entry}" for entry in build_from or ()]
-        show_refusal(refusal, Extras(folder, always + ["--json"] * as_json, here), as_json)
-        return Exit.NO
-
-    environment, lock_file = write_outputs(solution.lock, folder, force=inputs.overwrite)
-    result = summary.solution_json(solution) if as_json else {}
-    result["files"] = {"environment": str(environment), "lock": str(lock_file)}
-    changed = differences(previous, solution.lock) if previous else None
-    result["lock_changes"] = changed and list(map(asdict, changed))
-    if not as_json:
-        summary.print_solution(solution, verbose=verbose)
-        if changed is not None:
-            print_differences(changed, verbose=verbose)
-        print(f"\nWrote {environment} and {lock_file}.", flush=True)
-    for text in solution.warnings:
-        warn(text)
+        inputs = gather(asked)
+        for text in inputs.notes:
+            warn(text)
+        try:
+            with transient_progress(verbose) as progress:
+                solution = inputs.solve(
+                    solver=cast("SolverName", solver), offline=offline, upgrade=upgrading.names, progress=progress
+                )
+        except Refusal as refusal:
+            always = ["--solver", solver] * (solver != "rattler") + ["--offline"] * offline + ["--force"] * force
+            always += [f"--upgrade={name}".removesuffix(f"={EVERYTHING}") for name in upgrading.names]
+            # An offer states the whole request, in which the edits may be changed or left out.
+            always += ["--drop-edits"] * (drop_edits or inputs.has_edits) + ["--dry-run"] * dry_run
+            here = ["--install"] * then_install + ["--verify"] * then_verify + ["--compile-only"] * compile_only
+            here += [f"--build-from={entry}" for entry in build_from or ()]
+            show_refusal(refusal, Extras(folder, always + ["--json"] * as_json, here), as_json)
+            return Exit.NO
+        lock = solution.lock
+        result = write_and_report(solution, inputs, folder, dry_run=dry_run, as_json=as_json, verbose=verbose)
 
     code = Exit.YES
     if then_install or then_verify:
         from gpuenv.install.installer import install
 
         done = install(
-            solution.lock, folder / DEFAULT_PREFIX, build_from=sources, offline=offline, progress=line_progress(verbose)
+            lock, folder / DEFAULT_PREFIX, build_from=sources, offline=offline, progress=line_progress(verbose)
         )
         result["prefix"] = str(done.prefix)
         (install_command.print_notes if as_json else install_command.print_installation)(done)
@@ -242,6 +229,6 @@ def command(
         print(f"\n{report.describe()}")
     elif then_install:
         print(f"Next: gpuenv verify{prefix_flag(done.prefix)}")
-    else:
+    elif not (dry_run or locked):
         print("Next: gpuenv install" + ("" if folder == Path() else f" {shlex.quote(str(lock_file))}"))
     return code

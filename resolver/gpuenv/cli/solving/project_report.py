@@ -75,11 +75,11 @@ def _flag(remark: Remark) -> str:
     return f"; {remark.flag} includes it" if remark.flag else ""
 
 
-def print_differences(differences: Sequence[Difference], *, verbose: bool) -> None:
+def print_differences(differences: Sequence[Difference], *, verbose: bool, lead: str = "\n") -> None:
     if not differences:
-        print("\nThe lock's packages are unchanged.")
+        print(f"{lead}The lock's packages are unchanged.")
         return
-    print("\nChanged in the lock:")
+    print(f"{lead}Changed in the lock:")
     lines = format_rows((difference.name, _in_words(difference)) for difference in differences)
     for line in shortened(lines, _DIFFERENCES_SHOWN, verbose=verbose):
         print(f"  {line}")

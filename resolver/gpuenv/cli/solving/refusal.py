@@ -31,7 +31,9 @@ class Extras:
 def show_refusal(refusal: Refusal, extras: Extras, as_json: bool) -> None:
     offers = [(alternative, extras.complete(alternative, refusal)) for alternative in refusal.alternatives]
     if as_json:
-        entries = [{"description": a.description, "args": args, "solved": a.solved} for a, args in offers]
+        entries = [
+            {"description": a.description, "command": a.command, "args": args, "solved": a.solved} for a, args in offers
+        ]
         project = account_json(refusal.account) if refusal.account else {}
         print_json({"solved": False, "reason": refusal.reason, "alternatives": entries} | project)
         return
@@ -43,7 +45,7 @@ def show_refusal(refusal: Refusal, extras: Extras, as_json: bool) -> None:
         command = shlex.join(args)
         if len(command) > _LONGEST_COMMAND:
             command = f"... ({len(args)} arguments, which --json lists)"
-        text += [alternative.description, f"  gpuenv solve {command}"]
+        text += [alternative.description, f"  gpuenv {alternative.command} {command}"]
     if len(offers) > room:
         text.append(f"--json lists {len(offers) - room} more.")
     print("\n".join(text))

@@ -17,6 +17,7 @@ import platformdirs
 from gpuenv.credentials import redact
 from gpuenv.files import digest
 from gpuenv.model.brief import Brief
+from gpuenv.user_settings import user_settings
 
 _ALL_SOURCES = ("--project-sources",)
 
@@ -25,7 +26,7 @@ def other_sources(brief: Brief) -> dict[str, tuple[str, ...]]:
     """Every source but conda-forge and PyPI that solving would use, each with the flag that allows it."""
     given = brief.given
     addresses = [*given.urls(), *(bound.url for bound in (*given.constraints, *given.overrides) if bound.url)]
-    addresses += [spec for spec in given.conda if re.search(r"::|/|\b(channel|url)\s*=", spec)]
+    addresses += [spec for spec in given.conda if names_a_channel(spec)]
     if brief.project_sources:
         from gpuenv.project.project import project_of
         from gpuenv.project.scan import Kind
@@ -37,8 +38,12 @@ def other_sources(brief: Brief) -> dict[str, tuple[str, ...]]:
     return sources | {redact(value): (flag, redact(value)) for flag, value in flags if value}
 
 
+def names_a_channel(conda_spec: str) -> bool:
+    return bool(re.search(r"::|/|\b(channel|url)\s*=", conda_spec))
+
+
 def is_allowed(source: str, folder: Path) -> bool:
-    return os.path.exists(_note(source, folder))
+    return os.path.exists(_note(source, folder)) or user_settings().allows(source)
 
 
 def allow(sources: Iterable[str], folder: Path) -> None:

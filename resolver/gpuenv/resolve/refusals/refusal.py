@@ -13,11 +13,12 @@ from gpuenv.project.remarks import ProjectReport
 class Alternative:
     description: str
     args: tuple[str, ...]
-    """The arguments of `gpuenv solve`."""
+    """The arguments of the `command`."""
     solved: bool
     """False for a suggestion that needs a source which the user has not named."""
     for_other_machine: bool = False
     """True if it assumes another driver, or is for a part of the fleet."""
+    command: str = "solve"
 
 
 class Refusal(GpuenvError):

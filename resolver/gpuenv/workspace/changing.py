@@ -1,0 +1,169 @@
+"""`gpuenv add` and `gpuenv remove`: the request, the lock and the environment change together, or none does."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpuenv.errors import InputError
+from gpuenv.export.outputs import write_outputs
+from gpuenv.files import ENVIRONMENT_NAME, LOCK_NAME, restoring, short_digest, write_together
+from gpuenv.install.environment import DEFAULT_PREFIX
+from gpuenv.install.installer import Installation
+from gpuenv.install.installer import install as install_lock
+from gpuenv.lock.difference import Difference, differences
+from gpuenv.lock.lock import Lock
+from gpuenv.model.brief import Brief
+from gpuenv.model.request import Request
+from gpuenv.progress import SILENT, Progress
+from gpuenv.project.specs.combining import changed_by
+from gpuenv.project.specs.parsing import parse_request
+from gpuenv.project.specs.settings import read_settings
+from gpuenv.resolve.refusals.refusal import Refusal
+from gpuenv.resolve.solver import Solution
+from gpuenv.runtime.turns import taking_turns
+from gpuenv.user_settings import cache_dir
+from gpuenv.workspace.edits import has_default_torch, package_name, pyproject_of, why_locked, with_added, with_removed
+from gpuenv.workspace.inputs import CommandLine, Inputs, check_sources, read_inputs
+from gpuenv.workspace.offers import as_offers_to_add
+
+if TYPE_CHECKING:
+    from gpuenv.workspace.pyproject import Pyproject
+
+
+@dataclass(frozen=True)
+class Update:
+    solution: Solution
+    changes: tuple[Difference, ...]
+    files: tuple[Path, ...]
+    """Those that were written."""
+    installation: Installation | None
+    """None if there was no environment to bring up to date."""
+    notes: tuple[str, ...]
+
+
+def add(
+    specs: Sequence[str],
+    folder: Path | str = ".",
+    *,
+    group: str | None = None,
+    build: Sequence[str] = (),
+    no_gpu_check: Sequence[str] = (),
+    prefix: Path | str | None = None,
+    install: bool = True,
+    offline: bool = False,
+    progress: Progress = SILENT,
+) -> Update:
+    """Add packages to the request of the lock in a folder, or change their versions. Raises Refusal if one cannot run.
+
+    The environment at `prefix`, or else the one beside the lock, is brought up to date if there is one.
+    """
+    new = parse_request(specs, build=build, no_gpu_check=no_gpu_check, partial=True)
+    if not (specs or build):
+        raise InputError("Name a package to add, as in: gpuenv add tqdm")
+    with _changing(Path(folder), new, offline, progress) as change:
+        before, file = change.inputs.brief, change.file
+        brief = with_added(before, new, specs, file, group)
+        try:
+            # Only a repository that is being revived wants its new packages from the time of its old ones.
+            solution = change.solve(brief, dated=before.relax)
+            earlier = change.inputs.previous
+            if earlier and has_default_torch(earlier) and not solution.lock.build_of("torch"):
+                change.notes.append("The request now names torch, so that it stays. `gpuenv remove torch` drops it.")
+                solution = change.solve(changed_by(brief, Brief(given=parse_request(["torch"]))), dated=before.relax)
+        except Refusal as refusal:
+            raise change.with_offers(refusal, new, group) from None
+        if before.paths and not (file and file.is_changed) and brief.given != before.given:
+            change.notes.append("The lock holds the new request. The project's own files were not changed.")
+        return change.finish(solution, prefix, install=install)
+
+
+def remove(
+    names: Sequence[str],
+    folder: Path | str = ".",
+    *,
+    group: str | None = None,
+    prefix: Path | str | None = None,
+    install: bool = True,
+    offline: bool = False,
+    progress: Progress = SILENT,
+) -> Update:
+    """Take packages out of the request of the lock in a folder, with all that only they needed. See `add`."""
+    with _changing(Path(folder), Request(), offline, progress) as change:
+        if not (earlier := change.inputs.previous):
+            raise InputError(f"There is no lock in {folder} to remove anything from. `gpuenv solve` writes one.")
+        brief = with_removed(change.inputs.brief, names, earlier, change.file, group)
+        solution = change.solve(brief)
+        for name in map(package_name, names):
+            if reason := why_locked(name, brief, solution.lock):
+                change.notes.append(f"{name} stays in the lock: {reason}.")
+        return change.finish(solution, prefix, install=install)
+
+
+@contextmanager
+def _changing(folder: Path, new: Request, offline: bool, progress: Progress) -> Iterator[_Change]:
+    """Keep other changes out of the folder, and put its files back if the block fails."""
+    if not ((folder / LOCK_NAME).exists() or read_settings(folder)):
+        start = "--from ." if (folder / "pyproject.toml").exists() else "torch"
+        raise InputError(f"There is no lock at {folder / LOCK_NAME}. Make one first, as in: gpuenv solve {start}")
+    turn = cache_dir("turns") / short_digest(ascii(folder.resolve()))
+    with taking_turns(turn, f"Waiting for another change to {folder / LOCK_NAME}", progress.step):
+        words = [] if folder == Path() else ["-o", str(folder)]
+        asked = CommandLine(brief=Brief(), new_request=False, folder=folder, words=words)
+        inputs = read_inputs(asked)
+        check_sources(replace(asked, brief=Brief(given=new)), inputs.brief)
+        file = pyproject_of(inputs.brief)
+        with restoring([folder / ENVIRONMENT_NAME, folder / LOCK_NAME, *([file.path] if file else [])]):
+            yield _Change(folder, inputs, file, offline, progress, list(inputs.notes))
+
+
+@dataclass(frozen=True)
+class _Change:
+    folder: Path
+    inputs: Inputs
+    """The request and the machines as they were."""
+    file: Pyproject | None
+    offline: bool
+    progress: Progress
+    notes: list[str]
+
+    def solve(self, brief: Brief, *, dated: bool = True) -> Solution:
+        """Save the edited pyproject.toml, which the solve reads, and solve."""
+        if self.file and self.file.is_changed:
+            write_together({self.file.path: self.file.data})
+        return self._solve(brief, dated=dated)
+
+    def _solve(self, brief: Brief, *, dated: bool) -> Solution:
+        with self.progress.transient() as progress:
+            return replace(self.inputs, brief=brief).solve(offline=self.offline, progress=progress, dated=dated)
+
+    def with_offers(self, refusal: Refusal, new: Request, group: str | None) -> Refusal:
+        """Return the refusal with offers that do not count on the edit of pyproject.toml, which is being undone."""
+        brief = changed_by(self.inputs.brief, Brief(given=new))
+        if self.file and self.file.is_changed:
+            write_together({self.file.path: self.file.original})
+            try:
+                self._solve(brief, dated=brief.relax)
+                refusal.alternatives = ()
+            except Refusal as again:
+                refusal = again
+        asked = [*brief.args(), *self.inputs.fleet.args()]
+        refusal.alternatives = as_offers_to_add(refusal.alternatives, asked, new, group)
+        return refusal
+
+    def finish(self, solution: Solution, prefix: Path | str | None, *, install: bool) -> Update:
+        lock, earlier = solution.lock, self.inputs.previous
+        files = write_outputs(lock, self.folder, force=self.inputs.overwrite)
+        edited = [self.file.path] if self.file and self.file.is_changed else []
+        done = self._install(lock, prefix) if install else None
+        changes = tuple(differences(earlier, lock)) if earlier else ()
+        return Update(solution, changes, (*edited, *files), done, tuple(self.notes))
+
+    def _install(self, lock: Lock, prefix: Path | str | None) -> Installation | None:
+        if not (prefix or os.path.lexists(self.folder / DEFAULT_PREFIX)):
+            return None
+        return install_lock(lock, prefix or self.folder / DEFAULT_PREFIX, offline=self.offline, progress=self.progress)

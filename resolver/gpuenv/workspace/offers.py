@@ -1,0 +1,43 @@
+"""Stating a refusal's offers as `gpuenv add` commands, where they change no more than that command can."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gpuenv.model.names import spec_name
+from gpuenv.model.request import Request
+from gpuenv.resolve.refusals.refusal import Alternative
+
+_SWITCHES = {"--allow-ptx-jit", "--strict-driver", "--no-torch", "--project-sources", "--relax", "--wsl"}
+_FLAGS_OF_ADD = ("--build", "--no-gpu-check")
+
+
+def as_offers_to_add(
+    offers: Sequence[Alternative], asked: Sequence[str], new: Request, group: str | None
+) -> tuple[Alternative, ...]:
+    """`asked` has the arguments of `gpuenv solve` for the refused request, of which `new` is the added part."""
+    before, added = list(_arguments(asked)), list(_arguments(new.args()))
+
+    def restated(offer: Alternative) -> Alternative | None:
+        after = list(_arguments(offer.args))
+        stated = [each for each in after if each not in before or each in added]
+        # A spec replaces the one for the same package, but a bare name leaves its version as it is.
+        bounded = {spec_name(each[0]) for each in stated if spec_name(each[0]) != each[0]}
+        lost = [each for each in before if each not in (*after, *added)]
+        if any(each[0].startswith("--") or spec_name(each[0]) not in bounded for each in lost):
+            return offer
+        if any(each[0].startswith("--") and each[0] not in _FLAGS_OF_ADD for each in stated):
+            return offer
+        words = [word for each in stated for word in each]
+        # To do without all that was to be added is no offer.
+        return replace(offer, command="add", args=(*words, *(("--group", group) if group else ()))) if words else None
+
+    return tuple(filter(None, map(restated, offers)))
+
+
+def _arguments(words: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    """Yield each spec and each switch by itself, and each other flag with its value."""
+    rest = iter(words)
+    for word in rest:
+        yield (word, next(rest, "")) if word.startswith("--") and word not in _SWITCHES else (word,)

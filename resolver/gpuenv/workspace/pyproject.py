@@ -1,0 +1,168 @@
+"""Editing the requirements in a pyproject.toml. Its comments, layout, line endings and encoding stay as they are."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, MutableMapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from tomlkit.exceptions import TOMLKitError
+
+from gpuenv.errors import InputError
+from gpuenv.files import read_input
+from gpuenv.model.names import pypi_name, spec_name
+from gpuenv.model.origin import shown
+from gpuenv.model.request import altered
+from gpuenv.project.specs.parsing import usual_name
+
+Keys = tuple[str, ...]
+_MAIN: Keys = ("project", "dependencies")
+_POETRY: Keys = ("tool", "poetry")
+_CONDA: Keys = ("tool", "gpuenv", "conda")
+_GROUP_TABLES = (
+    ("project", "optional-dependencies"),
+    ("dependency-groups",),
+    ("tool", "pdm", "dev-dependencies"),
+    (*_POETRY, "group"),
+)
+
+
+class Pyproject:
+    def __init__(self, path: Path) -> None:
+        self.path, self.original = path, read_input(path, "project file")
+        self._encoding = json.detect_encoding(self.original)
+        text = self.original.decode(self._encoding, "surrogateescape")
+        self._newline = "\r\n" if text.count("\r\n") == text.count("\n") > 0 else "\n"
+        try:
+            self._document = tomlkit.parse(text.replace(self._newline, "\n"))
+        except (TOMLKitError, RecursionError) as error:
+            raise InputError(f"{shown(path)} is not valid TOML: {error}.") from None
+
+    @property
+    def data(self) -> bytes:
+        """The file as it is to be saved."""
+        return self._document.as_string().replace("\n", self._newline).encode(self._encoding, "surrogateescape")
+
+    @property
+    def is_changed(self) -> bool:
+        return self.data != self.original
+
+    def place_for(self, group: str | None) -> Keys | None:
+        """Return the keys of the list that holds a group or, for None, the project's own requirements.
+
+        Returns None if this file cannot hold them, as when `dynamic` says that they are in another one.
+        """
+        if group:
+            return next(iter(self._places_of(group)), ("dependency-groups", group))
+        if self._get(_MAIN) is None and self._get((*_POETRY, "dependencies")) is not None:
+            return (*_POETRY, "dependencies")
+        project = self._get(_MAIN[:1])
+        return _MAIN if project is not None and "dependencies" not in project.get("dynamic", ()) else None
+
+    def add(self, text: str, place: Keys) -> None:
+        """Add a requirement, in place of one for the same package and machines. A bare name changes none."""
+        new = Requirement(text)
+        if place[:2] == _POETRY:
+            _add_for_poetry(self._made(place, {}), new)
+            return
+        entries = self._made(place, [])
+        same = [index for index, entry in enumerate(entries) if _name_in(entry) == _name_in(text)]
+        for index in same:
+            if (old := _parsed(entries[index])).marker == new.marker:
+                merged = altered(new, extras=old.extras | new.extras, specifier=new.specifier or old.specifier)
+                if (merged.extras, merged.specifier) != (old.extras, old.specifier):
+                    entries[index] = text if merged == new else str(merged)
+                return
+        if not (same and text == new.name):
+            _insert(entries, text)
+
+    def add_conda(self, spec: str) -> None:
+        entries = self._made(_CONDA, [])
+        same = [index for index, entry in enumerate(entries) if _conda_name_in(entry) == spec_name(spec)]
+        if not same:
+            _insert(entries, spec)
+        elif spec != spec_name(spec):
+            entries[same[0]] = spec
+
+    def remove(self, name: str, groups: Iterable[str], *, from_main: bool) -> bool:
+        """Take a package out of the groups, and the project's own requirements. Return whether any of them had it."""
+        places = [place for group in groups for place in self._places_of(group)]
+        places += [_MAIN, (*_POETRY, "dependencies"), _CONDA] * from_main
+        was_there = False
+        for place in places:
+            entries, name_in = self._get(place) or [], _conda_name_in if place == _CONDA else _name_in
+            keyed = list(enumerate(entries) if isinstance(entries, list) else ((key, key) for key in entries))
+            for key in reversed([key for key, entry in keyed if pypi_name(name_in(entry)) == name != "python"]):
+                del entries[key]
+                was_there = True
+        return was_there
+
+    def _places_of(self, group: str) -> list[Keys]:
+        places = [
+            (*table, key, *["dependencies"] * (table[:2] == _POETRY))
+            for table in _GROUP_TABLES
+            for key in self._get(table) or ()
+            if canonicalize_name(key) == canonicalize_name(group)
+        ]
+        older = [("tool", tool, "dev-dependencies") for tool in ("uv", "poetry") if group == "dev"]
+        return places + [place for place in older if self._get(place) is not None]
+
+    def _get(self, keys: Keys) -> Any:
+        value: Any = self._document
+        for key in keys:
+            value = value.get(key) if isinstance(value, MutableMapping) else None
+        return value
+
+    def _made(self, keys: Keys, empty: list[str] | dict[str, str]) -> Any:
+        """Return the entry under the keys, after making it and the tables above it if they are not there."""
+        for depth in range(1, len(keys) + 1):
+            if self._get(keys[:depth]) is None:
+                table = tomlkit.table(is_super_table=depth < len(keys) - 1)
+                self._get(keys[: depth - 1])[keys[depth - 1]] = empty if depth == len(keys) else table
+        if not isinstance(entry := self._get(keys), type(empty)):
+            raise InputError(f"{shown(self.path)}: `{'.'.join(keys)}` has a value of the wrong type.")
+        return entry
+
+
+def _name_in(entry: object) -> str:
+    """Return the package that an entry names. One that includes another group names none."""
+    return canonicalize_name(usual_name(spec_name(entry.strip()).lower())) if isinstance(entry, str) else ""
+
+
+def _conda_name_in(entry: object) -> str:
+    return spec_name(str(entry).removeprefix("conda:"))
+
+
+def _parsed(entry: str) -> Requirement:
+    try:
+        return Requirement(entry)
+    except InvalidRequirement:
+        return Requirement(_name_in(entry))
+
+
+def _insert(entries: Any, text: str) -> None:
+    """Add an entry at its place in a sorted list, or else at the end."""
+    names = list(map(_name_in, entries))
+    is_sorted = len(names) > 1 and names == sorted(names)
+    entries.insert(sum(name <= _name_in(text) for name in names) if is_sorted else len(names), text)
+
+
+def _add_for_poetry(table: Any, new: Requirement) -> None:
+    key = next((key for key in table if _name_in(key) == _name_in(new.name)), new.name)
+    old = table.get(key, "*")
+    if isinstance(old, list):
+        raise InputError(f"Poetry's entry for {key} has several constraints. Edit it, and run `gpuenv solve`.")
+    fields = dict(old) if isinstance(old, dict) else {"version": old}
+    fields |= {"version": str(new.specifier)} if new.specifier else {}
+    fields |= {"extras": sorted({*fields.get("extras", ()), *new.extras})} if new.extras else {}
+    fields |= {"markers": str(new.marker)} if new.marker else {}
+    if set(fields) == {"version"}:
+        table[key] = fields["version"]
+    elif fields != old:
+        inline = tomlkit.inline_table()
+        inline.update(fields)
+        table[key] = inline
