@@ -18,7 +18,6 @@ from gpuenv.backends.trust import proxy_variables
 from gpuenv.bundle.downloads import Downloads
 from gpuenv.errors import ExternalError, IncompatibleError, NotBuiltError
 from gpuenv.export.setup_plan import setup_plan
-from gpuenv.files import cache_dir
 from gpuenv.host.detect import this_platform
 from gpuenv.host.fleet import Fleet, Member
 from gpuenv.install.installer import install
@@ -30,6 +29,7 @@ from gpuenv.progress import Progress
 from gpuenv.runtime.launch import output_of, runtime_script
 from gpuenv.runtime.setup.sources.addons import Addons
 from gpuenv.runtime.setup.sources.git_checkouts import CHECKOUTS
+from gpuenv.user_settings import cache_dir
 from gpuenv.wording import listing
 
 
