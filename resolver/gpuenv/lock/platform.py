@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from packaging.version import Version
@@ -34,6 +34,8 @@ class PlatformLock:
     source_builds: tuple[SourceBuild, ...] = ()
     editables: tuple[Editable, ...] = ()
     additions: tuple[Addition, ...] = ()
+    unlisted_needs: dict[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    """For add-ons and conda packages, the Python packages that they need and that no `dependencies` list."""
     chosen: tuple[str, ...] = ()
     """The conda packages whose versions gpuenv decided or bounded; the rest follow from them."""
     no_deps: tuple[str, ...] = ()

@@ -78,6 +78,7 @@ def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], co
             *sorted(additions, key=lambda addition: addition.name),
             *dict.fromkeys((*_bounds(stack, packages), *_repairs(stack, packages, request, context))),
         ),
+        unlisted_needs=_unlisted_needs(stack, wheels),
         chosen=tuple(sorted(stack.chosen & set(conda))),
         no_deps=tuple(sorted(no_deps)),
         source_builds=tuple(stack.plan.source_builds),
@@ -99,6 +100,20 @@ def cpu_will_do(name: str, request: Request) -> bool:
     """Return whether a package may stay in a lock where it cannot use the GPU."""
     is_on_command_line = name in request.names() and name not in request.origins
     return name in request.no_gpu_check or (traits_of(name).mostly_cpu and not is_on_command_line)
+
+
+def _unlisted_needs(stack: Solved, wheels: Sequence[Package]) -> dict[str, tuple[str, ...]]:
+    """Return what uv took for the sake of each add-on, and the wheels that it took for each conda package."""
+    locked, from_conda = {wheel.name for wheel in wheels}, python_packages(stack.conda)
+    edges = {(source.name, name_of(Requirement(text))) for text, source in stack.plan.brought.items()}
+    for name, found in stack.wheels.items():
+        for user in found.needed_by:
+            user = (user in stack.wheels and stack.wheels[user].replaced_by) or user
+            if user in stack.plan.compiled:
+                edges.add((user, name))
+            elif user in from_conda and name in locked:
+                edges.add((from_conda[user].name, name))
+    return {user: tuple(sorted(name for other, name in edges if other == user)) for user, _ in sorted(edges)}
 
 
 def _may_compile_gpu_code(package: Package) -> bool:

@@ -45,7 +45,7 @@ def prepare(draft: Draft, code: Code, context: Context) -> None:
             draft.request = draft.request.without_names([name])
             draft.extend("conda", spec)
             draft.set_aside.append(Remark(f"PyPI's {name}", f"conda-forge's comes with {brought}", draft.origins[name]))
-    frameworks = [each for each in _all_wanted(code, None) if each.spec in FRAMEWORKS]
+    frameworks = [each for each in all_wanted(code, None) if each.spec in FRAMEWORKS]
     if not frameworks and code.files:
         draft.request = replace(draft.request, no_torch=True)
     if frameworks and not draft.request.frameworks():
@@ -57,10 +57,11 @@ def prepare(draft: Draft, code: Code, context: Context) -> None:
 
 def lacking(code: Code, lock: Lock) -> list[Wanted]:
     """Return what the code requires or defers and the lock lacks, the required first."""
-    return sorted(_all_wanted(code, Contents(lock)), key=lambda each: -each.need)
+    return sorted(all_wanted(code, Contents(lock)), key=lambda each: -each.need)
 
 
-def _all_wanted(code: Code, contents: Contents | None) -> list[Wanted]:
+def all_wanted(code: Code, contents: Contents | None) -> list[Wanted]:
+    """Return what the code requires or defers, less what is among the `contents`."""
     by_spec: dict[str, Wanted] = {}
     for wanted in _each_wanted(code, contents):
         earlier = by_spec.setdefault(wanted.spec, wanted)

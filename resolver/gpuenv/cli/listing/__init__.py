@@ -1,0 +1,1 @@
+"""The commands that tell of a lock's packages."""
