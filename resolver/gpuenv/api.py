@@ -17,6 +17,9 @@ from gpuenv.host.detect import detect
 from gpuenv.host.fleet import Fleet, select_fleet
 from gpuenv.host.profile import Host
 from gpuenv.install.installer import Installation, install
+from gpuenv.listing.outdated import outdated
+from gpuenv.listing.packages import list_packages
+from gpuenv.listing.why import why
 from gpuenv.lock.file import read_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Brief
@@ -60,6 +63,8 @@ __all__ = [
     "explain",
     "inspect_package",
     "install",
+    "list_packages",
+    "outdated",
     "parse_request",
     "read_lock",
     "remove",
@@ -69,6 +74,7 @@ __all__ = [
     "solve",
     "solve_project",
     "verify",
+    "why",
     "why_outdated",
     "write_export",
     "write_outputs",

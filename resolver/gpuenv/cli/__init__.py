@@ -24,6 +24,8 @@ COMMANDS = {
     "verify": "environments",
     "run": "environments",
     "check": "locks",
+    "list": "listing",
+    "why": "listing",
     "export": "locks",
     "doctor": "diagnosis",
     "explain": "diagnosis",

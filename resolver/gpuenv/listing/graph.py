@@ -34,7 +34,9 @@ class Graph:
         self.lock = lock
         own = {each.name for each in lock.editables}
         self.packages = {Node(each.name, each.version, each.manager): each for each in lock.packages}
-        built = (Node(each.name, each.version, "editable" if each.name in own else "source") for each in lock.all_builds)
+        built = (
+            Node(each.name, each.version, "editable" if each.name in own else "source") for each in lock.all_builds
+        )
         self.nodes = sorted([*self.packages, *built])
         self._by_name: dict[str, list[Node]] = defaultdict(list)
         """The packages by their PyPI names."""

@@ -94,10 +94,12 @@ class Reasons:
                     yield node, _by_gpuenv(addition.reason)
 
     def _purposes(self, *, last_resort: bool) -> Found:
-        holds = _conditions(self._lock)
+        holds, chosen = _conditions(self._lock), self._lock.platforms[0].chosen
+        # A conda package that gpuenv asked the solver for is among the chosen.
+        nodes = [node for node in self._graph.nodes if last_resort or node.manager != "conda" or node.name in chosen]
         for purpose in settings("purposes")["purposes"]:
             if purpose.get("last_resort", False) == last_resort and holds & {*purpose.get("when", ["always"])}:
-                for node in self._graph.nodes:
+                for node in nodes:
                     if any(fnmatchcase(node.name, pattern) for pattern in purpose.get(node.manager, ())):
                         yield node, _by_gpuenv(purpose["reason"])
 

@@ -30,7 +30,7 @@ class Why:
     limits: tuple[str, ...]
     needed_by: tuple[str, ...]
     paths: tuple[Route, ...]
-    """The shortest from each package that is there for its own sake, and the shortest through each of `needed_by`."""
+    """The shortest from each package of the request or of gpuenv's, and the shortest through each of `needed_by`."""
 
 
 def why(lock: Lock, name: str) -> list[Why]:
@@ -56,6 +56,8 @@ def _explain(target: Node, graph: Graph, reasons: Reasons) -> Why:
     requested = [node for node in starts if reasons.of[node][0].kind == "requested"]
     downwards = _shortest_paths(starts, needs_but_the_target) | _shortest_paths(requested, needs_but_the_target)
     paths += [(*downwards[user], target) for user in users[target] if user in downwards]
+    # What gpuenv adds is of interest only where it comes last, as python does in pip -> python -> openssl.
+    paths = [path for path in paths if path[0] in requested or set(starts).isdisjoint(path[1:])]
     paths = sorted(set(paths), key=lambda path: (path[0] not in requested, len(path), starts.index(path[0]), path))
     return Why(
         *target,

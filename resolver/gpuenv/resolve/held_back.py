@@ -49,6 +49,7 @@ def held_back(solved: Solved, search: Search) -> Iterator[HeldBack]:
     names = [] if context.offline else [name for name in names if not context.last_day(request, name)]
     names = [name for name in names if not solved.wheels[name].replaced_by]
     context.histories.fetch(names)
+    machine = solved.problem.python, solved.problem.platform, solved.problem.glibc
     for name in names:
         version = Version(solved.wheels[name].version)
         releases = search.wheels.matching(Requirement(name + str(request.specifier(name))))
@@ -65,7 +66,7 @@ def held_back(solved: Solved, search: Search) -> Iterator[HeldBack]:
         elif context.previous.versions.get(name) == str(version):
             reasons = [f"the lock has it already; --upgrade {name} looks for newer"]
         else:
-            reasons = [_why_not_installable(running[0], solved)] if running and running[0] != fitting else []
+            reasons = [why_not_installable(running[0], *machine)] if running and running[0] != fitting else []
             if fitting and (questions := questions + 1) <= _MOST_QUESTIONS:
                 reasons.append(_why_not_solvable(name, fitting.version, solved, search))
             if exclusion and running and (reason := exclusion.why_not_after(Version(running[-1].version))):
@@ -79,13 +80,13 @@ def _for_a_pin(name: str, newest: str, solved: Solved) -> str | None:
     return next((bound.reason for bound in bounds), solved.held.get(name))
 
 
-def _why_not_installable(release: Published, solved: Solved) -> str:
-    problem = solved.problem
-    for_this_python = tag_ranks(problem.python, problem.platform, _ANY_GLIBC)
+def why_not_installable(release: Published, python: Release, platform: str, glibc: Release) -> str:
+    """Return a clause on why none of a release's files suits a machine."""
+    for_this_python = tag_ranks(python, platform, _ANY_GLIBC)
     tags = [tag for text in release.tags for tag in parse_tag(text) if tag in for_this_python]
-    if (glibc := glibc_floor(tags)) and glibc > problem.glibc:
-        return f"{release.version} needs glibc {glibc}, and the lock is for {problem.glibc} (see --glibc)"
-    return f"{release.version} has no wheel for Python {problem.python} on {problem.platform}"
+    if (needed := glibc_floor(tags)) and needed > glibc:
+        return f"{release.version} needs glibc {needed}, and the lock is for {glibc} (see --glibc)"
+    return f"{release.version} has no wheel for Python {python} on {platform}"
 
 
 def _why_not_solvable(name: str, version: str, solved: Solved, search: Search) -> str:
@@ -114,7 +115,8 @@ def _why_not_solvable(name: str, version: str, solved: Solved, search: Search) -
         return f"{replace(direct[0], versions='')}, of which {why}"
     needed = list(search.wheels.matching(Requirement(direct[0].name + direct[0].versions)))
     if needed and not any(search.wheels.fits(release, solved.attempt.python) for release in needed):
-        return f"{direct[0]}, of which {_why_not_installable(needed[-1], solved)}"
+        machine = solved.problem.python, solved.problem.platform, solved.problem.glibc
+        return f"{direct[0]}, of which {why_not_installable(needed[-1], *machine)}"
     return ", and ".join(map(str, direct[:2]))
 
 

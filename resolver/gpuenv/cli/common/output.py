@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
@@ -30,6 +30,13 @@ def format_rows(rows: Iterable[tuple[str, object]], indent: str = "") -> list[st
 
 def print_rows(rows: Iterable[tuple[str, object]], indent: str = "") -> None:
     print(*format_rows(rows, indent), sep="\n")
+
+
+def print_table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Print aligned columns, each under its head and a rule."""
+    widths = [max(map(len, column)) for column in zip(heads, *rows, strict=True)]
+    for row in (heads, ["-" * width for width in (*widths[:-1], len(heads[-1]))], *rows):
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def warn(text: str) -> None:

@@ -1,0 +1,48 @@
+"""Choosing the part of a lock to tell of."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from gpuenv.errors import InputError
+from gpuenv.wording import listing
+
+if TYPE_CHECKING:
+    from gpuenv.lock.lock import Lock
+
+LockOption = Annotated[
+    Path | None, Option("--lock", metavar="LOCK", help="A lock, or its folder. Default: the nearest.")
+]
+NoGpu = Annotated[str | None, Option("--gpu", metavar="none", help="Take the lock's part for machines without a GPU.")]
+PartPlatform = Annotated[str | None, Option("--platform", metavar="SUBDIR", help="Take the part for this platform.")]
+
+
+def chosen_part(lock: Lock, gpu: str | None, platform: str | None) -> Lock:
+    """Return the first part that fits the flags, and say on standard error which others there are."""
+    if gpu is not None and gpu.strip().lower() != "none":
+        raise InputError(f"Here --gpu takes only `none`, not {gpu!r}: all of a lock's GPUs get the same packages.")
+    fitting = [part for part in lock.parts if platform in (None, part.platform) and not (gpu and part.for_gpu)]
+    if not fitting:
+        raise InputError(f"The lock has no such part. It is for {listing([part.label for part in lock.parts])}.")
+    if others := [f"{part.label} ({_flags(part)})" for part in lock.parts if part.label != fitting[0].label]:
+        print(f"This is the lock's part for {fitting[0].label}. It also has {listing(others)}.", file=sys.stderr)
+    return fitting[0]
+
+
+def part_json(part: Lock, lock: Lock) -> dict[str, object]:
+    def keys(each: Lock) -> dict[str, object]:
+        return {"platform": each.platform, "for_gpu": each.for_gpu}
+
+    return {"part": keys(part), "parts": list(map(keys, lock.parts))}
+
+
+def _flags(part: Lock) -> str:
+    return (
+        "the default"
+        if part.for_gpu
+        else "--gpu none " * part.platform.startswith("linux") + f"--platform {part.platform}"
+    )

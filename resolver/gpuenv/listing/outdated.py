@@ -1,0 +1,219 @@
+"""Which packages have newer releases that run on the targets. Each version that is offered comes from a solve."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuenv.backends.threads import side_by_side
+from gpuenv.errors import GpuenvError, InputError
+from gpuenv.files import LOCK_NAME
+from gpuenv.listing.blockers import blocker, is_later, newest_release, pins_against
+from gpuenv.listing.graph import Graph, Node, Owner
+from gpuenv.lock.file import lock_path
+from gpuenv.lock.lock import Lock
+from gpuenv.model.brief import Brief
+from gpuenv.model.names import EVERYTHING, pypi_name
+from gpuenv.model.request import CONDA_PREFIX
+from gpuenv.progress import SILENT, Progress
+from gpuenv.project.specs.parsing import parse_request
+from gpuenv.resolve.context import Context
+from gpuenv.resolve.previous import PreviousLock
+from gpuenv.resolve.project import solve_project
+from gpuenv.resolve.refusals.refusal import Refusal
+from gpuenv.resolve.solver import Solution, solve
+from gpuenv.rules.recipes import recipe_for
+from gpuenv.workspace.inputs import CommandLine, Inputs, gather
+
+MOST_SOLVES = 8
+"""So many packages get a solve of their own. For the rest, one solve upgrades all, and one more lifts their pins."""
+
+
+@dataclass(frozen=True)
+class Outdated:
+    name: str
+    version: str
+    manager: Owner
+    requested: bool
+    available: str | None
+    """The newer version that `gpuenv solve` gives with `args`, or None if it gives none."""
+    args: tuple[str, ...]
+    newest: str
+    blocked_by: str | None
+    """What keeps the newest release out, unless that is the one available."""
+
+
+@dataclass(frozen=True)
+class _Upgrade:
+    """One `gpuenv solve --upgrade`. Without names it upgrades everything."""
+
+    names: tuple[str, ...] = ()
+    specs: tuple[str, ...] = ()
+    """If there are any, one for each name, which takes the place of its pin."""
+
+    @property
+    def args(self) -> tuple[str, ...]:
+        return ("--upgrade", *(self.specs or self.names))
+
+
+def outdated(
+    lock: Lock,
+    path: Path | str = LOCK_NAME,
+    names: Iterable[str] = (),
+    *,
+    offline: bool = False,
+    progress: Progress = SILENT,
+) -> list[Outdated]:
+    """Return the packages of the lock at `path`, or the named ones, that have newer releases. Nothing is written.
+
+    Of the conda packages that nobody named, only those count that an upgrade would move.
+    """
+    path = lock_path(Path(path))
+    if path.name != LOCK_NAME:
+        raise InputError(f"Only a lock that is called {LOCK_NAME} can be solved again, and this one is {path.name}.")
+    graph = Graph(lock)
+    named = list(dict.fromkeys(node for name in names for node in graph.meant_by(name)))
+    return _Survey(graph, path.parent, offline, progress).run(named)
+
+
+class _Survey:
+    def __init__(self, graph: Graph, folder: Path, offline: bool, progress: Progress) -> None:
+        self._graph, self._lock, self._folder = graph, graph.lock, folder
+        self._offline, self._progress = offline, progress
+        # This comes before any source is asked, because it refuses those that the user has not allowed.
+        fleet = self._inputs(_Upgrade()).fleet
+        afresh = PreviousLock.of(None, [EVERYTHING])
+        self._context = Context(self._lock.request, fleet, "rattler", offline, progress, afresh)
+        self._solved: dict[_Upgrade, tuple[Solution, Graph] | None] = {}
+        self._newest: dict[Node, str] = {}
+
+    def run(self, named: Sequence[Node]) -> list[Outdated]:
+        nodes = named or self._by_importance()
+        self._find_newest(nodes, is_named=bool(named))
+        nodes = [node for node in nodes if is_later(self._newest[node], node.version)]
+        own, beyond = dict[Node, _Upgrade](), []
+        for node in nodes:
+            is_pinned = self._is_pinned(node) and not self._gives(_Upgrade(), node)
+            if named or is_pinned or self._gives(_Upgrade(), node):
+                along = self._moving_along(node)
+                upgrade = self._lifting(along) if is_pinned else _Upgrade((pypi_name(node.name),))
+                if named or len({*own.values(), upgrade}) <= MOST_SOLVES:
+                    own[node] = upgrade
+                elif is_pinned:
+                    beyond += along
+        own = dict.fromkeys(beyond, self._lifting(beyond)) | own
+        return [self._row(node, own.get(node, _Upgrade())) for node in sorted(nodes)]
+
+    def _by_importance(self) -> list[Node]:
+        graph, asked = self._graph, self._lock.names()
+
+        def rank(node: Node) -> tuple[bool, bool, bool]:
+            has_facts = node in graph.packages and bool(graph.packages[node].gpu)
+            is_asked = node in graph.requested or pypi_name(node.name) in asked
+            return not self._lock.build_of(pypi_name(node.name)), not is_asked, not has_facts
+
+        return sorted(graph.nodes, key=rank)
+
+    def _find_newest(self, nodes: Sequence[Node], *, is_named: bool) -> None:
+        def newest(node: Node) -> str | None:
+            return newest_release(node, self._lock, self._context)
+
+        self._progress.step("Reading the package indexes")
+        of_pip = [node for node in nodes if node.manager != "conda"]
+        found = dict(zip(of_pip, side_by_side(newest, of_pip), strict=True))
+        for node in nodes:
+            moved = self._gives(_Upgrade(), node)
+            is_asked = is_named or node in self._graph.requested or self._lock.build_of(pypi_name(node.name))
+            if node.manager == "conda" and (moved or is_asked):
+                found[node] = newest(node)
+            listed, solved = found.get(node), moved or node.version
+            self._newest[node] = listed if listed and is_later(listed, solved) else solved
+
+    def _is_pinned(self, node: Node) -> bool:
+        return node in self._graph.requested and bool(pins_against(node, self._newest[node], self._lock))
+
+    def _moving_along(self, node: Node) -> list[Node]:
+        """Return a package with the pinned ones that cannot stay when it moves, as torchvision's cannot with torch."""
+        freed = PreviousLock.of(self._lock, [node.name]).upgraded
+        others = (other for other in self._graph.requested if pypi_name(other.name) in freed)
+        return [other for other in others if other == node or self._lock.request.specifier(pypi_name(other.name))]
+
+    def _lifting(self, nodes: Iterable[Node]) -> _Upgrade:
+        """Return the upgrade in which the locked versions are floors, in place of the pins."""
+        specs = {}
+        for node in nodes:
+            is_conda = self._graph.requested[node][0].startswith(CONDA_PREFIX)
+            name = CONDA_PREFIX + node.name if is_conda else pypi_name(node.name)
+            specs[pypi_name(node.name)] = f"{name}>={node.version.partition('+')[0]}"
+        return _Upgrade(tuple(specs), tuple(specs.values()))
+
+    def _inputs(self, upgrade: _Upgrade) -> Inputs:
+        asked = CommandLine(
+            brief=Brief(given=parse_request(upgrade.specs, partial=True)),
+            new_request=False,
+            gpus=(),
+            drivers=(),
+            hosts=(),
+            platform=None,
+            glibc=None,
+            wsl=False,
+            folder=self._folder,
+            force=False,
+            words=["-o", str(self._folder)] * (self._folder != Path()),
+        )
+        return gather(asked)
+
+    def _solve(self, upgrade: _Upgrade) -> tuple[Solution, Graph] | None:
+        """Return what `gpuenv solve` would give, or None if it would refuse."""
+        if upgrade not in self._solved:
+            self._progress.step(f"Trying {' '.join(upgrade.args)}")
+            inputs, names = self._inputs(upgrade), upgrade.names or (EVERYTHING,)
+            brief, fleet, previous = inputs.brief, inputs.fleet, inputs.previous
+            try:
+                if brief.paths or brief.relax:
+                    solution = solve_project(brief, fleet, offline=self._offline, previous=previous, upgrade=names)
+                else:
+                    solution = solve(brief.given, fleet, offline=self._offline, previous=previous, upgrade=names)
+                part = next(part for part in solution.lock.parts if part.label == self._lock.label)
+                self._solved[upgrade] = solution, Graph(part)
+            except Refusal as refusal:
+                if not upgrade.names:
+                    raise GpuenvError(f"`gpuenv solve --upgrade` would refuse:\n{refusal.reason}") from refusal
+                self._solved[upgrade] = None
+        return self._solved[upgrade]
+
+    def _after(self, upgrade: _Upgrade, node: Node) -> Node | None:
+        """Return what a package becomes by an upgrade. A Python package may get another owner and name."""
+        if not (solved := self._solve(upgrade)):
+            return None
+        is_python = self._graph.supplying(pypi_name(node.name)) == [node]
+        found = solved[1].exactly(node.name, node.manager) or solved[1].supplying(pypi_name(node.name)) * is_python
+        return next(iter(found), None)
+
+    def _gives(self, upgrade: _Upgrade, node: Node) -> str | None:
+        """Return the version that an upgrade gives a package, if it is a newer one."""
+        after = self._after(upgrade, node)
+        if after and "source" in (node.manager, after.manager) and recipe_for(pypi_name(node.name)).revisions:
+            # A commit is neither older nor newer than a release.
+            return None
+        return after.version if after and is_later(after.version, node.version) else None
+
+    def _row(self, node: Node, upgrade: _Upgrade) -> Outdated:
+        upgrade = upgrade if self._solve(upgrade) else _Upgrade()
+        available, newest = self._gives(upgrade, node), self._newest[node]
+        causes = [f"the request has {pin}" for pin in pins_against(node, newest, self._lock)]
+        if is_later(newest, available or node.version):
+            solved, after = self._solve(upgrade), self._after(upgrade, node)
+            assert solved
+            causes.append(blocker(after, newest, *solved, self._context) if after else "an upgrade would drop it")
+            if (by_all := self._gives(_Upgrade(), node)) and is_later(by_all, available or node.version):
+                causes.append(f"upgrading everything gives {by_all}")
+        return Outdated(
+            *node,
+            requested=node in self._graph.requested,
+            available=available,
+            args=upgrade.args if available else (),
+            newest=newest,
+            blocked_by="; ".join(dict.fromkeys(causes)) or None,
+        )
