@@ -75,7 +75,8 @@ def call(function, **arguments):
     result = getattr(api, function)(**arguments)
     if kind := re.match(r"`([A-Z]\w+)`", returns):
         assert isinstance(result, getattr(api, kind[1]))
-    assert [name for name in fields(function) if not hasattr(result, name)] == []
+    described = result[0] if returns.startswith("A list") else result
+    assert [name for name in fields(function) if not hasattr(described, name)] == []
     return result
 
 
@@ -244,6 +245,16 @@ def test_check(lock, profile):
     result = call("check", lock=lock, **MACHINE, hosts=[profile], wsl=False)
     assert (len(result.hosts), result.stale, result.nvcc, result.exit_code) == (2, None, None, 0)
     assert api.check(lock, ["K80"]).exit_code == 1
+
+
+def test_list_packages_why_and_outdated(fleet):
+    lock = api.solve(api.parse_request(["torch", "low<2"], python=PYTHON), fleet).lock
+    (torch,) = call("list_packages", lock=lock, names=["pytorch"])
+    assert "sm_86" in str(torch.gpu.code)
+    assert call("why", lock=lock, name="low")[0].reasons[0].text == "requested as low<2"
+    path = api.write_outputs(lock, ".")[1]
+    (low,) = call("outdated", lock=lock, path=path, names=["low"], offline=False, progress=Listener())
+    assert (low.available, low.args) == ("2.0", ("--upgrade", "low>=1.0"))
 
 
 def test_why_outdated(lock):

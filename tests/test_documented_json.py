@@ -128,7 +128,18 @@ REVIVED = {
     "imports": [IMPORT],
 }
 EXPORT = {"format": str, "paths": SENTENCES, "text": TEXT_OR_NULL, "notes": SENTENCES}
+PART = {"platform": str, "for_gpu": bool}
+PARTS = {"part": PART, "parts": [PART]}
+NAMED = {"name": str, "version": str, "manager": ("conda", "pip", "source", "editable")}
+FACTS = {"cuda": str, "torch": TEXT_OR_NULL, "code": [str], "needs": list, "cpu_only": bool, "evidence": str}
+LISTED = {"build": TEXT_OR_NULL, "requested": bool, "groups": list, "judged": bool, "gpu": (None, FACTS)}
+NEWER = {"requested": bool, "available": TEXT_OR_NULL, "args": SENTENCES, "newest": str, "blocked_by": TEXT_OR_NULL}
+REASON = {"kind": ("requested", "added", "unrecorded"), "text": str, "file": TEXT_OR_NULL, "line": (None, int)}
+WHY = {"reasons": [REASON], "limits": SENTENCES, "needed_by": [str], "paths": [{"names": [str], "reason": REASON}]}
 SHAPES_OF_ROWS = {
+    "`list`": PARTS | {"packages": [NAMED | LISTED]},
+    "`list --outdated`": PARTS | {"outdated": [NAMED | NEWER]},
+    "`why`": PARTS | {"packages": [NAMED | WHY]},
     "Any error": ERROR,
     "`solve`": SOLVED | INSTALLED,
     "`solve`, on [GPU packages](../concepts/gpu-packages.md)": GPU_PACKAGES,
@@ -261,6 +272,12 @@ def test_export(answers, solved):
     answers("export", "explicit", code=0, shape=EXPORT | {"paths": [], "text": str, "notes": [str]})
     answers("export", "dockerfile", "-o", "Dockerfile", code=0, shape=EXPORT | {"paths": [str], "text": None})
     answers("export", "bundle", code=2, shape=ERROR)
+
+
+def test_list_and_why(answers, solved):
+    solved("trainer", "low<2", *RTX_3080)
+    for row, arguments in {"`list`": [], "`list --outdated`": ["low"], "`why`": ["numpy"]}.items():
+        answers(*row.strip("`").split(), *arguments, code=0, shape=SHAPES_OF_ROWS[row])
 
 
 def test_a_refusal(answers):

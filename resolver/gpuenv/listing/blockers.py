@@ -12,6 +12,7 @@ from rattler import MatchSpec, VersionSpec
 from rattler import Version as CondaVersion
 
 from gpuenv.backends.archives import published_requirements
+from gpuenv.backends.index.files import on_mirror
 from gpuenv.errors import ExternalError
 from gpuenv.listing.graph import Graph, Node
 from gpuenv.lock.lock import Lock
@@ -80,10 +81,6 @@ def _blockers(node: Node, newest: str, solution: Solution, graph: Graph, context
     yield from (f"the request has {pin}" for pin in pins_against(node, newest, lock))
     if solution.why_not_newer and [name] == [build.framework for build in lock.builds[:1]]:
         yield solution.why_not_newer
-    release = context.histories.of(name).get(newest) if node.manager != "conda" else None
-    if (day := lock.request.exclude_newer) and release and (release.date or day) > day:
-        yield f"it came after {day} (see --exclude-newer)"
-    yield from (held.reason for held in solution.held_back if held.name == name)
     for bound in (each for each in lock.additions if each.kind in ("bound", "library") and each.name == name):
         if as_version(newest) and not bound.requirement.specifier.contains(newest, True):
             yield bound.reason
@@ -93,8 +90,12 @@ def _blockers(node: Node, newest: str, solution: Solution, graph: Graph, context
     for user in (user for user, needs in graph.needs.items() if node in needs):
         if versions := _range_against(user, node, newest, graph, context):
             yield f"{user.name} {user.version} needs {versions}"
+    release = context.histories.of(name).get(newest) if node.manager != "conda" else None
+    if (day := lock.request.exclude_newer) and release and (release.date or day) > day:
+        yield f"it came after {day} (see --exclude-newer)"
     if release and not Availability(lock.request, context).fits(release, lock.python):
         yield why_not_installable(release, lock.python, lock.platform, context.glibc)
+    yield from (held.reason for held in solution.held_back if held.name == name)
     if node.manager == "conda" and node.name in lock.platforms[0].chosen:
         yield "gpuenv matches it to the framework, the targets and the other packages"
 
@@ -109,7 +110,8 @@ def _range_against(user: Node, node: Node, version: str, graph: Graph, context: 
         return None
     listed = []
     with suppress(InvalidRequirement, *[ExternalError] * context.offline):
-        listed = list(map(Requirement, published_requirements(package.url, context.http)))
+        url = on_mirror(package.url, package.name, context.http)
+        listed = list(map(Requirement, published_requirements(url, context.http)))
     machine = marker_environment(graph.lock.python, graph.lock.platform) | {"extra": ""}
     listed = [r for r in listed if name_of(r) == pypi_name(node.name)]
     # The lock does not say which extras were taken, so theirs count only where all of them rule the version out.

@@ -24,10 +24,11 @@ from gpuenv.resolve.project import solve_project
 from gpuenv.resolve.refusals.refusal import Refusal
 from gpuenv.resolve.solver import Solution, solve
 from gpuenv.rules.recipes import recipe_for
+from gpuenv.wording import listing
 from gpuenv.workspace.inputs import CommandLine, Inputs, gather
 
 MOST_SOLVES = 8
-"""So many packages get a solve of their own. For the rest, one solve upgrades all, and one more lifts their pins."""
+"""So many packages get a solve of their own. The rest share three: of everything, the dependencies and the pins."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def outdated(
 class _Survey:
     def __init__(self, graph: Graph, folder: Path, offline: bool, progress: Progress) -> None:
         self._graph, self._lock, self._folder = graph, graph.lock, folder
-        self._offline, self._progress = offline, progress
+        self._offline, self._progress, self._asked = offline, progress, {"python", *graph.lock.names()}
         # This comes before any source is asked, because it refuses those that the user has not allowed.
         fleet = self._inputs(_Upgrade()).fleet
         afresh = PreviousLock.of(None, [EVERYTHING])
@@ -89,37 +90,46 @@ class _Survey:
         self._newest: dict[Node, str] = {}
 
     def run(self, named: Sequence[Node]) -> list[Outdated]:
+        self._progress.step("Reading the package indexes")
         nodes = named or self._by_importance()
         self._find_newest(nodes, is_named=bool(named))
         nodes = [node for node in nodes if is_later(self._newest[node], node.version)]
-        own, beyond = dict[Node, _Upgrade](), []
+        upgrades = self._upgrades(nodes, is_named=bool(named))
+        return [self._row(node, upgrades[node]) for node in sorted(nodes)]
+
+    def _upgrades(self, nodes: Sequence[Node], *, is_named: bool) -> dict[Node, _Upgrade]:
+        """Return the upgrade to judge each package by. The first of them that can move get one of their own."""
+        # Most dependencies move only along with what needs them, and one solve shows which can do so without it.
+        moved = [node for node in nodes if not (is_named or self._is_asked(node)) and self._gives(_Upgrade(), node)]
+        dependencies = _Upgrade(tuple(sorted({pypi_name(node.name) for node in moved})))
+        shared = {node: dependencies if node in moved else _Upgrade() for node in nodes}
+        own, beyond = dict[Node, _Upgrade](), dict[Node, list[Node]]()
         for node in nodes:
-            is_pinned = self._is_pinned(node) and not self._gives(_Upgrade(), node)
-            if named or is_pinned or self._gives(_Upgrade(), node):
-                along = self._moving_along(node)
-                upgrade = self._lifting(along) if is_pinned else _Upgrade((pypi_name(node.name),))
-                if named or len({*own.values(), upgrade}) <= MOST_SOLVES:
-                    own[node] = upgrade
-                elif is_pinned:
-                    beyond += along
-        own = dict.fromkeys(beyond, self._lifting(beyond)) | own
-        return [self._row(node, own.get(node, _Upgrade())) for node in sorted(nodes)]
+            moves = self._gives(shared[node], node)
+            pinned = [] if moves else self._pinned_along_with(node)
+            upgrade = self._lifting(pinned) if pinned else _Upgrade((pypi_name(node.name),))
+            if is_named or ((moves or pinned) and len({*own.values(), upgrade}) <= MOST_SOLVES):
+                own[node] = upgrade
+            elif pinned:
+                beyond[node] = pinned
+        all_pins = self._lifting(node for pinned in beyond.values() for node in pinned)
+        return shared | own | dict.fromkeys(beyond, all_pins)
+
+    def _is_asked(self, node: Node) -> bool:
+        """Return whether a package is Python, or is there for its own sake and not only as a dependency."""
+        return node in self._graph.requested or pypi_name(node.name) in self._asked
 
     def _by_importance(self) -> list[Node]:
-        graph, asked = self._graph, self._lock.names()
-
         def rank(node: Node) -> tuple[bool, bool, bool]:
-            has_facts = node in graph.packages and bool(graph.packages[node].gpu)
-            is_asked = node in graph.requested or pypi_name(node.name) in asked
-            return not self._lock.build_of(pypi_name(node.name)), not is_asked, not has_facts
+            has_facts = node in self._graph.packages and bool(self._graph.packages[node].gpu)
+            return not self._lock.build_of(pypi_name(node.name)), not self._is_asked(node), not has_facts
 
-        return sorted(graph.nodes, key=rank)
+        return sorted(self._graph.nodes, key=rank)
 
     def _find_newest(self, nodes: Sequence[Node], *, is_named: bool) -> None:
         def newest(node: Node) -> str | None:
             return newest_release(node, self._lock, self._context)
 
-        self._progress.step("Reading the package indexes")
         of_pip = [node for node in nodes if node.manager != "conda"]
         found = dict(zip(of_pip, side_by_side(newest, of_pip), strict=True))
         for node in nodes:
@@ -130,14 +140,12 @@ class _Survey:
             listed, solved = found.get(node), moved or node.version
             self._newest[node] = listed if listed and is_later(listed, solved) else solved
 
-    def _is_pinned(self, node: Node) -> bool:
-        return node in self._graph.requested and bool(pins_against(node, self._newest[node], self._lock))
-
-    def _moving_along(self, node: Node) -> list[Node]:
-        """Return a package with the pinned ones that cannot stay when it moves, as torchvision's cannot with torch."""
+    def _pinned_along_with(self, node: Node) -> list[Node]:
+        """Return those that the request holds back, of a package and the ones that move with it as torchvision does."""
         freed = PreviousLock.of(self._lock, [node.name]).upgraded
-        others = (other for other in self._graph.requested if pypi_name(other.name) in freed)
-        return [other for other in others if other == node or self._lock.request.specifier(pypi_name(other.name))]
+        along = [other for other in self._graph.requested if pypi_name(other.name) in freed]
+        self._find_newest([other for other in along if other not in self._newest], is_named=True)
+        return [other for other in along if pins_against(other, self._newest[other], self._lock)]
 
     def _lifting(self, nodes: Iterable[Node]) -> _Upgrade:
         """Return the upgrade in which the locked versions are floors, in place of the pins."""
@@ -167,7 +175,7 @@ class _Survey:
     def _solve(self, upgrade: _Upgrade) -> tuple[Solution, Graph] | None:
         """Return what `gpuenv solve` would give, or None if it would refuse."""
         if upgrade not in self._solved:
-            self._progress.step(f"Trying {' '.join(upgrade.args)}")
+            self._progress.step(f"Trying an upgrade of {listing(upgrade.names) or 'everything'}")
             inputs, names = self._inputs(upgrade), upgrade.names or (EVERYTHING,)
             brief, fleet, previous = inputs.brief, inputs.fleet, inputs.previous
             try:

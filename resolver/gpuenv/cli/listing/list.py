@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from gpuenv.listing.packages import ListedPackage
     from gpuenv.lock.lock import Lock
 
+_ARGUMENTS_IN_A_ROW = 4
+
 
 def command(
     names: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="Only these packages.")] = None,
@@ -93,14 +95,13 @@ def _print_outdated(packages: Sequence[Outdated], lock: Lock, path: Path, *, sho
         for each in packages
         if show_all or each.available or each.requested or pypi_name(each.name) in lock.names()
     ]
-    # The arguments that lift many pins at once are too long for a column.
-    long = next((each.args for each in shown if len(each.args) > 4), None)
+    long = list(dict.fromkeys(each.args for each in shown if len(each.args) > _ARGUMENTS_IN_A_ROW))
     rows = [
         (
             each.name,
             each.version,
             each.available or "-",
-            "(see below)" if each.args == long else shlex.join(each.args),
+            f"({long.index(each.args) + 1})" if each.args in long else shlex.join(each.args),
             each.newest,
             each.blocked_by or "",
         )
@@ -114,7 +115,7 @@ def _print_outdated(packages: Sequence[Outdated], lock: Lock, path: Path, *, sho
         print(f"To get what is available, run `{solve}` with the arguments in its row.")
     else:
         print("No newer release can be had for the lock's targets." if packages else "Everything is up to date.")
-    if long:
-        print(f"These pins were lifted together: {solve} {shlex.join(long)}")
+    for number, args in enumerate(long, 1):
+        print(f"({number}) {shlex.join(args)}")
     if hidden := [each.name for each in packages if each not in shown]:
-        print(f"Held back by other packages or by the targets: {listing(hidden)} (-v says why).")
+        print(f"Dependencies that cannot move by themselves: {listing(hidden)} (-v says why).")

@@ -81,7 +81,7 @@ def _read_pyproject(document: Document) -> None:
     features = set(map(canonicalize_name, read_pixi(document, ("tool", "pixi"))))
     offered = [name for keys in (_EXTRAS, _GROUPS, _EXTRAS_IN_FILES) for name in document.get(*keys)]
     named = features | {canonicalize_name(name) for name in offered if scan.wants(name, document.path)}
-    wanted = reachable(named, lambda name: _included_by(document, name))
+    wanted = reachable(map(str, named), lambda name: _included_by(document, name))
     for keys in (_EXTRAS, _GROUPS, _EXTRAS_IN_FILES):
         for group in document.get(*keys):
             if canonicalize_name(group) not in wanted:
