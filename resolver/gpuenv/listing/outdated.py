@@ -20,9 +20,8 @@ from gpuenv.progress import SILENT, Progress
 from gpuenv.project.specs.parsing import parse_request
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.previous import PreviousLock
-from gpuenv.resolve.project import solve_project
 from gpuenv.resolve.refusals.refusal import Refusal
-from gpuenv.resolve.solver import Solution, solve
+from gpuenv.resolve.solver import Solution
 from gpuenv.rules.recipes import recipe_for
 from gpuenv.wording import listing
 from gpuenv.workspace.inputs import CommandLine, Inputs, gather
@@ -157,32 +156,16 @@ class _Survey:
         return _Upgrade(tuple(specs), tuple(specs.values()))
 
     def _inputs(self, upgrade: _Upgrade) -> Inputs:
-        asked = CommandLine(
-            brief=Brief(given=parse_request(upgrade.specs, partial=True)),
-            new_request=False,
-            gpus=(),
-            drivers=(),
-            hosts=(),
-            platform=None,
-            glibc=None,
-            wsl=False,
-            folder=self._folder,
-            force=False,
-            words=["-o", str(self._folder)] * (self._folder != Path()),
-        )
-        return gather(asked)
+        brief = Brief(given=parse_request(upgrade.specs, partial=True))
+        words = ["-o", str(self._folder)] * (self._folder != Path())
+        return gather(CommandLine(brief=brief, new_request=False, folder=self._folder, words=words))
 
     def _solve(self, upgrade: _Upgrade) -> tuple[Solution, Graph] | None:
         """Return what `gpuenv solve` would give, or None if it would refuse."""
         if upgrade not in self._solved:
             self._progress.step(f"Trying an upgrade of {listing(upgrade.names) or 'everything'}")
-            inputs, names = self._inputs(upgrade), upgrade.names or (EVERYTHING,)
-            brief, fleet, previous = inputs.brief, inputs.fleet, inputs.previous
             try:
-                if brief.paths or brief.relax:
-                    solution = solve_project(brief, fleet, offline=self._offline, previous=previous, upgrade=names)
-                else:
-                    solution = solve(brief.given, fleet, offline=self._offline, previous=previous, upgrade=names)
+                solution = self._inputs(upgrade).solve(offline=self._offline, upgrade=upgrade.names or (EVERYTHING,))
                 part = next(part for part in solution.lock.parts if part.label == self._lock.label)
                 self._solved[upgrade] = solution, Graph(part)
             except Refusal as refusal:
