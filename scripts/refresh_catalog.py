@@ -18,7 +18,7 @@ from rattler import RepoDataRecord
 
 from gpuenv.backends.conda.channels import Channels
 from gpuenv.backends.conda.config import CondaConfig
-from gpuenv.backends.index.files import IndexWheel, linux_wheels, tagged_wheels
+from gpuenv.backends.index.files import IndexWheel, cpython_wheels, tagged_wheels
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
 from gpuenv.binaries.package import inspect_package
@@ -78,7 +78,7 @@ def on_pypi(framework: str, http: Http) -> Iterator[Published]:
     index = http.config.index_url
     for project, versions, holder in PYPI_PROJECTS[framework]:
         releases: dict[tuple[Version, str], list[IndexWheel]] = defaultdict(list)
-        for wheel in linux_wheels(index, project, http):
+        for wheel in cpython_wheels(index, project, http):
             if SpecifierSet(versions).contains(wheel.version, prereleases=False):
                 releases[wheel.version, wheel.platform].append(wheel)
         # The first release of each series comes first, since the rest can be inferred from it.

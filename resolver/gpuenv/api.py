@@ -26,9 +26,10 @@ from gpuenv.model.brief import Brief
 from gpuenv.model.request import Request
 from gpuenv.progress import SILENT, Progress
 from gpuenv.project.specs.parsing import parse_request
+from gpuenv.resolve.parts.solution import Solution
 from gpuenv.resolve.project import solve_project
 from gpuenv.resolve.refusals.refusal import Refusal
-from gpuenv.resolve.solver import Solution, solve
+from gpuenv.resolve.solver import solve
 from gpuenv.revive.reviver import Revival, revive
 from gpuenv.runtime.probe.report import Report
 from gpuenv.verify.check import LockCheck, check

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from gpuenv.backends.index.files import linux_wheels
+from gpuenv.backends.index.files import cpython_wheels
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
 from tests.conftest import RTX_3080, pick
@@ -19,7 +19,7 @@ ROOT = Path(__file__).parent.parent.parent
 
 def test_an_h100_gets_the_newest_torch_on_pypi(solved):
     http = Http(PipConfig.load())
-    newest = max(wheel.version for wheel in linux_wheels(http.config.index_url, "torch", http))
+    newest = max(wheel.version for wheel in cpython_wheels(http.config.index_url, "torch", http))
     assert pick(solved("--gpu", "H100"))[::2] == (str(newest), "pypi")
 
 

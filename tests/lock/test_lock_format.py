@@ -30,12 +30,6 @@ def with_package(lock, name, **changes):
     return lock.with_changes(packages=tuple(replace(p, **changes) if p.name == name else p for p in lock.packages))
 
 
-def with_platform(lock, **changes):
-    plain = tuple(package for package in lock.packages if package.name in ("python", "six"))
-    other = replace(lock.platforms[0], cuda=None, nvcc=None, packages=plain, **changes)
-    return replace(lock, platforms=(*lock.platforms, other))
-
-
 def with_request(lock, **changes):
     return replace(lock, request=replace(lock.request, **changes))
 
@@ -45,8 +39,6 @@ def with_group(lock):
 
 
 LATER_FEATURES = [
-    ("several platforms", lambda lock: with_platform(lock, platform="osx-arm64", for_gpu=False, glibc=None)),
-    ("several platforms", lambda lock: with_platform(lock, for_gpu=False)),
     ("packages that only a dependency group installs", with_group),
     ("--forward-compat", lambda lock: with_request(lock, forward_compat=True)),
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Protocol
@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from gpuenv.model.addition import Addition
 from gpuenv.model.machine.tags import MACHINES
-from gpuenv.model.machine.target import Target
+from gpuenv.model.machine.target import MAC, OLDEST_MACOS, AnyTarget, with_gpu
 from gpuenv.model.names import spec_name
 from gpuenv.model.outcome import Conflict, Failure, Needs
 from gpuenv.model.package import Package
@@ -125,16 +125,19 @@ class CondaSolver(Protocol):
         """Raises Unsatisfiable, or ExternalError if the question could not be answered."""
 
 
-def virtual_packages(targets: Iterable[Target], cuda: Release | None = None) -> tuple[tuple[str, str, str], ...]:
+def virtual_packages(machines: Sequence[AnyTarget], cuda: Release | None = None) -> tuple[tuple[str, str, str], ...]:
     """The machine that both conda solvers see: the least of the targets, never the one that they run on."""
-    targets, cuda = list(targets), cuda or Release(0, 0)
+    targets, platform, cuda = with_gpu(machines), machines[0].platform, cuda or Release(0, 0)
+    unix, processor = ("__unix", "0", "0"), ("__archspec", "1", MACHINES[platform])
+    if platform == MAC:
+        return unix, processor, ("__osx", str(OLDEST_MACOS), "0")
+    linux = unix, ("__linux", "4.18", "0"), processor, ("__glibc", str(min(each.glibc for each in machines)), "0")
+    if not targets:
+        return linux
     # A driver newer than the table supports at least the major that it was found eligible for.
     supported = max(min(target.effective_driver.cuda or cuda for target in targets), Release(cuda.major, 0))
     return (
-        ("__unix", "0", "0"),
-        ("__linux", "4.18", "0"),
-        ("__archspec", "1", MACHINES[targets[0].platform]),
-        ("__glibc", str(min(target.glibc for target in targets)), "0"),
+        *linux,
         ("__cuda", str(supported), "0"),
         ("__cuda_arch", str(min(target.capability for target in targets)), "0"),
     )

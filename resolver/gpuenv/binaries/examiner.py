@@ -39,7 +39,7 @@ _LARGE = 5_000_000
 """A wheel of this size may hold libraries, though its name says that it is for any platform."""
 _AHEAD_OF_TORCH = timedelta(days=3)
 """A package may be published so long before the torch that it was built for."""
-_CONDA_SIGNS = ("__cuda", "cuda-version", "cudatoolkit", "cuda-cudart", "pytorch-cuda")
+CONDA_SIGNS = ("__cuda", "cuda-version", "cudatoolkit", "cuda-cudart", "pytorch-cuda")
 
 
 class Examiner:
@@ -176,4 +176,4 @@ def _conda_candidates(packages: Sequence[Package], named: Collection[str]) -> li
 
     start = beyond_the_stack(name for name in conda if name in named or pypi_name(name) in named)
     reached = reachable(start, lambda name: beyond_the_stack(conda[name].dependencies))
-    return [conda[name] for name in sorted(reached) if any(sign in conda[name].dependencies for sign in _CONDA_SIGNS)]
+    return [conda[name] for name in sorted(reached) if any(sign in conda[name].dependencies for sign in CONDA_SIGNS)]

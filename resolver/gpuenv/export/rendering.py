@@ -21,6 +21,9 @@ class Export:
 
 
 def headline(lock: Lock) -> str:
+    if not lock.for_gpu:
+        names = list(lock.platforms[0].left_out)
+        return f"For {lock.label}." + f" It leaves out {listing(names, len(names))}." * bool(names)
     gpus = ", ".join(dict.fromkeys(target.capability.sm for target in lock.targets))
     return " ".join([f"For {gpus} on {lock.platform}, with driver {lock.driver} or newer.", *left_unjudged(lock)])
 

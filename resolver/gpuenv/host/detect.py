@@ -42,6 +42,7 @@ def detect(*, root: Path = Path("/")) -> Host:
         driver=report.driver,
         gpus=gpus,
         lost=report.lost,
+        idle_card=report.on_bus,
         platform=this_platform(),
         glibc=this_glibc(),
         wsl=kernel_release.exists() and "microsoft" in kernel_release.read_text().lower(),
@@ -79,6 +80,8 @@ def _status_detail(host: Host, report: DriverReport, timeout: float, visibility_
             return "No NVIDIA driver was found. WSL uses the Windows driver: install it there, not in Linux."
         case Status.NO_DRIVER if host.container:
             return "No NVIDIA driver was found. A container sees one only if it is started with its GPUs."
+        case Status.NO_DRIVER if host.idle_card:
+            return "No NVIDIA driver was found, though the machine has one of NVIDIA's cards."
         case Status.NO_DRIVER:
             return "No NVIDIA driver was found."
         case Status.NO_GPU:

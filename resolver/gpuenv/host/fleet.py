@@ -1,4 +1,4 @@
-"""The machines that a command is about, from `--gpu`, `--driver`, `--wsl` and `--host`."""
+"""The machines that a command is about, from `--gpu`, `--driver`, `--wsl`, `--host` and `--platform`."""
 
 from __future__ import annotations
 
@@ -11,13 +11,27 @@ from gpuenv.errors import InputError, as_input
 from gpuenv.host.detect import detect
 from gpuenv.host.profile import Host, Status, read_profile
 from gpuenv.model.machine.driver import Driver
-from gpuenv.model.machine.target import PLATFORMS, PORTABLE_GLIBC, Target
+from gpuenv.model.machine.target import (
+    MAC,
+    NO_GPU,
+    PLATFORMS,
+    PORTABLE_GLIBC,
+    AnyTarget,
+    CpuTarget,
+    Target,
+    with_gpu,
+    without_gpu,
+)
 from gpuenv.model.release import Release
 from gpuenv.rules.eligibility import driver_obstacle
 from gpuenv.rules.gpus import display_name, find_card, gpu_flag_value
 
 DriverNames = str | Sequence[str] | None
 """The values of `--driver`: one for all machines, or one for each GPU."""
+PlatformNames = str | Sequence[str] | None
+"""The values of `--platform`: the Linux that the machines run, a Mac beside them, or both."""
+ALL_GPUS = "gpu"
+"""The value of `--drop-target` for every GPU."""
 
 
 @dataclass(frozen=True)
@@ -38,19 +52,57 @@ class Member:
 @dataclass(frozen=True)
 class Fleet:
     members: tuple[Member, ...]
+    """The machines with a GPU."""
     driver: Driver | None = None
     platform: str | None = None
     glibc: Release | None = None
     wsl: bool = False
     """`driver`, `platform`, `glibc` and `wsl` override what the members say."""
+    cpu_targets: tuple[CpuTarget, ...] = ()
+    """The machines without a GPU, one entry for each platform, Linux first."""
 
-    def with_flags(self, platform: str | None = None, glibc: str | None = None, wsl: bool = False) -> Fleet:
+    def with_flags(self, platform: PlatformNames = None, glibc: str | None = None, wsl: bool = False) -> Fleet:
         """Return the fleet as `--platform`, `--glibc` and `--wsl` change it."""
-        if platform is not None and platform not in PLATFORMS:
-            raise InputError(f"--platform must be {' or '.join(PLATFORMS)}, not {platform!r}.")
+        linux, macs = _read_platforms(platform)
         with as_input("--glibc"):
-            chosen_glibc = self.glibc if glibc is None else Release.parse(glibc)
-        return replace(self, platform=platform or self.platform, glibc=chosen_glibc, wsl=wsl or self.wsl)
+            named = None if glibc is None else Release.parse(glibc)
+        moved = [
+            each if each.platform == MAC else CpuTarget(linux or each.platform, named or each.glibc)
+            for each in self.cpu_targets
+        ]
+        fleet = replace(self, platform=linux or self.platform, glibc=named or self.glibc, wsl=wsl or self.wsl)
+        return replace(fleet, cpu_targets=()).adding([*moved, *macs])
+
+    def adding(self, targets: Iterable[CpuTarget]) -> Fleet:
+        """Return the fleet with more machines that have no GPU. Of those on one platform, the oldest glibc counts."""
+        oldest = {target.platform: target for target in sorted([*self.cpu_targets, *targets], reverse=True)}
+        return replace(self, cpu_targets=tuple(sorted(oldest.values())))
+
+    def with_cpu_linux(self) -> Fleet:
+        """Return the fleet with what `--gpu none` names: Linux on the same processor as its GPUs have."""
+        if any(target.platform != MAC for target in self.cpu_targets):
+            return self
+        platform = self.platform or next((target.platform for target in self.targets), PLATFORMS[0])
+        return self.adding([CpuTarget(platform, self.glibc or PORTABLE_GLIBC)])
+
+    def dropping(self, names: Sequence[str]) -> Fleet:
+        """Return the fleet without what `--drop-target` names."""
+        if unknown := [name for name in names if name not in (NO_GPU, MAC, ALL_GPUS)]:
+            raise InputError(f"--drop-target must be {NO_GPU}, {MAC} or {ALL_GPUS}, not {unknown[0]!r}.")
+        kept = tuple(target for target in self.cpu_targets if target.flag[1] not in names)
+        fleet = replace(self, members=() if ALL_GPUS in names else self.members, cpu_targets=kept)
+        if not (fleet.members or kept):
+            raise InputError("--drop-target would leave no machine to solve for.")
+        return fleet
+
+    @property
+    def all_targets(self) -> tuple[AnyTarget, ...]:
+        return (*self.targets, *self.cpu_targets)
+
+    @property
+    def platforms(self) -> list[str]:
+        """The platform of each part of a lock for these machines."""
+        return [target.platform for target in self.targets[:1]] + [target.platform for target in self.cpu_targets]
 
     def with_driver(self, target: Target) -> Target:
         return replace(target, driver=self.driver or target.driver, wsl=self.wsl or target.wsl)
@@ -82,8 +134,8 @@ class Fleet:
     def args(self) -> list[str]:
         """Return the command-line arguments that name these machines."""
         drivers = {self.driver or member.driver for member in self.members}
-        if len(drivers) == 1:
-            pairs = [*((member.flag, member.value) for member in self.members), ("--driver", drivers.pop())]
+        if len(drivers) <= 1:
+            pairs = [*((member.flag, member.value) for member in self.members), ("--driver", next(iter(drivers), None))]
         else:
             named = [member for member in self.members if member.flag == "--gpu"]
             # A lone --driver would be taken for the profiles too, so a lone pair is given twice.
@@ -92,7 +144,7 @@ class Fleet:
             for member in named:
                 pairs += [("--gpu", member.value), ("--driver", member.targets[0].effective_driver)]
             pairs += [(member.flag, member.value) for member in self.members if member not in named]
-        overrides = [("--platform", self.platform), ("--glibc", self.glibc)]
+        overrides = [("--platform", self.platform), ("--glibc", self.glibc), *(t.flag for t in self.cpu_targets)]
         words = [word for flag, value in (*pairs, *overrides) if value for word in (flag, str(value))]
         return words + ["--wsl"] * self.wsl
 
@@ -102,8 +154,27 @@ def is_auto(gpu: str) -> bool:
     return gpu.strip().lower() == "auto"
 
 
+def is_none(gpu: str) -> bool:
+    """Return whether a value of `--gpu` stands for Linux without a GPU."""
+    return gpu.strip().lower() == NO_GPU
+
+
+def _read_platforms(platform: PlatformNames) -> tuple[str | None, list[CpuTarget]]:
+    """Return the Linux among the values of `--platform`, and the Mac if it is among them."""
+    names = list(dict.fromkeys([platform] if isinstance(platform, str) else platform or ()))
+    if unknown := [name for name in names if name not in (*PLATFORMS, MAC)]:
+        raise InputError(f"--platform must be {', '.join(PLATFORMS)} or {MAC}, not {unknown[0]!r}.")
+    if len(linux := [name for name in names if name != MAC]) > 1:
+        raise InputError(f"--platform names one Linux, not {' and '.join(linux)}. Solve for each in its own folder.")
+    return next(iter(linux), None), [CpuTarget(MAC)] * (MAC in names)
+
+
 def pair_drivers(gpus: Sequence[str], driver: DriverNames) -> tuple[list[tuple[str, Driver | None]], Driver | None]:
-    """Return each GPU with the driver that was named for it alone, and the driver that was named for all."""
+    """Return each GPU with the driver that was named for it alone, and the driver that was named for all.
+
+    `none` is no GPU, and has no driver.
+    """
+    gpus = [name for name in gpus if not is_none(name)]
     with as_input("--driver"):
         drivers = [Driver.parse(text) for text in ([driver] if isinstance(driver, str) else driver or ())]
     if len(drivers) <= 1:
@@ -126,28 +197,49 @@ def select_fleet(
     *,
     driver: DriverNames = None,
     hosts: Iterable[Path | str] = (),
-    platform: str | None = None,
+    platform: PlatformNames = None,
     glibc: str | None = None,
     wsl: bool = False,
 ) -> Fleet:
-    """Read GPU names and host profiles. With neither, or for the name `auto`, this machine is detected."""
+    """Read GPU names and host profiles. If they and `platform` name no machine, or for `auto`, this one is detected.
+
+    The name `none` is Linux without a GPU, and the platform `osx-arm64` is a Mac. Each is a machine beside the others.
+    """
     pairs, common_driver = pair_drivers(gpus, driver)
     fleet = Fleet((), common_driver).with_flags(platform, glibc, wsl)
-    profiles = [Member("--host", str(path), host_targets(read_profile(Path(path)), str(path))) for path in hosts]
-    named = [_member_for(name, own) for name, own in pairs] if pairs or profiles else [_member_for("auto", None)]
-    return replace(fleet, members=(*named, *profiles))
+    read = {str(path): read_profile(Path(path)) for path in hosts}
+    # A profile without a GPU that stands alone is more likely a login node's than what the user wants.
+    has_company = bool(gpus or fleet.cpu_targets) or not all(host.lacks_gpu for host in read.values())
+    plain = {path: host for path, host in read.items() if host.lacks_gpu and (has_company or host.platform == MAC)}
+    profiles = [Member("--host", path, host_targets(host, path)) for path, host in read.items() if path not in plain]
+    named = [_member_for(name, own) for name, own in pairs]
+    if not (gpus or read or (fleet.cpu_targets and not fleet.platform)):
+        named = [_member_for("auto", None)]
+    if common_driver and not (named or profiles):
+        raise InputError("--driver goes with a GPU, and none is named.")
+    fleet = replace(fleet, members=(*named, *profiles))
+    fleet = fleet.with_cpu_linux() if any(map(is_none, gpus)) else fleet
+    return fleet.adding(_cpu_target(host, path) for path, host in plain.items()).with_flags(platform, glibc)
 
 
-def fleet_of(targets: Sequence[Target], driver: DriverNames = None) -> Fleet:
-    """Return the machines that a lock was solved for, under another driver if one is given."""
-    glibcs = {target.glibc for target in targets}
+def _cpu_target(host: Host, origin: str) -> CpuTarget:
+    if host.platform not in (*PLATFORMS, MAC):
+        raise InputError(f"{origin}: gpuenv makes no environments for {host.platform}.")
+    return CpuTarget(host.platform, min(host.glibc or PORTABLE_GLIBC, PORTABLE_GLIBC))
+
+
+def fleet_of(machines: Sequence[AnyTarget], driver: DriverNames = None) -> Fleet:
+    """Return the machines that a lock was solved for, its `all_targets`, under another driver if one is given."""
+    targets = with_gpu(machines)
+    linux = targets or [each for each in machines if each.platform != MAC] or [CpuTarget()]
+    glibcs = {target.glibc for target in linux}
     return Fleet(
         tuple(Member("--gpu", gpu_flag_value(t.name, t.capability), (t,), t.driver) for t in targets),
         driver=one_driver(driver),
-        platform=targets[0].platform if targets[0].platform != PLATFORMS[0] else None,
+        platform=linux[0].platform if linux[0].platform != PLATFORMS[0] else None,
         glibc=min(glibcs) if len(glibcs) == 1 and glibcs != {PORTABLE_GLIBC} else None,
-        wsl=all(target.wsl for target in targets),
-    )
+        wsl=bool(targets) and all(target.wsl for target in targets),
+    ).adding(without_gpu(machines))
 
 
 def with_lock_defaults(fleet: Fleet, earlier: Sequence[Target]) -> Fleet:
@@ -199,6 +291,8 @@ def host_targets(host: Host, origin: str | None) -> tuple[Target, ...]:
             f"{where}{host.detail or 'No GPU is listed.'}\n"
             f'Name the GPU that the environment is for, as in: --gpu "{example}" --driver {host.driver or "550.120"}\n'
             "or run `gpuenv detect --json > host.json` on its machine and pass --host host.json."
+            + f"\nFor an environment without CUDA, pass {' '.join(CpuTarget(host.platform).flag)}."
+            * host.lacks_gpu
         )
     targets = []
     for gpu in host.gpus:
@@ -231,4 +325,28 @@ def fleet_to_check(
         return None
     if gpus or hosts or detect().status == Status.OK:
         return select_fleet(gpus, driver=driver, hosts=hosts, wsl=wsl)
-    return fleet_of(locked, driver).with_flags(wsl=wsl)
+    return fleet_of(locked, driver).with_flags(wsl=wsl) if locked else None
+
+
+def fleet_beside(
+    locked: Sequence[AnyTarget],
+    gpus: Sequence[str] = (),
+    *,
+    driver: DriverNames = None,
+    hosts: Sequence[Path | str] = (),
+    platform: PlatformNames = None,
+    glibc: str | None = None,
+    wsl: bool = False,
+    complete: bool = True,
+) -> Fleet:
+    """Return the machines that flags name beside a lock. GPUs replace the lock's, and the other machines join its own.
+
+    With `complete`, what the flags leave open about the GPUs is taken from the lock's.
+    """
+    if all(map(is_none, gpus)) and all(read_profile(Path(path)).lacks_gpu for path in hosts):
+        fleet = fleet_of(locked, driver).adding(_cpu_target(read_profile(Path(path)), str(path)) for path in hosts)
+        fleet = fleet.with_flags(platform, glibc, wsl)
+        return fleet.with_cpu_linux() if gpus else fleet
+    fleet = select_fleet(gpus, driver=driver, hosts=hosts, platform=platform, glibc=glibc, wsl=wsl)
+    fleet = with_lock_defaults(fleet, with_gpu(locked)) if complete and with_gpu(locked) else fleet
+    return fleet.adding(without_gpu(locked)).with_flags(platform, glibc)

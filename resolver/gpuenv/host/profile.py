@@ -55,6 +55,13 @@ class Host:
     glibc: Release | None = None
     wsl: bool = False
     container: bool = False
+    idle_card: bool = False
+    """Whether the machine has one of NVIDIA's cards, though no driver answers for it."""
+
+    @property
+    def lacks_gpu(self) -> bool:
+        """Whether nothing suggests that it has an NVIDIA GPU. One that is hidden or out of order still counts."""
+        return self.status in (Status.NO_DRIVER, Status.NO_GPU) and not self.idle_card
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -75,7 +82,7 @@ class Host:
             "glibc": self.glibc and str(self.glibc),
             "wsl": self.wsl,
             "container": self.container,
-        }
+        } | ({"idle_card": True} if self.idle_card else {})
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Host:
@@ -96,6 +103,7 @@ class Host:
             glibc=Release.parse(data["glibc"]) if data.get("glibc") else None,
             wsl=bool(data.get("wsl")),
             container=bool(data.get("container")),
+            idle_card=bool(data.get("idle_card")),
         )
 
 

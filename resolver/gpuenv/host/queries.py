@@ -32,6 +32,8 @@ class DriverReport:
     gpus: tuple[Gpu, ...] = ()
     lost: int = 0
     """The number of further GPUs that do not answer."""
+    on_bus: bool = False
+    """Without a driver, whether there is a card all the same."""
 
 
 def _run(command: list[str], timeout: float) -> tuple[int, str] | None:
@@ -132,5 +134,15 @@ def ask_kernel(root: Path, *, list_gpus: bool) -> DriverReport:
     except OSError:
         version = None
     if not version:
-        return DriverReport("kernel", Status.NO_DRIVER)
+        return DriverReport("kernel", Status.NO_DRIVER, on_bus=_has_card(root))
     return DriverReport("kernel", Status.OK, "", Driver.parse(version[1]), tuple(gpus))
+
+
+def _has_card(root: Path) -> bool:
+    """Return whether the PCI bus has a display controller of NVIDIA's, which it shows without any driver."""
+    with suppress(OSError):
+        return any(
+            (device / "vendor").read_text().startswith("0x10de") and (device / "class").read_text().startswith("0x03")
+            for device in root.glob("sys/bus/pci/devices/*")
+        )
+    return False

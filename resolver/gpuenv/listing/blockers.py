@@ -25,7 +25,7 @@ from gpuenv.packages.registry import BY_NAME
 from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.held_back import why_not_installable
-from gpuenv.resolve.solver import Solution
+from gpuenv.resolve.parts.solution import Solution
 from gpuenv.rules.recipes import recipe_for
 
 

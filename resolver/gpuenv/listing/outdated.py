@@ -19,9 +19,9 @@ from gpuenv.model.request import CONDA_PREFIX
 from gpuenv.progress import SILENT, Progress
 from gpuenv.project.specs.parsing import parse_request
 from gpuenv.resolve.context import Context
+from gpuenv.resolve.parts.solution import Solution
 from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.refusals.refusal import Refusal
-from gpuenv.resolve.solver import Solution
 from gpuenv.rules.recipes import recipe_for
 from gpuenv.wording import listing
 from gpuenv.workspace.inputs import CommandLine, Inputs, gather

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuenv.lock.lock import Lock
 from gpuenv.model.names import pypi_name
@@ -14,6 +14,8 @@ class Difference:
     before: str | None
     after: str | None
     """None where a lock lacks the package."""
+    part: str = ""
+    """The label of the part, unless it is the first."""
 
 
 def _entries(lock: Lock) -> dict[str, tuple[str, str]]:
@@ -30,7 +32,23 @@ def _entries(lock: Lock) -> dict[str, tuple[str, str]]:
 
 
 def differences(before: Lock, after: Lock) -> list[Difference]:
-    """Return the packages that differ between two locks, with those that were asked for first."""
+    """Return what differs between two locks, part by part. A part that only one of them has is a single entry."""
+    old, new = ({part.label: part for part in lock.parts} for lock in (before, after))
+    if len(old) == len(new) == 1:
+        return _in_part(before, after)
+    found = []
+    for label in new | old:
+        if label in old and label in new:
+            name = label * (label != after.label)
+            found += [replace(each, part=name) for each in _in_part(old[label], new[label])]
+        else:
+            sizes = (f"({len(parts[label].packages)} packages)" if label in parts else None for parts in (old, new))
+            found.append(Difference(f"the part for {label}", next(sizes), next(sizes)))
+    return found
+
+
+def _in_part(before: Lock, after: Lock) -> list[Difference]:
+    """Return the packages that differ between two parts, with those that were asked for first."""
     old, new = _entries(before), _entries(after)
     asked = {"python", *before.names(), *after.names()}
     found = []
@@ -38,5 +56,6 @@ def differences(before: Lock, after: Lock) -> list[Difference]:
         was, now = old.get(name), new.get(name)
         if was != now:
             same_version = bool(was and now and was[0] == now[0])
-            found.append(Difference(name, *(pair and " ".join(pair[: 1 + same_version]) for pair in (was, now))))
+            texts = [pair and " ".join(pair[: 1 + same_version]) for pair in (was, now)]
+            found.append(Difference(name, texts[0], texts[1]))
     return found

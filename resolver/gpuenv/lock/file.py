@@ -15,10 +15,10 @@ import yaml
 from gpuenv.errors import InputError
 from gpuenv.files import ENVIRONMENT_NAME, LOCK_NAME, digest, has_conflict, read_text
 from gpuenv.lock.lock import Lock
-from gpuenv.lock.metadata import FORMAT, from_metadata, to_metadata
+from gpuenv.lock.metadata import FORMAT, categories, from_metadata, to_metadata
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.codec import from_json
-from gpuenv.model.machine.target import PLATFORMS
+from gpuenv.model.machine.target import MAC, PLATFORMS
 from gpuenv.model.names import pypi_name
 from gpuenv.model.package import Package
 
@@ -53,10 +53,6 @@ def _content_hashes(lock: Lock) -> dict[str, str]:
     return {platform: content_hash(packages[platform]) for platform in packages}
 
 
-def _category(for_gpu: bool) -> str:
-    return "main" if for_gpu else "cpu"
-
-
 def render_lock(lock: Lock, folder: Path) -> str:
     """Return the text of the lock as a file in that folder."""
     hashes = _content_hashes(lock)
@@ -78,10 +74,10 @@ def render_lock(lock: Lock, folder: Path) -> str:
                 "dependencies": dict(package.dependencies),
                 "url": package.url,
                 "hash": ({"md5": package.md5} if package.md5 else {}) | {"sha256": package.sha256},
-                "category": _category(each.for_gpu),
-                "optional": not each.for_gpu,
+                "category": category,
+                "optional": category != "main",
             }
-            for each in lock.platforms
+            for each, category in zip(lock.platforms, categories([p.platform for p in lock.platforms]), strict=True)
             for package in each.packages
         ],
     }
@@ -100,8 +96,8 @@ def _checked(entry: dict[str, Any]) -> dict[str, Any]:
     return {key: fields[key] for key in shapes} | {"dependencies": dict(entry.get("dependencies") or {})}
 
 
-def _packages(entries: list[dict[str, Any]], platform: str, for_gpu: bool) -> list[dict[str, Any]]:
-    return [_checked(e) for e in entries if (e["platform"], e["category"]) == (platform, _category(for_gpu))]
+def _packages(entries: list[dict[str, Any]], platform: str, category: str) -> list[dict[str, Any]]:
+    return [_checked(e) for e in entries if (e["platform"], e["category"]) == (platform, category)]
 
 
 def read_lock(path: Path | str) -> Lock:
@@ -118,8 +114,7 @@ def read_lock(path: Path | str) -> Lock:
 def _unusable_feature(lock: Lock) -> str | None:
     """Return something that the format has room for, and that this release would pass over in silence."""
     features = {
-        "several platforms": len(lock.platforms) > 1,
-        "packages for a machine without a GPU": not lock.platforms[0].for_gpu,
+        "GPUs on several platforms": sum(part.for_gpu for part in lock.platforms) > 1,
         "packages that only a dependency group installs": any(package.groups for package in lock.packages),
         "--forward-compat": lock.request.forward_compat,
     }
@@ -158,10 +153,7 @@ def parse_lock(text: str, path: Path, *, check_hash: bool = True) -> Lock:
             )
         channels = tuple(from_json(channel["url"], str) for channel in document["metadata"]["channels"])
         lock = from_metadata(metadata, path.parent, channels, partial(_packages, document["package"]))
-        if not (lock.targets and lock.platforms and lock.find("python")) or lock.platform not in PLATFORMS:
-            raise ValueError("it lacks its targets, its platform or its Python")
-        if len(lock.builds) != len({pypi_name(package.name) for package in lock.packages}.intersection(FRAMEWORKS)):
-            raise ValueError("it lacks the GPU facts of a framework")
+        _check_parts(lock)
         if check_hash and _content_hashes(lock) != document["metadata"]["content_hash"]:
             raise ValueError("its packages are not those that were solved and checked")
     except KeyError as error:
@@ -169,6 +161,20 @@ def parse_lock(text: str, path: Path, *, check_hash: bool = True) -> Lock:
     except MALFORMED as error:
         raise InputError(f"{path} is damaged: {error}. {cure}") from error
     return lock
+
+
+def _check_parts(lock: Lock) -> None:
+    """Raise ValueError unless each part has what installing it takes, and each target has its part."""
+    parts = lock.parts
+    if not parts or {target for part in parts for target in part.all_targets} != set(lock.all_targets):
+        raise ValueError("it lacks the packages of a target")
+    for part in parts:
+        is_known = part.platform in (PLATFORMS if part.for_gpu else (*PLATFORMS, MAC))
+        if not (is_known and part.all_targets and part.find("python")):
+            raise ValueError("it lacks its targets, its platform or its Python")
+        frameworks = {pypi_name(package.name) for package in part.packages}.intersection(FRAMEWORKS)
+        if part.for_gpu and len(part.builds) != len(frameworks):
+            raise ValueError("it lacks the GPU facts of a framework")
 
 
 def lock_path(path: Path) -> Path:

@@ -17,12 +17,12 @@ from gpuenv.model.codec import from_json
 from gpuenv.model.urls import is_url
 
 
-def platform(metadata: Mapping[str, str], folder: Path, read: Callable[[str, bool], object]) -> PlatformLock:
+def platform(metadata: Mapping[str, str], folder: Path, read: Callable[[str, str], object]) -> PlatformLock:
     builds = [from_json(data, Build) for data in json.loads(metadata["gpuenv_builds"])]
     needs = json.loads(metadata["gpuenv_needs"])
     data = json.loads(metadata["gpuenv_environment"]) | {
         "platform": builds[0].platform,
-        "packages": read(builds[0].platform, True),
+        "packages": read(builds[0].platform, "main"),
         "cuda": needs["cuda"],
         "glibc": needs["glibc"],
         "machine_nvcc": needs.get("nvcc"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from gpuenv.model.addition import Addition, with_additions
 from gpuenv.model.brief import Brief
 from gpuenv.model.build import Build
 from gpuenv.model.machine.driver import Driver
-from gpuenv.model.machine.target import CpuTarget, Target
+from gpuenv.model.machine.target import AnyTarget, CpuTarget, Target
 from gpuenv.model.package import Editable, Manager, Package, SourceBuild
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
@@ -38,6 +39,16 @@ class Lock:
     brief: Brief | None = None
     """What `request` was made from, if not from the command line alone."""
 
+    @staticmethod
+    def of_parts(parts: Sequence[Lock]) -> Lock:
+        """Return the lock that has these parts, with the request and the project of the first."""
+        return replace(
+            parts[0],
+            cpu_targets=tuple(target for part in parts for target in part.cpu_targets),
+            channels=tuple(dict.fromkeys(channel for part in parts for channel in part.channels)),
+            platforms=tuple(part.platforms[0] for part in parts),
+        )
+
     @property
     def parts(self) -> tuple[Lock, ...]:
         """Each part as a lock of its own, with only the targets that it serves."""
@@ -50,6 +61,13 @@ class Lock:
             )
             for part in self.platforms
         )
+
+    @property
+    def all_targets(self) -> tuple[AnyTarget, ...]:
+        return (*self.targets, *self.cpu_targets)
+
+    def part_for(self, platform: str, *, for_gpu: bool) -> Lock | None:
+        return next((part for part in self.parts if (part.platform, part.for_gpu) == (platform, for_gpu)), None)
 
     @property
     def for_gpu(self) -> bool:

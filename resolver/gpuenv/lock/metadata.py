@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from gpuenv.lock.lock import Lock
 from gpuenv.lock.platform import PlatformLock
 from gpuenv.model.brief import Brief
 from gpuenv.model.codec import from_json, to_json
-from gpuenv.model.machine.target import Target
+from gpuenv.model.machine.target import AnyTarget, CpuTarget, Target, with_gpu, without_gpu
 from gpuenv.model.request import Request
 from gpuenv.model.urls import is_url
 
@@ -24,14 +24,19 @@ _NAME = r"\w[\w.-]*"
 _BEYOND_CEP_37 = ("also_needs", "build_requires", "gpu", "groups")
 """The fields of a package for which its entry in the file has no place."""
 
-PackageReader = Callable[[str, bool], list[dict[str, Any]]]
-"""Returns the JSON of a platform's packages, either for its machines with a GPU or for those without."""
+PackageReader = Callable[[str, str], list[dict[str, Any]]]
+"""Returns the JSON of the packages of a platform and a category."""
+
+
+def categories(platforms: Sequence[str]) -> list[str]:
+    """Return the category of each part, given their platforms. Other installers take `main` unless told otherwise."""
+    return ["cpu" if platform in platforms[:place] else "main" for place, platform in enumerate(platforms)]
 
 
 def to_metadata(lock: Lock, folder: Path) -> dict[str, str]:
     values = {
         "request": to_json(lock.request, folder),
-        "targets": [to_json(target, folder) for target in lock.targets],
+        "targets": [to_json(target, folder) for target in lock.all_targets],
         "platforms": [platform_to_json(each, folder) for each in lock.platforms],
     } | ({"project": to_json(lock.brief, folder)} if lock.brief else {})
     # conda refuses custom metadata that lacks `created_by`.
@@ -43,19 +48,27 @@ def from_metadata(metadata: Mapping[str, str], folder: Path, channels: tuple[str
     if metadata["gpuenv_format"] == "1":
         platforms = [format_1.platform(metadata, folder, read)]
     else:
-        platforms = [_platform_from_json(data, folder, read) for data in json.loads(metadata["gpuenv_platforms"])]
-    request, brief = read_request(metadata, folder)
+        parts = json.loads(metadata["gpuenv_platforms"])
+        platforms = [
+            _platform_from_json(data, folder, read(data["platform"], category))
+            for data, category in zip(parts, categories([data["platform"] for data in parts]), strict=True)
+        ]
+    (request, brief), targets = read_request(metadata, folder), read_targets(metadata)
     return Lock(
         request=request,
         brief=brief,
-        targets=read_targets(metadata),
+        targets=with_gpu(targets),
+        cpu_targets=without_gpu(targets),
         channels=channels,
         platforms=tuple(_with_checked_sources(platform, folder) for platform in platforms),
     )
 
 
-def read_targets(metadata: Mapping[str, str]) -> tuple[Target, ...]:
-    return tuple(from_json(data, Target) for data in json.loads(metadata["gpuenv_targets"]))
+def read_targets(metadata: Mapping[str, str]) -> tuple[AnyTarget, ...]:
+    return tuple(
+        from_json(data, CpuTarget) if set(data) == {"platform", "glibc"} else from_json(data, Target)
+        for data in json.loads(metadata["gpuenv_targets"])
+    )
 
 
 def read_request(metadata: Mapping[str, str], folder: Path) -> tuple[Request, Brief | None]:
@@ -85,8 +98,7 @@ def platform_to_json(platform: PlatformLock, folder: Path) -> dict[str, Any]:
     return data
 
 
-def _platform_from_json(data: dict[str, Any], folder: Path, read: PackageReader) -> PlatformLock:
-    packages = read(data["platform"], data.get("for_gpu", True))
+def _platform_from_json(data: dict[str, Any], folder: Path, packages: list[dict[str, Any]]) -> PlatformLock:
     for package in packages:
         facts = data["packages"].get(f"{package['manager']}:{package['name']}", {})
         package.update({name: facts[name] for name in _BEYOND_CEP_37 if name in facts})

@@ -47,10 +47,24 @@ class PlatformLock:
     """Those of them that cannot use the targets' GPUs."""
     not_judged: tuple[str, ...] | None = None
     """The packages that may have GPU code which could not be examined. None if only the frameworks' was."""
+    left_out: dict[str, str] = field(default_factory=dict, hash=False)
+    """For machines without a GPU, the packages that are wanted and exist only for CUDA, each with a clause on why."""
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        """The version of each package by its PyPI name. A wheel counts before a conda package of the same name."""
+        named = [*((pypi_name(package.name), package) for package in self.packages), *self.frameworks.items()]
+        return {name: package.version for name, package in named}
+
+    @cached_property
+    def frameworks(self) -> dict[str, Package]:
+        """The package that is each framework, with CUDA or without."""
+        found = {pypi_name(package.name).removesuffix("-cpu"): package for package in reversed(self.packages)}
+        return {name: found[name] for name in FRAMEWORKS if name in found}
 
     @cached_property
     def builds(self) -> tuple[Build, ...]:
-        """The frameworks among the packages, torch first, each with the exact cuDNN that it gets."""
+        """The frameworks' CUDA builds among the packages, torch first, each with the exact cuDNN that it gets."""
         found = {
             name: Build(
                 framework=name,

@@ -16,7 +16,7 @@ from gpuenv.lock.file import MALFORMED, parse_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.metadata import read_request, read_targets
 from gpuenv.model.brief import Brief
-from gpuenv.model.machine.target import Target
+from gpuenv.model.machine.target import AnyTarget
 
 
 @dataclass(frozen=True)
@@ -25,23 +25,30 @@ class Recovered:
 
     briefs: tuple[Brief, ...] = ()
     """What was asked for. Empty if any part of that cannot be read."""
-    targets: tuple[Target, ...] = ()
+    targets: tuple[AnyTarget, ...] = ()
     """The machines that were solved for. Empty if any of them cannot be read."""
     locks: tuple[Lock, ...] = ()
     """The sides that are whole enough to take versions from."""
 
     @classmethod
     def of(cls, lock: Lock) -> Recovered:
-        return cls((lock.brief or Brief(given=lock.request),), lock.targets, (lock,))
+        return cls((lock.brief or Brief(given=lock.request),), lock.all_targets, (lock,))
 
     @property
     def lock(self) -> Lock | None:
-        """The first side, with the packages that only the others have."""
+        """The first side, with the packages and the parts that only the others have."""
         if not self.locks:
             return None
-        packages = {(p.manager, p.name): p for lock in reversed(self.locks) for p in lock.packages}
-        sources = {source.name: source for lock in reversed(self.locks) for source in lock.source_builds}
-        return self.locks[0].with_changes(packages=tuple(packages.values()), source_builds=tuple(sources.values()))
+        sides: dict[str, list[Lock]] = {}
+        for part in sorted((part for lock in self.locks for part in lock.parts), key=lambda part: not part.for_gpu):
+            sides.setdefault(part.label, []).append(part)
+        return Lock.of_parts([_joined(parts) for parts in sides.values()])
+
+
+def _joined(sides: list[Lock]) -> Lock:
+    packages = {(p.manager, p.name): p for lock in reversed(sides) for p in lock.packages}
+    sources = {source.name: source for lock in reversed(sides) for source in lock.source_builds}
+    return sides[0].with_changes(packages=tuple(packages.values()), source_builds=tuple(sources.values()))
 
 
 def recover(path: Path) -> Recovered:

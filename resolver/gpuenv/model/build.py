@@ -15,6 +15,8 @@ PYPI = "pypi"
 CONDA_FORGE = "conda-forge"
 TORCH_INDEX = "torch-index"
 WHEEL_SOURCES = (PYPI, TORCH_INDEX)
+NO_CUDA = Release(0, 0)
+"""The CUDA of a build that is for machines without a GPU."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +39,23 @@ class Build:
     variant: str = ""
     """The part of a conda build string that names the CUDA, such as `cuda129`."""
 
+    @classmethod
+    def for_cpu(cls, framework: str, version: Version, source: str, platform: str) -> Build:
+        return cls(
+            framework=framework,
+            version=version,
+            source=source,
+            platform=platform,
+            cuda=NO_CUDA,
+            code=GpuCode(),
+            evidence=Evidence.DECLARED,
+            variant="cpu",
+        )
+
+    @property
+    def for_gpu(self) -> bool:
+        return self.cuda != NO_CUDA
+
     @property
     def is_wheel(self) -> bool:
         return self.source in WHEEL_SOURCES
@@ -50,4 +69,5 @@ class Build:
         return {PYPI: "PyPI", TORCH_INDEX: "PyTorch's index"}.get(self.source, self.source)
 
     def __str__(self) -> str:
-        return f"{self.framework} {self.version} (CUDA {self.cuda}, {self.source_name})"
+        cuda = f"CUDA {self.cuda}" if self.for_gpu else "no CUDA"
+        return f"{self.framework} {self.version} ({cuda}, {self.source_name})"

@@ -13,14 +13,14 @@ from packaging.version import Version
 
 from gpuenv.backends.index.http import Http
 from gpuenv.model.addition import Addition
-from gpuenv.model.build import Build
+from gpuenv.model.build import NO_CUDA, Build
 from gpuenv.model.names import conda_name
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.model.versions import as_version
 from gpuenv.packages.plan import Plan
 from gpuenv.packages.published import with_cudnn
-from gpuenv.rules.declared import conda_cuda, conda_cudnn, conda_glibc, conda_python, conda_variant
+from gpuenv.rules.declared import conda_cuda, conda_cudnn, conda_glibc, conda_python, conda_variant, lacks_cuda
 from gpuenv.rules.inference import describe
 from gpuenv.tables import settings
 
@@ -40,18 +40,27 @@ class Framework(ABC):
     def wheel_builds(self, request: Request, platform: str, http: Http) -> Iterator[Build]:
         """Yield the CUDA builds on PyPI, and on any index of the framework's own that the request names."""
 
-    def conda_builds(self, channels: Channels, platform: str) -> Iterator[Build]:
-        """Yield the CUDA builds on the channels."""
+    @abstractmethod
+    def cpu_wheel_builds(self, request: Request, platform: str, http: Http) -> Iterator[Build]:
+        """Yield the builds on the same sources that need no CUDA library."""
+
+    def conda_builds(self, channels: Channels, platform: str, *, for_gpu: bool = True) -> Iterator[Build]:
+        """Yield the CUDA builds on the channels, or those without CUDA."""
         variants = defaultdict(list)
         for record in channels.records(self.conda_package, platform):
-            if (cuda := conda_cuda(str(record.build))) and (version := as_version(str(record.version))):
+            name = str(record.build)
+            cuda = conda_cuda(name) if for_gpu else NO_CUDA if lacks_cuda(name) else None
+            if cuda and (version := as_version(str(record.version))):
                 variants[channels.channel_of(record).name, version, cuda].append(record)
         for (source, version, cuda), records in variants.items():
-            cudnns = filter(None, (conda_cudnn(str(record.build), record.depends) for record in records))
-            oldest_cudnn = min(cudnns, key=lambda text: Version(text.removeprefix(">=")), default=None)
+            build = Build.for_cpu(self.name, version, source, platform)
+            if for_gpu:
+                cudnns = filter(None, (conda_cudnn(str(record.build), record.depends) for record in records))
+                oldest_cudnn = min(cudnns, key=lambda text: Version(text.removeprefix(">=")), default=None)
+                build = with_cudnn(describe(self.name, version, cuda, source, platform), oldest_cudnn)
             yield replace(
-                with_cudnn(describe(self.name, version, cuda, source, platform), oldest_cudnn),
-                variant=conda_variant(str(records[0].build)),
+                build,
+                variant=conda_variant(str(records[0].build)) or build.variant,
                 pythons=tuple(sorted(set(filter(None, (conda_python(record.depends) for record in records))))),
                 glibc=min(filter(None, (conda_glibc(record.depends) for record in records)), default=None),
             )

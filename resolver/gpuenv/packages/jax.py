@@ -16,7 +16,14 @@ from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.packages.framework import Framework
 from gpuenv.packages.plan import Plan
-from gpuenv.packages.published import add_nvidia_wheels, as_declared, pypi_releases, with_later_minors, with_wheels
+from gpuenv.packages.published import (
+    add_nvidia_wheels,
+    as_declared,
+    cpu_wheels,
+    pypi_releases,
+    with_later_minors,
+    with_wheels,
+)
 from gpuenv.rules.catalog import catalog
 from gpuenv.tables import settings
 
@@ -29,6 +36,11 @@ def _plugins(major: int, platform: str, http: Http) -> dict[Version, list[IndexW
 
 def _jaxlib(jax: Version) -> Version:
     return Version(settings("jax")["jaxlib"].get(str(jax), str(jax)))
+
+
+def _users(jaxlib: Version) -> list[Version]:
+    """Return the releases of jax that go with a jaxlib."""
+    return [jaxlib, *(jax for jax in map(Version, settings("jax")["jaxlib"]) if _jaxlib(jax) == jaxlib)]
 
 
 class Jax(Framework):
@@ -44,9 +56,12 @@ class Jax(Framework):
                 build = measured.get((version, major))
                 build = build or as_declared(self.name, wheels[-1], http, default_cuda=Release(major, 0))
                 assert build
-                users = [jax for jax in map(Version, settings("jax")["jaxlib"]) if _jaxlib(jax) == version]
-                for jax in (version, *users):
+                for jax in _users(version):
                     yield from with_later_minors(with_wheels(replace(build, version=jax), wheels))
+
+    def cpu_wheel_builds(self, request: Request, platform: str, http: Http) -> Iterator[Build]:
+        for build in cpu_wheels(self.name, "jaxlib", platform, http):
+            yield from (replace(build, version=jax) for jax in _users(build.version))
 
     def admits(self, build: Build, request: Request) -> bool:
         return super().admits(build, request) and _jaxlib(build.version) in request.specifier("jaxlib")
@@ -57,7 +72,8 @@ class Jax(Framework):
             plan.conda_only["jaxlib"] = f"jaxlib =={build.version} {build.variant}*"
             return
         jaxlib = _jaxlib(build.version)
-        plan.pip.append(f"jax-cuda{build.cuda.major}-plugin==={jaxlib}")
+        plan.pip.append(f"jax-cuda{build.cuda.major}-plugin==={jaxlib}" if build.for_gpu else "jaxlib")
         plan.pip_constraints += [f"jax==={build.version}", f"jaxlib==={jaxlib}"]
-        add_nvidia_wheels(plan, _plugins(build.cuda.major, build.platform, http)[jaxlib][-1], build.cuda, http)
+        if build.for_gpu:
+            add_nvidia_wheels(plan, _plugins(build.cuda.major, build.platform, http)[jaxlib][-1], build.cuda, http)
         plan.conda_constraints.append("jaxlib <0a0")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuenv.backends.archives import published_requirements
-from gpuenv.backends.index.files import IndexWheel, linux_wheels
+from gpuenv.backends.index.files import IndexWheel, cpython_wheels
 from gpuenv.backends.index.http import Http
 from gpuenv.model.build import PYPI, Build
 from gpuenv.model.release import Release
@@ -23,10 +24,17 @@ from gpuenv.rules.toolkit import toolkits
 def pypi_releases(project: str, platform: str, http: Http) -> dict[Version, list[IndexWheel]]:
     """Return a project's wheels for a platform, by version."""
     found = defaultdict(list)
-    for wheel in linux_wheels(http.config.index_url, project, http):
+    for wheel in cpython_wheels(http.config.index_url, project, http):
         if wheel.platform == platform:
             found[wheel.version].append(wheel)
     return found
+
+
+def cpu_wheels(framework: str, project: str, platform: str, http: Http) -> Iterator[Build]:
+    """Yield a build without CUDA for each of a project's releases on PyPI."""
+    for version, wheels in pypi_releases(project, platform, http).items():
+        if not version.local:
+            yield with_wheels(Build.for_cpu(framework, version, PYPI, platform), wheels)
 
 
 def as_declared(framework: str, wheel: IndexWheel, http: Http, default_cuda: Release | None = None) -> Build | None:

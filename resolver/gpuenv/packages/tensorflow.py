@@ -19,6 +19,7 @@ from gpuenv.packages.plan import Plan
 from gpuenv.packages.published import (
     add_nvidia_wheels,
     as_declared,
+    cpu_wheels,
     pypi_releases,
     with_cudnn,
     with_later_minors,
@@ -36,6 +37,11 @@ def _project_of(version: Version) -> str:
     return "tensorflow-gpu" if _within("separate_gpu_project", version) else "tensorflow"
 
 
+def _cpu_project_of(version: Version, platform: str) -> str:
+    """Return the project of the wheel without CUDA. That is `tensorflow` itself wherever it has none."""
+    return "tensorflow-cpu" if platform == "linux-64" and _project_of(version) == "tensorflow" else "tensorflow"
+
+
 class TensorFlow(Framework):
     name = "tensorflow"
     conda_package = "tensorflow-base"
@@ -49,6 +55,12 @@ class TensorFlow(Framework):
                 if build := self._describe(version, wheels, http):
                     takes_later_cuda = build.cudnn_is_floor and not build.conda_libraries
                     yield from with_later_minors(build) if takes_later_cuda else [build]
+
+    def cpu_wheel_builds(self, request: Request, platform: str, http: Http) -> Iterator[Build]:
+        for project in ("tensorflow", "tensorflow-cpu"):
+            for build in cpu_wheels(self.name, project, platform, http):
+                if _cpu_project_of(build.version, platform) == project and _within("supported", build.version):
+                    yield build
 
     def _describe(self, version: Version, wheels: list[IndexWheel], http: Http) -> Build | None:
         known = [b for b in catalog(self.name, Evidence.MEASURED) if b.source == PYPI]
@@ -69,11 +81,11 @@ class TensorFlow(Framework):
             plan.conda_constraints.append(f"tensorflow-base =={build.version} {build.variant}*")
             plan.stand_ins["tensorflow-gpu"] = str(build.version)
             return
-        project = _project_of(build.version)
+        project = _project_of(build.version) if build.for_gpu else _cpu_project_of(build.version, build.platform)
         plan.pip.append(f"{project}==={build.version}")
         plan.conda_constraints.append("tensorflow-base <0a0")
-        # The two projects write the same files, and a dependent may ask for either.
-        plan.stand_ins["tensorflow" if project == "tensorflow-gpu" else "tensorflow-gpu"] = str(build.version)
+        # These projects write the same files, and a dependent may ask for any of them.
+        plan.stand_ins |= {other: str(build.version) for other in ("tensorflow", "tensorflow-gpu") if other != project}
         if build.conda_libraries:
             assert build.cudnn
             plan.conda.append(f"cudnn >={build.cudnn},<{build.cudnn.major + 1}")
@@ -82,5 +94,5 @@ class TensorFlow(Framework):
             if build.cuda.major == 11:
                 # XLA's ptxas, which cudatoolkit lacks.
                 plan.pip.append("nvidia-cuda-nvcc-cu11")
-        else:
+        elif build.for_gpu:
             add_nvidia_wheels(plan, pypi_releases(project, build.platform, http)[build.version][-1], build.cuda, http)

@@ -7,9 +7,11 @@ import re
 from fnmatch import fnmatchcase
 
 from gpuenv.model.machine.tags import MACHINES
+from gpuenv.model.machine.target import PLATFORMS
 from gpuenv.tables import settings
 
 EVERY_PLATFORM = frozenset(MACHINES)
+EVERY_LINUX = frozenset(PLATFORMS)
 
 
 def _has_any(words: list[str], text: str) -> bool:

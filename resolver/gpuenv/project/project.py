@@ -23,7 +23,7 @@ from gpuenv.project.formats.locks import read_lock
 from gpuenv.project.formats.pyproject_toml import read_toml
 from gpuenv.project.formats.requirements_txt import read_requirements
 from gpuenv.project.formats.setuptools_files import read_setup
-from gpuenv.project.machines import EVERY_PLATFORM, platforms_in_name
+from gpuenv.project.machines import EVERY_LINUX, EVERY_PLATFORM, platforms_in_name
 from gpuenv.project.pages.steps import read_page
 from gpuenv.project.precedence import in_order_of_strength
 from gpuenv.project.scan import Kind, Line, Reader, Scan, beside, is_lock, is_page, root_of
@@ -49,7 +49,8 @@ class Project:
         """Return a digest of what each file asks for, in which comments, order and encoding do not count."""
         requests: dict[Path, set[str]] = {}
         for line in filter(lambda line: line.is_active, self.as_written):
-            platforms = () if line.platforms == EVERY_PLATFORM else ("on", *sorted(line.platforms))
+            # Released locks have digests in which a Mac has no part.
+            platforms = () if line.platforms >= EVERY_LINUX else ("on", *sorted(line.platforms & EVERY_LINUX))
             details = (*line.alternatives, *platforms, *[str(line.month)] * bool(line.month))
             requests.setdefault(line.origin.path, set()).add(" ".join((line.kind.value, redact(line.text), *details)))
         if self.settings:
@@ -98,7 +99,7 @@ def _installed_folders(scan: Scan) -> dict[Path, set[str]]:
     found = {path: set(extras) for path, extras in scan.extras.items()}
     for line in scan.lines:
         # One with a marker, or for one platform, stays left out as a whole.
-        if line.kind == Kind.LOCATION and " ; " not in line.text and line.platforms == EVERY_PLATFORM:
+        if line.kind == Kind.LOCATION and " ; " not in line.text and line.platforms >= EVERY_LINUX:
             folder = beside(line.origin, line.text.removeprefix("file:").partition("[")[0])
             if any(os.path.isfile(folder / name) for name in BUILD_FILES):
                 found.setdefault(folder.resolve(), set()).update(map(canonicalize_name, line.extras))

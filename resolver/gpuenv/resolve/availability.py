@@ -55,8 +55,8 @@ class Availability:
         """Return whether a release installs on a Python. Its source counts only if it has no wheels at all."""
         if not _accepts(release.requires_python, python):
             return False
-        runs = (_runs(tag, python, self._platform, self._glibc) for tag in release.tags)
-        return any(runs) if release.tags else release.has_source
+        tags = release.tags_for(self._platform)
+        return any(_runs(tag, python, self._platform, self._glibc) for tag in tags) if tags else release.has_source
 
     def lacking(self, python: Release, *, pinned_only: bool = False) -> list[Requirement]:
         """Return the requirements of which some release exists, and none can be installed on that Python."""

@@ -58,11 +58,13 @@ class Candidates:
         return ranked(filter(self._runs, builds), self.context.targets, self._standing)
 
     def _runs(self, build: Build) -> bool:
+        if not build.for_gpu:
+            return not build.glibc or build.glibc <= self.context.glibc
         return is_eligible(build, self.context.targets, self.request.policy)
 
     def on_torch_index(self) -> list[Build]:
         """Return the builds that `--torch-index` should add, newest first. The tables tell, and not the index."""
-        if self.framework != "torch" or self.request.torch_index or self.request.source == "conda":
+        if self.framework != "torch" or self.request.torch_index or self.request.source == "conda" or self.context.cpu:
             return []
         running = filter(self._runs, self._requested(expected_on_torch_index(self.published)))
         return sorted(running, key=lambda build: (build.version, build.cuda), reverse=True)
@@ -73,6 +75,7 @@ class Candidates:
         published = day and released(build, context)
         return Standing(
             suits_packages=context.repairs.suited_by(build, context.targets, self.request.policy),
+            has_python=build.for_gpu or context.previous.python in build.pythons,
             from_lock=context.previous.distance(build),
             suits_wheels=build.is_wheel or not self._wheels_first,
             builds_addons=self.addons.are_known_to_build(build),

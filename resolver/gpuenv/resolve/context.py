@@ -28,7 +28,7 @@ from gpuenv.errors import InputError
 from gpuenv.host.fleet import Fleet
 from gpuenv.model.brief import Brief
 from gpuenv.model.build import CONDA_FORGE, Build
-from gpuenv.model.machine.target import Target
+from gpuenv.model.machine.target import AnyTarget, CpuTarget, Target
 from gpuenv.model.names import EVERYTHING
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
@@ -37,6 +37,7 @@ from gpuenv.packages.framework import Framework
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.progress import Progress
 from gpuenv.project.code.modules import confirmed_package_of
+from gpuenv.resolve.parts.same_versions import with_same_versions
 from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.repair.state import Repairs
 from gpuenv.runtime.toolkits import machine_nvccs
@@ -59,12 +60,23 @@ class ProjectHints:
 
 class Context:
     def __init__(
-        self, request: Request, fleet: Fleet, solver: SolverName, offline: bool, progress: Progress, kept: PreviousLock
+        self,
+        request: Request,
+        fleet: Fleet,
+        solver: SolverName,
+        offline: bool,
+        progress: Progress,
+        kept: PreviousLock,
+        cpu: CpuTarget | None = None,
     ) -> None:
-        """Only the sources that the request names matter here, so other requests on them can share a context."""
+        """Only the sources that the request names matter here, so other requests on them can share a context.
+
+        It is for the fleet's GPUs, or with `cpu`, for those of its machines without one.
+        """
         if solver not in get_args(SolverName):
             raise InputError(f"--solver must be rattler or libmamba, not {solver!r}.")
         self.fleet, self.offline, self.progress, self.previous = fleet, offline, progress, kept
+        self.cpu = cpu
         config, refresh = CondaConfig.load(), bool(kept.upgraded)
         channels = [config.channel(name) for name in (CONDA_FORGE, *request.channels)]
         self.channels = Channels(channels, config, offline=offline, refresh=refresh)
@@ -96,15 +108,19 @@ class Context:
 
     @property
     def targets(self) -> tuple[Target, ...]:
-        return self.fleet.targets
+        return () if self.cpu else self.fleet.targets
+
+    @property
+    def machines(self) -> tuple[AnyTarget, ...]:
+        return (self.cpu,) if self.cpu else self.targets
 
     @property
     def platform(self) -> str:
-        return self.targets[0].platform
+        return self.machines[0].platform
 
     @property
     def glibc(self) -> Release:
-        return min(target.glibc for target in self.targets)
+        return min(target.glibc for target in self.machines)
 
     @cached_property
     def machine_nvccs(self) -> dict[str, str]:
@@ -141,6 +157,9 @@ class Context:
 
     def solve_conda(self, problem: CondaProblem) -> list[Package]:
         problem = replace(problem, constraints=(*problem.constraints, *self.repairs.conda_exclusions))
+        return with_same_versions(problem, self.previous.shared, self._solve_conda, self.channels)
+
+    def _solve_conda(self, problem: CondaProblem) -> list[Package]:
         if problem.kept and self._solver_name == "libmamba":
             # libmamba cannot be given preferences, so it is held to what rattler is able to keep.
             same = set(self._once(problem, lambda: RattlerSolver(self.channels).solve(problem))) & set(problem.kept)
@@ -150,6 +169,9 @@ class Context:
 
     def solve_wheels(self, problem: WheelProblem) -> dict[str, Resolved]:
         problem = replace(problem, exclusions=self.repairs.constraints)
+        if self.cpu:
+            excluded = tuple(sorted({*problem.excluded, *self.repairs.only_for_cuda}))
+            problem = replace(problem, excluded=excluded, stand_ins=tuple(sorted(self.repairs.for_cpu.items())))
         return self._once(problem, lambda: self.wheels.solve(problem))
 
     def wheels_or_none(self, problem: WheelProblem) -> dict[str, Resolved] | None:
@@ -159,17 +181,19 @@ class Context:
         return None
 
     def published(self, name: str, request: Request) -> list[Build]:
-        """Return every CUDA build of a framework on the sources that the request allows, whatever its version."""
+        """Return a framework's builds for this kind of machine on the request's sources, whatever their version."""
         key = (name, self.platform, request.source, request.torch_index)
         return self._once(key, lambda: self._read_published(BY_NAME[name], request))
 
     def _read_published(self, framework: Framework, request: Request) -> list[Build]:
         # rattler lets go of the interpreter while it loads the channels, which even the pip route needs for nvcc.
+        read = framework.cpu_wheel_builds if self.cpu else framework.wheel_builds
         wheels = in_background(
-            lambda: [] if request.source == "conda" else list(framework.wheel_builds(request, self.platform, self.http))
+            lambda: [] if request.source == "conda" else list(read(request, self.platform, self.http))
         )
         self.releases("cuda-nvcc")
-        on_conda = [] if request.source == "pip" else list(framework.conda_builds(self.channels, self.platform))
+        conda = framework.conda_builds(self.channels, self.platform, for_gpu=not self.cpu)
+        on_conda = [] if request.source == "pip" else list(conda)
         return [*wheels(), *on_conda]
 
     def releases(self, name: str) -> set[Release]:

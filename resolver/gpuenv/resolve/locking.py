@@ -18,6 +18,7 @@ from gpuenv.lock.lock import OLDEST_GLIBC, Lock
 from gpuenv.lock.platform import PlatformLock, with_facts_of
 from gpuenv.model.addition import Addition
 from gpuenv.model.machine.tags import glibc_floor
+from gpuenv.model.machine.target import MAC, without_gpu
 from gpuenv.model.names import pypi_name, spec_name
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
@@ -50,7 +51,7 @@ def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], co
             conda.pop("ninja", None)
     names = sorted(set(stack.wheels) - set(python_packages(stack.conda)) - doubles)
     wheels = [context.wheels.package(name, stack.wheels, stack.problem, context.previous.hashes) for name in names]
-    no_deps = _with_dependents(doubles | _needing_what_pip_would_fetch(stack, context), wheels)
+    no_deps = with_dependents(doubles | _needing_what_pip_would_fetch(stack, context), wheels)
     from_conda = python_packages(list(conda.values()))
     wheels = [
         replace(
@@ -61,7 +62,9 @@ def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], co
         for wheel in wheels
     ]
     named = {*stack.attempt.request.names(), *map(spec_name, request.conda), *stack.plan.conda_only}
-    packages = context.examiner.with_facts([*(conda[name] for name in sorted(conda)), *wheels], named)
+    packages = (*(conda[name] for name in sorted(conda)), *wheels)
+    packages = packages if context.cpu else context.examiner.with_facts(packages, named)
+    builds = [build for build in stack.builds if build.for_gpu]
 
     def release(*options: str) -> Release | None:
         return next((Release.parse(conda[name].version) for name in options if name in conda), None)
@@ -69,11 +72,12 @@ def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], co
     runtime = release("cudatoolkit", "pytorch-cuda", "cuda-version") if cuda_from_conda else None
     platform = PlatformLock(
         platform=context.platform,
-        cuda=runtime or max((build.cuda for build in stack.builds), default=None),
+        for_gpu=not context.cpu,
+        cuda=runtime or max((build.cuda for build in builds), default=None),
         nvcc=release("cuda-nvcc"),
         machine_nvcc=None if "cuda-nvcc" in conda else stack.plan.machine_nvcc,
-        glibc=max(filter(None, map(_glibc, packages)), default=OLDEST_GLIBC),
-        packages=with_facts_of((replace(build, cudnn=_cudnn(stack, conda)) for build in stack.builds), packages),
+        glibc=None if context.platform == MAC else max(filter(None, map(_glibc, packages)), default=OLDEST_GLIBC),
+        packages=with_facts_of((replace(build, cudnn=_cudnn(stack, conda)) for build in builds), packages),
         additions=(
             *sorted(additions, key=lambda addition: addition.name),
             *dict.fromkeys((*_bounds(stack, packages), *_repairs(stack, packages, request, context))),
@@ -83,7 +87,7 @@ def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], co
         no_deps=tuple(sorted(no_deps)),
         source_builds=tuple(stack.plan.source_builds),
         download_size=sum(package.size or 0 for package in packages),
-        not_judged=tuple(package.name for package in wheels if _may_compile_gpu_code(package)),
+        not_judged=tuple(package.name for package in wheels if _may_compile_gpu_code(package) and not context.cpu),
     )
     waived = [package for package in platform.gpu_packages if cpu_will_do(package.name, request)]
     cpu_only = (package.name for package in waived if package.first_obstacle(context.targets, request.policy))
@@ -91,6 +95,7 @@ def make_lock(stack: Solved, request: Request, additions: Iterable[Addition], co
     return Lock(
         request=request,
         targets=context.targets,
+        cpu_targets=without_gpu(context.machines),
         channels=tuple(context.channels.urls),
         platforms=(platform,),
     )
@@ -177,7 +182,7 @@ def _needing_what_pip_would_fetch(stack: Solved, context: Context) -> set[str]:
     return found
 
 
-def _with_dependents(names: set[str], wheels: list[Package]) -> set[str]:
+def with_dependents(names: set[str], wheels: list[Package]) -> set[str]:
     """Return the wheels that are among the names, or need one of them however indirectly."""
     dependents = reachable(names, lambda name: (wheel.name for wheel in wheels if name in wheel.dependencies))
     return dependents & {wheel.name for wheel in wheels}

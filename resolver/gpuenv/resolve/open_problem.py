@@ -38,7 +38,7 @@ def open_problem(request: Request, python: Release, context: Context, left_open:
         ),
         wheels_only=prebuilt,
         as_published=request.no_gpu_check,
-        cudas=usable_cudas(context),
+        cudas=() if context.cpu else usable_cudas(context),
         constraints=tuple(map(str, request.constraints)),
         overrides=tuple(str(r) for r in request.overrides if name_of(r) not in left_open),
         indexes=request.indexes,

@@ -13,7 +13,7 @@ from gpuenv.backends.uv.families import families
 from gpuenv.errors import InputError
 from gpuenv.lock.lock import Lock
 from gpuenv.model.addition import Addition
-from gpuenv.model.build import Build
+from gpuenv.model.build import PYPI, TORCH_INDEX, Build
 from gpuenv.model.gpu_facts import GpuFacts
 from gpuenv.model.machine.target import Target
 from gpuenv.model.names import EVERYTHING, pypi_name
@@ -47,6 +47,10 @@ class PreviousLock:
     """For the lock's own request, the frameworks that its packages need. An upgraded package may need others."""
     upgraded: frozenset[str] = frozenset()
     """The PyPI names that `--upgrade` frees, with all that must move along with them, or `*`."""
+    shared: dict[str, str] = field(default_factory=dict, hash=False)
+    """The versions of another part of the lock that conda should match, by PyPI name. Wheels have `wheels` for that."""
+    other_part: Lock | None = field(default=None, compare=False)
+    """The part that was solved first in this run, if this is for a later one."""
 
     @classmethod
     def of(cls, lock: Lock | None, upgrade: Iterable[str] = ()) -> PreviousLock:
@@ -63,7 +67,7 @@ class PreviousLock:
         was_examined = lock.platforms[0].not_judged is not None
         frameworks = [each for each in lock.additions if each.name in BY_NAME and each.kind == "needed"]
         return cls(
-            builds=tuple(build for build in lock.builds if build.framework not in freed),
+            builds=tuple(build for build in builds_of(lock) if build.framework not in freed),
             python=None if "python" in freed else lock.python,
             conda=tuple(package for package in packages if package.manager == "conda"),
             wheels={
@@ -95,12 +99,34 @@ class PreviousLock:
         return next((build.version for build in self.builds if build.framework == framework), None)
 
     def distance(self, build: Build) -> int:
-        """Return 0 for the locked build, 1 for another of its release, and 2 for any other."""
+        """Return 0 for the locked build, 1 for another of its release, and 2 for any other.
+
+        A build without CUDA gets more the further its release is from the locked one, and an older one is nearer.
+        """
         same = [old for old in self.builds if (old.framework, old.version) == (build.framework, build.version)]
+        if not (same or build.for_gpu) and (locked := self.version_of(build.framework)):
+            steps = (build.version.major - locked.major) * 100 + build.version.minor - locked.minor
+            return 2 + 2 * abs(steps) + (steps > 0)
         return 2 if not same else int((same[0].source, same[0].cuda) != (build.source, build.cuda))
 
     def source_version(self, name: str) -> str | None:
         return next((source.version for source in self.sources if source.name == name and source.version != "0"), None)
+
+
+def builds_of(lock: Lock) -> tuple[Build, ...]:
+    """Return the frameworks of a part, be it for GPUs or not."""
+
+    def source(package: Package) -> str:
+        if package.manager == "conda":
+            return package.url.rsplit("/", 3)[-3]
+        return TORCH_INDEX if Version(package.version).local else PYPI
+
+    if lock.for_gpu:
+        return lock.builds
+    return tuple(
+        Build.for_cpu(name, Version(Version(package.version).public), source(package), lock.platform)
+        for name, package in lock.platforms[0].frameworks.items()
+    )
 
 
 def _with_what_moves_along(names: set[str], lock: Lock | None) -> frozenset[str]:
@@ -122,6 +148,7 @@ def _with_what_moves_along(names: set[str], lock: Lock | None) -> frozenset[str]
 def locked_names(lock: Lock) -> set[str]:
     """Return the PyPI names of all that a lock holds or asks for."""
     packages = {pypi_name(package.name) for package in lock.packages}
+    packages |= {*lock.platforms[0].frameworks, *lock.platforms[0].left_out}
     return packages | {source.name for source in lock.source_builds} | set(lock.names())
 
 

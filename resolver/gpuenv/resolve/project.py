@@ -12,12 +12,14 @@ from gpuenv.errors import InputError
 from gpuenv.host.fleet import Fleet
 from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Brief, Fix
+from gpuenv.model.machine.target import CpuTarget
 from gpuenv.model.names import spec_name
 from gpuenv.model.origin import shown
 from gpuenv.model.release import Release
 from gpuenv.model.request import CONDA_PREFIX, Request
 from gpuenv.progress import SILENT, Progress
 from gpuenv.project.code.reader import read_code
+from gpuenv.project.code.values import Code
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.lines import drafts_of
 from gpuenv.project.interpret.sources import SOURCES_FLAG
@@ -31,7 +33,10 @@ from gpuenv.resolve.code.joining import join_code
 from gpuenv.resolve.code.own_packages import OwnPackages
 from gpuenv.resolve.code.wanted import prepare
 from gpuenv.resolve.context import Context, ProjectHints, SolverName
-from gpuenv.resolve.previous import PreviousLock
+from gpuenv.resolve.parts.each_part import solve_each_part
+from gpuenv.resolve.parts.projects import adapt_draft
+from gpuenv.resolve.parts.solution import Solution
+from gpuenv.resolve.previous import PreviousLock, builds_of
 from gpuenv.resolve.project_lines import check_against_sources
 from gpuenv.resolve.refusals.alternatives import untried
 from gpuenv.resolve.refusals.packages import refusal_for_package
@@ -44,7 +49,7 @@ from gpuenv.resolve.repair.outcome import Outcome
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.stack import Solved
 from gpuenv.resolve.solve.suiting.suited import suited
-from gpuenv.resolve.solver import Solution, refusal_of, solution_of
+from gpuenv.resolve.solver import refusal_of, solution_of
 from gpuenv.tables import settings
 
 _MOST_RELAXATIONS = 4
@@ -65,18 +70,30 @@ def solve_project(
 
     If it is `dated`, what the project does not pin is taken from the time of its last change.
     """
-    project, as_given = project_of(brief), brief
-    brief = with_settings(brief, project.settings)
+    project = project_of(brief)
     code = read_code(brief.paths[0], project.files) if brief.revive else None
     if code and not (code.files or project.files):
         raise InputError(f"{shown(brief.paths[0])} has no Python code and no requirements.")
-    kept, day = PreviousLock.of(previous, upgrade), _last_day(brief, project) if dated else None
-    platform = fleet.targets[0].platform
-    drafts = list(
-        drafts_of(project, brief.given, platform, project_sources=brief.project_sources, preferred=kept.python)
-    )
-    context = Context(drafts[0].request, fleet, solver, offline, progress, kept)
-    progress.step("Reading the package indexes")
+
+    def solve_part(as_given: Brief, cpu: CpuTarget | None, kept: PreviousLock, first: Solution | None) -> Solution:
+        brief = with_settings(as_given, project.settings)
+        platform = cpu.platform if cpu else fleet.platforms[0]
+        sources = brief.project_sources
+        drafts = list(drafts_of(project, brief.given, platform, project_sources=sources, preferred=kept.python))
+        for draft in drafts if cpu else ():
+            adapt_draft(draft, first)
+        context = Context(drafts[0].request, fleet, solver, offline, progress, kept, cpu)
+        return _solve_part(as_given, project, code, drafts, context, dated=dated)
+
+    return solve_each_part(solve_part, brief, fleet, previous, upgrade)
+
+
+def _solve_part(
+    as_given: Brief, project: Project, code: Code | None, drafts: list[Draft], context: Context, *, dated: bool
+) -> Solution:
+    brief = with_settings(as_given, project.settings)
+    fleet, day = context.fleet, _last_day(brief, project) if dated else None
+    context.progress.step("Reading the package indexes")
     failed = []
     for draft in drafts:
         hint = Release.parse(draft.cuda_hint.text) if draft.cuda_hint and not draft.request.cuda else None
@@ -113,7 +130,7 @@ def solve_project(
         raise refusal_for_uses(joined.fatal, lock, brief, fleet, account)
     if needed and not brief.relax:
         raise _refusal(brief, account, lock, first_search)
-    notes = about_markers(brief.given, draft.given, lock.python, lock.platform)
+    notes = about_markers(brief.given, draft.given, lock.python, lock.platform, fleet.platforms)
     solution = solution_of(replace(lock, brief=replace(as_given, digests=project.digests())), solved, search, notes)
     return replace(solution, account=account, why_not_newer=None if needed else solution.why_not_newer)
 
@@ -187,7 +204,7 @@ def _account(project: Project, draft: Draft, needed: list[Change], lock: Lock | 
 
 def _refusal(brief: Brief, account: ProjectReport, lock: Lock, search: Search) -> Refusal:
     count, relaxing = len(account.changes), replace(brief, relax=True)
-    what = f"With {count} change{'s' * (count > 1)}: {', '.join([*map(str, lock.builds), f'Python {lock.python}'])}"
+    what = f"With {count} change{'s' * (count > 1)}: {', '.join([*map(str, builds_of(lock)), f'Python {lock.python}'])}"
     offers = [Alternative(what, (*relaxing.args(), *search.context.fleet.args()), solved=True)]
     if not search.fits_the_machines and (builds := search.builds.on_torch_index()):
         if any(remark.flag == SOURCES_FLAG for remark in account.set_aside):

@@ -206,7 +206,7 @@ class Search:
         """Return whether the `conda:` specs solve on their own."""
         specs, context = (python_spec(python, request), *request.conda), self.context
         try:
-            context.solve_conda(CondaProblem(specs, (), context.platform, virtual_packages(context.targets)))
+            context.solve_conda(CondaProblem(specs, (), context.platform, virtual_packages(context.machines)))
         except Unsatisfiable:
             return False
         return True

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from datetime import date
+from dataclasses import replace
 
 from gpuenv.host.fleet import Fleet
 from gpuenv.lock.lock import Lock
+from gpuenv.model.brief import Brief
+from gpuenv.model.machine.target import CpuTarget
 from gpuenv.model.request import Request
 from gpuenv.progress import SILENT, Progress
-from gpuenv.project.remarks import ProjectReport
 from gpuenv.project.specs.markers import about_markers, cases
 from gpuenv.resolve.context import Context, SolverName
-from gpuenv.resolve.held_back import HeldBack, held_back
+from gpuenv.resolve.held_back import held_back
 from gpuenv.resolve.notes import warnings, why_not_newer
+from gpuenv.resolve.parts.each_part import solve_each_part
+from gpuenv.resolve.parts.refusals import refusal_without_gpu
+from gpuenv.resolve.parts.solution import Solution
 from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.refusals.alternatives import alternatives, nvcc_alternatives
 from gpuenv.resolve.refusals.clash import find_clash, project_of
@@ -26,20 +29,6 @@ from gpuenv.resolve.repair.loop import solve_and_repair
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.cutoff import about_dates, cutoff
 from gpuenv.resolve.solve.stack import Solved
-
-
-@dataclass(frozen=True)
-class Solution:
-    lock: Lock
-    why_not_newer: str | None
-    """Why the first framework is older than its newest release, if it is."""
-    warnings: tuple[str, ...]
-    cutoff: date | None = None
-    """The day up to which releases were preferred for what is not pinned."""
-    account: ProjectReport | None = None
-    """For a project, the files that were read and what became of their lines."""
-    held_back: tuple[HeldBack, ...] = ()
-    """The named packages that are older than the request allows."""
 
 
 def solve(
@@ -56,8 +45,11 @@ def solve(
 
     What `previous` has is kept where it can be, but for the packages named in `upgrade`.
     """
-    context = Context(request, fleet, solver, offline, progress, PreviousLock.of(previous, upgrade))
-    return solve_in(context, request)
+
+    def solve_part(brief: Brief, cpu: CpuTarget | None, kept: PreviousLock, _: Solution | None) -> Solution:
+        return solve_in(Context(brief.given, fleet, solver, offline, progress, kept, cpu), brief.given)
+
+    return solve_each_part(solve_part, Brief(given=request), fleet, previous, upgrade)
 
 
 def solve_in(context: Context, request: Request) -> Solution:
@@ -68,7 +60,7 @@ def solve_in(context: Context, request: Request) -> Solution:
         outcome = solve_and_repair(case, context)
         if outcome.solved and outcome.lock:
             lock = replace(outcome.lock, request=request)
-            notes = about_markers(request, case, lock.python, lock.platform)
+            notes = about_markers(request, case, lock.python, lock.platform, context.fleet.platforms)
             return solution_of(lock, outcome.solved, outcome.search, notes)
         failed.append(outcome)
     raise refusal_for_package(failed[0].unfit, failed[0].search) if failed[0].unfit else refusal_of(failed[0].search)
@@ -76,6 +68,9 @@ def solve_in(context: Context, request: Request) -> Solution:
 
 def solution_of(lock: Lock, solved: Solved, search: Search, notes: Iterable[str]) -> Solution:
     day = cutoff(search.request, search.context)
+    if not lock.for_gpu:
+        notes = (*about_dates(lock, day, search.context), *notes)
+        return Solution(lock, None, notes, day)
     notes = (*warnings(lock, search), *about_dates(lock, day, search.context), *notes)
     return Solution(lock, why_not_newer(lock, search), notes, day, held_back=tuple(held_back(solved, search)))
 
@@ -84,6 +79,8 @@ def refusal_of(search: Search) -> Refusal:
     """Explain a search that has run and found nothing."""
     context = search.context
     context.progress.step("Looking for the nearest request that works")
+    if context.cpu:
+        return refusal_without_gpu(search)
     if search.framework and len(kinds_of(context.fleet)) > 1 and (split := split_fleet(search)):
         return Refusal(split.reason, [*split.alternatives, *nvcc_alternatives(search)], groups=split.groups)
     # A framework that cannot run on its own is a deeper cause than its not fitting the others.

@@ -21,7 +21,7 @@ from gpuenv.model.names import pypi_name
 from gpuenv.model.request import CONDA_PREFIX
 from gpuenv.project.code.modules import confirmed_package_of, packages_with
 from gpuenv.project.specs.parsing import is_framework_part
-from gpuenv.resolve.solver import Solution
+from gpuenv.resolve.parts.solution import Solution
 from gpuenv.revive.proof import ImportResult
 from gpuenv.rules.recipes import is_addon
 from gpuenv.tables import settings

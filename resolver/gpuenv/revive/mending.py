@@ -11,7 +11,7 @@ from gpuenv.errors import GpuenvError, NotBuiltError
 from gpuenv.install.installer import Installation
 from gpuenv.model.brief import Brief, Fix
 from gpuenv.progress import Progress
-from gpuenv.resolve.solver import Solution
+from gpuenv.resolve.parts.solution import Solution
 from gpuenv.revive.fixes import Fixes, holds_in, leaving_out
 from gpuenv.revive.proof import ImportResult
 from gpuenv.wording import listing

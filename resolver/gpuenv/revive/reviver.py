@@ -19,8 +19,8 @@ from gpuenv.model.brief import Brief, Fix
 from gpuenv.model.origin import shown
 from gpuenv.model.request import Request
 from gpuenv.progress import SILENT, Progress
+from gpuenv.resolve.parts.solution import Solution
 from gpuenv.resolve.project import solve_project
-from gpuenv.resolve.solver import Solution
 from gpuenv.revive.folders import check_repository, output_folder
 from gpuenv.revive.mending import Mender, Step, Trial
 from gpuenv.revive.proof import ImportResult, prove_imports

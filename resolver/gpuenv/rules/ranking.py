@@ -28,8 +28,10 @@ class Standing:
 
     suits_packages: tuple[bool, ...] = ()
     """For each of the other GPU packages, the most important first, whether it goes with the build."""
+    has_python: bool = True
+    """False for a build without CUDA that lacks the Python of the lock's other parts."""
     from_lock: int = 0
-    """0 for the build of an earlier lock, 1 for another of its release, and 2 for any other."""
+    """0 for the build of an earlier lock, 1 for another of its release, and 2 or more for any other."""
     suits_wheels: bool = True
     """False if a named wheel is compiled against the framework's wheel, and the build is not a wheel."""
     builds_addons: bool = True
@@ -49,6 +51,7 @@ def ranked(builds: Iterable[Build], targets: Sequence[Target], standing_of: Call
         return (
             # A last resort is not taken for the sake of other packages.
             tuple(suits and suits_gpus(build, targets) for suits in standing.suits_packages),
+            standing.has_python,
             -standing.from_lock,
             suits_gpus(build, targets),
             standing.suits_wheels,

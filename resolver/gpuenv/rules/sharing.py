@@ -7,6 +7,8 @@ from gpuenv.model.build import Build
 
 
 def can_share(a: Build, b: Build) -> bool:
+    if not (a.for_gpu or b.for_gpu):
+        return True
     if a.cuda_from_conda != b.cuda_from_conda or a.cuda.major != b.cuda.major:
         return False
     # Wheels pin their CUDA libraries. conda's may be of a later minor release, once sonames stopped changing.

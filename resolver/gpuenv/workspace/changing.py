@@ -23,8 +23,8 @@ from gpuenv.progress import SILENT, Progress
 from gpuenv.project.specs.combining import changed_by
 from gpuenv.project.specs.parsing import parse_request
 from gpuenv.project.specs.settings import read_settings
+from gpuenv.resolve.parts.solution import Solution
 from gpuenv.resolve.refusals.refusal import Refusal
-from gpuenv.resolve.solver import Solution
 from gpuenv.runtime.turns import taking_turns
 from gpuenv.user_settings import cache_dir
 from gpuenv.workspace.edits import has_default_torch, package_name, pyproject_of, why_locked, with_added, with_removed

@@ -43,7 +43,7 @@ def _other_inputs(lock: Lock, asked: CommandLine) -> list[str]:
     inputs, reasons = read_inputs(asked), []
     if _as_words(inputs.brief) != _as_words(locked):
         reasons.append(f"It is for `{shlex.join(locked.args())}`, not `{shlex.join(inputs.brief.args())}`.")
-    if inputs.fleet.targets != (machines := fleet_of(lock.targets)).targets:
+    if inputs.fleet.all_targets != (machines := fleet_of(lock.all_targets)).all_targets:
         reasons.append(f"It is for `{shlex.join(machines.args())}`, not `{shlex.join(inputs.fleet.args())}`.")
     return reasons
 

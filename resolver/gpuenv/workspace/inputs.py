@@ -13,11 +13,12 @@ from gpuenv.credentials import redact
 from gpuenv.errors import InputError
 from gpuenv.export.outputs import check_folder, is_untouched, why_irreplaceable
 from gpuenv.files import ENVIRONMENT_NAME, LOCK_NAME, has_conflict, is_generated, read_text
-from gpuenv.host.fleet import Fleet, fleet_of, select_fleet, with_lock_defaults
+from gpuenv.host.fleet import Fleet, fleet_beside, select_fleet
 from gpuenv.lock.file import NewerLockError, read_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.recovery import Recovered, recover
 from gpuenv.model.brief import Brief
+from gpuenv.model.machine.target import with_gpu
 from gpuenv.model.request import Request
 from gpuenv.progress import SILENT, Progress
 from gpuenv.project.specs import consent
@@ -28,7 +29,7 @@ from gpuenv.user_settings import user_settings
 
 if TYPE_CHECKING:
     from gpuenv.resolve.context import SolverName
-    from gpuenv.resolve.solver import Solution
+    from gpuenv.resolve.parts.solution import Solution
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,7 @@ class CommandLine:
     folder: Path
     force: bool = False
     drop_edits: bool = False
+    drop_targets: Sequence[str] = ()
     words: Sequence[str]
     """All that follows `solve`, as it was typed."""
 
@@ -100,9 +102,10 @@ def read_inputs(asked: CommandLine) -> Inputs:
     brief, settings = _brief(asked, earlier, added)
     if brief.given.groups and not brief.paths:
         raise InputError("--group goes with --from: it selects among a project's dependency groups and extras.")
-    machines = asked.machines.over(settings.machines) if settings and not brief.revive else asked.machines
+    of_project = settings.machines if settings and not brief.revive else MachineFlags()
     # Settings that name the machines say all there is to say of them.
-    fleet = _fleet(asked, machines, None if _names_machines(machines) > _names_machines(asked.machines) else earlier)
+    ignores_lock = of_project.names_machines and not asked.machines.names_gpus
+    fleet = _fleet(asked, asked.machines.over(of_project), None if ignores_lock else earlier)
     notes = []
     if added:
         notes.append(f"The edits of {asked.folder / ENVIRONMENT_NAME} join the request: {redact(shlex.join(added))}.")
@@ -229,25 +232,20 @@ def _without_choices_of(settings: Request, given: Request) -> Request:
     return replace(given, **{name: value for name, value in single.items() if getattr(settings, name) != value})
 
 
-def _names_machines(flags: MachineFlags) -> bool:
-    return bool(flags.gpus or flags.hosts)
-
-
 def _fleet(asked: CommandLine, flags: MachineFlags, earlier: Recovered | None) -> Fleet:
-    if earlier and not _names_machines(flags):
-        if not earlier.targets:
+    locked = earlier.targets if earlier else ()
+    if earlier and not (flags.gpus or flags.hosts):
+        if not locked:
             raise InputError(
                 f"The machines in {asked.folder / LOCK_NAME} cannot be read. Name them with --gpu or --host."
             )
-        if len({target.platform for target in earlier.targets}) > 1 and not flags.platform:
+        if len({target.platform for target in with_gpu(locked)}) > 1 and not flags.platforms:
             raise InputError("The sides of the merge are for different platforms. Name the machines to keep.")
-        return fleet_of(earlier.targets, flags.drivers).with_flags(flags.platform, flags.glibc, flags.wsl)
-    fleet = select_fleet(
-        flags.gpus, driver=flags.drivers, hosts=flags.hosts, platform=flags.platform, glibc=flags.glibc, wsl=flags.wsl
+    select = partial(fleet_beside, locked, complete=not asked.new_request) if locked else select_fleet
+    fleet = select(
+        flags.gpus, driver=flags.drivers, hosts=flags.hosts, platform=flags.platforms, glibc=flags.glibc, wsl=flags.wsl
     )
-    if earlier and earlier.targets and not asked.new_request:
-        return with_lock_defaults(fleet, earlier.targets)
-    return fleet
+    return fleet.dropping(asked.drop_targets)
 
 
 def check_sources(asked: CommandLine, brief: Brief) -> None:

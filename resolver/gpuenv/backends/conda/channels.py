@@ -249,7 +249,7 @@ class Channels:
 
         Only the index tells, and reading it is slow, so this waits for a failure. Returns whether any has moved.
         """
-        platform = next((record.subdir for record in records if record.subdir.startswith("linux-")), None)
+        platform = next((record.subdir for record in records if record.subdir != "noarch"), None)
         if self.offline or not platform or self.urls == self.index_urls:
             return False
         try:

@@ -1,4 +1,4 @@
-"""The Linux wheels and source distributions that a package index lists for a project."""
+"""The wheels and source distributions that a package index lists for a project."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from gpuenv.model.machine.tags import glibc_floor, platform_of
 from gpuenv.model.release import Release
 from gpuenv.model.urls import filename_of
 
-_FOR_LINUX = re.compile(r"((linux.*|-any)\.whl|\.tar\.gz|\.zip)$")
+_USABLE = re.compile(r"((linux.*|-any|macosx.*(arm64|universal2))\.whl|\.tar\.gz|\.zip)$")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class IndexFile:
     size: int | None = None
 
 
-def linux_wheels(index_url: str, project: str, http: Http) -> Iterator[IndexWheel]:
+def cpython_wheels(index_url: str, project: str, http: Http) -> Iterator[IndexWheel]:
     """Yield the wheels for CPython 3 with the GIL, in the index's order. Yanked ones are left out."""
     for wheel in tagged_wheels(index_url, project, http):
         for tag in sorted(wheel.tags, key=str):
@@ -62,7 +62,7 @@ def linux_wheels(index_url: str, project: str, http: Http) -> Iterator[IndexWhee
 
 
 def tagged_wheels(index_url: str, project: str | None, http: Http) -> Iterator[IndexFile]:
-    """Yield the wheels for Linux or for any system, whatever their Python."""
+    """Yield the wheels for Linux, for a Mac or for any system, whatever their Python."""
     for file in _files(index_url, project, http):
         with suppress(InvalidWheelFilename, InvalidVersion):
             _, version, _, tags = parse_wheel_filename(file.filename)
@@ -130,9 +130,9 @@ def signed_links(
 
 
 def _files(index_url: str, project: str | None, http: Http) -> list[ListedFile]:
-    """Return a project's files that Linux can use and that are not yanked, each with the token that its link needs."""
+    """Return a project's files for Linux or a Mac that are not yanked, each with the token that its link needs."""
     return [
         file._replace(url=http.with_token(without_userinfo(file.url)))
         for file in read_page(index_url, project, http).files
-        if _FOR_LINUX.search(file.filename) and not file.yanked
+        if _USABLE.search(file.filename) and not file.yanked
     ]

@@ -15,8 +15,10 @@ from packaging.version import InvalidVersion, Version
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import Page, read_page
 from gpuenv.backends.threads import side_by_side
+from gpuenv.model.machine.target import MAC
 
 _PYTHON_3_ON_LINUX = re.compile(r"(\S*\.)?(py|cp)3\S*-(\S*linux\S*|any)")
+_PYTHON_3_ON_MAC = re.compile(r"(\S*\.)?(py|cp)3\S*-macosx\S*")
 
 
 class Published(NamedTuple):
@@ -28,6 +30,12 @@ class Published(NamedTuple):
     """The tags of its wheels for Python 3 on Linux, as file names have them."""
     has_source: bool
     yanked: bool
+    mac_tags: tuple[str, ...] = ()
+    """The same for the wheels that are compiled for a Mac."""
+
+    def tags_for(self, platform: str) -> list[str]:
+        """Return the tags that show, to a machine of that platform, that the release comes as wheels."""
+        return [*self.tags, *self.mac_tags] if platform == MAC else self.tags
 
     @property
     def date(self) -> date | None:
@@ -72,6 +80,7 @@ class History:
                 tags=list(filter(_PYTHON_3_ON_LINUX.fullmatch, tags)),
                 has_source=len(tags) < len(files),
                 yanked=all(file.yanked for file in files),
+                mac_tags=tuple(filter(_PYTHON_3_ON_MAC.fullmatch, tags)),
             )
         return self._summaries[version]
 

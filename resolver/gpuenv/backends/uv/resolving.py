@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -25,6 +26,7 @@ from gpuenv.backends.uv.stubs import BUNDLE, bundle, stub, stub_folder
 from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
 from gpuenv.model.machine.tags import MACHINES
+from gpuenv.model.machine.target import MAC, OLDEST_MACOS
 from gpuenv.model.names import spec_name
 from gpuenv.model.urls import filename_of, local_path
 from gpuenv.tables import tomllib
@@ -220,10 +222,8 @@ def _choices(problem: WheelProblem) -> list[str]:
 def _machine(problem: WheelProblem) -> list[str]:
     minor = max((known for known in _UV_MANYLINUX if known <= problem.glibc.minor), default=_UV_MANYLINUX[0])
     # A bare 3.9 would mean 3.9.0, which many packages exclude; conda supplies a late patch release.
-    return [
-        f"--python-version={problem.python}.99",
-        f"--python-platform={MACHINES[problem.platform]}-manylinux_2_{minor}",
-    ]
+    system = "aarch64-apple-darwin" if problem.platform == MAC else f"{MACHINES[problem.platform]}-manylinux_2_{minor}"
+    return [f"--python-version={problem.python}.99", f"--python-platform={system}"]
 
 
 def _compile(requirements: str, flags: Sequence[str], http: Http, metadata: Sequence[ReleaseMetadata]) -> str:
@@ -233,7 +233,10 @@ def _compile(requirements: str, flags: Sequence[str], http: Http, metadata: Sequ
         for known in metadata
     ]
     settings = {"dependency-metadata": tables}
-    return Uv([*_COMPILE, *flags], http, requirements, may_build=False, settings=settings).run().output()
+    # uv has no flag for the release of macOS.
+    variables = {**os.environ, "MACOSX_DEPLOYMENT_TARGET": str(OLDEST_MACOS)}
+    uv = Uv([*_COMPILE, *flags], http, requirements, may_build=False, settings=settings, environment=variables)
+    return uv.run().output()
 
 
 def _read_annotations(output: str) -> dict[str, tuple[str, tuple[str, ...]]]:

@@ -127,7 +127,7 @@ class WheelSolver:
         """
         name, version = source.name, source.version
         may_avoid = version and name not in (*self._with_wheels, *problem.compiled)
-        if not (may_avoid and version and self._has_wheels(name, version)):
+        if not (may_avoid and version and self._has_wheels(name, version, problem)):
             if not (traits := self._sources.traits(source)).placeholder:
                 return False
             later = (r for v, r in self._histories.of(name).releases.items() if version and v > Version(version))
@@ -163,7 +163,7 @@ class WheelSolver:
     ) -> list[ReleaseMetadata]:
         """Rule out the source distribution that uv wants to build, or add its metadata. Returns all that is known."""
         may_avoid = need.name not in (*self._with_wheels, *problem.compiled)
-        if need.version and may_avoid and self._has_wheels(need.name, need.version):
+        if need.version and may_avoid and self._has_wheels(need.name, need.version, problem):
             self._with_wheels.add(need.name)
             return known
         if need.is_malformed:
@@ -192,9 +192,9 @@ class WheelSolver:
             self._compiled[need.name, need.version, tuple(sources)] = found
         return [*(other for other in known if need.version or other.name != need.name), found]
 
-    def _has_wheels(self, name: str, version: str) -> bool:
+    def _has_wheels(self, name: str, version: str, problem: WheelProblem) -> bool:
         release = self._histories.of(name).get(version)
-        return bool(release and release.tags)
+        return bool(release and release.tags_for(problem.platform))
 
     def package(self, name: str, resolved: dict[str, Resolved], problem: WheelProblem, kept: Container[str]) -> Package:
         """Return the file of a resolved release that goes into the lock. `kept` has the hashes of an earlier lock."""

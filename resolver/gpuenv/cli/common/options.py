@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 Gpus = Annotated[
     list[str] | None,
-    Option("--gpu", metavar="auto|NAME|sm_86", help="The GPU, by name or capability. Repeat it for a fleet."),
+    Option("--gpu", metavar="auto|NAME|sm_86|none", help="The GPU, by name or capability. Repeat it for a fleet."),
 ]
 Drivers = Annotated[
     list[str] | None,
@@ -28,7 +28,14 @@ Locked = Annotated[bool, Option("--locked", help="Fail if the lock is not up to 
 Offline = Annotated[bool, Option("--offline", help="Use only what is in the cache.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Verbose = Annotated[bool, Option("-v", "--verbose", help="Also show the solvers' and compilers' own output.")]
-Platform = Annotated[str | None, Option("--platform", metavar="SUBDIR", help="linux-64 or linux-aarch64.")]
+Platform = Annotated[
+    list[str] | None,
+    Option("--platform", metavar="SUBDIR", help="linux-64 or linux-aarch64. osx-arm64 adds a Mac. Repeatable."),
+]
+DropTargets = Annotated[
+    list[str] | None,
+    Option("--drop-target", metavar="none|osx-arm64|gpu", help="Take these machines out of the lock. Repeatable."),
+]
 Glibc = Annotated[str | None, Option("--glibc", metavar="VERSION", help="The oldest glibc to run on. Default: 2.28.")]
 Python = Annotated[str | None, Option("--python", metavar="VERSION", help="Use this Python.")]
 Nvcc = Annotated[

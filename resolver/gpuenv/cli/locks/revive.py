@@ -36,7 +36,7 @@ from gpuenv.cli.environments.install import local_sources
 from gpuenv.errors import Exit, InputError
 
 if TYPE_CHECKING:
-    from gpuenv.resolve.solver import Solution
+    from gpuenv.resolve.parts.solution import Solution
 
 
 def command(
@@ -105,7 +105,12 @@ def command(
             brief=Brief(paths=(repository,), given=given, relax=True, project_sources=project_sources, revive=True),
             new_request=True,
             machines=MachineFlags(
-                gpus=gpus or (), drivers=drivers or (), hosts=hosts or (), platform=platform, glibc=glibc, wsl=wsl
+                gpus=gpus or (),
+                drivers=drivers or (),
+                hosts=hosts or (),
+                platforms=platform or (),
+                glibc=glibc,
+                wsl=wsl,
             ),
             folder=folder,
             force=force,

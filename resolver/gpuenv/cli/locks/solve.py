@@ -13,6 +13,7 @@ from gpuenv.cli.common.options import (
     Builds,
     CompileOnly,
     Drivers,
+    DropTargets,
     Glibc,
     Gpus,
     Groups,
@@ -83,6 +84,7 @@ def command(
     ] = None,
     nvcc: Nvcc = None,
     platform: Platform = None,
+    drop_targets: DropTargets = None,
     glibc: Glibc = None,
     source: Annotated[str | None, Option(metavar="auto|conda|pip", help="Where torch comes from.")] = None,
     solver: Annotated[str, Option(metavar="rattler|libmamba", help="The conda solver.")] = "rattler",
@@ -168,11 +170,12 @@ def command(
         new_request=upgrading.new_request,
         any_source=source == "auto",
         machines=MachineFlags(
-            gpus=gpus or (), drivers=drivers or (), hosts=hosts or (), platform=platform, glibc=glibc, wsl=wsl
+            gpus=gpus or (), drivers=drivers or (), hosts=hosts or (), platforms=platform or (), glibc=glibc, wsl=wsl
         ),
         folder=folder,
         force=force,
         drop_edits=drop_edits,
+        drop_targets=drop_targets or (),
         words=words,
     )
     lock_file = folder / LOCK_NAME

@@ -10,7 +10,7 @@ from gpuenv.lock.lock import Lock
 from gpuenv.model.codec import to_json
 from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.target import Target
-from gpuenv.resolve.solver import Solution
+from gpuenv.resolve.parts.solution import Solution
 from gpuenv.rules.verdict import GpuPackage
 from gpuenv.wording import listing
 

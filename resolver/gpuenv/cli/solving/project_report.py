@@ -80,7 +80,7 @@ def print_differences(differences: Sequence[Difference], *, verbose: bool, lead:
         print(f"{lead}The lock's packages are unchanged.")
         return
     print(f"{lead}Changed in the lock:")
-    lines = format_rows((difference.name, _in_words(difference)) for difference in differences)
+    lines = format_rows((each.name, _in_words(each) + f", for {each.part}" * bool(each.part)) for each in differences)
     for line in shortened(lines, _DIFFERENCES_SHOWN, verbose=verbose):
         print(f"  {line}")
 

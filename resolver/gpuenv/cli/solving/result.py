@@ -8,7 +8,7 @@ from gpuenv.cli.solving.project_report import print_differences
 from gpuenv.cli.solving.summary import print_solution, solution_json
 from gpuenv.export.outputs import write_outputs
 from gpuenv.lock.difference import differences
-from gpuenv.resolve.solver import Solution
+from gpuenv.resolve.parts.solution import Solution
 from gpuenv.workspace.inputs import Inputs
 
 

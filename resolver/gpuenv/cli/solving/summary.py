@@ -10,6 +10,7 @@ from pathlib import Path
 from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.cli.common.output import print_rows
 from gpuenv.cli.solving.gpu_packages import gpu_package_rows, gpu_packages_json
+from gpuenv.cli.solving.parts import difference_rows, framework_rows, left_out_rows, part_json, system_of
 from gpuenv.cli.solving.project_report import account_json, print_changes, print_files, print_remarks
 from gpuenv.host.machine_nvcc import nvcc_of_machine
 from gpuenv.lock.lock import Lock
@@ -18,7 +19,7 @@ from gpuenv.model.codec import to_json
 from gpuenv.model.names import conda_name, spec_name
 from gpuenv.model.origin import shown
 from gpuenv.model.package import SourceBuild
-from gpuenv.resolve.solver import Solution
+from gpuenv.resolve.parts.solution import Solution
 from gpuenv.rules.eligibility import has_full_driver
 from gpuenv.wording import listing, shortened
 
@@ -47,7 +48,7 @@ def _stack(lock: Lock) -> dict[str, str | None]:
 def solution_json(solution: Solution) -> dict[str, object]:
     lock = solution.lock
     platform = platform_to_json(lock.platforms[0], Path())
-    needs = {"driver": str(lock.driver), "cuda": platform["cuda"], "glibc": platform["glibc"]}
+    needs = {"driver": str(lock.driver) if lock.for_gpu else None, "cuda": platform["cuda"], "glibc": platform["glibc"]}
     project = lock.brief and to_json(lock.brief) | {"folders": sorted(lock.brief.given.folders)}
     return {
         "solved": True,
@@ -62,6 +63,7 @@ def solution_json(solution: Solution) -> dict[str, object]:
         "stack": _stack(lock),
         "packages": [{"name": p.name, "version": p.version, "manager": p.manager} for p in lock.packages],
         "download_size": platform["download_size"],
+        "parts": [part_json(part, lock) for part in lock.parts],
         "why_not_newer": solution.why_not_newer,
         "gpu_packages": gpu_packages_json(solution),
         "not_judged": platform["not_judged"],
@@ -139,10 +141,48 @@ def _driver(lock: Lock) -> str | None:
 def print_solution(solution: Solution, *, verbose: bool = False) -> None:
     if solution.account:
         print_files(solution.account)
-    _print_stack(solution, verbose=verbose)
+    first = solution.lock.parts[0]
+    if first.for_gpu:
+        _print_stack(solution, verbose=verbose)
+    for part in (part for part in solution.lock.parts if not part.for_gpu):
+        _print_part(part, first, verbose=verbose)
     if solution.account:
         print_changes(solution.account.changes)
         print_remarks(solution.account, verbose=verbose)
+
+
+def _download(lock: Lock) -> str:
+    total = lock.platforms[0].download_size
+    size = f"{total / 1e9:.1f} GB" if total >= 1e9 else f"{total / 1e6:.0f} MB"
+    unknown = any(package.size is None for package in lock.packages)
+    counts = f"{len(lock.managed_by('conda'))} conda packages and {len(lock.managed_by('pip'))} wheels"
+    return f"{'over ' * unknown}{size} in {counts}"
+
+
+def _stand_ins(lock: Lock) -> list[tuple[str, str]]:
+    return [("Stand-in", f"{each.name} {each.reason}") for each in lock.additions if each.kind == "stand-in"]
+
+
+def _print_part(part: Lock, first: Lock, *, verbose: bool) -> None:
+    """Print a part for machines without a GPU. Of one that follows the first part, print mainly what differs."""
+    is_first = part.label == first.label
+    print(f"Solved for {part.label}\n" if is_first else f"\nAnd for {part.label}\n")
+    named = [name for name in part.names() if name not in part.platforms[0].frameworks]
+    named += map(spec_name, part.request.conda)
+    versions, known = part.platforms[0].versions, () if is_first else first.platforms[0].versions
+    own = [f"{name} {versions[name]}" for name in named if name in versions and name not in known]
+    rows = [
+        *framework_rows(part),
+        *([("Python", _version(part, "python"))] if is_first else difference_rows(part, first, verbose=verbose)),
+        ("Packages" if is_first else "Only here", own and listing(own, _REQUESTED_SHOWN)),
+        ("Added", is_first and _added(part)),
+        *_stand_ins(part),
+        *left_out_rows(part),
+        ("Editable", is_first and _editables(part)),
+        ("Needs system", system_of(part)),
+        ("Download", _download(part)),
+    ]
+    print_rows(((label, value) for label, value in rows if value), "  ")
 
 
 def _print_stack(solution: Solution, *, verbose: bool) -> None:
@@ -150,10 +190,6 @@ def _print_stack(solution: Solution, *, verbose: bool) -> None:
     stack = _stack(lock)
     targets = shortened([str(target) for target in lock.targets], _TARGETS_SHOWN, verbose=verbose)
     print(f"Solved for the {'; '.join(targets)}\n")
-    total = lock.platforms[0].download_size
-    size = f"{total / 1e9:.1f} GB" if total >= 1e9 else f"{total / 1e6:.0f} MB"
-    unknown = any(package.size is None for package in lock.packages)
-    counts = f"{len(lock.managed_by('conda'))} conda packages and {len(lock.managed_by('pip'))} wheels"
     day = solution.cutoff
     toolkit = f", the CUDA {lock.machine_nvcc} toolkit" if lock.machine_nvcc else ""
     not_judged = lock.platforms[0].not_judged
@@ -177,15 +213,15 @@ def _print_stack(solution: Solution, *, verbose: bool) -> None:
         ("Also" if lock.builds or of_gpu else "Packages", _requested(lock)),
         ("Added", _added(lock)),
         *(("Added", text) for text in _added_libraries(lock)),
-        *(("Stand-in", f"{each.name} {each.reason}") for each in lock.additions if each.kind == "stand-in"),
+        *_stand_ins(lock),
         ("Not judged", not_judged and f"{listing(not_judged)}, whose code is compiled only at install"),
         ("From source", _sources(lock)),
         ("Editable", _editables(lock)),
         ("Not pinned", day and day < date.today() and f"releases up to {day} are preferred"),
         ("Needs driver", _driver(lock)),
-        ("Needs system", f"{lock.platform}, glibc {lock.glibc} or newer{toolkit}"),
+        ("Needs system", system_of(lock) + toolkit),
         ("Why not newer", solution.why_not_newer),
         *(("Held back", text) for text in shortened(held_back, _HELD_BACK_SHOWN, verbose=verbose)),
-        ("Download", f"{'over ' * unknown}{size} in {counts}"),
+        ("Download", _download(lock)),
     ]
     print_rows(((label, value) for label, value in rows if value), "  ")

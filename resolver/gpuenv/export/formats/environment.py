@@ -12,12 +12,12 @@ from gpuenv.lock.file import dump_yaml
 from gpuenv.lock.lock import Lock
 from gpuenv.model.package import Package
 from gpuenv.packages.torch.architectures import arch_list_for
-from gpuenv.rules.declared import conda_variant
+from gpuenv.rules.declared import conda_variant, lacks_cuda
 
 
 def _conda_line(package: Package) -> str:
     line = f"{package.name}={package.version}"
-    return f"{line}={package.build}" if conda_variant(package.build) else line
+    return f"{line}={package.build}" if conda_variant(package.build) or lacks_cuda(package.build) else line
 
 
 def _pip_line(package: Package) -> str:
@@ -69,6 +69,8 @@ def render_environment(lock: Lock) -> str:
         **({"variables": variables} if variables else {}),
     }
     head = [f"{headline(lock)} conda-lock.yml has the exact files."]
+    for part in lock.parts[1:]:
+        head.append(f"For {part.label}, use: gpuenv export environment {' '.join(part.cpu_targets[0].flag)}")
     if (cuda := cuda_to_assume(lock)) and any("__cuda" in package.dependencies for package in conda):
         head.append(f"On a machine without a GPU, set CONDA_OVERRIDE_CUDA={cuda} before `conda env create`.")
     if command := no_deps_command(lock):

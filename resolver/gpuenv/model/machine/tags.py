@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from functools import cache
 
-from packaging.tags import Tag, compatible_tags, cpython_tags
+from packaging.tags import Tag, compatible_tags, cpython_tags, mac_platforms
 
+from gpuenv.model.machine.target import MAC, OLDEST_MACOS
 from gpuenv.model.release import Release
 
-MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
+MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64", MAC: "arm64"}
 _LEGACY = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 
 
@@ -19,8 +20,8 @@ def marker_environment(python: Release, platform: str) -> dict[str, str]:
         "implementation_name": "cpython",
         "platform_python_implementation": "CPython",
         "platform_machine": MACHINES[platform],
-        "platform_system": "Linux",
-        "sys_platform": "linux",
+        "platform_system": "Darwin" if platform == MAC else "Linux",
+        "sys_platform": "darwin" if platform == MAC else "linux",
         "os_name": "posix",
     }
 
@@ -28,7 +29,7 @@ def marker_environment(python: Release, platform: str) -> dict[str, str]:
 def platform_of(tag: Tag) -> str | None:
     if tag.platform.startswith(("manylinux", "linux")):
         return next((subdir for subdir, machine in MACHINES.items() if tag.platform.endswith(machine)), None)
-    return None
+    return MAC if tag.platform.startswith("macosx") and tag.platform.endswith(("arm64", "universal2")) else None
 
 
 def glibc_floor(tags: Iterable[Tag]) -> Release | None:
@@ -46,6 +47,7 @@ def tag_ranks(python: Release, platform: str, glibc: Release) -> dict[Tag, int]:
         name for minor in range(glibc.minor, 4, -1) for name in (f"manylinux_2_{minor}", legacy.get(minor)) if name
     ]
     platforms = [f"{name}_{MACHINES[platform]}" for name in (*names, "linux")]
+    platforms = list(mac_platforms(OLDEST_MACOS, MACHINES[MAC])) if platform == MAC else platforms
     interpreter = f"cp{python.tag}"
     abi = interpreter + ("m" if python < (3, 8) else "")
     tags = [*cpython_tags(python, [abi], platforms), *compatible_tags(python, interpreter, platforms)]

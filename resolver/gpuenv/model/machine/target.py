@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpuenv.model.machine.capability import Capability
@@ -11,6 +12,10 @@ from gpuenv.model.release import Release
 PLATFORMS = ("linux-64", "linux-aarch64")
 """The platforms that have NVIDIA's GPUs."""
 MAC = "osx-arm64"
+OLDEST_MACOS = Release(14, 0)
+"""The part for a Mac is solved for this release."""
+NO_GPU = "none"
+"""The value of `--gpu` for Linux without a GPU."""
 PORTABLE_GLIBC = Release(2, 28)
 """Locks are solved for this glibc even on newer machines, so that they travel."""
 
@@ -48,3 +53,19 @@ class CpuTarget:
 
     def __str__(self) -> str:
         return self.platform if self.platform == MAC else f"{self.platform} without a GPU"
+
+    @property
+    def flag(self) -> tuple[str, str]:
+        """The arguments that name it."""
+        return ("--platform", MAC) if self.platform == MAC else ("--gpu", NO_GPU)
+
+
+AnyTarget = Target | CpuTarget
+
+
+def with_gpu(targets: Iterable[AnyTarget]) -> tuple[Target, ...]:
+    return tuple(target for target in targets if isinstance(target, Target))
+
+
+def without_gpu(targets: Iterable[AnyTarget]) -> tuple[CpuTarget, ...]:
+    return tuple(target for target in targets if isinstance(target, CpuTarget))

@@ -1,4 +1,4 @@
-"""The CUDA builds of torch that the sources publish, each with what is known of it."""
+"""The builds of torch that the sources publish, each with what is known of it."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ from packaging.version import Version
 
 from gpuenv.backends.archives import members, published_requirements
 from gpuenv.backends.cache import Entry
-from gpuenv.backends.index.files import IndexWheel, has_files, linux_wheels
+from gpuenv.backends.index.files import IndexWheel, cpython_wheels, has_files
 from gpuenv.backends.index.http import Http
 from gpuenv.errors import ExternalError
 from gpuenv.model.build import PYPI, TORCH_INDEX, Build
 from gpuenv.model.gpu_facts import Evidence
+from gpuenv.model.machine.target import MAC
 from gpuenv.model.release import Release
-from gpuenv.packages.published import as_declared, pypi_releases, with_cudnn, with_wheels
+from gpuenv.packages.published import as_declared, cpu_wheels, pypi_releases, with_cudnn, with_wheels
 from gpuenv.rules.catalog import catalog
 from gpuenv.rules.declared import wheel_cudnn
 from gpuenv.rules.inference import describe
@@ -45,6 +46,26 @@ def on_pypi(platform: str, http: Http) -> Iterator[Build]:
             yield with_wheels(build, wheels)
 
 
+def without_cuda(index_url: str | None, platform: str, http: Http) -> Iterator[Build]:
+    """Yield the wheels that have no CUDA: PyPI's for a Mac and some for Arm, and those of PyTorch's index if named."""
+    if platform != "linux-64":
+        with_cuda = set() if platform == MAC else {build.version for build in on_pypi(platform, http)}
+        yield from (build for build in cpu_wheels("torch", "torch", platform, http) if build.version not in with_cuda)
+    releases = defaultdict(list)
+    for wheel in cpython_wheels(index_url, "torch", http) if index_url and platform != MAC else ():
+        if wheel.platform == platform and wheel.version.local == "cpu":
+            releases[Version(wheel.version.public)].append(wheel)
+    for version, wheels in releases.items():
+        yield with_wheels(Build.for_cpu("torch", version, TORCH_INDEX, platform), wheels)
+
+
+def is_for(build: Build, version: Version, url: str) -> bool:
+    """Return whether a wheel on PyTorch's index has the CUDA of a build, or like that build has none."""
+    if build.for_gpu:
+        return cuda_on_index(version, url) == build.cuda
+    return version.local == "cpu" or (not version.local and "cpu" in urlsplit(url).path.split("/"))
+
+
 def cuda_on_index(version: Version, url: str) -> Release | None:
     """Return the CUDA of a wheel on PyTorch's index. Many for Arm have no `+cu128`, and only their folder tells."""
     for word in [version.local] if version.local else reversed(urlsplit(url).path.split("/")):
@@ -57,7 +78,7 @@ def on_torch_index(index_url: str, platform: str, http: Http) -> Iterator[Build]
     if not has_files(index_url, "torch", http):
         raise ExternalError(f"The index at {index_url} has no torch. Check the address given to --torch-index.")
     variants: dict[tuple[Version, Release], list[IndexWheel]] = defaultdict(list)
-    for wheel in linux_wheels(index_url, "torch", http):
+    for wheel in cpython_wheels(index_url, "torch", http):
         # A wheel for x86 without the suffix is a copy of PyPI's.
         is_own = wheel.version.local or platform != "linux-64"
         if wheel.platform == platform and is_own and (cuda := cuda_on_index(wheel.version, wheel.url)):

@@ -36,6 +36,9 @@ class Torch(Framework):
         if request.torch_index:
             yield from builds.on_torch_index(request.torch_index, platform, http)
 
+    def cpu_wheel_builds(self, request: Request, platform: str, http: Http) -> Iterator[Build]:
+        return builds.without_cuda(request.torch_index, platform, http)
+
     def admits(self, build: Build, request: Request) -> bool:
         """Also hold the build against the companions' versions, which stand for the torch that they are built for."""
         limited = filter(request.specifier, COMPANIONS)
@@ -90,7 +93,7 @@ def _on_index(name: str, build: Build, python: Release, request: Request, http: 
     wheels = [
         wheel
         for wheel in tagged_wheels(request.torch_index, name, http)
-        if builds.cuda_on_index(wheel.version, wheel.url) == build.cuda
+        if builds.is_for(build, wheel.version, wheel.url)
         and not wheel.tags.isdisjoint(usable)
         and wanted.contains(wheel.version, prereleases=True)
     ]
@@ -115,4 +118,5 @@ def _from_conda(plan: Plan, build: Build, request: Request) -> None:
             if name in COMPANIONS and not forge:
                 versions &= pairing(name, build.version, request)
             glob = "*cuda*" if forge else f"*cu{build.cuda.tag}*"
+            glob = glob if build.for_gpu else "*cpu*"
             plan.conda_only[name] = f"{conda_name(name)} {conda_versions(versions)} {glob}"

@@ -38,6 +38,8 @@ from gpuenv.rules.recipes import is_addon
 from gpuenv.tables import settings
 
 _PYTHON_BUILD = re.compile(r"py[\d_h]|pypi|dev_0|cp\d\d")
+WITHOUT_CUDA = "a build without CUDA"
+"""It ends the reason of each change that only a GPU calls for."""
 _RULED_OUT = "its marker rules out this machine"
 _PIP_KINDS = (Kind.PIP, Kind.CONSTRAINT, Kind.OVERRIDE)
 
@@ -149,7 +151,7 @@ class _LineReader:
         elif name in settings("projects")["cuda_packages"] and not from_pip:
             read_cuda(versions, line, self.draft)
         elif name in settings("names")["refused"]:
-            self.draft.change(line, name, None, f"{name} asks for a build without CUDA")
+            self.draft.change(line, name, None, f"{name} asks for {WITHOUT_CUDA}")
             if name.startswith("pytorch"):
                 self._read_pip(Requirement(f"torch{span}"), line)
         elif build == "dev_0":
@@ -212,7 +214,7 @@ class _LineReader:
                 raise line.origin.error(str(error)) from None
             requirement, variant = read.requirements[0], local[1] if local else build
             if is_framework_part(name) and lacks_cuda(variant):
-                self.draft.change(line, name, f"{requirement} for CUDA", "that is a build without CUDA")
+                self.draft.change(line, name, f"{requirement} for CUDA", f"that is {WITHOUT_CUDA}")
             elif is_framework_part(name) and (cuda := cuda_of_variant(variant) or read.cuda):
                 read_cuda(cuda, line, self.draft)
         self.draft.add(requirement, line)

@@ -105,9 +105,12 @@ def cases(request: Request, platform: str, preferred: Release | None = None) -> 
         yield replace(decided(request, pythons, platform), python=limited_to(pythons, request))
 
 
-def about_markers(asked: Request, case: Request, python: Release, platform: str) -> Iterator[str]:
-    """Name each package that was asked for only under markers that do not hold."""
+def about_markers(
+    asked: Request, case: Request, python: Release, platform: str, others: Iterable[str]
+) -> Iterator[str]:
+    """Name each package that was asked for only under markers that hold neither here nor on the `others` platforms."""
     applying = case.on(python, platform).names()
+    applying += [name for other in others if other != platform for name in asked.on(python, other).names()]
     for name in asked.names():
         if name not in applying:
             markers = " or ".join(str(r.marker) for r in asked.requirements if name_of(r) == name)

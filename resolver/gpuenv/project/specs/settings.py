@@ -11,7 +11,9 @@ from typing import Any
 
 from gpuenv.errors import InputError
 from gpuenv.files import read_text
+from gpuenv.host.fleet import is_none
 from gpuenv.model.brief import Brief
+from gpuenv.model.machine.target import MAC, NO_GPU
 from gpuenv.model.origin import shown
 from gpuenv.model.request import CONDA_PREFIX, Request
 from gpuenv.project.specs.combining import changed_by
@@ -28,7 +30,7 @@ _OF_REQUEST = {
     **dict.fromkeys(("no-torch", "allow-ptx-jit", "strict-driver"), bool),
 }
 """Each is the flag, and the keyword of `parse_request`, of that name."""
-_KEYS = {"targets": list, "driver": str, "glibc": str, "wsl": bool, "conda": list, **_OF_REQUEST}
+_KEYS = {"targets": list, "platforms": list, "driver": str, "glibc": str, "wsl": bool, "conda": list, **_OF_REQUEST}
 _TARGET_KEYS = dict.fromkeys(("gpu", "driver", "host", "platform"), str)
 _OF_SOURCES = ("channel", "index", "mirror", "sources", "links", "cache")
 """A key with one of these words is one that only the user may set."""
@@ -41,15 +43,27 @@ class MachineFlags:
     gpus: Sequence[str] = ()
     drivers: Sequence[str] = ()
     hosts: Sequence[Path] = ()
-    platform: str | None = None
+    platforms: Sequence[str] = ()
     glibc: str | None = None
     wsl: bool = False
 
+    @property
+    def names_gpus(self) -> bool:
+        return bool(self.hosts) or not all(map(is_none, self.gpus))
+
+    @property
+    def names_machines(self) -> bool:
+        return bool(self.gpus or self.hosts) or MAC in self.platforms
+
     def over(self, settings: MachineFlags) -> MachineFlags:
-        """Return these flags, with the settings for all that they leave open."""
-        if self.gpus or self.hosts:
-            return replace(self, glibc=self.glibc or settings.glibc)
-        return replace(settings, **{name: value for name, value in vars(self).items() if value})
+        """Return these flags, with the settings for all that they leave open. The machines without a GPU add up."""
+        if self.names_gpus:
+            flags = replace(self, glibc=self.glibc or settings.glibc)
+        else:
+            linux = replace(self, gpus=(), platforms=[name for name in self.platforms if name != MAC])
+            flags = replace(settings, **{name: value for name, value in vars(linux).items() if value})
+        cpu, mac = any(map(is_none, (*self.gpus, *settings.gpus))), MAC in (*self.platforms, *settings.platforms)
+        return replace(flags, gpus=(*flags.gpus, *[NO_GPU] * cpu), platforms=(*flags.platforms, *[MAC] * mac))
 
 
 @dataclass(frozen=True)
@@ -114,14 +128,14 @@ def _machines(table: dict[str, Any], folder: Path, where: str) -> MachineFlags:
     cards, common = [target for target in targets if "gpu" in target], table.get("driver")
     drivers = [common] if common else []
     if any("driver" in card for card in cards):
-        drivers = [card.get("driver", common) for card in cards if card["gpu"].lower() != "none"]
+        drivers = [card.get("driver", common) for card in cards if not is_none(card["gpu"])]
         if not all(drivers):
             raise InputError(f"{where}: some of the `targets` have a driver. Give each GPU one, or set `driver`.")
     return MachineFlags(
         gpus=tuple(card["gpu"] for card in cards),
         drivers=tuple(drivers),
         hosts=tuple(folder / target["host"] for target in targets if "host" in target),
-        platform=next((target["platform"] for target in targets if "platform" in target), None),
+        platforms=(*(each["platform"] for each in targets if "platform" in each), *texts_in(table, "platforms", where)),
         glibc=table.get("glibc"),
         wsl=table.get("wsl", False),
     )

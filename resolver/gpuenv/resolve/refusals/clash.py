@@ -74,12 +74,13 @@ def _with_the_framework(specs: list[str], part: Request, pythons: list[Release],
     # uv passes over the other frameworks, so its answer says nothing about them.
     if builds and not set(builds) & set(eligible) and set(map(project_of, specs)).isdisjoint(FRAMEWORKS):
         return f"{names} can use {framework} {accepted} at the newest.\n{why_none_runs(builds, search)}"
-    reason = f"{names} cannot be installed with any {wanted(search)} that runs on the GPU."
+    where, kind = ("there", "CPU") if search.context.cpu else ("on the GPU", "CUDA")
+    reason = f"{names} cannot be installed with any {wanted(search)} that runs {where}."
     for bound in BY_NAME[framework].bounds(best, request):
         if bound.name in map(project_of, specs):
             return f"{reason}\n{framework} {best.version} needs {bound.requirement}: {bound.reason}."
     if not best.is_wheel and any(is_compiled_dependent(project_of(spec), request) for spec in specs):
-        reason += f"\nIt is compiled against torch, and {best.source_name} has no CUDA build of it to match."
+        reason += f"\nIt is compiled against torch, and {best.source_name} has no {kind} build of it to match."
     elif accepted and accepted < min(build.version for build in eligible):
         reason += f"\nThe newest {framework} that would do is {accepted}."
     return reason

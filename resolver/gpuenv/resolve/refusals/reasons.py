@@ -53,6 +53,9 @@ def mismatches(search: Search) -> list[tuple[Build, Mismatch]]:
 
 def why_none_runs(builds: list[Build], search: Search) -> str:
     """Say why none of the builds runs on the targets, by the one that comes closest."""
+    if search.context.cpu:
+        closest = min(builds, key=lambda build: build.glibc or search.context.glibc)
+        return f"{closest} needs glibc {closest.glibc} or newer, not {search.context.glibc}."
     depth = {cause: index for index, cause in enumerate(reversed(Cause))}
 
     def distance(build: Build) -> tuple[int, int, int, int]:
@@ -76,7 +79,8 @@ def _why_none_requested(search: Search) -> str:
     sources = {"auto": "PyPI or conda-forge", "pip": "PyPI", "conda": "conda-forge"}[request.source]
     if request.channels or request.torch_index:
         sources = "the named sources"
-    absent = f"There is no CUDA build of {wanted(search)} for {search.context.platform} on {sources}"
+    kind = "CPU" if search.context.cpu else "CUDA"
+    absent = f"There is no {kind} build of {wanted(search)} for {search.context.platform} on {sources}"
     if fitting := [build for build in published if is_requested(build, request)]:
         floor = Release.parse(settings("python")["floor"])
         pythons = sorted({python for build in fitting for python in build.pythons if python >= floor})

@@ -9,6 +9,7 @@ from gpuenv.model.request import Request
 from gpuenv.resolve.choose.choices import choose_and_solve
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.locking import make_lock
+from gpuenv.resolve.parts.without_cuda import solve_without_cuda
 from gpuenv.resolve.repair.clashes import Clashes
 from gpuenv.resolve.repair.last_resorts import last_resorts
 from gpuenv.resolve.repair.libraries import is_ruled_out, needs_of, unmet_needs
@@ -23,6 +24,8 @@ _ROUNDS = 8
 
 def solve_and_repair(request: Request, context: Context, first: tuple[Search, Solved] | None = None) -> Outcome:
     """Return a lock whose packages all run, or why there is none. `first` is a solution to start from."""
+    if context.cpu:
+        return solve_without_cuda(request, context, first)
     outcome = _repair(request, context, first)
     for resort in last_resorts(outcome.unfit, request, outcome.search.context) if outcome.unfit else ():
         again = _repair(request, context.with_repairs(resort.repairs), None)

@@ -74,6 +74,10 @@ class Repairs:
     """The frameworks that some package links without requiring them."""
     default_torch: bool = True
     """False if a torch that nobody asked for would be in the way."""
+    only_for_cuda: dict[str, str] = field(default_factory=dict, hash=False)
+    """For machines without a GPU, the packages that are passed over, each with a clause on why."""
+    for_cpu: dict[str, str] = field(default_factory=dict, hash=False)
+    """For the same machines, the packages that give way to another."""
     _suits: dict[Build, tuple[bool, ...]] = field(default_factory=dict, init=False, compare=False)
 
     @property

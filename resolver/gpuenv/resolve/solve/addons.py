@@ -13,7 +13,7 @@ from rattler import Version as CondaVersion
 
 from gpuenv.backends.index.files import source_distributions
 from gpuenv.backends.problems import Unsatisfiable
-from gpuenv.model.build import CONDA_FORGE, PYPI, Build
+from gpuenv.model.build import CONDA_FORGE, NO_CUDA, PYPI, Build
 from gpuenv.model.names import conda_versions
 from gpuenv.model.outcome import Conflict, Failure
 from gpuenv.model.release import Release
@@ -67,7 +67,9 @@ class Addons:
 
     def limits(self, recipe: Recipe, build: Build) -> list[Limit]:
         gpus = [target.capability for target in self._context.targets]
-        return [] if self._has_own_source(recipe) else [limit for limit in recipe.limits if limit.holds(build, gpus)]
+        if self._has_own_source(recipe) or not build.for_gpu:
+            return []
+        return [limit for limit in recipe.limits if limit.holds(build, gpus)]
 
     def _ruled_out(self, recipe: Recipe, limit: Limit) -> Version | None:
         """Return the newest release that was asked for, if the limit leaves none of them."""
@@ -87,7 +89,7 @@ class Addons:
 
     def mismatch(self, build: Build) -> Mismatch | None:
         for recipe in self._of(build):
-            if recipe.cuda and build.cuda < Release.parse(recipe.cuda):
+            if recipe.cuda and build.for_gpu and build.cuda < Release.parse(recipe.cuda):
                 return Mismatch(recipe.name, f"is too old for {recipe.name}, which needs CUDA {recipe.cuda} or newer")
             for limit in self.limits(recipe, build):
                 if version := self._ruled_out(recipe, limit):
@@ -124,7 +126,7 @@ class Addons:
             plan.conda_only.pop(recipe.name, None)
             if supplies[recipe.name] == Supply.CONDA:
                 plan.conda_only[recipe.name] = self._conda_spec(recipe, build)
-                plan.needs_nvcc |= recipe.runtime_nvcc
+                plan.needs_nvcc |= recipe.runtime_nvcc and build.for_gpu
             elif supplies[recipe.name] == Supply.WHEEL:
                 plan.pip_constraints += [f"{recipe.name}{limit.require}" for limit in self.limits(recipe, build)]
                 plan.wheels_only.append(recipe.name)
@@ -195,23 +197,27 @@ class Addons:
         name, own, glob = [*(recipe.conda or "").split(), "*", "*"][:3]
         extras, wanted = self._wanted(recipe, build)
         ranges = [own, conda_versions(wanted), *(recipe.conda_extras.get(extra, "*") for extra in sorted(extras))]
-        return f"{name} {','.join(part for part in ranges if part != '*') or '*'} {glob}"
+        return f"{name} {','.join(part for part in ranges if part != '*') or '*'} {glob if build.for_gpu else '*cpu*'}"
 
     def _prebuilt(self, recipe: Recipe, build: Build) -> Supply | None:
+        if not build.for_gpu:
+            return self._on_conda(recipe, build) if build.source == CONDA_FORGE and recipe.conda else None
         if self._request.must_compile(recipe.name) or (recipe.runtime_nvcc and self._lacks_nvcc(build, exact=False)):
             return None
         if self._request.url(recipe.name):
             return Supply.WHEEL if build.is_wheel else None
         if build.source == CONDA_FORGE and recipe.conda:
-            spec = MatchSpec(self._conda_spec(recipe, build))
-            records = self._context.channels.records(recipe.conda.split()[0], build.platform)
-            is_there = any(spec.matches(record) and _built_for(record, build) for record in records)
-            return Supply.CONDA if is_there else None
+            return self._on_conda(recipe, build)
         if elsewhere(recipe.name):
             has_sources = self._request.indexes or self._request.links
             return Supply.WHEEL if build.is_wheel and (has_sources or self._may_be_pypis(recipe, build)) else None
         has_wheels = recipe.wheels and build.source == PYPI and build.version in SpecifierSet(recipe.wheels)
         return Supply.WHEEL if has_wheels else None
+
+    def _on_conda(self, recipe: Recipe, build: Build) -> Supply | None:
+        spec = MatchSpec(text := self._conda_spec(recipe, build))
+        records = self._context.channels.records(text.split()[0], build.platform)
+        return Supply.CONDA if any(spec.matches(record) and _built_for(record, build) for record in records) else None
 
     def _may_be_pypis(self, recipe: Recipe, build: Build) -> bool:
         """Return whether PyPI's wheel of an add-on is the real one for a build, or the CPU will do for it."""
@@ -221,6 +227,8 @@ class Addons:
 
     def _unbuildable(self, recipe: Recipe, build: Build) -> Mismatch | None:
         name = recipe.name
+        if not build.for_gpu:
+            return Mismatch(name, f"has no {name} without CUDA to go with it on conda-forge")
         if not recipe.source and elsewhere(name) and not self._has_own_source(recipe):
             return Mismatch(name, f"has no {name} to go with it on PyPI or conda-forge")
         if not recipe.source and not self._request.must_compile(recipe.name):
@@ -251,9 +259,9 @@ def _no_revision(recipe: Recipe, build: Build, extras: set[str], versions: Speci
 
 
 def _built_for(record: RepoDataRecord, build: Build) -> bool:
-    cuda = conda_cuda(str(record.build), record.depends)
+    cuda = conda_cuda(str(record.build), record.depends) or NO_CUDA
     torch = [line.split() for line in record.depends if line.startswith("pytorch ")]
     version = CondaVersion(str(build.version))
-    return bool(cuda and cuda.major == build.cuda.major) and all(
+    return cuda.major == build.cuda.major and all(
         VersionSpec(words[1]).matches(version) for words in torch if len(words) > 1
     )

@@ -138,7 +138,10 @@ def _plans(attempt: Attempt, context: Context) -> Iterator[tuple[Plan, Iterable[
             BY_NAME[build.framework].add_to(plan, build, python, request, context.http)
         addons.extend(plan, supplies, builds[0], python)
         plan.supply(suppliers)
-        yield plan, toolchains(with_shared_libraries(builds), plan, request.policy, context)
+        if context.cpu:
+            yield plan, [toolchain_without_cuda(None, context)]
+        else:
+            yield plan, toolchains(with_shared_libraries(builds), plan, request.policy, context)
 
 
 def _with_source_builds(conflict: Conflict, plan: Plan) -> Conflict:
@@ -261,7 +264,7 @@ class _Negotiation:
             tuple(specs),
             tuple(constraints),
             self.context.platform,
-            virtual_packages(self.context.targets, self.builds[0].cuda if self.builds else None),
+            virtual_packages(self.context.machines, self.builds[0].cuda if self.builds else None),
             self.context.previous.conda,
         )
 
@@ -284,7 +287,7 @@ class _Negotiation:
             *(f"{name}>={floor}" for name, floor in self.attempt.floors if name not in _INSTALLERS),
         ]
         problem = open_problem(self.request, self.python, self.context)
-        own = [build.cuda for build in self.builds[:1]]
+        own = [build.cuda for build in self.builds[:1] if build.for_gpu]
         return replace(
             problem,
             cudas=(*own, *(cuda for cuda in problem.cudas if cuda.major not in [each.major for each in own])),

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpuenv.model.build import Build
-from gpuenv.model.machine.target import Target
+from gpuenv.model.machine.target import MAC, Target
 from gpuenv.model.release import Release
 from gpuenv.model.request import Policy
 from gpuenv.packages.plan import Plan
@@ -20,6 +20,8 @@ from gpuenv.rules.toolkit import toolkit, toolkits
 
 _GCC_WITHOUT_CUDA = 12
 """What it compiles asks no more of libstdc++ than Ubuntu 22.04 has, and wheels load the machine's."""
+
+_NO_CUDA = ("cuda-version <0a0", "cudatoolkit <0a0")
 
 # torch's own headers include those of these libraries, ATen/cuda/CUDAContext.h for one.
 _LIBRARIES = ("cublas", "curand", "cusolver", "cusparse")
@@ -85,8 +87,13 @@ def toolchains(build: Build, plan: Plan, policy: Policy, context: Context) -> It
 
 
 def toolchain_without_cuda(cuda: str | None, context: Context) -> Toolchain:
-    """Return what a lock without a framework gets: a compiler for source distributions. `cuda` limits conda's CUDA."""
+    """Return what a lock without a CUDA framework gets: a compiler for sources. `cuda` limits conda's CUDA."""
+    if context.platform == MAC:
+        # conda's compilers cannot do without Apple's SDK, which comes with Apple's own.
+        return Toolchain((), ())
     constraints = _platform_constraints(context) + [f"cuda-version {cuda}.*"] * bool(cuda)
+    if context.cpu:
+        return Toolchain(_host_compiler(_GCC_WITHOUT_CUDA, context), [*constraints, *_NO_CUDA])
     # A driver that can run a later CUDA may still drive a card which that CUDA has dropped.
     oldest = min(target.capability for target in context.targets)
     constraints += [f"cuda-version <{known.cuda}" for known in toolkits() if min(known.targets) > oldest][:1]
