@@ -217,6 +217,15 @@ def test_write_outputs_changes_both_files_or_neither(lock):
     assert [(path.name, path.is_file()) for path in paths] == [("environment.yml", True), ("conda-lock.yml", True)]
 
 
+def test_add_and_remove(lock):
+    api.write_outputs(lock, ".")
+    options = {"group": None, "prefix": "env", "install": True, "offline": False, "progress": Listener()}
+    update = call("add", specs=["low"], folder=".", build=[], no_gpu_check=[], **options)
+    assert ([change.name for change in update.changes], imports("low", Path("env"))) == (["low"], True)
+    update = call("remove", names=["low"], folder=".", **options)
+    assert (update.solution.lock.packages, imports("low", Path("env"))) == (lock.packages, False)
+
+
 def test_read_lock(lock):
     read = call("read_lock", path=api.write_outputs(lock, ".")[1])
     assert [package.url for package in read.packages] == [package.url for package in lock.packages]

@@ -78,7 +78,10 @@ GPU_PACKAGE = {
 }
 GPU_PACKAGES = {"not_judged": list, "gpu_packages": [GPU_PACKAGE]}
 INSTALLED = {"prefix": str}
-REFUSED = {"solved": False, "reason": str, "alternatives": [{"description": str, "args": [str], "solved": bool}]}
+ALTERNATIVE = {"description": str, "command": ("solve", "add"), "args": [str], "solved": bool}
+REFUSED = {"solved": False, "reason": str, "alternatives": [ALTERNATIVE]}
+UPDATED = SOLVED | {"files": SOLVED["files"] | {"pyproject": TEXT_OR_NULL}, "prefix": TEXT_OR_NULL}
+UP_TO_DATE = {"up_to_date": True}
 REMARK = {"text": str, "reason": str, "flag": TEXT_OR_NULL, "file": str, "line": int}
 ACCOUNT = {
     "files_read": [str],
@@ -143,7 +146,9 @@ SHAPES_OF_ROWS = {
     "Any error": ERROR,
     "`solve`": SOLVED | INSTALLED,
     "`solve`, on [GPU packages](../concepts/gpu-packages.md)": GPU_PACKAGES,
-    "`solve`, refused": REFUSED,
+    "`solve`, `add` or `remove`, refused": REFUSED,
+    "`solve --locked`": UP_TO_DATE,
+    "`add`, `remove`": UPDATED,
     "`solve` with `--from` or `--relax`, solved or refused": ACCOUNT | PROJECT,
     "`revive`": REVIVED | SOLVED,
     "`check`": CHECK,
@@ -244,6 +249,16 @@ def test_solve_for_the_first_time_and_again(answers):
     answers("solve", code=0, shape=SOLVED | {"lock_changes": []})
     more = {"lock_changes": [LOCK_CHANGE], "source_builds": [SOURCE_BUILD]}
     answers("solve", "torch-scatter", "six", code=0, shape=SOLVED | more)
+
+
+def test_a_dry_run_and_then_changes_of_the_lock(answers):
+    answers("solve", "torch", *RTX_3080, "--dry-run", code=0, shape=SOLVED | {"files": None})
+    answers("solve", "torch", *RTX_3080, code=0, shape=SOLVED)
+    answers("add", "six", code=0, shape=UPDATED | {"lock_changes": [LOCK_CHANGE], "prefix": None})
+    answers("add", "torch==1.4.0", code=1, shape=REFUSED)
+    answers("remove", "six", code=0, shape=UPDATED)
+    answers("solve", "--locked", code=0, shape=UP_TO_DATE)
+    answers("solve", "--locked", "--gpu", "T4", code=1, shape=ERROR | {"exit_code": 1})
 
 
 def test_solve_with_a_gpu_package(answers, publish):

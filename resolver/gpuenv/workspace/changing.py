@@ -142,17 +142,23 @@ class _Change:
             return replace(self.inputs, brief=brief).solve(offline=self.offline, progress=progress, dated=dated)
 
     def with_offers(self, refusal: Refusal, new: Request, group: str | None) -> Refusal:
-        """Return the refusal with offers that do not count on the edit of pyproject.toml, which is being undone."""
-        brief = changed_by(self.inputs.brief, Brief(given=new))
-        if self.file and self.file.is_changed:
-            write_together({self.file.path: self.file.original})
+        """Return the refusal with its offers as `gpuenv add` commands, where that command can do what they ask."""
+        brief, earlier = self.inputs.brief, self.inputs.previous
+        if brief.paths:
+            # A project's offers would relax its other pins, and count on an edit that is being undone.
+            # So the offers are those for the lock's request, stated without the project's files.
+            refusal.alternatives = ()
+            if not earlier:
+                return refusal
+            brief = Brief(given=earlier.request)
             try:
-                self._solve(brief, dated=brief.relax)
-                refusal.alternatives = ()
-            except Refusal as again:
-                refusal = again
-        asked = [*brief.args(), *self.inputs.fleet.args()]
-        refusal.alternatives = as_offers_to_add(refusal.alternatives, asked, new, group)
+                self._solve(changed_by(brief, Brief(given=new)), dated=False)
+                return refusal
+            except Refusal as plain:
+                refusal = plain
+        asked = [*changed_by(brief, Brief(given=new)).args(), *self.inputs.fleet.args()]
+        offers = as_offers_to_add(refusal.alternatives, asked, new, group)
+        refusal.alternatives = tuple(each for each in offers if each.command == "add" or not self.inputs.brief.paths)
         return refusal
 
     def finish(self, solution: Solution, prefix: Path | str | None, *, install: bool) -> Update:

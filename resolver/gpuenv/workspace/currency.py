@@ -10,7 +10,7 @@ from gpuenv.errors import GpuenvError, InputError
 from gpuenv.export.outdated import outdated_message, why_outdated
 from gpuenv.files import LOCK_NAME
 from gpuenv.host.fleet import fleet_of
-from gpuenv.lock.file import read_lock
+from gpuenv.lock.file import read_lock, solve_command
 from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Brief
 from gpuenv.model.origin import shown
@@ -23,9 +23,12 @@ def require_current(asked: CommandLine) -> Lock:
     if not path.exists():
         raise GpuenvError(f"There is no lock at {path}, and --locked forbids making one.")
     lock = read_lock(path)
-    reasons = why_outdated(lock, path) or _other_inputs(lock, asked)
-    if reasons:
-        raise GpuenvError(outdated_message(tuple(reasons), path))
+    if reasons := why_outdated(lock, path):
+        raise GpuenvError(outdated_message(reasons, path))
+    if others := _other_inputs(lock, asked):
+        words = [word for word in asked.words if word not in ("--locked", "--json")]
+        command = shlex.join(["gpuenv", "solve", *words]) if words else solve_command(asked.folder)
+        raise GpuenvError(f"The lock is stale: {' '.join(others)} Run `{command}`.")
     return lock
 
 
