@@ -34,12 +34,7 @@ def with_request(lock, **changes):
     return replace(lock, request=replace(lock.request, **changes))
 
 
-def with_group(lock):
-    return with_request(with_package(lock, "six", groups=("test",)), groups=("test",))
-
-
 LATER_FEATURES = [
-    ("packages that only a dependency group installs", with_group),
     ("--forward-compat", lambda lock: with_request(lock, forward_compat=True)),
 ]
 

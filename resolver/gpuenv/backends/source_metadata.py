@@ -63,14 +63,6 @@ def as_package_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-").lower() or "extension"
 
 
-def build_requirements(folder: Path) -> list[Requirement]:
-    """Return what a source tree is built with. One that does not say is built with setuptools."""
-    try:
-        return list(map(Requirement, _pyproject(folder).get("build-system", {}).get("requires", ["setuptools"])))
-    except (ValueError, TypeError, AttributeError) as error:
-        raise InputError(f"The build requirements in {folder / 'pyproject.toml'} cannot be read: {error}") from error
-
-
 def of_folder(folder: Path, label: str = "") -> Metadata:
     """Return what a source tree says of itself. `label` stands for its name if the folder's own says nothing."""
     from importlib.metadata import PathDistribution

@@ -37,7 +37,6 @@ class ListedPackage:
     build: str | None
     """A conda package's build string."""
     requested: bool
-    groups: tuple[str, ...]
     gpu: ListedFacts | None
     judged: bool
     """False if it may have GPU code that was not examined."""
@@ -57,7 +56,6 @@ def _listed(node: Node, graph: Graph) -> ListedPackage:
         *node,
         build=package.build if package and package.manager == "conda" else None,
         requested=node in graph.requested,
-        groups=package.groups if package else (),
         gpu=facts,
         judged=bool(facts) or (not_judged is not None and node.name not in not_judged and node.manager != "source"),
     )

@@ -60,7 +60,7 @@ class Reasons:
     def _requested(self) -> Found:
         lock, graph = self._lock, self._graph
         for node, specs in graph.requested.items():
-            yield node, self._asked_for(node, specs)
+            yield node, self._asked_for(specs)
         if lock.request.python:
             for node in graph.exactly("python", "conda"):
                 text = f"requested as Python {lock.request.python}"
@@ -70,17 +70,15 @@ class Reasons:
             if node.name in folders and node not in graph.packages:
                 yield node, Reason("requested", f"installed from the folder {shown(folders[node.name])}")
 
-    def _asked_for(self, node: Node, specs: list[str]) -> Reason:
+    def _asked_for(self, specs: list[str]) -> Reason:
         name, brief = _name_in(specs[0]), self._lock.brief
         text = f"requested as {listing([spec.partition(';')[0] for spec in specs])}"
         if not (brief and brief.paths) or name in map(_name_in, brief.given.specs):
             return Reason("requested", text)
         if fix := next((fix for fix in brief.fixes if _name_in(fix.spec) == name), None):
             return Reason("requested", f"{text} by `gpuenv revive`: {fix.reason}", self._origins.get(name))
-        origin, package = self._origins.get(name), self._graph.packages.get(node)
+        origin = self._origins.get(name)
         text += f" in {origin}" if origin else " by the project"
-        if package and package.groups:
-            text += f", for the group{'s' * (len(package.groups) > 1)} {listing(package.groups)}"
         return Reason("requested", text, origin)
 
     def _added(self, *kinds: str) -> Found:

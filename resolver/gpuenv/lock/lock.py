@@ -141,6 +141,10 @@ class Lock:
         return self.platforms[0].machine_nvcc
 
     @property
+    def can_compile_kernels(self) -> bool:
+        return bool(self.build_of("torch") and (self.nvcc or self.machine_nvcc))
+
+    @property
     def glibc(self) -> Release:
         return self.platforms[0].glibc or OLDEST_GLIBC
 

@@ -21,7 +21,7 @@ from gpuenv.model.urls import is_url
 
 FORMAT = 2
 _NAME = r"\w[\w.-]*"
-_BEYOND_CEP_37 = ("also_needs", "build_requires", "gpu", "groups")
+_BEYOND_CEP_37 = ("also_needs", "build_requires", "gpu")
 """The fields of a package for which its entry in the file has no place."""
 
 PackageReader = Callable[[str, str], list[dict[str, Any]]]

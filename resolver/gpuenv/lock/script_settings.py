@@ -64,6 +64,9 @@ def probe_settings(targets: Iterable[Target], lock: Lock | None, built: Mapping[
 def build_settings(source: SourceBuild, lock: Lock) -> dict[str, Any]:
     """Return the settings of a source build. Paths come from gpuenv's recipe, never from the lock."""
     own = next((each for each in lock.editables if each.name == source.name), None)
+    # Without an nvcc, a project's setup.py may well build the rest of it.
+    lacks_nvcc = bool(own and own.kernels and not lock.can_compile_kernels)
+    must_build = source in lock.source_builds or bool(own and own.must_build and not lacks_nvcc)
     return {
         "name": source.name,
         "arguments": list(source.arguments),
@@ -72,8 +75,8 @@ def build_settings(source: SourceBuild, lock: Lock) -> dict[str, Any]:
         "offline": bool(own) or is_addon(source.name),
         "editable": bool(own),
         "builds": not own or own.builds,
-        "kernels": not own or own.kernels,
-        "may_fail": source not in lock.source_builds,
+        "kernels": not own or (own.kernels and not lacks_nvcc),
+        "may_fail": not must_build,
         "replaces": "",
         "check": addon_settings(source.name, source.name),
         "gigabytes_per_job": source.gigabytes_per_job,

@@ -34,7 +34,7 @@ class Brief:
     relax: bool = False
     project_sources: bool = False
     revive: bool = False
-    """Whether the project's code counts too: its imports join the request, and its own packages are installed."""
+    """Whether the project's code counts too: its imports join the request, and say which of its folders to install."""
     fixes: tuple[Fix, ...] = ()
     """What `gpuenv revive` has added or bounded, because an import failed without it."""
     digests: dict[Path, str] = field(default_factory=dict, hash=False)

@@ -28,8 +28,6 @@ class Package:
     """For a source, the requirements that its build needs and does not ask for."""
     gpu: GpuFacts | None = None
     """What its binaries hold, or None if it has no GPU code or was not examined."""
-    groups: tuple[str, ...] = ()
-    """If it is installed only with one of the project's dependency groups, their names."""
     size: int | None = field(default=None, compare=False)
     """Its size in bytes, which is known only after a solve. The lock file has no place for it."""
 
@@ -79,3 +77,5 @@ class Editable:
     """Whether it has a setup.py or a pyproject.toml to build. If not, its folder is only put on Python's path."""
     kernels: bool = False
     """Whether its build compiles CUDA code. If the project cannot do without that, it is a SourceBuild as well."""
+    must_build: bool = False
+    """Whether an install fails if the build does. If not, the folder is then only put on Python's path."""

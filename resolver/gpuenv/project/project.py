@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -15,7 +15,7 @@ from gpuenv.errors import InputError
 from gpuenv.files import short_digest
 from gpuenv.model.brief import Brief
 from gpuenv.model.origin import Origin, shown
-from gpuenv.project.checkout import BUILD_FILES, Checkout, is_package
+from gpuenv.project.checkout import BUILD_FILES, Checkout, is_package, package_name
 from gpuenv.project.folders import Folder, why_unreadable
 from gpuenv.project.formats.dockerfile import read_dockerfile
 from gpuenv.project.formats.environment_yml import read_environment
@@ -23,6 +23,7 @@ from gpuenv.project.formats.locks import read_lock
 from gpuenv.project.formats.pyproject_toml import read_toml
 from gpuenv.project.formats.requirements_txt import read_requirements
 from gpuenv.project.formats.setuptools_files import read_setup
+from gpuenv.project.installable import build_tools, can_be_installed, installs_itself
 from gpuenv.project.machines import EVERY_LINUX, EVERY_PLATFORM, platforms_in_name
 from gpuenv.project.pages.steps import read_page
 from gpuenv.project.precedence import in_order_of_strength
@@ -43,6 +44,10 @@ class Project:
     as_written: tuple[Line, ...] = ()
     """The lines before any disagreement was settled, which does not depend on the project's history."""
     lists_only: bool = False
+    own_folders: tuple[Path, ...] = ()
+    """The project's own folders that are installed though no line asks for them."""
+    build_needs: dict[Path, str] = field(default_factory=dict, hash=False)
+    """For the build file of each folder that is installed, the package's name and what it is built with."""
     settings: ProjectSettings | None = None
 
     def digests(self) -> dict[Path, str]:
@@ -53,6 +58,8 @@ class Project:
             platforms = () if line.platforms >= EVERY_LINUX else ("on", *sorted(line.platforms & EVERY_LINUX))
             details = (*line.alternatives, *platforms, *[str(line.month)] * bool(line.month))
             requests.setdefault(line.origin.path, set()).add(" ".join((line.kind.value, redact(line.text), *details)))
+        for path, text in self.build_needs.items():
+            requests.setdefault(next((its for its in requests if its.resolve() == path), path), set()).add(text)
         if self.settings:
             requests.setdefault(self.settings.path, set()).add(self.settings.text)
         mark = "" if self.lists_only else OF_ALL_FILES
@@ -81,7 +88,8 @@ def read_project(
     while (found := _installed_folders(scan := reading.scan(extras))) != extras:
         extras = found
     if unknown := sorted(scan.groups - scan.groups_offered):
-        there = f"It has {listing(sorted(scan.groups_offered))}." if scan.groups_offered else "It has none."
+        known = sorted(scan.groups_offered)
+        there = f"It has {listing(known, len(known))}." if known else "It has none."
         raise InputError(f"--group {unknown[0]}: the project has no dependency group or extra of that name. {there}")
     for folder in reading.folders.values():
         folder.report_unread(scan)
@@ -89,9 +97,15 @@ def read_project(
     # A page that asks for nothing is not worth naming, and nor is a file that was set aside as a whole.
     unused = ({*scan.files} - scan.main_files) | {line.origin.path for line in scan.lines if line.is_active}
     unused -= {line.origin.path for line in lines if line.kind != Kind.UNUSED}
-    return Project(
-        tuple(path for path in scan.files if path not in unused), tuple(lines), tuple(scan.lines), lists_only
-    )
+    own = () if lists_only else tuple(filter(installs_itself, reading.roots))
+    installed = () if lists_only else (*own, *filter(can_be_installed, extras))
+    files = tuple(path for path in scan.files if path not in unused)
+    return Project(files, tuple(lines), tuple(scan.lines), lists_only, own, dict(map(_build_need, installed)))
+
+
+def _build_need(folder: Path) -> tuple[Path, str]:
+    path = next(folder / name for name in BUILD_FILES if os.path.isfile(folder / name))
+    return path, " ".join(["package", package_name(folder) or "", *sorted(map(str, build_tools(folder)))])
 
 
 def _installed_folders(scan: Scan) -> dict[Path, set[str]]:
@@ -109,6 +123,8 @@ def _installed_folders(scan: Scan) -> dict[Path, set[str]]:
 class _Reading:
     def __init__(self, paths: list[Path], groups: set[str], may_be_empty: bool, lists_only: bool) -> None:
         self.folders = {path: Folder(path) for path in paths if path.is_dir()}
+        roots = (path if path.is_dir() else path.parent for path in paths if path.is_dir() or path.name in BUILD_FILES)
+        self.roots = list(dict.fromkeys(root.resolve() for root in roots))
         self._checkouts = {path: Checkout(path if path.is_dir() else root_of(path)) for path in paths}
         self._groups, self._may_be_empty, self._lists_only = groups, may_be_empty, lists_only
 
@@ -131,7 +147,10 @@ class _Reading:
                 _read_if_possible(scan, folder.pages())
                 for subfolder in folder.main_subfolders(scan):
                     _read_subfolder(scan, subfolder)
+            # The project's `dev` group is not that of each package that it installs.
+            scan.groups = self._groups - scan.groups_offered
             _read_files(scan, [file for f in extras for name in BUILD_FILES if os.path.isfile(file := f / name)])
+            scan.groups = self._groups
             for checkout in self._checkouts.values():
                 scan.lines[:] = checkout.with_own_folders(scan.lines, extras)
             _read_if_possible(scan, [lock for folder in self.folders.values() for lock in folder.locks(scan)])

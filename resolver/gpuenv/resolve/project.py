@@ -100,13 +100,18 @@ def _solve_part(
         context.project = ProjectHints(brief, day, hint)
         if brief.relax and not brief.paths:
             mend_given_names(draft, context)
-        own = OwnPackages.joining(draft, code, brief.paths[0], context.http) if code else None
+        if code:
+            own = OwnPackages.joining(draft, code, brief.paths[0], context.http)
+        else:
+            own = OwnPackages.declared(draft, project, context)
         _add_fixes(draft, brief.fixes)
         keep_tensorflow_on_the_cpu(draft)
         check_against_sources(draft, context)
         if code:
             prepare(draft, code, context)
         outcome = solve_and_repair(replace(draft.request, origins=draft.origins), context)
+        if not outcome.lock and own.free_build_tools(draft):
+            outcome = solve_and_repair(replace(draft.request, origins=draft.origins), context)
         if outcome.lock:
             break
         failed.append((draft, own, outcome, context.project))
@@ -121,10 +126,9 @@ def _solve_part(
     joined = join_code(code, draft, (search, solved, lock), needed) if code else None
     if joined:
         search, solved, lock, needed = joined.search, joined.solved, joined.lock, joined.changes
-    if own:
-        own = own.suiting(lock)
-        lock = own.put_into(lock)
-        draft.left_out += own.left_out
+    own = own.suiting(lock, project)
+    lock = own.put_into(lock)
+    draft.left_out += own.left_out
     account = replace(_account(project, draft, needed, lock), code=joined.report if joined else None)
     if joined and joined.fatal:
         raise refusal_for_uses(joined.fatal, lock, brief, fleet, account)

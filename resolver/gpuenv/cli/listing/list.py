@@ -62,15 +62,10 @@ def command(
     if as_json:
         print_json({**part_json(part, lock), "packages": list(map(to_json, packages))})
         return
-    rows = [(each.name, each.version, each.manager, _asked(each), _gpu(each, part)) for each in packages]
+    rows = [(each.name, each.version, each.manager, "yes" * each.requested, _gpu(each, part)) for each in packages]
     print_table(("Package", "Version", "Owner", "Requested", "GPU"), rows)
     if part.for_gpu and part.platforms[0].not_judged is None:
         warn("This lock has the GPU facts of its frameworks alone. `gpuenv solve` adds those of the other packages.")
-
-
-def _asked(package: ListedPackage) -> str:
-    groups = f"group {', '.join(package.groups)}" * bool(package.groups)
-    return ", ".join(filter(None, ("yes" * package.requested, groups)))
 
 
 def _gpu(package: ListedPackage, lock: Lock) -> str:

@@ -112,7 +112,9 @@ def _source(source: SourceBuild) -> str:
 
 def _editables(lock: Lock) -> str:
     return "; ".join(
-        f"{each.name} ({shown(each.folder)})" + ", whose kernels are compiled at install" * each.kernels
+        f"{each.name} ({shown(each.folder)}), "
+        + ("whose kernels are compiled" if each.kernels and lock.can_compile_kernels else "built")
+        + " at install"
         for each in lock.editables
         if each.builds
     )

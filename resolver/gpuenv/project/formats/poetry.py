@@ -6,6 +6,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from gpuenv.graphs import reachable
 from gpuenv.model.origin import Origin
 from gpuenv.project.formats.toml_document import Document, Keys
 from gpuenv.project.formats.toml_entries import add_entry, as_table
@@ -16,9 +17,14 @@ from gpuenv.project.scan import OPTIONAL, Kind, Scan
 def read_poetry(document: Document) -> None:
     root, scan = ("tool", "poetry"), document.scan
     tables: list[Keys] = [(*root, "dependencies"), (*root, "group", "main", "dependencies")]
-    for group in document.get(*root, "group"):
-        if group != "main" and document.takes_group((*root, "group", group), group):
+    groups = {str(canonicalize_name(name)): table for name, table in document.get(*root, "group").items()}
+    named = [name for name in groups if name != "main" and scan.wants(name, document.path)]
+    taken = reachable(named, lambda name: map(canonicalize_name, groups.get(name, {}).get("include-groups", ())))
+    for group, table in document.get(*root, "group").items():
+        if canonicalize_name(group) in taken:
             tables.append((*root, "group", group, "dependencies"))
+        elif group != "main" and table.keys() - {"optional"}:
+            document.leave_out_group((*root, "group", group), group)
     if document.takes_group((*root, "dev-dependencies"), "dev"):
         tables.append((*root, "dev-dependencies"))
     extras = {extra: set(map(canonicalize_name, names)) for extra, names in document.get(*root, "extras").items()}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +24,11 @@ from gpuenv.project.formats.poetry import read_poetry
 from gpuenv.project.formats.requirements_txt import read_requirements
 from gpuenv.project.formats.toml_document import Document, Keys
 from gpuenv.project.formats.toml_entries import add_entry, add_from_source, as_table
+from gpuenv.project.formats.uv_workspace import members_of, sources_for
 from gpuenv.project.interpret.or_ranges import span_of
 from gpuenv.project.scan import MAX_DEPTH, OPTIONAL, Kind, Scan, beside
 from gpuenv.tables import settings, tomllib
+from gpuenv.wording import listing
 
 _LISTS: tuple[Keys, ...] = (("project", "dependencies"), ("tool", "flit", "metadata", "requires"))
 _EXTRAS: Keys = ("project", "optional-dependencies")
@@ -81,7 +85,9 @@ def _read_pyproject(document: Document) -> None:
     features = set(map(canonicalize_name, read_pixi(document, ("tool", "pixi"))))
     offered = [name for keys in (_EXTRAS, _GROUPS, _EXTRAS_IN_FILES) for name in document.get(*keys)]
     named = features | {canonicalize_name(name) for name in offered if scan.wants(name, document.path)}
-    wanted = reachable(map(str, named), lambda name: _included_by(document, name))
+    always = _own_extras(document, document.get(*_LISTS[0]))
+    wanted = reachable([*map(str, named), *always], partial(_included_by, document))
+    _check_includes(document, wanted)
     for keys in (_EXTRAS, _GROUPS, _EXTRAS_IN_FILES):
         for group in document.get(*keys):
             if canonicalize_name(group) not in wanted:
@@ -112,28 +118,51 @@ def _is_itself(document: Document, text: str) -> bool:
 
 def _included_by(document: Document, name: str) -> Iterator[str]:
     """Yield the groups and extras that one includes. An extra is included by requiring the project itself with it."""
+    yield from _included_groups(document, name)
     for keys in (_EXTRAS, _GROUPS):
-        for group, entries in document.get(*keys).items():
-            for entry in entries if canonicalize_name(group) == name else ():
-                if not isinstance(entry, str):
-                    yield canonicalize_name(entry["include-group"])
-                elif _is_itself(document, entry):
-                    yield from map(canonicalize_name, Requirement(entry).extras)
+        yield from _own_extras(document, _entries_of(document, keys, name))
+
+
+def _entries_of(document: Document, keys: Keys, name: str) -> list[Any]:
+    return [entry for group, its in document.get(*keys).items() if canonicalize_name(group) == name for entry in its]
+
+
+def _included_groups(document: Document, name: str) -> list[str]:
+    entries = _entries_of(document, _GROUPS, name)
+    return [canonicalize_name(entry["include-group"]) for entry in entries if not isinstance(entry, str)]
+
+
+def _own_extras(document: Document, entries: Iterable[Any]) -> Iterator[str]:
+    for entry in entries:
+        if isinstance(entry, str) and _is_itself(document, entry):
+            yield from map(canonicalize_name, Requirement(entry).extras)
+
+
+def _check_includes(document: Document, wanted: set[str]) -> None:
+    """Raise for a group that includes itself, or one that is not there. PEP 735 makes both an error."""
+    groups = {str(canonicalize_name(group)): group for group in document.get(*_GROUPS)}
+    for name in sorted(wanted & groups.keys()):
+        included, origin = _included_groups(document, name), document.origin(groups[name], *_GROUPS)
+        if missing := sorted(set(included) - groups.keys()):
+            known = listing(sorted(groups), len(groups))
+            raise origin.error(f"the group {name} includes {missing[0]}, but the groups are {known}.")
+        if name in reachable(included, partial(_included_groups, document)):
+            raise origin.error(f"the group {name} includes itself.")
 
 
 def _add_list(document: Document, keys: Keys) -> None:
-    sources = {_name_in(name): source for name, source in document.get("tool", "uv", "sources").items()}
-    for text in document.take_list(*keys):
+    entries = document.take_list(*keys)
+    sources = sources_for(document.path.parent) if entries else {}
+    for text in entries:
         includes_another = keys[:1] == _GROUPS and not isinstance(text, str)
         if not includes_another and not _is_itself(document, text):
-            source = _source_for_linux(sources.get(_name_in(text), {}))
+            source = _source_for_linux(sources.get(_name_in(text), []))
             add_from_source(document.scan, text, source, document.origin(text, *keys))
 
 
-def _source_for_linux(source: Any) -> dict[str, Any]:
+def _source_for_linux(choices: list[dict[str, Any]]) -> dict[str, Any]:
     """Pick the source that applies on Linux. uv takes several for a package, each under a marker or an extra."""
     machine = marker_environment(Release.parse(settings("python")["ceiling"]), "linux-64")
-    choices = source if isinstance(source, list) else [source]
     plain = (choice for choice in choices if not choice.keys() & {"extra", "group"})
     applying = (choice for choice in plain if "marker" not in choice or Marker(choice["marker"]).evaluate(machine))
     return next(applying, {})
@@ -147,6 +176,10 @@ def _read_uv(document: Document) -> None:
             else:
                 document.leave_out(("tool", "uv", key), "one of its entries holds for a single package's needs")
     uv = document.get("tool", "uv")
+    # A root that is no project stands for all its members.
+    for name, member in () if document.get("project") else members_of(document.path.parent).items():
+        path = os.path.relpath(member, document.path.parent.resolve())
+        add_from_source(document.scan, name, {"path": path}, document.origin("members", "tool", "uv", "workspace"))
     indexes = (index.get("url") for index in uv.get("index", ()))
     document.add_urls(Kind.INDEX, filter(None, (*indexes, uv.get("index-url"), *uv.get("extra-index-url", ()))))
     document.add_urls(Kind.LINKS, uv.get("find-links", ()))

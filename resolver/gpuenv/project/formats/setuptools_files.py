@@ -66,6 +66,7 @@ def _configured_arguments(text: str) -> dict[str, Value]:
     options = {key.replace("-", "_"): value for key, value in (section("metadata") | section("options")).items()}
     return {key: Text(options[key], 0) for key in ("name", "python_requires") if key in options} | {
         "install_requires": entries(options.get("install_requires", "")),
+        "setup_requires": entries(options.get("setup_requires", "")),
         "extras_require": {name: entries(value) for name, value in section("options.extras_require").items()},
     }
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from gpuenv.errors import InputError
+from gpuenv.files import read_text
 from gpuenv.model.origin import Origin
 from gpuenv.project.scan import Kind, Scan
+from gpuenv.tables import tomllib
 
 _HOLDS_REQUIREMENTS = re.compile(
     r"(.*[-_])?(dependencies|requires|requirements|deps|packages|overrides|constraints)([-_]\w+)?"
@@ -21,6 +25,18 @@ _HOLD_NONE = re.compile(
 )
 
 Keys = tuple[str, ...]
+
+
+def pyproject_entry(folder: Path, *keys: str) -> Any:
+    """Return an entry of a folder's pyproject.toml, or an empty table if it has none or cannot be read."""
+    path = folder / "pyproject.toml"
+    try:
+        value = tomllib.loads(read_text(path, "project file")) if os.path.isfile(path) else {}
+        for key in keys:
+            value = value.get(key, {})
+    except (InputError, ValueError, AttributeError, RecursionError):
+        return {}
+    return value
 
 
 class Document:

@@ -25,9 +25,10 @@ def add_from_source(scan: Scan, text: str, source: Mapping[str, Any], origin: Or
     elif url := source.get("url") or source.get("file"):
         text = f"{name} @ {url}{marker}"
     elif "path" in source:
-        text = (source["path"] if source["path"].startswith((".", "/")) else f"./{source['path']}") + marker
+        path = source["path"] if source["path"].startswith((".", "/")) else f"./{source['path']}"
+        text = path + "".join(name.partition("[")[1:]) + marker
     elif source.get("workspace"):
-        scan.add(Kind.UNUSED, name, origin, "a member of the project's own workspace")
+        scan.add(Kind.UNUSED, name, origin, "no member of the project's workspace has that name")
         return
     add_pip(scan, text, origin)
 

@@ -2,32 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from gpuenv.backends.index.http import Http
-from gpuenv.backends.source_metadata import as_package_name, build_requirements
+from gpuenv.backends.source_metadata import as_package_name
 from gpuenv.lock.lock import Lock
+from gpuenv.model.addition import Addition
 from gpuenv.model.origin import Origin
 from gpuenv.model.package import Editable
-from gpuenv.model.request import name_of
+from gpuenv.model.request import altered, name_of
+from gpuenv.model.versions import lower_bounds
 from gpuenv.project.checkout import is_package, package_name
 from gpuenv.project.code.modules import confirmed_package_of
 from gpuenv.project.code.values import Code, Installable, Need
+from gpuenv.project.installable import build_tools, can_be_installed, declares_build
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.locations import build_flag, is_extension
+from gpuenv.project.project import Project
 from gpuenv.project.remarks import Remark
 from gpuenv.project.specs.parsing import is_framework_part
+from gpuenv.resolve.context import Context
 from gpuenv.rules.recipes import is_addon
 
 
 @dataclass(frozen=True)
 class OwnPackages:
     editables: tuple[Editable, ...]
-    left_out: tuple[Remark, ...]
+    left_out: tuple[Remark, ...] = ()
+    build_tools: tuple[Addition, ...] = ()
+    """What these packages are built with. It is in the request only while that is solved."""
+
+    @classmethod
+    def declared(cls, draft: Draft, project: Project, context: Context) -> OwnPackages:
+        """Choose the packages that the project's files ask for, and put into the draft what they are built with.
+
+        An extension in another folder than the project's own stays an add-on.
+        """
+        addons = set(draft.request.folders.values()) - set(project.own_folders)
+        chosen, required = dict[str, Editable](), dict[str, Path]()
+        for folder in (*project.own_folders, *filter(can_be_installed, draft.folders)):
+            if folder not in addons:
+                name, is_addon_folder = _name(folder, draft), folder in draft.request.folders.values()
+                has_kernels, must_build = is_addon_folder or is_extension(folder), declares_build(folder)
+                chosen.setdefault(name, Editable(name=name, folder=folder, kernels=has_kernels, must_build=must_build))
+                if is_addon_folder or (has_kernels and must_build):
+                    required.setdefault(name, folder)
+        _take_out_of(draft, chosen, required)
+        tools = tuple(_declared_tools(chosen, draft, context))
+        wanted = dict.fromkeys(tool.requirement for tool in tools)
+        draft.request = replace(draft.request, requirements=(*draft.request.requirements, *wanted))
+        return cls(tuple(chosen.values()), build_tools=tools)
+
+    def free_build_tools(self, draft: Draft) -> bool:
+        """Let the build tools have any version, and return whether that changed the draft.
+
+        Their versions are meant for a build in isolation, where they would not have to suit the project's pins.
+        """
+        before, tools = draft.request.requirements, [tool.requirement for tool in self.build_tools]
+        freed = (altered(each, specifier=SpecifierSet()) if each in tools else each for each in before)
+        draft.request = replace(draft.request, requirements=tuple(freed))
+        return draft.request.requirements != before
 
     @classmethod
     def joining(cls, draft: Draft, code: Code, repository: Path, http: Http) -> OwnPackages:
@@ -54,21 +93,17 @@ class OwnPackages:
             chosen.setdefault(
                 name := f"{as_package_name(root.name)}-checkout", Editable(name=name, folder=root, builds=False)
             )
-        installed = {each.folder for each in chosen.values()}
-        lines = {(line.text, line.origin) for folder, line in draft.folders.items() if folder in installed}
-        draft.left_out[:] = [remark for remark in draft.left_out if (remark.text, remark.origin) not in lines]
-        outside = {name: folder for name, folder in draft.request.folders.items() if folder not in installed}
-        draft.request = replace(draft.request.without_names(chosen), folders=outside | required)
+        _take_out_of(draft, chosen, required)
         return cls(tuple(chosen.values()), tuple(left_out))
 
-    def suiting(self, lock: Lock) -> OwnPackages:
-        """Return these without the extensions that nothing requires and that the lock cannot build."""
-        can_build = lock.build_of("torch") and (lock.nvcc or lock.machine_nvcc)
-        dropped = [each for each in self.editables if each.kernels and not can_build]
-        reason = "the code can do without it, and the lock has no nvcc"
+    def suiting(self, lock: Lock, project: Project) -> OwnPackages:
+        """Return these with a remark on each extension that the lock cannot build. Only the project itself stays."""
+        unbuilt = [each for each in self.editables if each.kernels and not lock.can_compile_kernels]
+        reason = "nothing requires it, and the lock has no nvcc"
         return OwnPackages(
-            tuple(each for each in self.editables if each not in dropped),
-            (*self.left_out, *(_not_built(each.folder, reason) for each in dropped)),
+            tuple(each for each in self.editables if each not in unbuilt or each.folder in project.own_folders),
+            (*self.left_out, *(_not_built(each.folder, reason) for each in unbuilt)),
+            self.build_tools,
         )
 
     def put_into(self, lock: Lock) -> Lock:
@@ -81,7 +116,52 @@ class OwnPackages:
             for package in lock.managed_by("pip")
             if package.name not in names
         )
-        return lock.with_changes(editables=self.editables, packages=(*lock.managed_by("conda"), *packages))
+        solved = {name_of(each): each for each in lock.request.requirements}
+        tools = {t.name: replace(t, requirement=solved[t.name]) for t in self.build_tools if t.name in solved}
+        asked = tuple(each for each in lock.request.requirements if name_of(each) not in tools)
+        return replace(lock, request=replace(lock.request, requirements=asked)).with_changes(
+            editables=self.editables,
+            packages=(*lock.managed_by("conda"), *packages),
+            additions=(*lock.additions, *tools.values()),
+        )
+
+
+def _take_out_of(draft: Draft, chosen: Mapping[str, Editable], required: dict[str, Path]) -> None:
+    """Make the draft ask for no other copy of these packages, and for an nvcc to build those that are `required`."""
+    installed = {each.folder for each in chosen.values()}
+    flags = set(map(build_flag, installed))
+    draft.left_out[:] = [remark for remark in draft.left_out if remark.flag not in flags]
+    outside = {name: folder for name, folder in draft.request.folders.items() if folder not in installed}
+    draft.request = replace(draft.request.without_names(chosen), folders=outside | required)
+
+
+def _declared_tools(chosen: Mapping[str, Editable], draft: Draft, context: Context) -> Iterator[Addition]:
+    """Yield what the packages are built with, unless the project's own lines have that."""
+    for each in chosen.values():
+        origin = Origin(each.folder / ("pyproject.toml" if each.must_build else "setup.py"))
+        for tool in filter(None, map(_as_installed, build_tools(each.folder))):
+            name = name_of(tool)
+            if name in chosen or not _is_missing(name, draft):
+                continue
+            if draft.request.indexes or draft.request.links or context.histories.of(name):
+                draft.origins.setdefault(name, origin)
+                yield Addition(tool, f"{each.name} is built with it")
+            else:
+                draft.left_out.append(Remark(name, f"{each.name} is built with it, but PyPI lacks it", origin))
+
+
+def _as_installed(tool: Requirement) -> Requirement | None:
+    """Return what a build requirement asks of the environment, in which the build runs."""
+    name = name_of(tool).replace("oldest-supported-numpy", "numpy")
+    if name in ("pip", "wheel", "ninja") or tool.url:
+        return None
+    # Other packages use these two as well, and a pin of NumPy only serves wheels that are published.
+    versions = {"numpy": SpecifierSet(), "setuptools": lower_bounds(tool.specifier)}.get(name, tool.specifier)
+    return altered(tool, name=name, specifier=versions)
+
+
+def _is_missing(name: str, draft: Draft) -> bool:
+    return not (name in draft.request.names() or is_framework_part(name) or is_addon(name))
 
 
 def _name(folder: Path, draft: Draft) -> str:
@@ -97,15 +177,13 @@ def _add_build_tools(installable: Installable, draft: Draft, http: Http) -> None
     """Ask for what a package is built with. It is built in the environment, so the other lines decide the versions."""
     for tool in _build_tools(installable, http):
         name = name_of(tool)
-        if not (name in draft.request.names() or is_framework_part(name) or is_addon(name)):
+        if _is_missing(name, draft):
             draft.request = replace(draft.request, requirements=(*draft.request.requirements, tool))
             draft.origins.setdefault(name, Origin(installable.folder))
 
 
 def _build_tools(installable: Installable, http: Http) -> Iterator[Requirement]:
-    for declared in build_requirements(installable.folder):
-        name = name_of(declared).replace("oldest-supported-numpy", "numpy")
-        if name not in ("pip", "wheel", "ninja") and not declared.url:
-            yield Requirement(name + (f"; {declared.marker}" if declared.marker else ""))
+    for tool in filter(None, map(_as_installed, build_tools(installable.folder))):
+        yield altered(tool, specifier=SpecifierSet())
     packages = (confirmed_package_of(module, http) for module in installable.build_imports)
     yield from map(Requirement, filter(None, packages))

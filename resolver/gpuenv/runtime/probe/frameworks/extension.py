@@ -23,7 +23,7 @@ from torch.utils.cpp_extension import BuildExtension, CUDAExtension
 extension = CUDAExtension("gpuenv_test", {sources!r}, extra_compile_args={{"cxx": ["-O0", "-g0"], "nvcc": []}})
 setup(name="gpuenv_test", py_modules=[], ext_modules=[extension], cmdclass={{"build_ext": BuildExtension}})
 """
-_ERROR = re.compile(r"\berror\b[: ]|\bfatal\b|cannot find|undefined reference|^\w+Error\b|^ERROR:")
+_ERROR = re.compile(r"\berror\b[: ]|\bfatal\b|cannot find|undefined reference|^[\w.]+Error\b|^ERROR:")
 
 
 def has_operators(torch: Any) -> bool:

@@ -12,6 +12,7 @@ from ...location import BUILT, EDITABLE, UNBUILT, read_record, short_digest, wri
 from ...turns import taking_turns
 from .build import has_library, source_digest
 from .checkout import build_digest
+from .project_metadata import refresh_metadata
 
 
 def run_step(prefix: Path, module: str, settings: Dict[str, Any], show: Callable[[str], None]) -> str:
@@ -65,7 +66,9 @@ class Addons:
             return str(recipe["key"])
         stack = [self._plan["python"], self._plan["arch_list"], *self._plan["toolchain"]]
         source = self._sources[recipe["name"]]
-        digest = build_digest(source.resolve()) if recipe["editable"] else source_digest(source)
+        if recipe["editable"]:
+            return short_digest(json.dumps([build_digest(source.resolve(), stack), stack[0], recipe["kernels"]]))
+        digest = source_digest(source)
         return short_digest(json.dumps([digest, recipe["arguments"], recipe["variables"], stack], sort_keys=True))
 
     def build(self, prefix: Path) -> None:
@@ -83,6 +86,8 @@ class Addons:
                 distribution, fault, is_checked = self._build_one(prefix, unbuilt, f"{self.keys[name]}-unbuilt")
             if fault:
                 raise SetupError(Exit.EXTERNAL, f"Building {name} failed: {fault}")
+            if recipe["editable"]:
+                refresh_metadata(prefix, distribution, self._sources[name].resolve())
             records[BUILT if is_checked else EDITABLE][name] = distribution
         for path in filter(records.get, records):
             write_record(prefix / path, json.dumps(records[path]))

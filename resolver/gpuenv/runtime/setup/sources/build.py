@@ -103,8 +103,10 @@ def build_variables(recipe: Dict[str, Any]) -> Dict[str, str]:
         "{archs}": ",".join(major + minor for major, minor in archs),
         "{major_archs}": ";".join(sorted({major + "0" for major, _ in archs}, key=int)),
     }
-    # FORCE_CUDA is the custom by which a setup.py builds its kernels on a machine without a GPU.
-    variables = dict(variables_for_builds(os.environ), MAX_JOBS=jobs, FORCE_CUDA="1", PYTHONUNBUFFERED="1")
+    variables = dict(variables_for_builds(os.environ), MAX_JOBS=jobs, PYTHONUNBUFFERED="1")
+    if recipe["kernels"]:
+        # This is the custom by which a setup.py builds its kernels on a machine without a GPU.
+        variables["FORCE_CUDA"] = "1"
     # Some builds call plain `nvcc`, which must not be that of another toolkit on PATH.
     folders = [os.path.join(sys.prefix, "bin"), os.path.join(cuda_home, "bin"), *os.get_exec_path()]
     variables["PATH"] = os.pathsep.join(dict.fromkeys(folders))

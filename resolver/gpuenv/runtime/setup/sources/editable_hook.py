@@ -22,7 +22,7 @@ class BuiltModules:
 
 
 def start(folders: "list[str]", built: "dict[str, str]") -> None:
-    """Put the folders on Python's path. `built` has the file of each built module, from site-packages."""
+    """Put the folders on Python's path. `built` has the file of each module that is not found there."""
     sys.path.extend(folder for folder in folders if folder not in sys.path)
     if built:
         # It comes first, so that a library that an earlier attempt left in the project is not taken.
