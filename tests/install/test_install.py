@@ -129,7 +129,7 @@ def test_a_wrong_hash_fails_and_leaves_the_last_good_environment(gpuenv, world, 
 
 def test_only_the_previous_environment_is_kept(gpuenv):
     slots = []
-    for specs in ([], ["six"], ["low"]):
+    for specs in ([], ["conda:ffmpeg"], ["conda:zeromq"]):
         gpuenv("solve", *HERE, *specs, "--install")
         slots.append(PREFIX.resolve())
     assert [slot.exists() for slot in slots] == [False, True, True]

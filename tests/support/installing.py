@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from gpuenv.runtime.setup.changes.holdings import HOLDINGS
 from tests.support.exports import run
 from tests.support.faults import GPUENV, PREFIX, SOLVE
 from tests.support.servers.packages import wheel
@@ -28,7 +29,8 @@ class Installer:
         return ["bash", "setup.sh", "--compile-only", *flags]
 
     def attempt(self, *flags):
-        """Returns the exit code, and all that was printed."""
+        """Returns the exit code, and all that was printed. Like setup.sh, `install` is made to take the whole way."""
+        (PREFIX / HOLDINGS).unlink(missing_ok=True)
         if self.kind == "install":
             result = self.gpuenv("install", *flags)
             return result.code, result.out + result.err
@@ -115,7 +117,7 @@ def add_editable(name):
 
 def as_released(prefix=PREFIX):
     """Take out of an environment the records and the startup code that gpuenv 0.1.0 did not write."""
-    for pattern in ("share/gpuenv/location.json", "share/gpuenv/generated.json", "share/gpuenv/in-use"):
+    for pattern in ("share/gpuenv/location.json", "share/gpuenv/generated.json", "share/gpuenv/in-use", HOLDINGS):
         (prefix / pattern).unlink(missing_ok=True)
     for path in prefix.glob("lib/*/site-packages/*gpuenv?startup*"):
         path.unlink()

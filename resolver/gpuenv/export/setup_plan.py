@@ -16,12 +16,16 @@ def setup_plan(lock: Lock, targets: Sequence[Target]) -> dict[str, Any]:
     """Return what runtime/setup/finish.py needs to finish the lock's environment for these GPUs."""
     tools = ("torch", "pytorch", "cuda-nvcc", f"gxx_{lock.platform}", "numpy")
     toolchain = [package.sha256 for package in lock.packages if package.name in tools]
+    ordinary = {p.name: [p.version, p.sha256[:16]] for p in lock.managed_by("pip") if not (p.gpu or p.is_git)}
     return {
         "python": str(lock.python),
         "cuda": str(lock.toolkit_release or ""),
         "arch_list": arch_list_for(lock, targets),
         "packages": expected_packages(lock),
         "packages_digest": content_hash(lock.packages),
+        # The wheels that may be exchanged in a finished environment, and a digest of the packages that may not.
+        "ordinary_wheels": ordinary,
+        "fixed_digest": content_hash(p for p in lock.packages if p.manager == "conda" or p.name not in ordinary),
         "builds": [
             {
                 "label": str(build),

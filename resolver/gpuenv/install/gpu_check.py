@@ -31,6 +31,11 @@ def _torch_clash(package: GpuPackage, files: Mapping[str, Path], site: Path) -> 
     return clash if set().union(*taken).difference(*offered) else None
 
 
+def has_gpu_packages(lock: Lock, prefix: Path) -> bool:
+    survey = GpuSurvey(lock, lock.platforms[0].stack, lock.targets)
+    return bool(survey.gpu_packages(Packages(prefix, [site_packages(prefix)])))
+
+
 def check_gpu_packages(lock: Lock, prefix: Path, targets: Sequence[Target]) -> list[str]:
     """Raise if one of the installed packages cannot run. Return notes on those that are left to the CPU."""
     survey, site = GpuSurvey(lock, lock.platforms[0].stack, targets), site_packages(prefix)

@@ -17,17 +17,18 @@ from gpuenv.host.fleet import Fleet, host_targets
 from gpuenv.host.machine_nvcc import missing_nvcc
 from gpuenv.host.profile import Status
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment, as_gpuenv_error
-from gpuenv.install.gpu_check import check_gpu_packages
-from gpuenv.install.packages import install_conda, install_wheels
+from gpuenv.install.in_place import change_in_place
 from gpuenv.install.slots import Slots
 from gpuenv.install.sources import find_sources
+from gpuenv.install.wheels import install_wheels
 from gpuenv.lock.file import render_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.machine.target import Target
 from gpuenv.progress import SILENT, Progress
-from gpuenv.runtime.location import INSTALLED_LOCK
-from gpuenv.runtime.setup.finish import Finisher
+from gpuenv.runtime.location import INSTALLED_LOCK, is_relocated, linked_slot
+from gpuenv.runtime.setup.changes.exchange import NotInPlaceError, undo_unfinished
+from gpuenv.runtime.setup.finish import Finisher, current_slot
 from gpuenv.runtime.setup.integrity import holds_packages
 from gpuenv.runtime.setup.removal import discard_unfinished
 from gpuenv.user_settings import cache_dir
@@ -75,21 +76,38 @@ def install(
         return Installation(Path(prefix), False, tuple(notes))
 
     with slots.exclusive(progress), as_gpuenv_error():
-        is_current = not force and finisher.matches_current(slots.link)
-        reused = is_current and finisher.is_intact(slots.link.resolve())
-        if is_current and not reused:
-            notes.append(f"{prefix} no longer matched the lock, so it was made anew.")
-        slot = slots.link.resolve() if reused else slots.new(short_digest(plan["packages_digest"]))
+        if linked_slot(slots.link) and not is_relocated(slots.link):
+            undo_unfinished(slots.link.resolve())
+        slot, reused = None if force else current_slot(slots.link), False
+        if slot and finisher.matches_current(slots.link):
+            if not (reused := finisher.is_intact(slot)):
+                notes.append(f"{prefix} no longer matched the lock, so it was made anew.")
+                slot = None
+        elif slot:
+            try:
+                change_in_place(lock, _lock_text(lock, slot), slot, finisher, http, progress)
+            except NotInPlaceError as reason:
+                progress.detail(f"The environment is made anew, because {reason}.")
+                slot = None
+        is_new, slot = not slot, slot or slots.new(short_digest(plan["packages_digest"]))
         try:
-            if not reused:
-                install_conda(lock, slot, progress, offline=offline)
-                install_wheels(lock, Environment.at(slot), http, progress)
-                progress.step("Examining the GPU packages")
-                notes += check_gpu_packages(lock, slot, targets or lock.targets)
+            if is_new:
+                notes += _fill(slot, lock, targets or lock.targets, http, progress)
             notes += finisher.finish_slot(slot, slots.link, _lock_text(lock, slot), afresh=force)
         finally:
             discard_unfinished(slot)
     return Installation(Path(prefix), reused, tuple(notes))
+
+
+def _fill(slot: Path, lock: Lock, targets: Sequence[Target], http: Http, progress: Progress) -> list[str]:
+    """Put all the lock's packages into a new slot, and return notes on them."""
+    from gpuenv.install.gpu_check import check_gpu_packages
+    from gpuenv.install.packages import install_conda
+
+    install_conda(lock, slot, progress, offline=http.offline)
+    install_wheels(lock.managed_by("pip"), lock.request, Environment.at(slot), http, progress)
+    progress.step("Examining the GPU packages")
+    return check_gpu_packages(lock, slot, targets)
 
 
 def _finish_other_environment(lock: Lock, prefix: Path, finisher: Finisher) -> None:

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
-from rattler import PrefixRecord
 
 from gpuenv.backends.cache import Entry
 from gpuenv.backends.threads import side_by_side
@@ -43,6 +42,8 @@ def read_receipt(package: Package) -> Receipt | None:
 
 
 def write_conda_receipts(packages: Iterable[Package], prefix: Path) -> None:
+    from rattler import PrefixRecord
+
     for package in (package for package in packages if not read_receipt(package)):
         for record in prefix.glob(f"conda-meta/{package.name}-{package.version}-*.json"):
             size = sum(file.size_in_bytes or 0 for file in PrefixRecord.from_path(record).paths_data.paths)

@@ -33,10 +33,13 @@ def read_record(path: Path) -> Dict[str, Any]:
 
 
 def write_record(path: Path, text: str) -> None:
-    """Replace a file in one step, since programs may be running in the environment."""
+    """Replace a file in one step, since programs may be running in the environment. If it has this text, leave it."""
+    content = text.encode("utf-8", "surrogateescape")
+    if path.is_file() and path.read_bytes() == content:
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".tmp")
-    draft.write_bytes(text.encode("utf-8", "surrogateescape"))
+    draft.write_bytes(content)
     draft.replace(path)
 
 

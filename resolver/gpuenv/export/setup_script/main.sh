@@ -144,7 +144,9 @@ install_lock() {
     read_condarc
     enter_slots
     local facts=(--link "$link" "${gpus[@]}")
-    if [[ -z $force && ${current##*/} == "$key"-* && ${current%/*} -ef $slots && -x $current/bin/python ]]; then
+    local installed=$current/share/gpuenv/conda-lock.yml
+    if [[ -z $force && ${current%/*} -ef $slots && -x $current/bin/python && -f $installed ]] &&
+        [[ $(<"$installed") == *"$packages_digest"* ]]; then
         find_sources "$current"
         if inside "$current" reusable "${facts[@]}" --cache "$cache" "${sources[@]}"; then
             say "The packages are installed already."

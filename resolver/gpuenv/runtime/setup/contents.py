@@ -20,7 +20,7 @@ GENERATED = Path("share/gpuenv/generated.json")
 _LOCKED_PACKAGE = re.compile(r"^- name: '?(.+?)'?\n  version: '?(.+?)'?\n  manager: (\w+)$", re.MULTILINE)
 # What Python, the installers and gpuenv itself write, during an install or after it.
 _BOOKKEEPING = re.compile(
-    r"share/gpuenv/.*|activate\.sh|.*/(~~gpuenv\.sh|gpuenv-[\w-]+\.pth|_gpuenv_startup\.py|\.gpuenv-copy)"
+    r"share/gpuenv/.*|activate\.sh|.*/(~~gpuenv\.sh|(0-)?gpuenv-[\w-]+\.pth|_gpuenv_startup\.py|\.gpuenv-copy)"
     r"|(.*/)?__pycache__/.*\.(pyc|nbi|nbc)[.\d]*|.*\.dist-info/.*"
     r"|conda-meta/(?!state$|pinned$).*|\.lock|CACHEDIR\.TAG|\.messages\.txt"
 )
@@ -81,7 +81,7 @@ def _lines(path: Path) -> List[str]:
     return os.fsdecode(path.read_bytes()).splitlines() if path.is_file() else []
 
 
-def _conda_package(record: Path) -> Package:
+def conda_package(record: Path) -> Package:
     name, version, _ = record.stem.rsplit("-", 2)
     # What a damaged record listed counts as the user's, and so is kept.
     facts = read_record(record)
@@ -107,7 +107,7 @@ def _below(path: Path) -> List[str]:
     return [str(found) for found in path.rglob("*") if not found.is_dir()] if path.is_dir() else [str(path)]
 
 
-def _python_package(info: Path, prefix: Path) -> Package:
+def python_package(info: Path, prefix: Path) -> Package:
     """Read a package from its .dist-info, or from the .egg-info, .egg or .egg-link that setup.py leaves."""
     name, version, *_ = [*info.stem.split("-"), ""]
     record = next((path for path in (info / "RECORD", info / "installed-files.txt") if path.is_file()), info)
@@ -130,6 +130,20 @@ def _python_package(info: Path, prefix: Path) -> Package:
     return Package(canonical_name(name), version, record, files, False, source.get("url"), checkout)
 
 
+def is_edited(prefix: Path, package: Package, name: str) -> bool:
+    """Return whether one of a package's files has been changed since it was installed."""
+    listed, path = package.files[name], os.path.join(str(prefix), name)
+    status = os.lstat(path)
+    # Clearing a library's executable-stack flag comes after the package's record, and before the copy of the lock.
+    installed_at = package.record.stat().st_mtime_ns
+    if LIBRARY.search(name) and (prefix / INSTALLED_LOCK).exists():
+        installed_at = max(installed_at, (prefix / INSTALLED_LOCK).stat().st_mtime_ns)
+    is_newer = status.st_mtime_ns > installed_at
+    if listed.is_link or not stat.S_ISREG(status.st_mode) or not listed.sha256:
+        return is_newer and not listed.is_link
+    return (is_newer or listed.size != status.st_size) and digest_of(Path(path)) != listed.sha256
+
+
 class Contents:
     """`installed` are gpuenv's packages and `added` the user's. Paths are given from the prefix."""
 
@@ -147,12 +161,12 @@ class Contents:
         self.added: List[Package] = []
         self.owners: Dict[str, Package] = {}
         for record in sorted(prefix.glob("conda-meta/*-*-*.json")):
-            self._classify(_conda_package(record))
+            self._classify(conda_package(record))
         # The lock's packages come first, since one of them may bring another's metadata with it.
         infos = sorted(
             path for path in prefix.glob(f"{self.site}/*.*") if re.search(r"\.(dist-info|egg.*)$", path.name)
         )
-        packages = (_python_package(info, prefix) for info in infos if not self._is_part_of_another(info))
+        packages = (python_package(info, prefix) for info in infos if not self._is_part_of_another(info))
         for package in sorted(packages, key=self._is_installed, reverse=True):
             info = package.record if package.record.parent == prefix / self.site else package.record.parent
             if not self._is_part_of_another(info):
@@ -214,16 +228,7 @@ class Contents:
         return path.is_symlink() and bool(re.search(own, os.readlink(str(path))))
 
     def _is_edited(self, name: str) -> bool:
-        package = self.owners[name]
-        listed, path = package.files[name], os.path.join(str(self.prefix), name)
-        status = os.lstat(path)
-        # Clearing a library's executable-stack flag comes after the package's record, and before the copy of the lock.
-        is_library = LIBRARY.search(name) and (self.prefix / INSTALLED_LOCK).exists()
-        installed_at = (self.prefix / INSTALLED_LOCK if is_library else package.record).stat().st_mtime_ns
-        is_newer = status.st_mtime_ns > installed_at
-        if listed.is_link or not stat.S_ISREG(status.st_mode) or not listed.sha256:
-            return is_newer and not listed.is_link
-        return (is_newer or listed.size != status.st_size) and digest_of(Path(path)) != listed.sha256
+        return is_edited(self.prefix, self.owners[name], name)
 
     def record_generated(self) -> None:
         """Note all that is in a new environment as gpuenv's, such as what post-link scripts made."""

@@ -4,8 +4,9 @@ All that this code knows of the lock is in a plan, which export/setup_plan.py ma
 environment by its path, so gpuenv runs it under its own Python, and setup.sh under the environment's.
 """
 
+import json
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Mapping
+from typing import Any, Callable, Dict, List, Mapping, Optional, Set
 
 from ..errors import Exit, SetupError
 from ..location import (
@@ -13,6 +14,7 @@ from ..location import (
     RECORD,
     is_relocated,
     linked_slot,
+    read_record,
     record_location,
     short_digest,
     site_packages,
@@ -22,11 +24,18 @@ from ..location import (
 )
 from ..probe.package_code import framework_code, listed, missing_from, why_not_run
 from .activation import write_activation
+from .changes.holdings import HOLDINGS, Holdings
 from .hard_links import unshare_editable_files
 from .integrity import holds_packages
 from .sources.addons import Addons
 from .stack_flag import clear_executable_stacks
 from .switch import switch_to
+
+
+def current_slot(link: Path) -> Optional[Path]:
+    """Return the slot that PREFIX leads to, if that was completed where it is."""
+    is_complete = linked_slot(link) and not is_relocated(link) and (link / INSTALLED_LOCK).exists()
+    return link.resolve() if is_complete else None
 
 
 class Finisher:
@@ -41,15 +50,21 @@ class Finisher:
         detail: Callable[[str], None],
     ) -> None:
         self._plan, self._step, self._detail = plan, step, detail
+        self._checked: Set[Path] = set()
         self._addons = Addons(plan, sources, cache, step, detail)
         self.key = short_digest(" ".join([plan["packages_digest"], *self._addons.keys.values()]))
         """A digest of the packages and add-ons that the environment holds. The lock's text has no part in it."""
+        self.holdings = Holdings(plan, self._addons.keys)
 
     def matches_current(self, link: Path) -> bool:
         """Return whether PREFIX leads to a slot that was completed where it is, with these packages and add-ons."""
-        if not linked_slot(link) or is_relocated(link):
-            return False
-        return slot_key(link.resolve()) == self.key and (link / INSTALLED_LOCK).exists()
+        slot = current_slot(link)
+        return bool(slot and slot_key(slot) == self.key)
+
+    def records(self, slot: Path, lock_text: str, later: List[str]) -> Dict[Path, str]:
+        """Return the texts that make a finished slot this plan's, once the wheels have been exchanged."""
+        location = json.dumps(dict(read_record(slot / RECORD), key=self.key))
+        return {HOLDINGS: self.holdings.text(later), INSTALLED_LOCK: lock_text, RECORD: location}
 
     def is_intact(self, slot: Path) -> bool:
         """Return whether the slot still has the locked packages, and add-ons that load."""
@@ -68,18 +83,25 @@ class Finisher:
         if not (slot / RECORD).exists():
             unshare_editable_files(slot, is_in_use=not is_new)
         record_location(slot, link, self.key)
+        if not read_record(slot / HOLDINGS):
+            write_record(slot / HOLDINGS, self.holdings.text([]))
         self.finish_prefix(slot, lock_text, with_builds=is_new)
         return switch_to(slot, link, afresh)
 
     def finish_prefix(self, prefix: Path, lock_text: str, with_builds: bool) -> None:
         """Do the steps that an environment from another installer needs too."""
-        for build in self._plan["builds"]:
-            self._check_code(prefix, build)
+        self.check_targets(prefix)
         frameworks = [build["framework"] for build in self._plan["builds"]]
         write_activation(prefix, self._plan["cuda"], self._plan["arch_list"], frameworks)
         if with_builds:
             self._addons.build(prefix)
         write_record(prefix / INSTALLED_LOCK, lock_text)
+
+    def check_targets(self, prefix: Path) -> None:
+        if prefix not in self._checked:
+            for build in self._plan["builds"]:
+                self._check_code(prefix, build)
+            self._checked.add(prefix)
 
     def _check_code(self, prefix: Path, build: Dict[str, str]) -> None:
         """Hold the targets against what the installed framework really contains, whatever the catalog said."""

@@ -19,8 +19,9 @@ def holds_packages(prefix: Path, expected: Dict[str, Any]) -> bool:
         installer = folder / "INSTALLER"
         if installer.exists() and installer.read_bytes().strip() in (b"pip", b"uv"):
             wheels[canonical_name(name)] = comparable_version(version)
+    conda = {record.name.rpartition("-")[0] for record in prefix.glob("conda-meta/*.json")}
     return (
         wheels.keys().isdisjoint(expected["not_from_pip"])
         and all(wheels.get(name) == comparable_version(version) for name, version in expected["pip"].items())
-        and all(any(prefix.glob(f"conda-meta/{name}-{version}-*.json")) for name, version in expected["conda"].items())
+        and all(f"{name}-{version}" in conda for name, version in expected["conda"].items())
     )

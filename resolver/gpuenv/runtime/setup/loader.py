@@ -41,6 +41,12 @@ def link_variables(prefix: Path, frameworks: Iterable[str]) -> Dict[str, str]:
     return {"LD_LIBRARY_PATH": str(prefix / LINKED_LIBRARIES), **xla}
 
 
+def is_for_loader(name: str, site: str) -> bool:
+    """Return whether a file of a wheel, named from the prefix, is one that activation may link or point to."""
+    in_wheel_folder = name.startswith(tuple(f"{site}/{folder.partition('/')[0]}/" for folder in _WHEEL_FOLDERS))
+    return in_wheel_folder or bool(CUDA_LIBRARY.fullmatch(os.path.basename(name)))
+
+
 def cuda_libraries(prefix: Path) -> List[Path]:
     """Return the environment's CUDA libraries: those of NVIDIA's wheels, then conda's, then those inside torch."""
     site = site_packages(prefix)

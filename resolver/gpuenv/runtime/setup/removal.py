@@ -65,7 +65,11 @@ def _is_locked(slot: Path) -> bool:
     return False
 
 
-def _is_on_local_disk(slot: Path) -> bool:
+def is_in_use(slot: Path) -> bool:
+    return _is_locked(slot) or bool(_process_using(slot))
+
+
+def is_on_local_disk(slot: Path) -> bool:
     kinds = {}
     for line in os.fsdecode(MOUNTS.read_bytes()).splitlines():
         _, place, kind = line.split()[:3]
@@ -78,7 +82,7 @@ def _why_needed(slot: Path) -> Optional[str]:
     if process or _is_locked(slot):
         return f"{slot} is still in use{f' by process {process}' if process else ''}, so it stays."
     expiry = _replaced_at(slot) + SHARED_DISK_DAYS * 86400
-    if time.time() < expiry and not _is_on_local_disk(slot):
+    if time.time() < expiry and not is_on_local_disk(slot):
         day = time.strftime("%Y-%m-%d", time.localtime(expiry))
         return f"{slot} stays until {day}, in case a job on another machine uses it."
     return None

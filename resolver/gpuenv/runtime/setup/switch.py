@@ -7,6 +7,7 @@ from typing import List, Optional
 
 from ..location import is_relocated, is_same, linked_slot, original_slot, unfinished_mark
 from .carry import Carrier, notes_on_dropped
+from .changes.exchange import undo_unfinished
 from .contents import Contents
 from .removal import remove_replaced
 
@@ -48,6 +49,7 @@ def switch_to(slot: Path, link: Path, afresh: bool) -> List[str]:
         if is_relocated(link):
             notes.append(f"{link} had been moved or copied from another place, so it was made anew.")
         if previous:
+            undo_unfinished(previous)
             old = Contents(previous)
             notes += notes_on_dropped(old) if afresh else Carrier(old, new, link).carry()
         unfinished_mark(slot).unlink()

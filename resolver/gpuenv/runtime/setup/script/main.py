@@ -15,6 +15,7 @@ from ...errors import Exit, SetupError
 from ...launch import active_variables, output_of
 from ...location import BUILT, is_relocated, read_record, relocation_message
 from ...probe.runner import TIMEOUT_SECONDS, run_probes
+from ..changes.exchange import undo_unfinished
 from ..finish import Finisher
 from ..sources.git_checkouts import fill_empty_packages
 from .wheels import install_wheels
@@ -59,6 +60,7 @@ def _finisher(plan: Plan, options: argparse.Namespace) -> Finisher:
 
 def reusable(plan: Plan, options: argparse.Namespace) -> None:
     """Exit with 0 if this environment can stay as the lock's."""
+    undo_unfinished(PREFIX)
     finisher = _finisher(plan, options)
     sys.exit(0 if finisher.matches_current(Path(options.link)) and finisher.is_intact(PREFIX) else Exit.NO)
 

@@ -1,0 +1,1 @@
+"""Changing a few wheels of a finished environment, in place."""
