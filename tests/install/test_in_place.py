@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpuenv.runtime.setup import removal
+from gpuenv.runtime.setup.contents import file_sha256
 from tests.support.exports import run
 from tests.support.faults import PREFIX, SOLVE, imports
 from tests.support.gpu.binaries import library
@@ -33,7 +34,7 @@ def published(growing):
 def contents():
     """Every file and folder of the environment, but for the bytecode that its Python writes."""
     paths = (path for path in PREFIX.resolve().rglob("*") if "__pycache__" not in path.parts)
-    return {path: path.is_file() and path.read_bytes() for path in paths}
+    return {str(path): path.is_file() and file_sha256(path) for path in paths}
 
 
 @pytest.fixture
@@ -59,7 +60,8 @@ def test_adding_replacing_and_removing_end_in_the_first_environment(gpuenv, chan
     assert "differs from" not in gpuenv("doctor").out
     Path("conda-lock.yml").write_text(lock)
     assert "anew" not in gpuenv("install", "--frozen", "-v").err
-    assert (contents(), list((PREFIX / SITE).glob("**/tool*"))) == (first, [])
+    assert contents() == first
+    assert list((PREFIX / SITE).glob("**/tool*")) == []
 
 
 def test_a_whole_install_takes_none_of_the_exchanged_wheels_for_the_users(gpuenv, change, published):

@@ -32,7 +32,8 @@ def change_in_place(lock: Lock, lock_text: str, slot: Path, finisher: Finisher, 
     coming = [p for p in lock.managed_by("pip") if p.name in after and before.wheels.get(p.name) != after[p.name]]
     if any(not package.filename.endswith(".whl") for package in coming):
         raise NotInPlaceError("a package has to be built")
-    if not set(leaving) <= set(before.later) and read_record(slot / BUILT):
+    has_addons = bool(read_record(slot / BUILT))
+    if has_addons and not set(leaving) <= set(before.later):
         raise NotInPlaceError("its add-ons were built with a package that goes")
     if read_record(slot / UNBUILT):
         raise NotInPlaceError("what did not build in it may build now")
@@ -43,7 +44,7 @@ def change_in_place(lock: Lock, lock_text: str, slot: Path, finisher: Finisher, 
         finisher.check_targets(slot)
         if coming:
             _stage(lock, coming, exchange, http, progress)
-        later = sorted({*before.later, *(package.name for package in coming)} & after.keys())
+        later = sorted({*before.later, *(package.name for package in coming)} & after.keys()) if has_addons else []
         exchange.commit(finisher.records(slot, lock_text, later))
     if gone := [name for name in leaving if name not in after]:
         progress.step(f"Removed {listing(gone)}")

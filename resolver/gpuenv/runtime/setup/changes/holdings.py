@@ -13,7 +13,7 @@ HOLDINGS = Path("share/gpuenv/holdings.json")
 class Earlier(NamedTuple):
     wheels: Dict[str, List[str]]
     later: List[str]
-    """The names of the wheels that came after the slot was finished, and so after its add-ons were built."""
+    """The names of the wheels that came after the slot's add-ons were built, if it has any."""
 
 
 class Holdings:
