@@ -82,6 +82,7 @@ ALTERNATIVE = {"description": str, "command": ("solve", "add"), "args": [str], "
 REFUSED = {"solved": False, "reason": str, "alternatives": [ALTERNATIVE]}
 UPDATED = SOLVED | {"files": SOLVED["files"] | {"pyproject": TEXT_OR_NULL}, "prefix": TEXT_OR_NULL}
 UP_TO_DATE = {"up_to_date": True}
+INSTALL = INSTALLED | {"reused": bool, "notes": SENTENCES}
 REMARK = {"text": str, "reason": str, "flag": TEXT_OR_NULL, "file": str, "line": int}
 ACCOUNT = {
     "files_read": [str],
@@ -151,6 +152,7 @@ SHAPES_OF_ROWS = {
     "`add`, `remove`": UPDATED,
     "`solve` with `--from` or `--relax`, solved or refused": ACCOUNT | PROJECT,
     "`revive`": REVIVED | SOLVED,
+    "`install`": INSTALL,
     "`check`": CHECK,
     "`export`": EXPORT,
     "`doctor`, `explain`": DOCTOR,
@@ -229,6 +231,12 @@ def test_the_shapes_here_have_every_key_of_the_other_pages():
 )
 def test_bad_input(answers, command):
     answers(*command, code=2, shape=ERROR | {"exit_code": 2})
+
+
+def test_install(gpuenv, answers):
+    answers("install", code=2, shape=ERROR)
+    gpuenv("solve", *HERE)
+    assert [answers("install", code=0, shape=INSTALL)["reused"] for _ in range(2)] == [False, True]
 
 
 def test_a_failure_of_the_network(answers):

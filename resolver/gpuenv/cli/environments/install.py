@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from gpuenv.cli.common.options import BuildFrom, Drivers, Gpus, Hosts, Locked, LockFile, Offline, Verbose, Wsl
-from gpuenv.cli.common.output import line_progress
+from gpuenv.cli.common.options import BuildFrom, Drivers, Gpus, Hosts, Json, Locked, LockFile, Offline, Verbose, Wsl
+from gpuenv.cli.common.output import line_progress, print_json
 from gpuenv.errors import GpuenvError, InputError
 from gpuenv.install.environment import DEFAULT_PREFIX, prefix_flag
 from gpuenv.workspace.finding import nearest_lock
@@ -41,6 +41,7 @@ def command(
         bool,
         Option("--force", help="Build afresh, without what was added by hand. Move aside a PREFIX of other origin."),
     ] = False,
+    as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
     """Install a lock, if this machine's GPU and driver can run it."""
@@ -71,8 +72,11 @@ def command(
         offline=offline,
         progress=line_progress(verbose),
     )
-    print_installation(done)
-    print(f"Next: gpuenv verify{prefix_flag(prefix)}")
+    if as_json:
+        print_json({"prefix": str(done.prefix), "reused": done.reused, "notes": done.notes})
+    else:
+        print_installation(done)
+        print(f"Next: gpuenv verify{prefix_flag(prefix)}")
 
 
 def local_sources(entries: list[str] | None) -> dict[str, Path]:
