@@ -30,12 +30,13 @@ def with_package(lock, name, **changes):
     return lock.with_changes(packages=tuple(replace(p, **changes) if p.name == name else p for p in lock.packages))
 
 
-def with_request(lock, **changes):
-    return replace(lock, request=replace(lock.request, **changes))
+def with_gpus_on_arm(lock):
+    on_arm = replace(lock.platforms[0], platform="linux-aarch64")
+    return replace(lock, platforms=(*lock.platforms, on_arm))
 
 
 LATER_FEATURES = [
-    ("--forward-compat", lambda lock: with_request(lock, forward_compat=True)),
+    ("GPUs on several platforms", with_gpus_on_arm),
 ]
 
 

@@ -135,7 +135,7 @@ def virtual_packages(machines: Sequence[AnyTarget], cuda: Release | None = None)
     if not targets:
         return linux
     # A driver newer than the table supports at least the major that it was found eligible for.
-    supported = max(min(target.effective_driver.cuda or cuda for target in targets), Release(cuda.major, 0))
+    supported = max(min(target.cuda_driver.cuda or cuda for target in targets), Release(cuda.major, 0))
     return (
         *linux,
         ("__cuda", str(supported), "0"),

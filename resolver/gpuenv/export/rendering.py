@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 from gpuenv.export.text import comments
@@ -20,12 +19,19 @@ class Export:
     """Which parts of the lock the file cannot hold, and what to do about it."""
 
 
+def drivers_in_words(lock: Lock) -> str:
+    """Return the drivers that run the lock, such as "525.60.13 or newer"."""
+    compat = lock.cuda_compat
+    older = " or ".join(map(str, compat.older_branches)) if compat else ""
+    return f"{lock.driver} or newer" + f", or on a data-centre card {older}, through {compat}" * bool(older)
+
+
 def headline(lock: Lock) -> str:
     if not lock.for_gpu:
         names = list(lock.platforms[0].left_out)
         return f"For {lock.label}." + f" It leaves out {listing(names, len(names))}." * bool(names)
     gpus = ", ".join(dict.fromkeys(target.capability.sm for target in lock.targets))
-    return " ".join([f"For {gpus} on {lock.platform}, with driver {lock.driver} or newer.", *left_unjudged(lock)])
+    return " ".join([f"For {gpus} on {lock.platform}, with driver {drivers_in_words(lock)}.", *left_unjudged(lock)])
 
 
 def package_list(lock: Lock, usage: str, notes: list[str], body: str) -> Export:
@@ -50,13 +56,7 @@ def left_unjudged(lock: Lock) -> list[str]:
 def cuda_to_assume(lock: Lock) -> Release | None:
     """Return the CUDA that conda must be told of on a machine without a GPU, if the lock has a use for one."""
     asks = any("__cuda" in package.dependencies for package in lock.packages)
-    return lock.cuda or (max(cuda_floors(lock), default=lock.driver.cuda) if asks else None)
-
-
-def cuda_floors(lock: Lock) -> list[Release]:
-    """Return the oldest CUDA that each conda package accepts of the driver, where it names one."""
-    asked = (re.match(r">=(\d+\.\d+)", package.dependencies.get("__cuda", "")) for package in lock.packages)
-    return [Release.parse(match[1]) for match in asked if match]
+    return lock.cuda or (max(lock.cuda_floors, default=lock.driver.cuda) if asks else None)
 
 
 def counted(number: int, noun: str) -> str:

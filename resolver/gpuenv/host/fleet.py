@@ -105,7 +105,7 @@ class Fleet:
         return [target.platform for target in self.targets[:1]] + [target.platform for target in self.cpu_targets]
 
     def with_driver(self, target: Target) -> Target:
-        return replace(target, driver=self.driver or target.driver, wsl=self.wsl or target.wsl)
+        return replace(target, driver=self.driver or target.driver, wsl=self.wsl or target.wsl, cuda_compat=None)
 
     def targets_of(self, member: Member) -> tuple[Target, ...]:
         """Return a member's targets as they are solved for, with a glibc no newer than the portable one."""

@@ -64,6 +64,7 @@ def install(
         slots.check_free(force=force)
     targets, notes = (fleet.actual_targets, []) if fleet else _local_targets(lock)
     _check_machine(lock, targets)
+    targets = lock.as_run(targets)
     if missing := missing_nvcc(lock, Path(prefix)):
         raise IncompatibleError(f"{missing}\nNothing was downloaded.")
     require_locks()

@@ -115,7 +115,6 @@ def _unusable_feature(lock: Lock) -> str | None:
     """Return something that the format has room for, and that this release would pass over in silence."""
     features = {
         "GPUs on several platforms": sum(part.for_gpu for part in lock.platforms) > 1,
-        "--forward-compat": lock.request.forward_compat,
     }
     return next((name for name, is_used in features.items() if is_used), None)
 

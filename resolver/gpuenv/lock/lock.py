@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from gpuenv.lock.platform import PlatformLock
 from gpuenv.model.addition import Addition, with_additions
 from gpuenv.model.brief import Brief
 from gpuenv.model.build import Build
+from gpuenv.model.machine.cuda_compat import LIBRARIES, PACKAGE, CudaCompat, with_cuda_compat
 from gpuenv.model.machine.driver import Driver
 from gpuenv.model.machine.target import AnyTarget, CpuTarget, Target
 from gpuenv.model.package import Editable, Manager, Package, SourceBuild
@@ -17,6 +20,7 @@ from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.rules.eligibility import addon_obstacle, driver_obstacle, lowest_driver, machine_obstacles, obstacles
 from gpuenv.rules.recipes import recipe_for
+from gpuenv.rules.toolkit import toolkit
 from gpuenv.rules.verdict import GpuPackage
 
 OLDEST_GLIBC = Release(2, 17)
@@ -187,8 +191,40 @@ class Lock:
         """The lowest driver on which every target's GPU runs the lock."""
         return max(map(self.lowest_driver, self.targets))
 
+    @property
+    def cuda_floors(self) -> list[Release]:
+        """The oldest CUDA that each conda package accepts of the driver, where it names one."""
+        asked = (re.match(r">=(\d+\.\d+)", package.dependencies.get("__cuda", "")) for package in self.packages)
+        return [Release.parse(match[1]) for match in asked if match]
+
+    def driver_for_all(self, target: Target) -> Driver:
+        """Return the lowest driver that every package accepts, even one for which the CPU would do."""
+        of_packages = (package.lowest_driver(target, self.request.policy) for package in self.gpu_packages)
+        of_conda = (Driver(str(toolkit(cuda).linux.full.branch)) for cuda in self.cuda_floors)
+        return max([self.lowest_driver(target), *filter(None, of_packages), *of_conda])
+
+    @cached_property
+    def cuda_compat(self) -> CudaCompat | None:
+        """The package that stands in for a driver which is too old, if `--forward-compat` has locked one."""
+        package, libraries = self.find(PACKAGE), self.find(LIBRARIES)
+        if not (self.request.forward_compat and self.targets and package and libraries):
+            return None
+        driver, needed = Driver.parse(libraries.version), max(map(self.driver_for_all, self.targets))
+        return CudaCompat(Release.parse(package.version), driver, min(driver, needed))
+
+    def as_run(self, targets: Iterable[Target]) -> tuple[Target, ...]:
+        """Return the targets, each with the libcuda that it gets in the lock's environment."""
+        return with_cuda_compat(targets, self.cuda_compat)
+
     def problems(self, target: Target) -> list[str]:
         """Return sentences on why the lock cannot run on a target, or none if it can."""
+        problems = self._problems(*self.as_run([target]))
+        reason = problems and self.cuda_compat and self.cuda_compat.why_not(target)
+        if reason and target.driver and not target.driver.meets(self.lowest_driver(target)):
+            problems[0] += f" The lock's cuda-compat cannot help there: {reason}."
+        return problems
+
+    def _problems(self, target: Target) -> list[str]:
         if obstacle := driver_obstacle(target):
             return [obstacle.text]
         of_builds = [

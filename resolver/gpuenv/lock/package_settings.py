@@ -49,7 +49,7 @@ def package_settings(
     policy, operation = lock.request.policy if lock else Policy(), operation_of(package.name)
     verdicts: dict[str, dict[str, Any]] = {}
     # Of two targets with one kind of GPU, that with the older driver decides.
-    for target in sorted(targets, key=lambda target: target.effective_driver, reverse=True):
+    for target in sorted(targets, key=lambda target: target.cuda_driver, reverse=True):
         verdicts[str(target.capability)] = _verdict(package, target, policy)
     return {
         "name": package.name,

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuenv.lock.lock import Lock
 from gpuenv.model.machine.capability import Capability
+from gpuenv.model.machine.cuda_compat import CudaCompat
 from gpuenv.model.machine.target import Target
 from gpuenv.model.package import SourceBuild
 from gpuenv.rules.eligibility import has_full_driver
@@ -43,13 +44,18 @@ def addon_settings(name: str, distribution: str | None = None) -> dict[str, Any]
     }
 
 
+def _cuda_compat_rule(compat: CudaCompat) -> list[str]:
+    """Return the arguments of `is_wanted` in runtime/cuda_compat.py."""
+    return [str(compat.needed), " ".join(map(str, compat.branches)), compat.cards]
+
+
 def probe_settings(targets: Iterable[Target], lock: Lock | None, built: Mapping[str, str]) -> dict[str, Any]:
     """Return the probe's settings that do not depend on the machine. `built` names the wheels of source builds."""
     # Each kind of GPU is listed once, under the oldest driver that it has.
     kinds: dict[Capability, Target] = {}
-    for target in targets:
+    for target in lock.as_run(targets) if lock else targets:
         other = kinds.get(target.capability, target)
-        kinds[target.capability] = min(target, other, key=lambda one: one.effective_driver)
+        kinds[target.capability] = min(target, other, key=lambda one: one.cuda_driver)
     return {
         "targets": [target_settings(target) for target in kinds.values()],
         "allow_ptx_jit": bool(lock and lock.request.allow_ptx_jit),
@@ -57,6 +63,7 @@ def probe_settings(targets: Iterable[Target], lock: Lock | None, built: Mapping[
         "addons": [addon_settings(name, built.get(name)) for name in sorted({*settings("addons"), *built})],
         "max_gcc": {str(known.cuda): known.max_gcc for known in toolkits()},
         "locked": lock is not None,
+        "cuda_compat": _cuda_compat_rule(lock.cuda_compat) if lock and lock.cuda_compat else [],
         "without_nvcc": bool(lock and not lock.nvcc and not lock.machine_nvcc),
     }
 

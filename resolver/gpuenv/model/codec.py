@@ -19,6 +19,7 @@ from gpuenv.model.brief import Brief
 from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.capability import Capability, GpuCode
 from gpuenv.model.machine.driver import Driver
+from gpuenv.model.machine.target import Target
 from gpuenv.model.release import Release
 from gpuenv.model.request import CONDA_PREFIX, Request
 
@@ -85,6 +86,8 @@ def _converter(folder: Path) -> Converter:
     register(Evidence, Evidence, lambda evidence: evidence.value)
     register(GpuCode, lambda data: GpuCode.of(converter.structure(data, tuple[str, ...])), lambda code: code.names)
     register(Path, lambda data: (folder / data).resolve(), lambda path: os.path.relpath(path.resolve(), folder))
+    write_target = make_dict_unstructure_fn(Target, converter, cuda_compat=override(omit_if_default=True))
+    converter.register_unstructure_hook(Target, write_target)
     _register_request(converter)
     return converter
 

@@ -219,5 +219,5 @@ class Request:
         ]
         words = [*self.specs, *(word for flag, value in options if value for word in (flag, value))]
         words += ["--allow-ptx-jit"] * self.allow_ptx_jit + ["--strict-driver"] * self.strict_driver
-        words += ["--no-torch"] * self.no_torch
+        words += ["--no-torch"] * self.no_torch + ["--forward-compat"] * self.forward_compat
         return [redact(word) for word in words]

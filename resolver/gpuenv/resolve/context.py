@@ -28,6 +28,7 @@ from gpuenv.errors import InputError
 from gpuenv.host.fleet import Fleet
 from gpuenv.model.brief import Brief
 from gpuenv.model.build import CONDA_FORGE, Build
+from gpuenv.model.machine.cuda_compat import CudaCompat
 from gpuenv.model.machine.target import AnyTarget, CpuTarget, Target
 from gpuenv.model.names import EVERYTHING
 from gpuenv.model.package import Package
@@ -40,6 +41,7 @@ from gpuenv.project.code.modules import confirmed_package_of
 from gpuenv.resolve.parts.same_versions import with_same_versions
 from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.repair.state import Repairs
+from gpuenv.resolve.solve.cuda_compat import at_best, may_help, published
 from gpuenv.runtime.toolkits import machine_nvccs
 
 SolverName = Literal["rattler", "libmamba"]
@@ -91,6 +93,7 @@ class Context:
         """The project's hints, in a run for `--from` or `--relax`."""
         self.examiner = Examiner(self.http, self.histories, progress, kept.facts)
         self.repairs = Repairs()
+        self.forward_compat = request.forward_compat
         self._solver_name = solver
         self._answers: dict[Hashable, Any] = {}
 
@@ -98,6 +101,12 @@ class Context:
         """Return a context for other machines, which shares this one's sources and answers."""
         other = copy(self)
         other.fleet, other.repairs = fleet, Repairs()
+        return other
+
+    def for_request(self, request: Request) -> Context:
+        """Return a context for a request that may differ in `--forward-compat`, which changes the targets."""
+        other = self.for_fleet(self.fleet)
+        other.forward_compat = request.forward_compat
         return other
 
     def with_repairs(self, repairs: Repairs) -> Context:
@@ -108,7 +117,16 @@ class Context:
 
     @property
     def targets(self) -> tuple[Target, ...]:
-        return () if self.cpu else self.fleet.targets
+        """The fleet's GPUs. With `--forward-compat`, each has the newest libcuda that one lock can give them all."""
+        targets = () if self.cpu else self.fleet.targets
+        if not (self.forward_compat and targets):
+            return targets
+        return self._once(("targets", targets), lambda: at_best(targets, self.cuda_compats))
+
+    @property
+    def cuda_compats(self) -> list[CudaCompat]:
+        """The releases of cuda-compat to choose from. The channels are not asked if none could help."""
+        return published(self.channels, self.fleet.targets) if may_help(self.fleet.targets) else []
 
     @property
     def machines(self) -> tuple[AnyTarget, ...]:

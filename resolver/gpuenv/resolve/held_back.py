@@ -23,7 +23,7 @@ from gpuenv.packages.registry import BY_NAME
 from gpuenv.resolve.candidates import is_requested
 from gpuenv.resolve.choose.questions import chosen_by_uv, limits_of
 from gpuenv.resolve.context import Context
-from gpuenv.resolve.notes import first_obstacle
+from gpuenv.resolve.notes import first_obstacle, forward_compat_hint
 from gpuenv.resolve.open_problem import open_problem
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.stack import Solved, python_packages
@@ -142,7 +142,7 @@ def _why_not_that_framework(name: str, dependency: Dependency, search: Search) -
     if wanted and all(first_obstacle(build, search) for build in wanted):
         closest = min(wanted, key=lambda build: (build.cuda, build.version))
         obstacle = first_obstacle(closest, search)
-        return f", and {closest} {obstacle and obstacle.text}"
+        return f", and {closest} {obstacle and obstacle.text}{forward_compat_hint(closest, search)}"
     if wanted and not any(context.repairs.permits(build, context.targets, request.policy) for build in wanted):
         return f", and {context.repairs.must_suit[0]} is {context.repairs.must_suit[0].built_for}"
     if locked := context.previous.version_of(name):

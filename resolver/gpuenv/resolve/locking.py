@@ -129,7 +129,7 @@ def _may_compile_gpu_code(package: Package) -> bool:
 
 def _repairs(stack: Solved, packages: Sequence[Package], request: Request, context: Context) -> Iterator[Addition]:
     """Yield the limits that the Repair stage has put on the packages, and the libraries that only it has brought."""
-    earlier = context.previous.limits.get((request, context.targets), ())
+    earlier = context.previous.limits.get((request, context.fleet.targets), ())
     for package in (package for package in packages if package.manager == "pip"):
         exclusion = context.repairs.exclusions.get(package.name)
         if earlier and package.sha256 in context.previous.hashes:

@@ -13,8 +13,9 @@ from gpuenv.model.outcome import Failure
 from gpuenv.model.request import Request
 from gpuenv.resolve.candidates import Candidates, is_requested, pythons_for
 from gpuenv.resolve.search import Search
+from gpuenv.resolve.solve.cuda_compat import at_best, known_releases, why_not_served
 from gpuenv.resolve.solve.cutoff import released
-from gpuenv.rules.eligibility import Obstacle, knows_gpu, obstacles, runs_by_jit
+from gpuenv.rules.eligibility import Obstacle, is_eligible, knows_gpu, obstacles, runs_by_jit
 from gpuenv.rules.ranking import suits_gpus
 from gpuenv.rules.toolkit import first_toolkit
 from gpuenv.rules.verdict import Stack
@@ -26,6 +27,14 @@ NO_COMMON_CUDNN = "has no cuDNN that supports all the GPUs"
 def first_obstacle(build: Build, search: Search) -> Obstacle | None:
     targets, policy = search.context.targets, search.request.policy
     return next((found for target in targets for found in obstacles(build, target, policy)), None)
+
+
+def forward_compat_hint(build: Build, search: Search) -> str:
+    """Return words to add to a build's obstacle, if only a driver that cuda-compat can stand in for rules it out."""
+    targets, policy = search.context.targets, search.request.policy
+    if search.request.forward_compat or is_eligible(build, targets, policy):
+        return ""
+    return "; --forward-compat should lift that" * is_eligible(build, at_best(targets, known_releases()), policy)
 
 
 def nvidia_channel_may_help(build: Build, request: Request, *, exact: bool = True) -> bool:
@@ -71,6 +80,7 @@ def why_not_newer(lock: Lock, search: Search) -> str | None:
     if not fault and build in eligible and context.project and context.project.cuda:
         return f"later releases are further from the project's CUDA {context.project.cuda}"
     text = f"{build} {fault or NO_COMMON_CUDNN}"
+    text += forward_compat_hint(build, search)
     better = [b for b in builds.on_torch_index() if b.version > picked.version and suits_gpus(b, context.targets)]
     better = [b for b in better if all(context.repairs.suited_by(b, context.targets, request.policy))]
     # Where other packages hold torch back, they would hold it back there too.
@@ -123,6 +133,7 @@ def warnings(lock: Lock, search: Search) -> Iterator[str]:
     yield from _about_frameworks(lock, search)
     for build in lock.builds:
         yield from _about_code(build, lock)
+    yield from why_not_served(search.context)
     last = branches()[-1]
     for driver in {target.driver for target in lock.targets if target.driver and target.driver.branch > last.branch}:
         yield f"Driver {driver} is newer than gpuenv's tables. It is taken to support all that driver {last} does."

@@ -62,7 +62,7 @@ def usable_cudas(context: Context) -> tuple[Release, ...]:
         known.cuda.major: known.cuda
         for known in toolkits()
         if all(
-            knows_gpu(known.cuda, target) and target.effective_driver.meets(known.drivers(wsl=target.wsl).floor)
+            knows_gpu(known.cuda, target) and target.cuda_driver.meets(known.drivers(wsl=target.wsl).floor)
             for target in context.targets
         )
     }

@@ -15,6 +15,7 @@ from gpuenv.lock.lock import Lock
 from gpuenv.model.addition import Addition
 from gpuenv.model.build import PYPI, TORCH_INDEX, Build
 from gpuenv.model.gpu_facts import GpuFacts
+from gpuenv.model.machine.cuda_compat import with_cuda_compat
 from gpuenv.model.machine.target import Target
 from gpuenv.model.names import EVERYTHING, pypi_name
 from gpuenv.model.package import Package, SourceBuild
@@ -85,7 +86,7 @@ class PreviousLock:
             upgraded=freed,
             facts={p.sha256: p.gpu for p in packages if was_examined and (p.gpu or p.manager == "pip")},
             gpu_packages=gpu_packages,
-            limits={} if freed else {(lock.request, lock.targets): limits},
+            limits={} if freed else {(lock.request, with_cuda_compat(lock.targets, None)): limits},
             hashes=frozenset(package.sha256 for package in packages),
             sources=tuple(source for source in lock.source_builds if source.name not in freed),
         )

@@ -39,6 +39,7 @@ from gpuenv.resolve.parts.solution import Solution
 from gpuenv.resolve.previous import PreviousLock, builds_of
 from gpuenv.resolve.project_lines import check_against_sources
 from gpuenv.resolve.refusals.alternatives import untried
+from gpuenv.resolve.refusals.forward_compat import with_forward_compat
 from gpuenv.resolve.refusals.packages import refusal_for_package
 from gpuenv.resolve.refusals.refusal import Alternative, Refusal
 from gpuenv.resolve.relax.changes import changes, joined_changes
@@ -217,7 +218,7 @@ def _refusal(brief: Brief, account: ProjectReport, lock: Lock, search: Search) -
             given = replace(brief.given, torch_index=settings("torch")["index"])
             elsewhere, source = replace(relaxing, given=given), "PyTorch's sources"
         offers.append(untried(str(builds[0]), elsewhere, search, source))
-    refusal = Refusal("\n".join(_blockers(account.changes)), offers)
+    refusal = with_forward_compat(Refusal("\n".join(_blockers(account.changes)), offers), search, has_all_pins=True)
     refusal.account = account
     return refusal
 

@@ -21,12 +21,14 @@ from gpuenv.resolve.parts.solution import Solution
 from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.refusals.alternatives import alternatives, nvcc_alternatives
 from gpuenv.resolve.refusals.clash import find_clash, project_of
+from gpuenv.resolve.refusals.forward_compat import with_forward_compat
 from gpuenv.resolve.refusals.groups import kinds_of, split_fleet
 from gpuenv.resolve.refusals.packages import refusal_for_package
 from gpuenv.resolve.refusals.reasons import mismatches, why_none_eligible
 from gpuenv.resolve.refusals.refusal import Refusal
 from gpuenv.resolve.repair.loop import solve_and_repair
 from gpuenv.resolve.search import Search
+from gpuenv.resolve.solve.cuda_compat import with_needed_compat
 from gpuenv.resolve.solve.cutoff import about_dates, cutoff
 from gpuenv.resolve.solve.stack import Solved
 
@@ -71,12 +73,17 @@ def solution_of(lock: Lock, solved: Solved, search: Search, notes: Iterable[str]
     if not lock.for_gpu:
         notes = (*about_dates(lock, day, search.context), *notes)
         return Solution(lock, None, notes, day)
+    lock = with_needed_compat(lock, search.context)
     notes = (*warnings(lock, search), *about_dates(lock, day, search.context), *notes)
     return Solution(lock, why_not_newer(lock, search), notes, day, held_back=tuple(held_back(solved, search)))
 
 
 def refusal_of(search: Search) -> Refusal:
     """Explain a search that has run and found nothing."""
+    return with_forward_compat(_refusal_of(search), search)
+
+
+def _refusal_of(search: Search) -> Refusal:
     context = search.context
     context.progress.step("Looking for the nearest request that works")
     if context.cpu:

@@ -103,7 +103,7 @@ def knows_gpu(cuda: Release, target: Target) -> bool:
 
 
 def has_full_driver(cuda: Release, target: Target) -> bool:
-    return target.effective_driver.meets(toolkit(cuda).drivers(wsl=target.wsl).full)
+    return target.cuda_driver.meets(toolkit(cuda).drivers(wsl=target.wsl).full)
 
 
 def obstacles(build: Build, target: Target, policy: Policy) -> list[Obstacle]:
@@ -126,8 +126,9 @@ def machine_obstacles(platform: str, floor: Driver, glibc: Release | None, targe
     if platform != target.platform:
         return [Obstacle(Cause.PLATFORM, f"is for {platform}, not {target.platform}")]
     found = []
-    if not target.effective_driver.meets(floor):
+    if not target.cuda_driver.meets(floor):
         have = f"not {target.driver}" if target.driver else f"and the {target.gpu} ends at {target.effective_driver}"
+        have += f" or cuda-compat's {target.cuda_compat}" * bool(target.cuda_compat)
         found.append(Obstacle(Cause.DRIVER_TOO_OLD, f"needs driver {floor} or newer, {have}"))
     if glibc and glibc > target.glibc:
         found.append(Obstacle(Cause.GLIBC, f"needs glibc {glibc} or newer, not {target.glibc}"))

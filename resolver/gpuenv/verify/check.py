@@ -102,6 +102,7 @@ def _on_platform(target: Target, lock: Lock) -> Target:
 
 def _judge(lock: Lock, wsl: bool, driver: Driver | None, targets: tuple[Target, ...]) -> Verdict:
     targets = tuple(replace(target, driver=driver or target.driver, wsl=wsl or target.wsl) for target in targets)
+    targets = lock.as_run(targets)
     if problems := [problem for target in targets for problem in lock.problems(target)[:1]]:
         return Verdict("", "failed", " ".join(dict.fromkeys(problems)), targets)
     return Verdict("", "passed", " ".join(_remarks(lock, targets)), targets)
@@ -109,7 +110,8 @@ def _judge(lock: Lock, wsl: bool, driver: Driver | None, targets: tuple[Target, 
 
 def _remarks(lock: Lock, targets: tuple[Target, ...]) -> Iterator[str]:
     for target in targets:
-        yield f"It runs on the {target}, and needs driver {lock.lowest_driver(target)} or newer there."
+        needs = "without that needs" if target.cuda_compat else "needs"
+        yield f"It runs on the {target}, and {needs} driver {lock.lowest_driver(target)} or newer there."
         if lock.cuda and not knows_gpu(lock.cuda, target):
             yield f"CUDA {lock.cuda} does not know {target.capability.sm}, so code compiled at run time may be refused."
     yield from left_unjudged(lock)

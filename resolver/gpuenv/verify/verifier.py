@@ -83,6 +83,7 @@ def _survey(environment: Environment, variables: dict[str, str]) -> tuple[Packag
 def _gpu_package_settings(
     packages: Packages, frameworks: Sequence[InstalledFramework], lock: Lock | None, targets: Sequence[Target]
 ) -> list[dict[str, Any]]:
+    targets = lock.as_run(targets) if lock else targets
     survey = GpuSurvey(lock, lock.platforms[0].stack if lock else stack_of(frameworks), targets)
     return [
         package_settings(package, targets, lock, conda=found.name * found.is_conda, clash=cuda_clash(package))

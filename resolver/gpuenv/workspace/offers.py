@@ -9,7 +9,15 @@ from gpuenv.model.names import spec_name
 from gpuenv.model.request import Request
 from gpuenv.resolve.refusals.refusal import Alternative
 
-_SWITCHES = {"--allow-ptx-jit", "--strict-driver", "--no-torch", "--project-sources", "--relax", "--wsl"}
+_SWITCHES = {
+    "--allow-ptx-jit",
+    "--strict-driver",
+    "--forward-compat",
+    "--no-torch",
+    "--project-sources",
+    "--relax",
+    "--wsl",
+}
 _FLAGS_OF_ADD = ("--build", "--no-gpu-check")
 
 

@@ -47,6 +47,9 @@ ProjectSources = Annotated[
 NoGpuCheck = Annotated[
     list[str] | None, Option("--no-gpu-check", metavar="NAME", help="The CPU will do for this package. Repeatable.")
 ]
+ForwardCompat = Annotated[
+    bool, Option("--forward-compat", help="Let NVIDIA's cuda-compat stand in for the old driver of a data-centre card.")
+]
 Groups = Annotated[
     list[str] | None,
     Option("--group", metavar="NAME", help="Also take this dependency group or extra of the project. Repeatable."),

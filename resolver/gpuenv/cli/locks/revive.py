@@ -17,6 +17,7 @@ from gpuenv.cli.common.options import (
     Builds,
     CompileOnly,
     Drivers,
+    ForwardCompat,
     Glibc,
     Gpus,
     Groups,
@@ -64,6 +65,7 @@ def command(
     build: Builds = None,
     build_from: BuildFrom = None,
     no_gpu_check: NoGpuCheck = None,
+    forward_compat: ForwardCompat = False,
     no_install: Annotated[
         bool, Option("--no-install", help="Stop at the lock, and so build none of the repository's code.")
     ] = False,
@@ -97,6 +99,7 @@ def command(
         python=python,
         nvcc=nvcc,
         no_gpu_check=no_gpu_check or (),
+        forward_compat=forward_compat,
         groups=groups or (),
         partial=True,
     )

@@ -14,6 +14,7 @@ from gpuenv.cli.common.options import (
     CompileOnly,
     Drivers,
     DropTargets,
+    ForwardCompat,
     Glibc,
     Gpus,
     Groups,
@@ -101,6 +102,7 @@ def command(
     ] = False,
     no_torch: Annotated[bool, Option("--no-torch", help="Do not add torch when no framework is named.")] = False,
     no_gpu_check: NoGpuCheck = None,
+    forward_compat: ForwardCompat = False,
     folder: Annotated[
         Path | None,
         Option("-o", "--output", metavar="DIR", help="Where to write the files. Default: here, or the nearest lock's."),
@@ -161,6 +163,7 @@ def command(
         strict_driver=strict_driver,
         no_torch=no_torch,
         no_gpu_check=no_gpu_check or (),
+        forward_compat=forward_compat,
         exclude_newer=exclude_newer,
         groups=groups or (),
         partial=True,

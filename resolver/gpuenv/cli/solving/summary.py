@@ -12,6 +12,7 @@ from gpuenv.cli.common.output import print_rows
 from gpuenv.cli.solving.gpu_packages import gpu_package_rows, gpu_packages_json
 from gpuenv.cli.solving.parts import difference_rows, framework_rows, left_out_rows, part_json, system_of
 from gpuenv.cli.solving.project_report import account_json, print_changes, print_files, print_remarks
+from gpuenv.export.rendering import drivers_in_words
 from gpuenv.host.machine_nvcc import nvcc_of_machine
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.metadata import platform_to_json
@@ -133,6 +134,8 @@ def _compilers(lock: Lock) -> str:
 
 
 def _driver(lock: Lock) -> str | None:
+    if lock.cuda_compat:
+        return drivers_in_words(lock)
     if not lock.cuda:
         return f"{lock.driver} or newer" if lock.held_to_gpu else None
     if all(has_full_driver(lock.cuda, target) for target in lock.targets):

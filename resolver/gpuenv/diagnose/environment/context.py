@@ -19,6 +19,7 @@ from gpuenv.install.installed.frameworks import installed_frameworks
 from gpuenv.install.installed.packages import Packages
 from gpuenv.model.machine.target import PORTABLE_GLIBC, Target
 from gpuenv.model.request import Policy
+from gpuenv.runtime.cuda_compat import FOLDER
 
 
 def named_machines(gpus: Sequence[str], driver: DriverNames, hosts: Sequence[Path], *, wsl: bool) -> Fleet:
@@ -71,7 +72,8 @@ class Context:
 
     @cached_property
     def machine(self) -> Machine:
-        return Machine(self._host.result(), self.probes.build_tools.result().facts, self._root)
+        compat = self.lock.cuda_compat if self.lock else None
+        return Machine(self._host.result(), self.probes.build_tools.result().facts, self._root, compat)
 
     @cached_property
     def _targets_and_flags(self) -> tuple[Sequence[Target], list[str] | None]:
@@ -82,7 +84,9 @@ class Context:
         known = tuple(gpu for gpu in host.gpus if gpu.capability and str(gpu.capability) not in machine.display_cards)
         if known:
             local = host_targets(replace(host, status=Status.OK, gpus=known), None)
-            targets = [named.with_driver(replace(target, driver=machine.driver)) for target in local]
+            # The lock's own cuda-compat is no other driver: it is given to the targets afterwards.
+            driver = host.driver if self.lock and self.lock.cuda_compat else machine.driver
+            targets = [named.with_driver(replace(target, driver=driver)) for target in local]
             # Without flags, `gpuenv solve` is for every card of this machine, or beside a lock for that lock's.
             if host.status == Status.OK and tuple(targets) == local and not machine.display_cards:
                 return targets, ["--gpu", "auto"] if self.locked else []
@@ -91,9 +95,10 @@ class Context:
         targets = list(map(named.with_driver, self.locked.lock.targets)) if self.locked else []
         return targets, fleet_of(targets).args() if targets else None
 
-    @property
+    @cached_property
     def targets(self) -> Sequence[Target]:
-        return self._targets_and_flags[0]
+        targets = self._targets_and_flags[0]
+        return self.lock.as_run(targets) if self.lock else targets
 
     @cached_property
     def fixes(self) -> Fixes:
@@ -116,6 +121,7 @@ class Context:
     def variable_fix(self, library: Path | str) -> str | None:
         """Return the fix for a library that one of the user's variables brings in, or None if none does."""
         variable, library = self.variable_loading(library), Path(library)
-        if not variable or library.parent.is_relative_to(self.prefix / "share/gpuenv"):
+        is_own_compat = self.machine.wants_compat and library.parent.resolve() == self.prefix / FOLDER
+        if not variable or library.parent.is_relative_to(self.prefix / "share/gpuenv") or is_own_compat:
             return None
         return f"Take {library if variable == 'LD_PRELOAD' else library.parent} out of {variable}."

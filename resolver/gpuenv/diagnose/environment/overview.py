@@ -37,6 +37,8 @@ def overview(
     yield "Environment", f"{context.prefix} (Python {context.python})"
     traits = [host.platform, f"glibc {host.glibc}", f"driver {host.driver}" if host.driver else "no driver"]
     yield "This machine", ", ".join(traits + ["WSL"] * host.wsl + ["container"] * host.container)
+    if context.machine.loads_compat:
+        yield "libcuda", f"cuda-compat's, of driver {context.machine.libcuda_version}"
     yield "Examined for", "; ".join(map(str, context.targets)) or "no GPU: none is here, and none was named"
     for check in checks:
         yield from _framework(context, check)

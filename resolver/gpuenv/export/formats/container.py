@@ -72,6 +72,9 @@ def _variables(lock: Lock) -> dict[str, str]:
         "NVIDIA_REQUIRE_CUDA": f"cuda>={cuda},driver>={driver}" if cuda else f"driver>={driver}",
         "PATH": f"{PREFIX}/bin",
     }
+    # A space is OR. On these branches cuda-compat stands in for the driver.
+    for branch in lock.cuda_compat.older_branches if lock.cuda_compat else ():
+        variables["NVIDIA_REQUIRE_CUDA"] += f" driver>={branch},driver<{branch + 1}"
     fixed = fixed_variables(PREFIX if lock.find("cuda-nvcc") else None, arch_list_for(lock, lock.targets))
     variables |= {name: value for name, value in fixed.items() if value}
     if lock.find(f"gxx_{lock.platform}"):

@@ -43,6 +43,8 @@ def _left_undone(lock: Lock) -> str | None:
     """Return what another installer leaves undone, as words that follow "cannot"."""
     if lock.all_builds:
         return f"build {', '.join(map(str, lock.all_builds))}"
+    if lock.cuda_compat:
+        return f"put {lock.cuda_compat} on the loader's path where the driver is too old"
     if late := [build.framework for build in lock.builds if build.framework != "torch" and build.is_wheel]:
         return f"show {late[0]} where its CUDA libraries and ptxas are"
     in_wheels = any(package.name.startswith("nvidia-cusparse") for package in lock.managed_by("pip"))

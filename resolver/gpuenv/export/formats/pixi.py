@@ -5,7 +5,7 @@ import tomli_w
 from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.export.formats.environment import channel_names, no_deps_command
 from gpuenv.export.formats.pylock import git_table
-from gpuenv.export.rendering import Export, cuda_floors, cuda_to_assume, package_list
+from gpuenv.export.rendering import Export, cuda_to_assume, package_list
 from gpuenv.export.setup_script.gpu_rules import lowest_driver_of_any_gpu
 from gpuenv.export.text import plain_url
 from gpuenv.lock.lock import Lock
@@ -25,7 +25,7 @@ def _system_requirements(lock: Lock) -> dict[str, object]:
     """Return pixi's table. It holds `cuda` against the driver, so that is the lowest driver's and not the lock's."""
     requirements: dict[str, object] = {}
     if cuda := cuda_to_assume(lock):
-        requirements["cuda"] = str(max([lowest_driver_of_any_gpu(lock).cuda or cuda, *cuda_floors(lock)]))
+        requirements["cuda"] = str(max([lowest_driver_of_any_gpu(lock).cuda or cuda, *lock.cuda_floors]))
     return requirements | {"libc": {"family": "glibc", "version": str(lock.glibc)}}
 
 

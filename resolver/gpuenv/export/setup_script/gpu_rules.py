@@ -81,7 +81,16 @@ def gpu_rule_function(lock: Lock) -> str:
         rules[f"{system}:"] = Rule(lowest_driver_of_any_gpu(lock, wsl=wsl))
         rules |= {f"{system}:{gpu}": rule_for(lock, gpu, wsl=wsl) for gpu in gpus}
         rules[f"{system}:*"] = rule_for(lock, _FAR_FUTURE, wsl=wsl)
-    return _case("gpu_rule", [(pattern, _assignments(rule)) for pattern, rule in rules.items()])
+    arms = [(pattern, _assignments(rule)) for pattern, rule in rules.items()]
+    return _cuda_compat_variables(lock) + _case("gpu_rule", arms)
+
+
+def _cuda_compat_variables(lock: Lock) -> str:
+    """Return the variables for `through_compat` in machine.sh, which are empty for a lock without cuda-compat."""
+    compat = lock.cuda_compat
+    values = (compat.driver, " ".join(map(str, compat.branches)), compat.cards.lower()) if compat else ("",) * 3
+    names = ("compat_driver", "compat_branches", "compat_cards")
+    return "".join(f"{name}={bash_word(str(value))}\n" for name, value in zip(names, values, strict=True))
 
 
 def _short_name(name: str) -> str:

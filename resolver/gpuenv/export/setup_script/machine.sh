@@ -137,6 +137,12 @@ detect() {
     choose_visible
 }
 
+# Whether the lock's cuda-compat, if it has one, gives GPU $1 under driver $2 the libcuda of driver $3 or newer.
+through_compat() {
+    [[ $system == linux && " $compat_branches " == *" ${2%%.*} "* && ${1,,} =~ $compat_cards ]] &&
+        meets "$compat_driver" "$3"
+}
+
 # Prints why the lock cannot run on GPU $1 with capability $2 under driver $3, or nothing if it can.
 gpu_problem() {
     local lowest='' last='' too_new='' refusal=''
@@ -144,8 +150,10 @@ gpu_problem() {
     if [[ $refusal ]]; then
         refusal=${refusal//"{gpu}"/"$1"}
         printf '%s\n' "$refusal"
-    elif ! meets "$3" "$lowest"; then
+    elif ! meets "$3" "$lowest" && ! through_compat "$1" "$3" "$lowest"; then
         printf '%s\n' "On this GPU it needs driver $lowest or newer, not $3."
+        [[ -z $compat_driver ]] ||
+            printf '%s\n' "Its cuda-compat is only for data-centre cards, outside WSL, on the branches $compat_branches."
     elif [[ $last ]] && ((${3%%.*} >= too_new)); then
         printf '%s\n' "Driver $3 is too new for this GPU, whose last driver branch is $last."
     fi

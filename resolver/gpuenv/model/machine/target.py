@@ -28,6 +28,13 @@ class Target:
     wsl: bool = False
     platform: str = PLATFORMS[0]
     glibc: Release = PORTABLE_GLIBC
+    cuda_compat: Driver | None = None
+    """The newer driver whose libcuda it gets from an environment's cuda-compat, if it gets one."""
+
+    @property
+    def cuda_driver(self) -> Driver:
+        """The driver as CUDA programs see it."""
+        return self.cuda_compat or self.effective_driver
 
     @property
     def effective_driver(self) -> Driver:
@@ -40,7 +47,7 @@ class Target:
 
     def __str__(self) -> str:
         driver = f"driver {self.driver}" if self.driver else f"driver {self.effective_driver} (assumed)"
-        return f"{self.gpu} on {driver}{' under WSL' if self.wsl else ''}"
+        return f"{self.gpu} on {driver}{' under WSL' * self.wsl}{' with cuda-compat' * bool(self.cuda_compat)}"
 
 
 @dataclass(frozen=True, order=True)

@@ -27,7 +27,7 @@ PYPROJECT = "pyproject.toml"
 _OF_REQUEST = {
     **dict.fromkeys(("python", "cuda", "source", "exclude-newer"), str),
     **dict.fromkeys(("groups", "no-gpu-check"), list),
-    **dict.fromkeys(("no-torch", "allow-ptx-jit", "strict-driver"), bool),
+    **dict.fromkeys(("no-torch", "allow-ptx-jit", "strict-driver", "forward-compat"), bool),
 }
 """Each is the flag, and the keyword of `parse_request`, of that name."""
 _KEYS = {"targets": list, "platforms": list, "driver": str, "glibc": str, "wsl": bool, "conda": list, **_OF_REQUEST}

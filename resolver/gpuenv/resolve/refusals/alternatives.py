@@ -9,6 +9,7 @@ from itertools import islice, takewhile
 from packaging.version import Version
 
 from gpuenv.host.fleet import Fleet
+from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Brief
 from gpuenv.model.build import Build
 from gpuenv.model.machine.driver import branches
@@ -54,9 +55,14 @@ def offer(what: str, changed: Request, search: Search, fleet: Fleet | None = Non
             if is_new
             else None
         )
+    what = f"{what}: {what_runs(lock, request)}"
+    return Alternative(what, (*request.args(), *fleet.args()), solved=True, for_other_machine=elsewhere)
+
+
+def what_runs(lock: Lock, request: Request) -> str:
+    """Return the main packages of an offer's lock, in words."""
     named = [package for package in lock.gpu_packages if package.name in set(request.names()) - set(COMPANIONS)]
-    builds = listing([*named[:2], *lock.builds]) or f"Python {lock.python}"
-    return Alternative(f"{what}: {builds}", (*request.args(), *fleet.args()), solved=True, for_other_machine=elsewhere)
+    return listing([*named[:2], *lock.builds]) or f"Python {lock.python}"
 
 
 def _as_stated(changed: Request, search: Search) -> Request | Brief | None:

@@ -8,11 +8,14 @@ from itertools import islice
 
 from gpuenv.backends.uv.families import plain_name
 from gpuenv.binaries.signs import has_sign
+from gpuenv.host.fleet import Member
 from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.driver import Driver
+from gpuenv.model.machine.target import Target
 from gpuenv.packages.torch.companions import COMPANIONS
 from gpuenv.resolve.refusals.alternatives import MOST_OFFERS, offer
 from gpuenv.resolve.refusals.clash import project_of
+from gpuenv.resolve.refusals.forward_compat import with_forward_compat
 from gpuenv.resolve.refusals.members import with_other_members
 from gpuenv.resolve.refusals.refusal import Alternative, Refusal
 from gpuenv.resolve.repair.outcome import Unfit
@@ -27,7 +30,7 @@ _OF_THE_STACK = (Cause.OTHER_TORCH, Cause.OTHER_CUDA, Cause.SECOND_CUDA)
 def refusal_for_package(unfit: Unfit, search: Search) -> Refusal:
     search.context.progress.step("Looking for the nearest request that works")
     offers = {found.args: found for found in islice(filter(None, _offers(unfit, search)), MOST_OFFERS)}
-    return Refusal(why_unfit(unfit, search), list(offers.values()))
+    return with_forward_compat(Refusal(why_unfit(unfit, search), list(offers.values())), search)
 
 
 def why_unfit(unfit: Unfit, search: Search) -> str:
@@ -62,7 +65,11 @@ def _offers(unfit: Unfit, search: Search) -> Iterator[Alternative | None]:
         freed = request.with_specifiers(dict.fromkeys((*limited, *COMPANIONS), ""))
         yield offer(f"With any version of {listing(limited)}", replace(freed, cuda=None), search)
     fleet = search.context.fleet
-    served = [m for m in fleet.members if not unfit.package.first_obstacle(fleet.targets_of(m), request.policy)]
+
+    def targets_of(member: Member) -> tuple[Target, ...]:
+        return search.context.for_fleet(replace(fleet, members=(member,))).targets
+
+    served = [m for m in fleet.members if not unfit.package.first_obstacle(targets_of(m), request.policy)]
     if served and len(served) < len(fleet.members):
         yield offer(f"For {listing(served, 3)} alone", request, search, replace(fleet, members=tuple(served)))
     if request.strict_driver:

@@ -17,6 +17,7 @@ The rules of compatibility come as data, in the settings:
     gpu_expected    the machine has a GPU, so it is a failure if the framework finds none
     why_no_gpu      what to say in either case
     lost_gpus       if given, what is wrong with a card that the driver has lost
+    cuda_compat     for a lock with cuda-compat, the arguments of `is_wanted` in cuda_compat.py
     wsl             if given, whether this is WSL
     gpu_count, optional_libraries, allow_ptx_jit, compile_only
 """
@@ -29,6 +30,7 @@ from .checks import Checks, Steps
 from .frameworks.python_probe import PythonProbe
 from .frameworks.torch_probe import TorchProbe
 from .frameworks.xla_probe import XlaProbe
+from .packages.libcuda import libcuda_steps
 from .packages.package_probe import PackageProbe
 
 
@@ -45,7 +47,7 @@ def main(settings: Dict[str, Any]) -> None:
     with os.fdopen(settings["events"], "w") as events:
         os.set_inheritable(settings["events"], False)
         checks = Checks(events)
-        steps = _steps(settings, checks)
+        steps = libcuda_steps(settings) + _steps(settings, checks)
         checks.emit(status="planned", names=[name for name, _, _ in steps])
         for step in steps:
             checks.run(*step)

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Dict, List, Optional, Sequence
 
+from .. import cuda_compat
 from ..launch import activation_commands
 from ..location import original_link, site_packages, stable_path, write_record
 from ..toolkits import cuda_home
@@ -128,7 +129,24 @@ def _assignment(name: str, word: str, prefix: Path) -> str:
     return f"if {is_current}; then export {name}={stable_word}; else export {name}={word}; fi"
 
 
-def write_scripts(prefix: Path, words: Dict[str, Optional[str]]) -> None:
+def write_cuda_compat(prefix: Path, rule: Sequence[str]) -> List[str]:
+    """Have Python load cuda-compat where the rule says so, and return the commands with which activation does.
+
+    One environment may serve machines with different drivers, so each start and each activation decides anew.
+    """
+    module, start = (site_packages(prefix) / name for name in ("_gpuenv_cuda_compat.py", "gpuenv-cuda-compat.pth"))
+    if not rule:
+        for path in filter(Path.exists, (start, module)):
+            path.unlink()
+        return []
+    folder = str(prefix / cuda_compat.FOLDER)
+    write_record(module, Path(cuda_compat.__file__).read_text())
+    write_record(start, f"import {module.stem}; {module.stem}.load({', '.join(map(ascii, [folder, *rule]))})\n")
+    question = " ".join(map(shlex.quote, [str(prefix / "bin/python"), "-I", "-S", str(module), *rule]))
+    return [f'if {question}; then export LD_LIBRARY_PATH={shlex.quote(folder)}":$LD_LIBRARY_PATH"; fi']
+
+
+def write_scripts(prefix: Path, words: Dict[str, Optional[str]], last_commands: Sequence[str] = ()) -> None:
     activate, deactivate = [], []
     for name, word in words.items():
         saved = "_GPUENV_SAVED_" + name
@@ -136,7 +154,7 @@ def write_scripts(prefix: Path, words: Dict[str, Optional[str]]) -> None:
         activate.append(_assignment(name, word, prefix) if word else f"unset {name}")
         deactivate.append(f'if [ -n "${{{saved}+set}}" ]; then export {name}="${saved}"; else unset {name}; fi')
         deactivate.append(f"unset {saved}")
-    for folder, lines in (("activate.d", activate), ("deactivate.d", deactivate)):
+    for folder, lines in (("activate.d", [*activate, *last_commands]), ("deactivate.d", deactivate)):
         write_record(prefix / "etc" / "conda" / folder / SCRIPT, "\n".join([_MARK, *lines, ""]))
 
 
@@ -167,14 +185,19 @@ def write_startup(prefix: Path) -> None:
         )
 
 
-def write_activation(prefix: Path, cuda: str, arch_list: str, frameworks: Sequence[str]) -> None:
-    """Write all the links and scripts. `cuda` is empty for a lock without CUDA, and `arch_list` without torch."""
+def write_activation(
+    prefix: Path, cuda: str, arch_list: str, frameworks: Sequence[str], compat_rule: Sequence[str] = ()
+) -> None:
+    """Write all the links and scripts.
+
+    `cuda` is empty for a lock without CUDA, `arch_list` without torch, and `compat_rule` without cuda-compat.
+    """
     link_compilers(prefix)
     prefer_own_libstdcxx(prefix)
     link_nvrtc(prefix)
     link_libraries(prefix)
     if uses_xla(frameworks):
         link_xla_tools(prefix)
-    write_scripts(prefix, variables(prefix, cuda, arch_list, frameworks))
+    write_scripts(prefix, variables(prefix, cuda, arch_list, frameworks), write_cuda_compat(prefix, compat_rule))
     write_entry(prefix)
     write_startup(prefix)

@@ -20,7 +20,7 @@ GENERATED = Path("share/gpuenv/generated.json")
 _LOCKED_PACKAGE = re.compile(r"^- name: '?(.+?)'?\n  version: '?(.+?)'?\n  manager: (\w+)$", re.MULTILINE)
 # What Python, the installers and gpuenv itself write, during an install or after it.
 _BOOKKEEPING = re.compile(
-    r"share/gpuenv/.*|activate\.sh|.*/(~~gpuenv\.sh|(0-)?gpuenv-[\w-]+\.pth|_gpuenv_startup\.py|\.gpuenv-copy)"
+    r"share/gpuenv/.*|activate\.sh|.*/(~~gpuenv\.sh|(0-)?gpuenv-[\w-]+\.pth|_gpuenv_\w+\.py|\.gpuenv-copy)"
     r"|(.*/)?__pycache__/.*\.(pyc|nbi|nbc)[.\d]*|.*\.dist-info/.*"
     r"|conda-meta/(?!state$|pinned$).*|\.lock|CACHEDIR\.TAG|\.messages\.txt"
 )

@@ -92,7 +92,9 @@ class Finisher:
         """Do the steps that an environment from another installer needs too."""
         self.check_targets(prefix)
         frameworks = [build["framework"] for build in self._plan["builds"]]
-        write_activation(prefix, self._plan["cuda"], self._plan["arch_list"], frameworks)
+        write_activation(
+            prefix, self._plan["cuda"], self._plan["arch_list"], frameworks, self._plan["probe"]["cuda_compat"]
+        )
         if with_builds:
             self._addons.build(prefix)
         write_record(prefix / INSTALLED_LOCK, lock_text)

@@ -13,7 +13,10 @@ from gpuenv.diagnose.finding import Finding
 from gpuenv.host.detect import DMESG_ADVICE
 from gpuenv.host.profile import Host, Status
 from gpuenv.host.queries import WSL_DRIVER_FOLDER
+from gpuenv.model.machine.cuda_compat import CudaCompat
 from gpuenv.model.machine.driver import Driver
+from gpuenv.model.machine.target import Target
+from gpuenv.runtime.cuda_compat import FOLDER
 from gpuenv.tables import settings
 
 _WITH_GPUS = (
@@ -28,6 +31,23 @@ class Machine:
     facts: Mapping[str, Any]
     """What runtime/probe/doctor/build_tools.py reported."""
     root: Path
+    compat: CudaCompat | None = None
+    """That of the environment's lock."""
+
+    @property
+    def _cards(self) -> list[Target]:
+        host = self.host
+        known = ((gpu.name, gpu.capability) for gpu in host.gpus if gpu.capability)
+        return [Target(capability=gpu, name=name, driver=host.driver, wsl=host.wsl) for name, gpu in known]
+
+    @property
+    def wants_compat(self) -> bool:
+        """Whether the lock's cuda-compat is to stand in for this machine's driver."""
+        return bool(self.compat and any(map(self.compat.serves, self._cards)))
+
+    @property
+    def loads_compat(self) -> bool:
+        return bool(self.libcuda and self.libcuda.resolve().parent.name == FOLDER)
 
     @property
     def libcuda(self) -> Path | None:
@@ -57,11 +77,18 @@ class Machine:
     def _wrong_libcuda(self) -> tuple[str, str] | None:
         """Return the cause id and the words for what is wrong with the libcuda in use, or None if nothing is."""
         status, version, module = self.facts.get("cuda_status"), self.libcuda_version, self.host.driver
-        if not self.libcuda or status == 0 or self.host.status == Status.HIDDEN:
+        if not self.libcuda or self.host.status == Status.HIDDEN:
             return None
+        if self.wants_compat and not self.loads_compat and self.driver == module:
+            return "driver-too-old", f"is not that of {self.compat}, which driver {module} needs for this environment"
+        if status == 0:
+            return None
+        if self.compat and self.loads_compat and self._cards and not self.wants_compat:
+            reason = self.compat.why_not(self._cards[0]) or f"driver {module} does not need it"
+            return "driver-library-mismatch", f"is cuda-compat's, which is not for this machine: {reason}"
         if self.host.wsl and version and not self.libcuda.resolve().is_relative_to(self.root / "usr/lib/wsl"):
             return "driver-library-mismatch", "is a Linux driver's, which cannot reach the GPU under WSL"
-        if module and version and version != module and not self.host.wsl and status != 804:
+        if module and version and version != module and not self.host.wsl and status != 804 and not self.wants_compat:
             return "driver-library-mismatch", f"is of driver {version}, and the kernel module of {module}"
         known = settings("doctor")["cuda_errors"].get(str(status))
         return (known["id"], known["text"]) if known and (module or self.host.status.is_fault) else None
@@ -84,6 +111,9 @@ class Machine:
                 evidence += [f"A driver is installed inside {where}: {', '.join(packages)}"] * bool(packages)
                 purge = f" (`apt-get purge {' '.join(packages)}`)" * bool(packages)
                 fix = f"Remove the driver from {where}{purge}: it must use only the host's."
+            if wrong and self.wants_compat:
+                fix = "Solve again without --forward-compat, or upgrade the driver."
+                fix = fix if self.loads_compat else "Run `gpuenv install`, and activate the environment again."
             own = wrong and self.libcuda and variable_fix(self.libcuda)
             return Finding(id=cause, summary=summary, evidence=tuple(evidence), fix=own or fix)
         if host.status == Status.HIDDEN:
