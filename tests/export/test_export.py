@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -171,6 +172,17 @@ def test_what_an_image_cannot_have(solved, tmp_path):
             render_export(case, "dockerfile")
 
 
+def test_a_dockerignore_is_written_where_there_is_none(solved):
+    plain = solved(*HERE)
+    lock, file = with_source(plain, str(Path("ops").absolute())), Path(".dockerignore")
+    assert file not in write_export(plain, "dockerfile", "Dockerfile").paths
+    assert file in write_export(lock, "dockerfile", "Dockerfile").paths
+    assert "**/.gpuenv\n" in file.read_text()
+    file.write_text("data\n")
+    notes = write_export(lock, "dockerfile", "Dockerfile").notes
+    assert (file.read_text(), "Add .gpuenv to .dockerignore" in notes[-1]) == ("data\n", True)
+
+
 def test_hostile_text_stays_text(solved):
     plain = solved(*HERE, "six")
     folder = Path(HOSTILE).absolute()
@@ -196,10 +208,15 @@ def test_hostile_text_stays_text(solved):
     assert tomllib.loads(texts["pixi"]).keys() == tomllib.loads(render_export(plain, "pixi").text).keys()
     assert list(yaml.safe_load(texts["environment"])) == ["name", "channels", "dependencies", "variables"]
     steps = [step for step in dockerfile(lock).structure if step["instruction"] != "COMMENT"]
-    assert [step["instruction"] for step in steps] == ["FROM", "RUN", "COPY", "RUN", "ENV", "ENTRYPOINT", "CMD"]
+    assert [step["instruction"] for step in steps] == [
+        *("FROM", "COPY", "RUN"),
+        *("FROM", "RUN", "COPY", "RUN", "COPY", "RUN", "ENV", "ENTRYPOINT", "CMD"),
+    ]
 
     folder.mkdir()
     (folder / "setup.py").touch()
+    picking = re.sub(r"--mount=\S+", "", steps[2]["value"]).replace("/mnt/context", ".").replace("/opt/", "stage/")
+    assert (run("sh", "-ec", picking).returncode, Path("stage/gpuenv/sources/ops/setup.py").exists()) == (0, True)
     sections = apptainer_sections(texts["apptainer"])
     assert run("sh", "-ec", sections["setup"], env=os.environ | {"APPTAINER_ROOTFS": "image"}).returncode == 0
     assert (Path("image/opt/gpuenv/sources/ops/setup.py").exists(), "{{" in texts["apptainer"]) == (True, False)

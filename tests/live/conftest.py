@@ -1,9 +1,11 @@
 """These tests use the real conda-forge and PyPI, through gpuenv's usual cache."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -32,6 +34,14 @@ def scratch(tmp_path_factory):
     folder = tmp_path_factory.mktemp("live")
     yield folder
     shutil.rmtree(folder)
+
+
+@pytest.fixture
+def desk():
+    """A folder that another user can be given. pytest's own folders are closed to them."""
+    with tempfile.TemporaryDirectory(prefix="gpuenv-desk-") as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
 
 
 @pytest.fixture

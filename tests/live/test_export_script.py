@@ -1,9 +1,8 @@
-"""setup.sh and the container files, with real installers, against the loopback world."""
+"""setup.sh and bundles, with real installers, against the loopback world."""
 
 import os
 import shutil
 import subprocess
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,17 +12,13 @@ from gpuenv.backends.conda.config import CondaConfig
 from gpuenv.backends.index.downloads import fetch_archive
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
-from gpuenv.export.exporter import write_export
-from gpuenv.export.formats.container import VERIFY
 from gpuenv.install.slots import Slots
-from gpuenv.model.machine.capability import Capability
-from gpuenv.model.machine.target import Target
 from gpuenv.progress import SILENT
 from gpuenv.tables import settings
 from tests.conftest import RTX_3080
 from tests.live.conftest import real_conda
 from tests.support.bundles import on_node
-from tests.support.exports import HOSTILE, Image, bare_path, from_git, run, smi
+from tests.support.exports import HOSTILE, bare_path, from_git, run, smi
 from tests.support.servers.packages import tarball
 from tests.support.servers.repositories import publish_repository
 from tests.support.servers.strict_world import world_server  # noqa: F401
@@ -287,41 +282,17 @@ def test_a_bundle_takes_the_projects_own_code_from_its_folder(gpuenv, from_bundl
     assert run(prefix / "bin/python", "-c", "import net; print(net.size)").stdout == "6\n", result.stderr
 
 
-@pytest.mark.parametrize("kind", ["dockerfile", "apptainer"])
-def test_a_container_files_commands(gpuenv, solved, installers, machine, world, builds, tmp_path, monkeypatch, kind):
-    lock = solved(*HERE, "--build", checkout(Path(HOSTILE)))
-    assert gpuenv("export", kind, "-o", "recipe").code == 0
-    # The machine that builds an image need not be able to run it.
-    machine.smi(smi("470.82.01", "Tesla K80:3.7"))
-    names = ("CONDA_CHANNEL_ALIAS", "PIP_INDEX_URL")
-    (tmp_path / "mirrors").write_text("".join(f"{name}={os.environ[name]}\n" for name in names))
-    for name in names:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("PATH", str(installers["micromamba"].parent), prepend=os.pathsep)
-    image = Image(tmp_path / "image", Path.cwd())
-    (image.build_docker if kind == "dockerfile" else image.build_apptainer)(Path("recipe"))
-    assert (builds(), sorted(os.listdir(image.root))) == (["ops 2.10.0 8.6"], [".env.gpuenv", "env", "setup.sh"])
-    code = "import ops, os, torch; print(torch.__version__, os.environ['CUDA_HOME'])"
-    assert image.run("python", "-c", code).stdout == f"2.10.0 {image.root / 'env'}\n"
-    verified = image.run(*VERIFY.split())
-    assert (verified.returncode, "passed   gpu-code" in verified.stdout) == (3, True), verified.stderr
-
-    write_export(replace(lock, targets=(Target(capability=Capability(9, 0)),)), "script", "setup.sh")
-    stale = Image(tmp_path / "stale", Path.cwd())
-    with pytest.raises(AssertionError, match="from another lock"):
-        (stale.build_docker if kind == "dockerfile" else stale.build_apptainer)(Path("recipe"))
-
-
-@pytest.mark.parametrize("kind", ["dockerfile", "apptainer"])
-def test_an_image_holds_a_copy_of_the_projects_own_code(gpuenv, installers, world, tmp_path, monkeypatch, kind):
-    Path("net.py").write_text("size = 5\n")
-    Path(".gpuenv").mkdir()
-    assert gpuenv("revive", *HERE, "--no-install").code == 0
-    assert gpuenv("export", kind, "-o", "recipe").code == 0
-    monkeypatch.setenv("PATH", str(installers["micromamba"].parent), prepend=os.pathsep)
-    (tmp_path / "mirrors").write_text("")
-    image = Image(tmp_path / "image", Path.cwd())
-    (image.build_docker if kind == "dockerfile" else image.build_apptainer)(Path("recipe"))
-    Path("net.py").unlink()
-    assert image.run("python", "-c", "import net; print(net.size)").stdout == "5\n"
-    assert not list(image.root.glob("sources/*/.gpuenv"))
+def test_an_images_second_layer_adds_the_folders_to_the_environment_of_the_first(solved, setup, builds, world):
+    solved(*HERE, "torch-scatter", "--build", checkout(Path(HOSTILE)))
+    Path(HOSTILE).rename("later")
+    assert "There is no environment" in setup("--only-folders").stderr
+    installed(setup("--no-folders"))
+    first = PREFIX.resolve()
+    world.requests.clear()
+    added = setup("--only-folders", "--build-from", "ops=later")
+    assert (added.returncode, PREFIX.resolve(), world.requests) == (0, first, []), added.stderr
+    assert builds() == ["torch-scatter 2.10.0 8.6", "ops 2.10.0 8.6"]
+    verified = setup("--verify").stdout
+    assert ("passed   ops" in verified, "torch-scatter" in verified) == (True, True), verified
+    solved(*HERE, "six", "--build", "later", "--force")
+    assert "from another lock" in setup("--only-folders").stderr

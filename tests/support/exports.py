@@ -1,18 +1,13 @@
 """Running what `gpuenv export` writes."""
 
-import json
-import os
 import re
 import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from dockerfile_parse import DockerfileParser
-
 from gpuenv.backends.conda.config import default_alias
 from gpuenv.backends.index.pip_config import is_pypi_file
-from gpuenv.export.formats.container import ROOT
 from tests.support.servers.world import IN_TREE, SDIST_BACKEND
 
 HOSTILE = "a 'b' \"c\" $(touch PWNED) `touch PWNED` ${HOME} {{ x }} \\\n%post\nRUN touch PWNED\né"
@@ -73,52 +68,6 @@ def served(lock, world):
 
     packages = tuple(replace(package, url=moved(package.url, package.name)) for package in lock.packages)
     return replace(lock.with_changes(packages=packages), channels=tuple(map(moved, lock.channels)))
-
-
-class Image:
-    """A stand-in for a container engine: it runs a container file's commands with a folder in place of /opt/gpuenv.
-
-    The base image is this machine, so the commands of apt are left out.
-    """
-
-    def __init__(self, root, context):
-        self.root, self.context, self.variables, self.entry = root, context, {}, []
-        root.mkdir()
-
-    def moved(self, text):
-        text = text.replace(ROOT, str(self.root)).replace("/mnt/context", '"$CONTEXT"')
-        return re.sub(r"/run/secrets/mirrors|/mnt/mirrors", str(self.root.with_name("mirrors")), text)
-
-    def _shell(self, commands):
-        variables = os.environ | {"CONTEXT": str(self.context), "APPTAINER_ROOTFS": ""}
-        result = run("sh", "-ec", self.moved(commands), env=variables, cwd=self.context)
-        assert result.returncode == 0, result.stdout + result.stderr
-
-    def build_docker(self, path):
-        with path.open("rb") as file:
-            parser = DockerfileParser(fileobj=file, env_replace=False)
-            instructions, self.variables = parser.structure, dict(parser.envs)
-        for step in instructions:
-            kind, value = step["instruction"], step["value"]
-            if kind == "COPY":
-                shutil.copy(self.context / value.split()[0], self.moved(value.split()[1]))
-            elif kind == "RUN" and not value.startswith("apt-get"):
-                self._shell(re.sub(r"^(--mount=\S+\s+)*", "", value))
-            elif kind == "ENTRYPOINT":
-                self.entry = json.loads(self.moved(value))
-        self.variables = {name: self.moved(value) for name, value in self.variables.items()}
-
-    def build_apptainer(self, path):
-        sections = apptainer_sections(path.read_text())
-        self._shell(sections.get("setup", ""))
-        for source, destination in map(str.split, sections["files"].strip().splitlines()):
-            shutil.copy(self.context / source, self.moved(destination))
-        self._shell("\n".join(line for line in sections["post"].splitlines() if not re.search(r"\bapt\b", line)))
-        self.variables = {"PATH": os.defpath}
-        self.entry = ["sh", "-c", self.moved(sections["environment"] + sections["runscript"]), "runscript"]
-
-    def run(self, *command):
-        return run(*self.entry, *map(self.moved, command), env=self.variables)
 
 
 def apptainer_sections(text):

@@ -1,4 +1,6 @@
-"""Real programs from conda-forge. Run as a module, it prints the folder of a C compiler."""
+"""Real programs from conda-forge and Debian. Run as a module, it prints the folder of a C compiler."""
+
+import subprocess
 
 from gpuenv.backends.conda.channels import Channels
 from gpuenv.backends.conda.config import CondaConfig
@@ -10,6 +12,13 @@ def tool(name, *specs):
     """The `bin` folder of some packages from conda-forge."""
     config = CondaConfig.load()
     return tool_python(name, specs, Channels([config.channel("conda-forge")], config), SILENT).parent
+
+
+def debian_mirror():
+    """The address from which this machine's apt takes Debian."""
+    targets = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
+    known = subprocess.run(targets, capture_output=True, text=True, check=True).stdout.split()
+    return next(uri for uri in known if "security" not in uri)
 
 
 if __name__ == "__main__":

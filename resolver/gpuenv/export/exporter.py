@@ -12,7 +12,7 @@ from packaging.pylock import is_valid_pylock_path
 from gpuenv.backends.index.pip_config import is_pypi_file
 from gpuenv.credentials import redact
 from gpuenv.errors import InputError
-from gpuenv.export.formats.container import render_apptainer, render_dockerfile
+from gpuenv.export.formats.container import IGNORE_NAME, render_apptainer, render_dockerfile, render_dockerignore
 from gpuenv.export.formats.environment import export_environment
 from gpuenv.export.formats.explicit import render_explicit
 from gpuenv.export.formats.pixi import render_pixi
@@ -21,7 +21,7 @@ from gpuenv.export.formats.requirements import render_requirements
 from gpuenv.export.outputs import stamped, why_irreplaceable
 from gpuenv.export.rendering import Export
 from gpuenv.export.setup_script.script import SCRIPT_NAME, render_script
-from gpuenv.files import LOCK_NAME, write_together
+from gpuenv.files import LOCK_NAME, read_text, write_together
 from gpuenv.lock.lock import Lock
 
 FORMATS: dict[str, Callable[[Lock, Path], Export]] = {
@@ -112,9 +112,15 @@ def write_export(lock: Lock, format: str, path: Path | str, *, force: bool = Fal
             )
     if problems:
         raise InputError("\n".join(problems))
+    notes, ignore_file = exports[path].notes, path.with_name(IGNORE_NAME)
+    if format == "dockerfile" and path != ignore_file and (ignoring := render_dockerignore(lock)):
+        if not ignore_file.exists():
+            exports[ignore_file] = replace(ignoring, text=stamped(ignoring.text))
+        elif ".gpuenv" not in read_text(ignore_file, "ignore file"):
+            notes += (f"Add .gpuenv to {ignore_file}, or each build reads the whole environment there.",)
     write_together({target: export.text for target, export in exports.items()})
     for target, export in exports.items():
         if export.text.startswith("#!"):
             mode = target.stat().st_mode
             target.chmod(mode | (mode & 0o444) >> 2)
-    return Written(tuple(exports), exports[path].notes)
+    return Written(tuple(exports), notes)

@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from gpuenv.user_settings import cache_dir
 from tests.support.servers.packages import Channel
+from tests.support.tools import debian_mirror
 
 RELEASE = "11.8"
 _PACKAGES = "nvidia-cuda-toolkit nvidia-cuda-dev libcudart11.0 libcu++-dev libcub-dev libthrust-dev"
@@ -44,10 +45,7 @@ def toolkit():
 
 def _download(folder):
     """apt keeps its state in the folder, so the machine's own is not touched and no root is needed."""
-    targets = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
-    known = subprocess.run(targets, capture_output=True, text=True, check=True).stdout.split()
-    mirror = next(uri for uri in known if "security" not in uri)
-    (folder / "sources.list").write_text(f"deb {mirror} bookworm main non-free\n")
+    (folder / "sources.list").write_text(f"deb {debian_mirror()} bookworm main non-free\n")
     (folder / "lists/partial").mkdir(parents=True)
     places = {
         "Etc::SourceList": folder / "sources.list",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 from pathlib import Path
 
 from gpuenv.errors import InputError
@@ -25,6 +26,12 @@ PREFIX = f"{ROOT}/env"
 SOURCES = f"{ROOT}/sources"
 """Where an image keeps the project's own packages, which are imported from their folders."""
 VERIFY = f"{ROOT}/{SCRIPT_NAME} -p {PREFIX} --verify"
+IGNORE_NAME = ".dockerignore"
+_LEFT_OUT = (".git", ".gpuenv", ".venv", "__pycache__", "*.sif", ".env", ".netrc", ".pypirc")
+"""What an image does not take from a project's folder: its history, environments, earlier images and passwords."""
+_CACHE = f"{ROOT}/cache"
+_CA_VARIABLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO")
+_AS_UNIX_TEXT = r"sed 's/^\xef\xbb\xbf//; s/\r$//'"
 # Some Kubernetes services mount the driver under /usr/local/nvidia, and leave it to the image to look there.
 _DOCKER_FOLDERS = {
     "PATH": "/usr/local/nvidia/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
@@ -34,7 +41,8 @@ _DOCKER_FOLDERS = {
 
 def _system_packages(lock: Lock) -> list[str]:
     names = "bzip2 ca-certificates curl" + " git" * bool(from_git(lock))
-    return ["apt-get update", f"apt-get install --yes --no-install-recommends {names}", "rm -rf /var/lib/apt/lists"]
+    install = f"apt-get install --yes --no-install-recommends {names}"
+    return ["apt-get update", install, "apt-get clean", "rm -rf /var/lib/apt/lists"]
 
 
 def _image(lock: Lock) -> str:
@@ -55,10 +63,17 @@ def _folders(lock: Lock, folder: Path) -> dict[str, str]:
 
 
 def _copy(path: str, to: str, start: str = ".") -> str:
-    """Return the command that copies a folder below `start`, without its history and environments."""
+    """Return the command that copies a folder below `start`, for any user to read."""
     # printf makes the path, so that it cannot start a section or a {{ variable }}. The dot keeps a last newline.
     folder = f'''{start}/"$(printf './{octal_escaped(path)}/.')"'''
-    return f"mkdir -p {to} && tar -C {folder} --exclude=.git --exclude=.gpuenv -cf - . | tar -C {to} -xf -"
+    options = shlex.join([*(f"--exclude={name}" for name in _LEFT_OUT), "--mode=a+rX"])
+    return f"mkdir -p {to} && tar -C {folder} {options} -cf - . | tar -C {to} --no-same-owner -xpf -"
+
+
+def render_dockerignore(lock: Lock) -> Export | None:
+    """Return the file that keeps Docker from reading gigabytes that the image does not take, if it takes any folder."""
+    takes_folders = any(not is_url(source.location) for source in lock.all_builds)
+    return Export("".join(f"**/{name}\n" for name in _LEFT_OUT)) if takes_folders else None
 
 
 def _variables(lock: Lock) -> dict[str, str]:
@@ -83,7 +98,8 @@ def _variables(lock: Lock) -> dict[str, str]:
 
 
 def _docker_variables(lock: Lock) -> dict[str, str]:
-    variables = _variables(lock)
+    # torch asks getpass for the user's name, which fails for a uid that /etc/passwd lacks unless a variable has one.
+    variables = _variables(lock) | {"USERNAME": "user"}
     for name, folders in _DOCKER_FOLDERS.items():
         variables[name] = ":".join(filter(None, [variables.get(name), folders]))
     return variables
@@ -95,16 +111,44 @@ def _apptainer_exports(lock: Lock) -> list[str]:
     return [f'export {name}="{value}{rest.get(name, "")}"' for name, value in _variables(lock).items()]
 
 
-def _install(lock: Lock, folder: Path, mirrors: str, script: str, arguments: str = "") -> list[str]:
-    """Return the commands that install the lock. The file `mirrors` is there only during the build."""
-    stale = f"{SCRIPT_NAME} is from another lock. Export this file again."
+def _with_mirrors(secrets: str) -> str:
+    return f'if [ -f {secrets}/mirrors ]; then set -a; eval "$({_AS_UNIX_TEXT} {secrets}/mirrors)"; set +a; fi'
+
+
+def _setup(secrets: str, arguments: str) -> list[str]:
+    """Return the commands that run setup.sh, and leave nothing but the environment.
+
+    The folder `secrets` is there only during the build. It may have the files `mirrors` and `ca`.
+    """
+    trusted = f"{_CACHE}/ca.pem"
+    trusting = " ".join(f"{name}={trusted}" for name in _CA_VARIABLES)
+    both = f"{_AS_UNIX_TEXT} /etc/ssl/certs/ca-certificates.crt {secrets}/ca"
     return [
-        f"if ! grep -q '{lock_mark(lock, folder)}' {script}; then echo '{stale}' >&2; exit 2; fi",
-        f"if [ -f {mirrors} ]; then set -a; . {mirrors}; set +a; fi",
-        f"GPUENV_CACHE_DIR={ROOT}/cache PIP_NO_CACHE_DIR=1 bash {script} -p {PREFIX} --ignore-gpu --frozen{arguments}",
-        f"chmod a+rx {ROOT}/{SCRIPT_NAME}",
-        f"rm -rf {ROOT}/cache",
+        f"mkdir {_CACHE}",
+        f"export HOME={_CACHE} TMPDIR={_CACHE} GPUENV_CACHE_DIR={_CACHE} PIP_NO_CACHE_DIR=1",
+        f"if [ -f {secrets}/ca ]; then {both} >{trusted}; export {trusting}; fi",
+        _with_mirrors(secrets),
+        f"bash {ROOT}/{SCRIPT_NAME} -p {PREFIX} --ignore-gpu --frozen{arguments}",
+        f"rm -rf {_CACHE}",
+        # A change of mode copies a file into this layer, so only those are touched that some user could not use.
+        rf"find {ROOT} ! -type l \( ! -perm -o=r -o -perm -u=x ! -perm -o=x \) -exec chmod a+rX {{}} +",
     ]
+
+
+def _check_script(lock: Lock, folder: Path) -> list[str]:
+    script, stale = f"{ROOT}/{SCRIPT_NAME}", f"{SCRIPT_NAME} is from another lock. Export this file again."
+    check = f"if ! grep -q '{lock_mark(lock, folder)}' {script}; then echo '{stale}' >&2; exit 2; fi"
+    return [check, f"chmod a+rx {script}"]
+
+
+def _without_secrets(secrets: str) -> str:
+    """Return the command that deletes copies of the build's secrets, which people often keep beside their code."""
+    delete = rf'find {SOURCES} -type f -size "$(wc -c <$file)c" -exec cmp -s $file {{}} \; -delete'
+    return f"for file in {secrets}/mirrors {secrets}/ca; do if [ -s $file ]; then {delete}; fi; done"
+
+
+def _build_from(folders: dict[str, str]) -> str:
+    return "".join(f" --build-from {name}={SOURCES}/{name}" for name in folders)
 
 
 def _container_file(lock: Lock, folders: dict[str, str], build: str, verify: str, body: str) -> Export:
@@ -123,18 +167,25 @@ def render_dockerfile(lock: Lock, folder: Path) -> Export:
     folders = _folders(lock, folder)
     if outside := [name for name, path in folders.items() if Path(path).parts[:1] == ("..",)]:
         raise InputError(f"Docker cannot reach the source of {outside[0]}. Put the Dockerfile in a folder above it.")
-    # With the context mounted, the script finds the folders itself, and no path has to survive Docker's quoting.
-    flags = ["--mount=type=secret,id=mirrors", *["--mount=type=bind,target=/mnt/context"] * bool(folders)]
-    script = f"{'/mnt/context' if folders else ROOT}/{SCRIPT_NAME}"
-    own = [each.name for each in lock.editables]
-    copies = [_copy(folders[name], f"{SOURCES}/{name}", "/mnt/context") for name in own]
-    arguments = "".join(f" --build-from {name}={SOURCES}/{name}" for name in own)
-    entry = ["bash", "-c", f'source {PREFIX}/activate.sh && exec "$@"', "--"]
+    base = f"FROM --platform=linux/{'amd64' if lock.platform == 'linux-64' else 'arm64'} {_image(lock)}"
+    secrets, flags = "/run/secrets", ("--mount=type=secret,id=mirrors", "--mount=type=secret,id=ca")
+    # A stage of its own picks out the folders, so that no path has to survive Docker's quoting. It copies the context,
+    # because buildah's cache does not notice a change in one that is mounted.
+    copies = [_copy(path, f"{SOURCES}/{name}", "/mnt/context") for name, path in folders.items()]
+    picking = [f"{base} AS sources", "COPY . /mnt/context", _run([*copies, _without_secrets(secrets)], *flags)]
+    code = [
+        f"# A change of code builds only from here on.\nCOPY --from=sources {SOURCES} {SOURCES}",
+        _run(_setup(secrets, f" --only-folders{_build_from(folders)}"), *flags),
+    ]
+    # A user whom the image does not know has no home, and Triton and torch's compiler write their caches there.
+    entry = ["bash", "-c", f'[ -w "$HOME" ] || export HOME=/tmp; source {PREFIX}/activate.sh && exec "$@"', "--"]
     instructions = [
-        f"FROM --platform=linux/{'amd64' if lock.platform == 'linux-64' else 'arm64'} {_image(lock)}",
-        _run(_system_packages(lock)),
+        *picking * bool(folders),
+        base,
+        _run([_with_mirrors(secrets), *_system_packages(lock)], flags[0]),
         f"COPY {SCRIPT_NAME} {ROOT}/{SCRIPT_NAME}",
-        _run([*copies, *_install(lock, folder, "/run/secrets/mirrors", script, arguments)], *flags),
+        _run([*_check_script(lock, folder), *_setup(secrets, " --no-folders" * bool(folders))], *flags),
+        *code * bool(folders),
         "ENV " + " \\\n    ".join(f'{name}="{value}"' for name, value in _docker_variables(lock).items()),
         f'ENTRYPOINT {json.dumps(entry)}\nCMD ["python"]',
     ]
@@ -144,15 +195,17 @@ def render_dockerfile(lock: Lock, folder: Path) -> Export:
 
 def render_apptainer(lock: Lock, folder: Path) -> Export:
     folders = _folders(lock, folder)
-    arguments = "".join(f" --build-from {name}={SOURCES}/{name}" for name in folders)
     own = {each.name for each in lock.editables}
     sections = {
         "setup": [_copy(path, f'"$APPTAINER_ROOTFS{SOURCES}/{name}"') for name, path in folders.items()],
         "files": [f"{SCRIPT_NAME} {ROOT}/{SCRIPT_NAME}"],
         "post": [
             "set -e",
+            _with_mirrors("/mnt"),
             *_system_packages(lock),
-            *_install(lock, folder, "/mnt/mirrors", f"{ROOT}/{SCRIPT_NAME}", arguments),
+            *[_without_secrets("/mnt")] * bool(folders),
+            *_check_script(lock, folder),
+            *_setup("/mnt", _build_from(folders)),
             *(f"rm -rf {SOURCES}/{name}" for name in folders if name not in own),
             *[f"rmdir {SOURCES}"] * bool(folders and not own),
         ],

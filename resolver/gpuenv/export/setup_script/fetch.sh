@@ -144,7 +144,9 @@ find_sources() {
     for index in "${!source_names[@]}"; do
         name=${source_names[index]} path=${source_locations[index]}
         hint=$'\n'"With a copy at hand, pass --build-from $name=DIR_OR_ARCHIVE."
-        if [[ ${build_from[$name]} ]]; then
+        if [[ " ${left_out[*]} " == *" $name "* ]]; then
+            continue
+        elif [[ ${build_from[$name]} ]]; then
             path=${build_from[$name]}
         elif [[ -z $path ]]; then
             # The bundle has its wheel.

@@ -14,6 +14,8 @@ Check this machine, install the locked environment without root, and verify it.
   --build-from NAME=PATH  Build an add-on from this checkout or archive. Repeatable.
   --force                 Build afresh, without what was added by hand, and move aside a PREFIX of other origin.
   --frozen                Install this script's packages even if conda-lock.yml beside it has others.
+  --no-folders            For an image's layers: leave out the packages that are built from folders.
+  --only-folders          For the next layer: add those packages to the environment, where it is.
   --bundle FILE           For a script that was taken out of a bundle: where that is, if not beside it.
 
 Mirrors: CONDA_CHANNEL_ALIAS or .condarc; PIP_INDEX_URL, UV_DEFAULT_INDEX, pip's configuration or uv.toml.
@@ -62,6 +64,7 @@ read_options() {
         --check | --verify) [[ ${only:=$1} == "$1" ]] || fail 2 "Give --check or --verify, not both." ;;
         --compile-only) compile_only=1 ;;
         --ignore-gpu) ignore_gpu=1 compile_only=1 ;;
+        --no-folders | --only-folders) layer=$1 ;;
         --force) force=1 ;;
         --frozen) frozen=1 ;;
         --bundle)
@@ -89,7 +92,8 @@ inside() (
     cd "$scratch" || exit 4
     unset PYTHONHOME
     PYTHONIOENCODING=utf-8:surrogateescape exec "$1/bin/python" -s -c \
-        "import sys; sys.path.insert(0, '.'); from gpuenv_runtime.setup.script.main import main; main()" "${@:2}" </dev/null 9>&-
+        "import sys; sys.path.insert(0, '.'); from gpuenv_runtime.setup.script.main import main; main()" \
+        "${@:2}" "${left_out[@]/#/--leave-out=}" </dev/null 9>&-
 )
 
 # Prints the ids of the children of process $1.
@@ -174,12 +178,31 @@ install_lock() {
     leave_slots
 }
 
+# Sets `left_out` to the source builds that belong to an image's other layer.
+choose_layer() {
+    local index other
+    for index in "${!source_names[@]}"; do
+        other=--no-folders
+        [[ ${source_locations[index]} && ! ${source_locations[index]} =~ ^https?:// ]] || other=--only-folders
+        [[ $layer != "$other" ]] || left_out+=("${source_names[index]}")
+    done
+}
+
+# Adds to an environment that nothing is using yet, so no new one is made. Each build checks what it has installed.
+add_folders() {
+    [[ $(<"$prefix/share/gpuenv/conda-lock.yml") == *"$packages_digest"* ]] ||
+        fail 2 "$prefix is from another lock. Make it with: $again --no-folders"
+    find_sources "$prefix"
+    inside "$(realpath "$prefix")" add_builds --cache "$cache" "${gpus[@]}" "${sources[@]}" || exit
+    exit
+}
+
 main() {
     set -eEo pipefail
     trap '((BASH_SUBSHELL)) || exit 4' ERR
     local home cache prefix again only='' compile_only='' ignore_gpu='' force='' frozen='' pip_index='' status=0
     local -A build_from=()
-    scratch='' draft='' unfinished='' holder='' bundle='' unpacked=''
+    scratch='' draft='' unfinished='' holder='' bundle='' unpacked='' layer='' left_out=()
     absolute home "${BASH_SOURCE[0]:-setup.sh}"
     [[ -f $home ]] || home=$PWD/setup.sh
     home=${home%/*} && home=${home%/.}
@@ -208,8 +231,10 @@ main() {
     trap clean_up EXIT
     scratch=$(mktemp -d)
     unpack "$scratch"
-    if [[ $only == --verify ]]; then
+    choose_layer
+    if [[ $only == --verify || $layer == --only-folders ]]; then
         [[ -f $prefix/activate.sh ]] || fail 2 "There is no environment at $prefix. Make it with: $again"
+        [[ $only ]] || add_folders
     else
         need sha256sum realpath
         check_lock

@@ -13,7 +13,7 @@ from typing import Any, Dict, List
 
 from ...errors import Exit, SetupError
 from ...launch import active_variables, output_of
-from ...location import BUILT, is_relocated, read_record, relocation_message
+from ...location import BUILT, EDITABLE, UNBUILT, is_relocated, read_record, relocation_message, write_record
 from ...probe.runner import TIMEOUT_SECONDS, run_probes
 from ..changes.exchange import undo_unfinished
 from ..finish import Finisher
@@ -99,6 +99,22 @@ def finish(plan: Plan, options: argparse.Namespace) -> None:
         tell(note)
 
 
+def add_builds(plan: Plan, options: argparse.Namespace) -> None:
+    """Add source builds to this environment, and keep its records of those that it has."""
+    earlier = {PREFIX / path: read_record(PREFIX / path) for path in (BUILT, EDITABLE, UNBUILT)}
+    _finisher(plan, options).finish_prefix(PREFIX, Path("conda-lock.yml").read_text(encoding="utf-8"), with_builds=True)
+    for path in filter(earlier.get, earlier):
+        write_record(path, json.dumps({**earlier[path], **read_record(path)}))
+
+
+def _without_builds(plan: Plan, names: List[str]) -> Plan:
+    def others(entries: List[Dict[str, Any]]) -> List[Dict[str, Any]]:
+        return [entry for entry in entries if entry["name"] not in names]
+
+    probe = dict(plan["probe"], addons=others(plan["probe"]["addons"]))
+    return dict(plan, source_builds=others(plan["source_builds"]), probe=probe)
+
+
 def verify(plan: Plan, options: argparse.Namespace) -> None:
     if is_relocated(Path(options.link)):
         raise SetupError(Exit.BAD_INPUT, relocation_message(Path(options.link), options.again))
@@ -122,18 +138,19 @@ def verify(plan: Plan, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    steps = {step.__name__: step for step in (reusable, wheels, finish, verify)}
+    steps = {step.__name__: step for step in (reusable, wheels, finish, add_builds, verify)}
     parser = argparse.ArgumentParser()
     parser.add_argument("step", choices=steps)
     parser.add_argument("--gpu", nargs=2, action="append", default=[], metavar=("CAPABILITY", "LABEL"))
     parser.add_argument("--source", nargs=2, action="append", default=[], metavar=("NAME", "PATH"))
+    parser.add_argument("--leave-out", action="append", default=[], metavar="NAME")
     for name in ("--cache", "--driver", "--why-no-gpu", "--again", "--link"):
         parser.add_argument(name, default="")
     for name in ("--compile-only", "--gpu-expected", "--force"):
         parser.add_argument(name, action="store_true")
     options = parser.parse_args()
     try:
-        steps[options.step](json.loads(Path("plan.json").read_text()), options)
+        steps[options.step](_without_builds(json.loads(Path("plan.json").read_text()), options.leave_out), options)
     except (SetupError, OSError) as error:
         tell(f"error: {error}")
         sys.exit(error.exit_code if isinstance(error, SetupError) else Exit.EXTERNAL)
