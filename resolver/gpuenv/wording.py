@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 
-def listing(items: Sequence[object], most: int = 4) -> str:
+def listing(items: Sequence[object], most: int = 4, conjunction: str = "and") -> str:
     """Return "a, b and c", with a count in place of the items after the first `most`."""
     words = [*map(str, items[:most]), *[f"{len(items) - most} more"] * (len(items) > most)]
-    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+    return f" {conjunction} ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
 def with_count_of_rest(lines: Sequence[str], most: int, remark: str = "") -> list[str]:

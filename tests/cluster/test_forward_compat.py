@@ -29,13 +29,14 @@ def served(lock):
 def test_it_locks_the_oldest_release_that_is_enough_and_the_flag_stays(gpuenv, solved, compat):
     result = gpuenv("solve", "torch==2.11.0", *A100, FLAG)
     assert "Solved for the A100 (sm_80) on driver 535.183 with cuda-compat" in result.out
-    assert "580.65.06 or newer, or on a data-centre card 535 or 550 or 565 or 570 or 575, through cuda" in result.out
+    assert "580.65.06 or newer, or on a data-centre card 535, 550, 565, 570 or 575, through cuda" in result.out
     lock, text = api.read_lock("."), Path("conda-lock.yml").read_text()
     assert (version_in(lock, "cuda-compat"), served(lock)) == ("13.0.2", {"A100": "580.95.05"})
     for words in ("- cuda-compat=13.0.2", "cannot put cuda-compat 13.0 on the loader's path"):
         assert words in Path("environment.yml").read_text()
     assert lock.request == api.parse_request(["torch==2.11.0"], forward_compat=True)
     assert FLAG in lock.request.args()
+    assert "stands in for that of a driver which is too old" in gpuenv("why", "cuda-compat").out
     compat.conda("cuda-compat", "13.0.3", depends=["cuda-compat-impl 580.95.05 0"])
     solved()
     assert Path("conda-lock.yml").read_text() == text

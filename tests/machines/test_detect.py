@@ -7,7 +7,8 @@ import pytest
 
 from gpuenv.errors import InputError
 from gpuenv.host.detect import detect
-from gpuenv.host.profile import Status, read_profile
+from gpuenv.host.inventory.reading import read_host_files
+from gpuenv.host.profile import Status
 
 KERNEL = "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  535.104.05  Release Build\nGCC version: 12.2.0\n"
 TWO = "NVIDIA GeForce GTX 1080 Ti:6.1,NVIDIA GeForce RTX 4090:8.9"
@@ -135,13 +136,15 @@ def test_a_profile_is_read_back_however_it_was_saved(machine, gpuenv, tmp_path, 
     machine.nvml(gpus=TWO)
     printed = gpuenv("detect", "--json")
     (tmp_path / "host.json").write_text(printed.out, encoding=encoding, newline="\r\n")
-    assert read_profile(tmp_path / "host.json").to_json() == printed.json
+    (host,) = read_host_files([tmp_path / "host.json"]).values()
+    assert host.to_json() == printed.json
 
 
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ("Driver 550", "line 1"),
+        ("Driver 550", "is not a list of GPUs"),
+        ('{"version": 1', "line 1"),
         ("[]", "wrong type"),
         (json.dumps({"version": 1, "status": "ok"}), "no 'driver'"),
         (json.dumps({"version": 99}), "newer gpuenv"),
@@ -150,7 +153,7 @@ def test_a_profile_is_read_back_however_it_was_saved(machine, gpuenv, tmp_path, 
 def test_a_bad_profile_names_its_fault(tmp_path, content, words):
     (tmp_path / "host.json").write_text(content)
     with pytest.raises(InputError, match=f"host.json.*{words}"):
-        read_profile(tmp_path / "host.json")
+        read_host_files([tmp_path / "host.json"])
 
 
 def test_a_name_that_the_locale_cannot_print(machine):

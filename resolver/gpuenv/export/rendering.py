@@ -22,7 +22,7 @@ class Export:
 def drivers_in_words(lock: Lock) -> str:
     """Return the drivers that run the lock, such as "525.60.13 or newer"."""
     compat = lock.cuda_compat
-    older = " or ".join(map(str, compat.older_branches)) if compat else ""
+    older = listing(compat.older_branches, len(compat.branches), "or") if compat else ""
     return f"{lock.driver} or newer" + f", or on a data-centre card {older}, through {compat}" * bool(older)
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from gpuenv.errors import InputError, as_input
 from gpuenv.host.detect import detect
-from gpuenv.host.profile import Host, Status, read_profile
+from gpuenv.host.inventory.nodes import Inventory
+from gpuenv.host.inventory.reading import read_host_files
+from gpuenv.host.profile import Host, Status
 from gpuenv.model.machine.driver import Driver
 from gpuenv.model.machine.target import (
     MAC,
@@ -44,9 +47,18 @@ class Member:
     targets: tuple[Target, ...]
     driver: Driver | None = None
     """The driver that was named for this machine alone. Its targets have it too."""
+    kinds_in_file: int = 1
+    """How many members its `--host` file gives. If several, each is one card, and the file cannot name it alone."""
 
     def __str__(self) -> str:
+        if self.kinds_in_file > 1:
+            return str(Member.of_card(*self.targets))
         return f"{self.value} on driver {self.driver}" if self.driver else self.value
+
+    @staticmethod
+    def of_card(target: Target) -> Member:
+        """Return the machine that `--gpu` and `--driver` name."""
+        return Member("--gpu", gpu_flag_value(target.name, target.capability), (target,), target.driver)
 
 
 @dataclass(frozen=True)
@@ -133,18 +145,24 @@ class Fleet:
 
     def args(self) -> list[str]:
         """Return the command-line arguments that name these machines."""
-        drivers = {self.driver or member.driver for member in self.members}
+        counts = Counter(member.value for member in self.members)
+        apart = [member for member in self.members if counts[member.value] < member.kinds_in_file]
+        members = [Member.of_card(*member.targets) if member in apart else member for member in self.members]
+        # A card that is taken out of its file keeps the processor that the file gives it.
+        platforms = (m.targets[0].platform for m in apart if m.targets[0].platform != PLATFORMS[0])
+        platform = self.platform or next(platforms, None)
+        drivers = {self.driver or member.driver for member in members}
         if len(drivers) <= 1:
-            pairs = [*((member.flag, member.value) for member in self.members), ("--driver", next(iter(drivers), None))]
+            pairs = [*dict.fromkeys((m.flag, m.value) for m in members), ("--driver", next(iter(drivers), None))]
         else:
-            named = [member for member in self.members if member.flag == "--gpu"]
+            named = [member for member in members if member.flag == "--gpu"]
             # A lone --driver would be taken for the profiles too, so a lone pair is given twice.
             named *= 2 if len(named) == 1 else 1
             pairs = []
             for member in named:
                 pairs += [("--gpu", member.value), ("--driver", member.targets[0].effective_driver)]
-            pairs += [(member.flag, member.value) for member in self.members if member not in named]
-        overrides = [("--platform", self.platform), ("--glibc", self.glibc), *(t.flag for t in self.cpu_targets)]
+            pairs += dict.fromkeys((member.flag, member.value) for member in members if member not in named)
+        overrides = [("--platform", platform), ("--glibc", self.glibc), *(t.flag for t in self.cpu_targets)]
         words = [word for flag, value in (*pairs, *overrides) if value for word in (flag, str(value))]
         return words + ["--wsl"] * self.wsl
 
@@ -201,17 +219,28 @@ def select_fleet(
     glibc: str | None = None,
     wsl: bool = False,
 ) -> Fleet:
-    """Read GPU names and host profiles. If they and `platform` name no machine, or for `auto`, this one is detected.
+    """Read GPU names and host files. If they and `platform` name no machine, or for `auto`, this one is detected.
 
     The name `none` is Linux without a GPU, and the platform `osx-arm64` is a Mac. Each is a machine beside the others.
     """
+    return _named_fleet(gpus, driver, read_host_files(hosts), platform, glibc, wsl)
+
+
+def _named_fleet(
+    gpus: Sequence[str],
+    driver: DriverNames,
+    read: Mapping[str, Host | Inventory],
+    platform: PlatformNames,
+    glibc: str | None,
+    wsl: bool,
+) -> Fleet:
     pairs, common_driver = pair_drivers(gpus, driver)
     fleet = Fleet((), common_driver).with_flags(platform, glibc, wsl)
-    read = {str(path): read_profile(Path(path)) for path in hosts}
+    plain = _lacking_gpu(read)
     # A profile without a GPU that stands alone is more likely a login node's than what the user wants.
-    has_company = bool(gpus or fleet.cpu_targets) or not all(host.lacks_gpu for host in read.values())
-    plain = {path: host for path, host in read.items() if host.lacks_gpu and (has_company or host.platform == MAC)}
-    profiles = [Member("--host", path, host_targets(host, path)) for path, host in read.items() if path not in plain]
+    has_company = bool(gpus or fleet.cpu_targets) or len(plain) < len(read)
+    plain = {path: host for path, host in plain.items() if has_company or host.platform == MAC}
+    profiles = [member for path in read if path not in plain for member in _members_in(read[path], path, common_driver)]
     named = [_member_for(name, own) for name, own in pairs]
     if not (gpus or read or (fleet.cpu_targets and not fleet.platform)):
         named = [_member_for("auto", None)]
@@ -220,6 +249,18 @@ def select_fleet(
     fleet = replace(fleet, members=(*named, *profiles))
     fleet = fleet.with_cpu_linux() if any(map(is_none, gpus)) else fleet
     return fleet.adding(_cpu_target(host, path) for path, host in plain.items()).with_flags(platform, glibc)
+
+
+def _lacking_gpu(read: Mapping[str, Host | Inventory]) -> dict[str, Host]:
+    return {path: host for path, host in read.items() if isinstance(host, Host) and host.lacks_gpu}
+
+
+def _members_in(described: Host | Inventory, path: str, driver: Driver | None) -> list[Member]:
+    """Return the machine of a host profile, or a member for each kind of machine in a cluster's list."""
+    if isinstance(described, Host):
+        return [Member("--host", path, host_targets(described, path))]
+    groups = described.groups(driver)
+    return [Member("--host", path, (group.target,), kinds_in_file=len(groups)) for group in groups]
 
 
 def _cpu_target(host: Host, origin: str) -> CpuTarget:
@@ -234,7 +275,7 @@ def fleet_of(machines: Sequence[AnyTarget], driver: DriverNames = None) -> Fleet
     linux = targets or [each for each in machines if each.platform != MAC] or [CpuTarget()]
     glibcs = {target.glibc for target in linux}
     return Fleet(
-        tuple(Member("--gpu", gpu_flag_value(t.name, t.capability), (t,), t.driver) for t in targets),
+        tuple(map(Member.of_card, targets)),
         driver=one_driver(driver),
         platform=linux[0].platform if linux[0].platform != PLATFORMS[0] else None,
         glibc=min(glibcs) if len(glibcs) == 1 and glibcs != {PORTABLE_GLIBC} else None,
@@ -343,10 +384,11 @@ def fleet_beside(
 
     With `complete`, what the flags leave open about the GPUs is taken from the lock's.
     """
-    if all(map(is_none, gpus)) and all(read_profile(Path(path)).lacks_gpu for path in hosts):
-        fleet = fleet_of(locked, driver).adding(_cpu_target(read_profile(Path(path)), str(path)) for path in hosts)
+    read = read_host_files(hosts)
+    if all(map(is_none, gpus)) and (plain := _lacking_gpu(read)) == read:
+        fleet = fleet_of(locked, driver).adding(_cpu_target(host, path) for path, host in plain.items())
         fleet = fleet.with_flags(platform, glibc, wsl)
         return fleet.with_cpu_linux() if gpus else fleet
-    fleet = select_fleet(gpus, driver=driver, hosts=hosts, platform=platform, glibc=glibc, wsl=wsl)
+    fleet = _named_fleet(gpus, driver, read, platform, glibc, wsl)
     fleet = with_lock_defaults(fleet, with_gpu(locked)) if complete and with_gpu(locked) else fleet
     return fleet.adding(without_gpu(locked)).with_flags(platform, glibc)

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass
 from enum import Enum
-from pathlib import Path
 from typing import Any
 
 from gpuenv.errors import InputError
-from gpuenv.files import read_input
 from gpuenv.model.machine.capability import Capability
 from gpuenv.model.machine.driver import Driver
 from gpuenv.model.release import Release
@@ -107,16 +104,16 @@ class Host:
         )
 
 
-def read_profile(path: Path) -> Host:
+def parse_profile(data: Any, path: str) -> Host:
+    """Return the host that the JSON of a file describes."""
     not_a_profile = f"{path} is not the output of `gpuenv detect --json`"
     try:
-        data = json.loads(read_input(path, "host profile"))
         if data["version"] > PROFILE_VERSION:
             raise InputError(f"{path} was written by a newer gpuenv (format {data['version']}). Upgrade gpuenv.")
         return Host.from_json(data)
     except KeyError as error:
         raise InputError(f"{not_a_profile}: it has no {error}.") from error
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(f"{not_a_profile}: {error}.") from error
     except (TypeError, AttributeError) as error:
         raise InputError(f"{not_a_profile}: a value has the wrong type.") from error

@@ -12,8 +12,10 @@ from gpuenv.errors import Exit
 from gpuenv.export.rendering import left_unjudged
 from gpuenv.host.detect import detect
 from gpuenv.host.fleet import DriverNames, host_targets, is_auto, pair_drivers, select_fleet
+from gpuenv.host.inventory.nodes import NodeGroup
+from gpuenv.host.inventory.reading import read_host_files
 from gpuenv.host.machine_nvcc import missing_nvcc, nvcc_need
-from gpuenv.host.profile import Host, Status, read_profile
+from gpuenv.host.profile import Host, Status
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.untrusted import check_recipe
 from gpuenv.model.machine.driver import Driver
@@ -58,7 +60,7 @@ def check(
     hosts: Iterable[Path | str] = (),
     wsl: bool = False,
 ) -> LockCheck:
-    """Hold the lock against the GPUs and host profiles, or without any, against this machine."""
+    """Hold the lock against the GPUs and host files, or without any, against this machine."""
     for source in lock.source_builds:
         check_recipe(source)
     pairs, common_driver = pair_drivers(gpus, driver)
@@ -74,7 +76,18 @@ def check(
             return Verdict(name, "skipped", f"{host.detail} Name a machine with --gpu and --driver, or --host.")
         return Verdict(name, "failed", host.detail or "It has no GPU.")
 
-    verdicts = [of_host(read_profile(Path(path)), str(path), common_driver) for path in hosts]
+    def of_nodes(group: NodeGroup, path: str) -> Verdict:
+        # A cluster's list says nothing of glibc.
+        target = replace(group.target, glibc=lock.glibc)
+        verdict = judge(None, (target if group.states_platform else _on_platform(target, lock),))
+        return replace(verdict, host=f"{path}: {group}")
+
+    verdicts = []
+    for path, described in read_host_files(hosts).items():
+        if isinstance(described, Host):
+            verdicts.append(of_host(described, path, common_driver))
+        else:
+            verdicts += [of_nodes(group, path) for group in described.groups(common_driver)]
     for name, own_driver in pairs or ([] if verdicts else [("auto", None)]):
         if is_auto(name):
             verdicts.append(of_host(detect(), THIS_MACHINE, own_driver or common_driver))

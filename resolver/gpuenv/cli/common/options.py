@@ -16,7 +16,9 @@ Drivers = Annotated[
 Wsl = Annotated[bool, Option("--wsl", help="The machines run WSL 2, so --driver is the Windows driver.")]
 Hosts = Annotated[
     list[Path] | None,
-    Option("--host", metavar="FILE", help="The output of `gpuenv detect --json`. Repeatable."),
+    Option(
+        "--host", metavar="FILE", help="What `gpuenv detect --json`, nvidia-smi, sinfo or kubectl printed. Repeatable."
+    ),
 ]
 LockFile = Annotated[Path | None, Argument(metavar="[LOCK]", help="A lock, or its folder. Default: the nearest.")]
 Prefix = Annotated[
