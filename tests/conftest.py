@@ -128,7 +128,8 @@ def world_server(tmp_path_factory):
 def world(world_server, machine, tmp_path, monkeypatch):
     """Points conda's and pip's settings at the loopback world, and everything else at a dead proxy."""
     world_server.reset()
-    for name in [name for name in os.environ if name.startswith(("CONDA", "MAMBA", "PIP_", "UV_", "XDG_", "CUDA_"))]:
+    of_tools = ("CONDA", "MAMBA", "PIP_", "UV_", "XDG_", "CUDA_", "JUPYTER_")
+    for name in [name for name in os.environ if name.startswith(of_tools)]:
         monkeypatch.delenv(name)
     # The real machine's toolkit would change which add-ons can be built.
     folders = [folder for folder in os.get_exec_path() if folder == "/usr/bin" or not Path(folder, "nvcc").exists()]

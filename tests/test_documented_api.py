@@ -250,6 +250,14 @@ def test_install_verify_and_doctor(lock, fleet, profile, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_register_kernel_and_remove_kernel(fleet, growing):
+    growing.wheel("ipykernel", "7.0", files={"ipykernel_launcher.py": ""})
+    api.install(api.solve(api.parse_request(["ipykernel"], python=PYTHON, no_torch=True), fleet).lock, "env")
+    kernel = call("register_kernel", prefix="env", name=None, display_name="Mine", force=False)
+    assert (kernel.name, kernel.folder.is_relative_to(Path.home()), kernel.folder.is_dir()) == ("gpuenv-env", 1, 1)
+    assert (call("remove_kernel", prefix="env", name=None), kernel.folder.exists()) == (kernel, False)
+
+
 def test_check(lock, profile):
     result = call("check", lock=lock, **MACHINE, hosts=[profile], wsl=False)
     assert (len(result.hosts), result.stale, result.nvcc, result.exit_code) == (2, None, None, 0)

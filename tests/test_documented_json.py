@@ -140,6 +140,7 @@ LISTED = {"build": TEXT_OR_NULL, "requested": bool, "judged": bool, "gpu": (None
 NEWER = {"requested": bool, "available": TEXT_OR_NULL, "args": SENTENCES, "newest": str, "blocked_by": TEXT_OR_NULL}
 REASON = {"kind": ("requested", "added", "unrecorded"), "text": str, "file": TEXT_OR_NULL, "line": (None, int)}
 WHY = {"reasons": [REASON], "limits": SENTENCES, "needed_by": [str], "paths": [{"names": [str], "reason": REASON}]}
+JUPYTER_KERNEL = {**dict.fromkeys(("name", "display_name", "folder", "prefix"), str), "removed": bool}
 SHAPES_OF_ROWS = {
     "`list`": PARTS | {"packages": [NAMED | LISTED]},
     "`list --outdated`": PARTS | {"outdated": [NAMED | NEWER]},
@@ -153,6 +154,7 @@ SHAPES_OF_ROWS = {
     "`solve` with `--from` or `--relax`, solved or refused": ACCOUNT | PROJECT,
     "`revive`": REVIVED | SOLVED,
     "`install`": INSTALL,
+    "`kernel`": JUPYTER_KERNEL,
     "`check`": CHECK,
     "`export`": EXPORT,
     "`doctor`, `explain`": DOCTOR,
@@ -223,6 +225,7 @@ def test_the_shapes_here_have_every_key_of_the_other_pages():
         ["solve", "--no-such-flag"],
         ["check"],
         ["verify"],
+        ["kernel"],
         ["doctor", "-p", "absent"],
         ["explain", "absent.log"],
         ["inspect", "absent.whl"],
@@ -347,6 +350,13 @@ def test_the_commands_on_an_environment(answers):
     answers("solve", "--verify", code=1, shape=SOLVED | INSTALLED | VERIFY)
     answers("verify", code=1, shape=VERIFY | {"verified": False})
     answers("doctor", "--gpu", "K80", code=1, shape=DOCTOR)
+
+
+def test_kernel(answers, growing):
+    growing.wheel("ipykernel", "7.0", files={"ipykernel_launcher.py": ""})
+    answers("solve", "ipykernel", "--no-torch", *HERE, "--install", code=0, shape=INSTALLED)
+    answers("kernel", code=0, shape=JUPYTER_KERNEL | {"name": "gpuenv-project", "removed": False})
+    answers("kernel", "--remove", code=0, shape=JUPYTER_KERNEL | {"removed": True})
 
 
 def test_verify_says_yes(answers, verify, plug_in, patient):

@@ -35,6 +35,7 @@ from gpuenv.runtime.probe.report import Report
 from gpuenv.verify.check import LockCheck, check
 from gpuenv.verify.verifier import verify
 from gpuenv.workspace.changing import Update, add, remove
+from gpuenv.workspace.kernels import Kernel, register_kernel, remove_kernel
 
 __all__ = [
     "Brief",
@@ -48,6 +49,7 @@ __all__ = [
     "IncompatibleError",
     "InputError",
     "Installation",
+    "Kernel",
     "Lock",
     "LockCheck",
     "Progress",
@@ -68,7 +70,9 @@ __all__ = [
     "outdated",
     "parse_request",
     "read_lock",
+    "register_kernel",
     "remove",
+    "remove_kernel",
     "render_export",
     "revive",
     "select_fleet",

@@ -64,7 +64,7 @@ def test_without_an_nvcc_only_a_matching_toolkit_of_the_machine_is_used(tmp_path
     (tmp_path / "cuda/bin/nvcc").write_text(nvcc_script(release))
     (tmp_path / "cuda/bin/nvcc").chmod(0o755)
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "cuda"))
-    home = activation.variables(tmp_path / "env", "12.6", "8.6", ["torch"])["CUDA_HOME"]
+    home = activation.variables(tmp_path / "env", "12.6", "8.6", ["torch"]).fixed["CUDA_HOME"]
     assert home == (str(tmp_path / "cuda") if used else None)
 
 

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from gpuenv.runtime.setup.startup import ACTIVE
 from tests.conftest import RTX_3080
 from tests.live.conftest import checks_of, command, real_conda
 from tests.support.tools import tool
@@ -14,15 +15,44 @@ from tests.support.tools import tool
 pytestmark = pytest.mark.live
 
 
+# The client is the one that ipykernel brings. Its own variables are not the kernel's.
+NOTEBOOK = """
+import json, sys
+from jupyter_client.manager import start_new_kernel
+manager, client = start_new_kernel(startup_timeout=300, kernel_name=sys.argv[1], env=json.load(sys.stdin))
+reply = client.execute_interactive(sys.argv[2], timeout=300)
+manager.shutdown_kernel(now=True)
+sys.exit(reply["content"]["status"] != "ok")
+"""
+CELL = """
+import os, shutil, subprocess, torch.utils.cpp_extension as e, torch
+release = subprocess.getoutput("nvcc --version").split("release ")[1][:4]
+print(torch.__version__, release, shutil.which("nvcc"), e.CUDA_HOME, os.environ["CONDA_PREFIX"])
+"""
+KERNEL = """
+#include <cusparse.h>
+__global__ void nothing() {}
+extern "C" int release() { return __CUDACC_VER_MAJOR__ * 10 + __CUDACC_VER_MINOR__; }
+"""
+COMPILE = """
+import ctypes, torch.utils.cpp_extension as e
+print(ctypes.CDLL(e.load("small", ["small.cu"], build_directory=".", is_python_module=False)).release())
+"""
+
+
 @pytest.fixture(scope="module")
-def installed(scratch):
-    """Made on a machine whose own compilers and CUDA_HOME would fail any build that touched them."""
+def trap(scratch):
+    """The variables of a machine whose own compilers and CUDA_HOME would fail any build that touched them."""
     (scratch / "trap/bin").mkdir(parents=True)
     for name in ("nvcc", "gcc", "g++", "cc", "c++", "ld", "as", "ninja"):
         (scratch / "trap/bin" / name).write_text(f"#!/bin/sh\ntouch '{scratch}/sprung'; exit 1\n")
         (scratch / "trap/bin" / name).chmod(0o755)
-    trap = {"PATH": f"{scratch}/trap/bin:{os.environ['PATH']}", "CUDA_HOME": f"{scratch}/trap", "CXX": "g++"}
-    specs = ("torch==2.10.0", "torchvision", "transformers", "--source", "pip")
+    return {"PATH": f"{scratch}/trap/bin:{os.environ['PATH']}", "CUDA_HOME": f"{scratch}/trap", "CXX": "g++"}
+
+
+@pytest.fixture(scope="module")
+def installed(scratch, trap):
+    specs = ("torch==2.10.0", "torchvision", "transformers", "ipykernel", "--source", "pip")
     arguments = ("solve", *specs, *RTX_3080, "--verify", "--compile-only", "--json")
     result = command(*arguments, cwd=scratch, env=os.environ | trap)
     assert result.returncode == 0, result.stdout + result.stderr
@@ -53,6 +83,21 @@ def test_torch_gets_the_libstdcxx_that_extensions_are_compiled_against(prefix):
     code = "import torch; print(*{line.split()[-1] for line in open('/proc/self/maps') if 'libstdc++' in line})"
     loaded = subprocess.run([prefix / "bin/python", "-c", code], capture_output=True, text=True).stdout.split()
     assert loaded == [str((prefix / "lib/libstdc++.so.6").resolve())]
+
+
+def test_a_real_jupyter_kernel_imports_torch_and_finds_nvcc(prefix, scratch, trap, tmp_path):
+    variables = os.environ | trap | {"HOME": str(tmp_path), "XDG_DATA_HOME": "", "JUPYTER_DATA_DIR": ""}
+    name = json.loads(command("kernel", "--json", cwd=scratch, env=variables).stdout)["name"]
+    words = [prefix / "bin/python", "-c", NOTEBOOK, name, CELL]
+    result = subprocess.run(words, input=json.dumps(variables), env=variables, capture_output=True, text=True)
+    assert result.stdout == f"2.10.0+cu128 12.8 {prefix}/bin/nvcc {prefix} {prefix}\n", result.stderr
+
+
+def test_a_python_that_was_not_activated_compiles_with_the_environments_nvcc(prefix, scratch, trap, tmp_path):
+    (tmp_path / "small.cu").write_text(KERNEL)
+    words = [prefix / "bin/python", "-c", COMPILE]
+    result = subprocess.run(words, cwd=tmp_path, env=os.environ | trap, capture_output=True, text=True)
+    assert (result.stdout, (scratch / "sprung").exists()) == ("128\n", False), result.stderr
 
 
 def test_after_conda_activate_the_cuda_libraries_headers_are_found(prefix, tmp_path):
@@ -88,12 +133,13 @@ def test_a_build_without_the_gpus_code_fails(prefix):
 
 
 def test_a_mismatched_nvcc_fails(prefix, tmp_path):
-    """A venv over the same packages has no activation, so CUDA_HOME decides."""
+    """A venv over the same packages is not activated anew, so a CUDA_HOME that was set after activation decides."""
     subprocess.run(
         [prefix / "bin/python", "-m", "venv", "--without-pip", "--system-site-packages", tmp_path], check=True
     )
     home = tool("nvcc-13.0", "cuda-nvcc-tools 13.0.*").parent
-    result = command("verify", "-p", tmp_path, "--compile-only", "--json", env=os.environ | {"CUDA_HOME": str(home)})
+    variables = os.environ | {ACTIVE: str(prefix), "CUDA_HOME": str(home)}
+    result = command("verify", "-p", tmp_path, "--compile-only", "--json", env=variables)
     assert result.returncode == 1
     assert re.match(r"failed: nvcc 13.0 .* does not match torch's CUDA 12.8", checks_of(result)["nvcc"])
 

@@ -55,6 +55,25 @@ def test_the_project_is_imported_from_its_folder_and_built_again_only_for_its_sc
     assert (subprocess.getoutput(f"{PREFIX}/bin/two"), (PREFIX / "bin/one").exists()) == ("first", False)
 
 
+def test_add_and_remove_keep_the_project_and_do_not_build_it_again(gpuenv):
+    settings = f'[tool.gpuenv]\ntargets = ["RTX 3080"]\npython = "{PYTHON}"\nno-torch = true'
+    package(more=f'dependencies = ["numpy"]\n{settings}', build_system=IN_TREE.replace("[]", '["pillow"]'))
+    assert gpuenv("solve", "--install").code == 0
+    for change, required in (
+        ("add six", "numpy six"),
+        ("add six>1", "numpy six>1"),
+        ("add --group test low", "numpy six>1"),
+        ("add pillow", "numpy pillow six>1"),
+        ("remove six pillow", "numpy"),
+    ):
+        for command in (change, "solve --locked", "install --locked"):
+            result = gpuenv(*command.split())
+            assert result.code == 0, (command, result)
+        assert python("import importlib.metadata as m, ours; print(*sorted(m.requires('ours')))") == required
+    assert (builds(), python("import low; print('there')")) == (["ours"], "there")
+    pip("check")
+
+
 def test_a_build_that_fails_leaves_the_environment_as_it_was(gpuenv, from_project):
     package(more='description = "fine"')
     from_project()

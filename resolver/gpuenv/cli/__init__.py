@@ -23,6 +23,7 @@ COMMANDS = {
     "install": "environments",
     "verify": "environments",
     "run": "environments",
+    "kernel": "environments",
     "check": "locks",
     "list": "listing",
     "why": "listing",

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Dict, Iterator, Optional
@@ -53,6 +54,13 @@ def site_packages(prefix: Path) -> Path:
     # Another Python's folder may be left from before an upgrade, without its standard library.
     best = max(sites, key=lambda site: (site.with_name("os.py").exists(), len(site.parent.name)), default=None)
     return best or prefix / "lib/site-packages"
+
+
+def jupyter_kernels() -> Path:
+    """Return the folder in which Jupyter looks for this user's kernels."""
+    data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
+    usual = os.path.expanduser("~/Library/Jupyter") if sys.platform == "darwin" else f"{data}/jupyter"
+    return Path(os.environ.get("JUPYTER_DATA_DIR") or usual, "kernels")
 
 
 def files_in(prefix: Path) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import os
 import shlex
 from pathlib import Path
-from typing import Dict, List, Optional, Sequence
+from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from .. import cuda_compat
 from ..launch import activation_commands
@@ -97,8 +97,26 @@ def earlier_value(name: str) -> str:
     return f"${{{name}:+{LIST_SEPARATORS[name]}${name}}}"
 
 
-def variables(prefix: Path, cuda: str, arch_list: str, frameworks: Sequence[str]) -> Dict[str, Optional[str]]:
-    """Return each variable with the shell word for its value. None unsets it."""
+class Variables(NamedTuple):
+    fixed: Dict[str, Optional[str]]
+    """The values that replace the user's. None unsets a variable."""
+    lists: Dict[str, str]
+    """The values that go before the user's."""
+
+    def shell_words(self) -> Dict[str, Optional[str]]:
+        words = {name: value and shlex.quote(value) for name, value in self.fixed.items()}
+        words.update((name, f'{shlex.quote(value)}"{earlier_value(name)}"') for name, value in self.lists.items())
+        return words
+
+    def for_running_python(self) -> List[Dict[str, str]]:
+        """Return the arguments of startup.use_own_compilers. The rest is read only when a process starts."""
+        fixed = {name: value for name, value in self.fixed.items() if value and name != "PYTHONNOUSERSITE"}
+        lists = {name: value for name, value in self.lists.items() if name != "LD_LIBRARY_PATH"}
+        return [fixed, lists, LIST_SEPARATORS]
+
+
+def variables(prefix: Path, cuda: str, arch_list: str, frameworks: Sequence[str]) -> Variables:
+    """Return what activation sets."""
     home = str(prefix) if (prefix / "bin" / "nvcc").exists() else cuda_home(prefix, cuda) if cuda else None
     values = fixed_variables(home, arch_list)
     if not frameworks:
@@ -109,14 +127,13 @@ def variables(prefix: Path, cuda: str, arch_list: str, frameworks: Sequence[str]
     for variable, name in (("CC", "cc"), ("CXX", "c++")):
         for program in prefix.glob(f"bin/*-conda*-linux-gnu-{name}"):
             values[variable] = str(program)
-    words = {name: value and shlex.quote(value) for name, value in values.items()}
+    values[startup.ACTIVE] = str(prefix)
     lists = {"CPATH": ":".join(map(str, include_folders(prefix) if home else []))}
     lists.update(link_variables(prefix, frameworks))
     if os.path.isdir(WSL_DRIVER):
         # cuDNN 8 opens libcuda.so, which WSL does not put in the loader's cache.
         lists["LD_LIBRARY_PATH"] += f":{WSL_DRIVER}"
-    words.update((name, f'{shlex.quote(value)}"{earlier_value(name)}"') for name, value in lists.items() if value)
-    return words
+    return Variables(values, {name: value for name, value in lists.items() if value})
 
 
 def _assignment(name: str, word: str, prefix: Path) -> str:
@@ -172,16 +189,17 @@ def write_entry(prefix: Path) -> None:
     write_record(prefix / ENTRY, text + activation_commands(prefix))
 
 
-def write_startup(prefix: Path) -> None:
+def write_startup(prefix: Path, active: Variables) -> None:
     """Have the Python of a slot run startup.py."""
     link = original_link(prefix)
     if link:
         (prefix / startup.IN_USE).touch()
         write_record(site_packages(prefix) / "_gpuenv_startup.py", Path(startup.__file__).read_text())
         arguments = ", ".join(ascii(str(path)) for path in (prefix, link, stable_path(prefix)))
+        compilers = ", ".join(map(ascii, [str(prefix), str(stable_path(prefix)), *active.for_running_python()]))
         write_record(
             site_packages(prefix) / "gpuenv-startup.pth",
-            f"import _gpuenv_startup; _gpuenv_startup.start({arguments})\n",
+            f"import _gpuenv_startup as s; s.start({arguments}); s.use_own_compilers({compilers})\n",
         )
 
 
@@ -198,6 +216,7 @@ def write_activation(
     link_libraries(prefix)
     if uses_xla(frameworks):
         link_xla_tools(prefix)
-    write_scripts(prefix, variables(prefix, cuda, arch_list, frameworks), write_cuda_compat(prefix, compat_rule))
+    active = variables(prefix, cuda, arch_list, frameworks)
+    write_scripts(prefix, active.shell_words(), write_cuda_compat(prefix, compat_rule))
     write_entry(prefix)
-    write_startup(prefix)
+    write_startup(prefix, active)

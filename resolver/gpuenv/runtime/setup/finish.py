@@ -97,6 +97,7 @@ class Finisher:
         )
         if with_builds:
             self._addons.build(prefix)
+        self._addons.refresh_projects(prefix)
         write_record(prefix / INSTALLED_LOCK, lock_text)
 
     def check_targets(self, prefix: Path) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Iterator, List, Optional
 
-from ..location import INSTALLED_LOCK, files_in, is_slot, stable_path, unfinished_mark
+from ..location import INSTALLED_LOCK, files_in, is_slot, jupyter_kernels, stable_path, unfinished_mark
 from .carry import is_equal
 from .contents import Contents, listed_briefly
 from .startup import IN_USE, REPLACED
@@ -133,8 +133,7 @@ def _clear(slot: Path, current: Path) -> Optional[str]:
 
 def _kernel_note(slot: Path, current: Path) -> Optional[str]:
     """Return a note if a Jupyter kernel starts the slot's own Python, as those made under gpuenv 0.1.0 do."""
-    data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
-    for kernel in sorted(Path(os.environ.get("JUPYTER_DATA_DIR") or f"{data}/jupyter").glob("kernels/*/kernel.json")):
+    for kernel in sorted(jupyter_kernels().glob("*/kernel.json")):
         if os.fsencode(f"{slot}/bin/") in kernel.read_bytes():
             return (
                 f"{kernel} still starts the Python of an earlier environment, which stays for its sake. "

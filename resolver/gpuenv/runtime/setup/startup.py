@@ -10,6 +10,8 @@ IN_USE = "share/gpuenv/in-use"
 """Each running Python holds a shared lock on this file, which keeps an install from deleting the environment."""
 REPLACED = "share/gpuenv/replaced"
 """Holds the time at which another environment took this one's place."""
+ACTIVE = "_GPUENV_PREFIX"
+"""The variable that names the environment whose compilers have been chosen, by activation or by its Python."""
 _SHOWN = ("executable", "_base_executable", "prefix", "exec_prefix", "base_prefix", "base_exec_prefix")
 _started = False
 
@@ -28,6 +30,27 @@ def start(slot: str, link: str, stable: str) -> None:
             print(f"gpuenv: {slot} has been replaced. The current Python is {stable}/bin/python.", file=sys.stderr)
     if _is_same(link, slot):
         _import_from_slot(slot, link, stable)
+
+
+def use_own_compilers(
+    slot: str, stable: str, fixed: "dict[str, str]", lists: "dict[str, str]", separators: "dict[str, str]"
+) -> None:
+    """Set the variables by which builds find the compilers, unless activation or a parent Python has done so.
+
+    `fixed` replaces the machine's values, and `lists` goes before them. What is changed afterwards thus stays.
+    """
+    if _is_same(os.environ.get(ACTIVE, ""), slot):
+        return
+    root = stable if _is_same(stable, slot) else slot
+    for name, value in fixed.items():
+        # The choice of GPUs is the one that people make for a single build.
+        if not (name == "TORCH_CUDA_ARCH_LIST" and os.environ.get(name)):
+            os.environ[name] = value.replace(slot, root)
+    # A venv on top of the environment keeps its own `python` and `pip`.
+    programs = os.pathsep.join(dict.fromkeys([f"{sys.prefix}/bin", f"{root}/bin"]))
+    os.environ.setdefault("PATH", os.defpath)
+    for name, value in dict(lists, PATH=programs).items():
+        os.environ[name] = separators[name].join(filter(None, [value.replace(slot, root), os.environ.get(name)]))
 
 
 def _is_same(one: str, other: str) -> bool:

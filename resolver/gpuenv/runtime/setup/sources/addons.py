@@ -86,11 +86,16 @@ class Addons:
                 distribution, fault, is_checked = self._build_one(prefix, unbuilt, f"{self.keys[name]}-unbuilt")
             if fault:
                 raise SetupError(Exit.EXTERNAL, f"Building {name} failed: {fault}")
-            if recipe["editable"]:
-                refresh_metadata(prefix, distribution, self._sources[name].resolve())
             records[BUILT if is_checked else EDITABLE][name] = distribution
         for path in filter(records.get, records):
             write_record(prefix / path, json.dumps(records[path]))
+
+    def refresh_projects(self, prefix: Path) -> None:
+        """Give the project's own packages the requirements that their files now state, which needs no build."""
+        installed = {**read_record(prefix / BUILT), **read_record(prefix / EDITABLE)}
+        for name in (recipe["name"] for recipe in self._plan["source_builds"] if recipe["editable"]):
+            if name in installed:
+                refresh_metadata(prefix, installed[name], self._sources[name].resolve())
 
     def all_load(self, prefix: Path) -> bool:
         """Return whether each add-on that was built in the environment still loads, and holds code for the targets."""

@@ -93,6 +93,8 @@ def refresh_metadata(prefix: Path, distribution: str, folder: Path) -> None:
             "METADATA": _with_current_requirements((info / "METADATA").read_text(encoding="utf-8"), folder),
             "direct_url.json": json.dumps({"url": folder.as_uri(), "dir_info": {"editable": True}}),
         }
+        if all((info / name).is_file() and (info / name).read_bytes() == texts[name].encode() for name in texts):
+            continue
         rows = {row[0]: row for row in csv.reader((info / "RECORD").read_text(encoding="utf-8").splitlines()) if row}
         for name, text in texts.items():
             write_record(info / name, text)
