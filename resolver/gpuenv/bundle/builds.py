@@ -96,7 +96,7 @@ class Builder:
         It is in the cache, where its files are linked. A built library may keep its path as a place to search, so it
         must not be in /tmp, where anybody could make that folder.
         """
-        fleet = Fleet((Member("--gpu", "the lock's", self.lock.targets),))
+        fleet = Fleet((Member("--gpu", "the lock's", self.lock.targets),) * self.lock.for_gpu)
         with tempfile.TemporaryDirectory(prefix="bundle-", dir=cache_dir()) as folder:
             done = install(self.lock, Path(folder, "env"), fleet=fleet, build_from=build_from, progress=self.progress)
             yield done.prefix.resolve()

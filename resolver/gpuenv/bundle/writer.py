@@ -18,6 +18,7 @@ from gpuenv.bundle.downloads import Downloads
 from gpuenv.errors import InputError
 from gpuenv.export.exporter import Written, check_path, without_private_parts
 from gpuenv.export.outputs import stamped
+from gpuenv.export.rendering import require_linux
 from gpuenv.export.setup_script.bundled import FOLDER_START, Bundled
 from gpuenv.export.setup_script.script import SCRIPT_NAME, render_script
 from gpuenv.files import temporary_sibling
@@ -40,6 +41,8 @@ def write_bundle(
     progress: Progress = SILENT,
 ) -> Written:
     """Write the bundle. Until it is whole, the path stays as it was."""
+    lock = lock.parts[0]
+    require_linux(lock, "A bundle")
     _check_replaceable(path, force)
     published = {package: _place(package) for package in lock.packages if not needs_building(package)}
     http = Http(PipConfig.load(), logins=lock.request.urls())

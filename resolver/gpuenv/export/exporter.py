@@ -23,6 +23,7 @@ from gpuenv.export.rendering import Export
 from gpuenv.export.setup_script.script import SCRIPT_NAME, render_script
 from gpuenv.files import LOCK_NAME, read_text, write_together
 from gpuenv.lock.lock import Lock
+from gpuenv.lock.platform import PlatformLock
 
 FORMATS: dict[str, Callable[[Lock, Path], Export]] = {
     "script": render_script,
@@ -52,11 +53,16 @@ def without_private_parts(lock: Lock) -> Lock:
         # In PyPI's /t/torch/ there is no token.
         return url if is_pypi_file(url) or not url.startswith(("http", "git+http")) else redact(url)
 
+    def bare_part(part: PlatformLock) -> PlatformLock:
+        return replace(
+            part,
+            packages=tuple(replace(package, url=bare(package.url)) for package in part.packages),
+            source_builds=tuple(replace(source, location=bare(source.location)) for source in part.source_builds),
+        )
+
     return replace(
-        lock.with_changes(
-            packages=tuple(replace(package, url=bare(package.url)) for package in lock.packages),
-            source_builds=tuple(replace(source, location=bare(source.location)) for source in lock.source_builds),
-        ),
+        lock,
+        platforms=tuple(map(bare_part, lock.platforms)),
         # An export stands apart from the project's files, so it does not name them.
         brief=None,
         channels=tuple(map(bare, lock.channels)),

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gpuenv.errors import InputError
 from gpuenv.export.text import comments
 from gpuenv.host.machine_nvcc import nvcc_need
+from gpuenv.host.parts import left_out
 from gpuenv.lock.lock import Lock
+from gpuenv.model.machine.target import MAC
 from gpuenv.model.release import Release
 from gpuenv.runtime.url_tokens import MASK, is_masked
 from gpuenv.wording import listing
@@ -28,10 +31,14 @@ def drivers_in_words(lock: Lock) -> str:
 
 def headline(lock: Lock) -> str:
     if not lock.for_gpu:
-        names = list(lock.platforms[0].left_out)
-        return f"For {lock.label}." + f" It leaves out {listing(names, len(names))}." * bool(names)
+        return " ".join([f"For {lock.label}.", *left_out(lock)])
     gpus = ", ".join(dict.fromkeys(target.capability.sm for target in lock.targets))
     return " ".join([f"For {gpus} on {lock.platform}, with driver {drivers_in_words(lock)}.", *left_unjudged(lock)])
+
+
+def require_linux(lock: Lock, what: str) -> None:
+    if lock.platform == MAC:
+        raise InputError(f"{what} is only for Linux. On a Mac, use `gpuenv install`, or export pixi or environment.")
 
 
 def package_list(lock: Lock, usage: str, notes: list[str], body: str) -> Export:
@@ -55,7 +62,7 @@ def left_unjudged(lock: Lock) -> list[str]:
 
 def cuda_to_assume(lock: Lock) -> Release | None:
     """Return the CUDA that conda must be told of on a machine without a GPU, if the lock has a use for one."""
-    asks = any("__cuda" in package.dependencies for package in lock.packages)
+    asks = lock.for_gpu and any("__cuda" in package.dependencies for package in lock.packages)
     return lock.cuda or (max(lock.cuda_floors, default=lock.driver.cuda) if asks else None)
 
 

@@ -12,10 +12,10 @@ from gpuenv.backends.index.pip_config import PipConfig
 from gpuenv.errors import IncompatibleError, InputError
 from gpuenv.export.setup_plan import expected_packages, setup_plan
 from gpuenv.files import short_digest
-from gpuenv.host.detect import detect, this_glibc, this_platform
-from gpuenv.host.fleet import Fleet, host_targets
+from gpuenv.host.detect import this_glibc, this_platform
+from gpuenv.host.fleet import Fleet
 from gpuenv.host.machine_nvcc import missing_nvcc
-from gpuenv.host.profile import Status
+from gpuenv.host.parts import choose_part
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment, as_gpuenv_error
 from gpuenv.install.in_place import change_in_place
 from gpuenv.install.slots import Slots
@@ -24,9 +24,9 @@ from gpuenv.install.wheels import install_wheels
 from gpuenv.lock.file import render_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.model.build import FRAMEWORKS
-from gpuenv.model.machine.target import Target
+from gpuenv.model.machine.target import MAC, Target
 from gpuenv.progress import SILENT, Progress
-from gpuenv.runtime.location import INSTALLED_LOCK, is_relocated, linked_slot
+from gpuenv.runtime.location import INSTALLED_LOCK, is_for_gpu, is_relocated, linked_slot
 from gpuenv.runtime.setup.changes.exchange import NotInPlaceError, undo_unfinished
 from gpuenv.runtime.setup.finish import Finisher, current_slot
 from gpuenv.runtime.setup.integrity import holds_packages
@@ -55,6 +55,7 @@ def install(
 ) -> Installation:
     """Install the lock for a fleet: by default this machine's GPUs, or if it has none, the lock's own targets.
 
+    Of a lock with several parts, it takes the one that fits: see `choose_part`.
     `build_from` gives local checkouts or archives for the lock's source builds. `builds_only` adds those builds to an
     environment that another installer made from the lock. `force` builds the environment afresh, without what was
     added to it by hand, and moves aside a prefix that gpuenv did not make.
@@ -62,7 +63,10 @@ def install(
     slots = Slots(Path(prefix))
     if not builds_only:
         slots.check_free(force=force)
-    targets, notes = (fleet.actual_targets, []) if fleet else _local_targets(lock)
+    chosen = choose_part(lock, fleet, keep_gpu=is_for_gpu(Path(prefix)))
+    if len(lock.parts) > 1:
+        progress.step(f"Taking the lock's part for {chosen.lock.label}")
+    lock, targets, notes = chosen.lock, chosen.targets, list(chosen.notes)
     _check_machine(lock, targets)
     targets = lock.as_run(targets)
     if missing := missing_nvcc(lock, Path(prefix)):
@@ -126,20 +130,11 @@ def _lock_text(lock: Lock, prefix: Path) -> str:
     return render_lock(lock, (prefix / INSTALLED_LOCK).parent)
 
 
-def _local_targets(lock: Lock) -> tuple[Sequence[Target], list[str]]:
-    host = detect()
-    if host.status == Status.OK and all(gpu.capability for gpu in host.gpus):
-        return host_targets(host, None), []
-    gpus = ", ".join(dict.fromkeys(target.capability.sm for target in lock.targets))
-    trouble = host.detail if host.status.is_fault else f"This machine has no {'known ' * bool(host.gpus)}GPU."
-    return (), [f"{trouble} The environment is for the lock's targets ({gpus})."]
-
-
 def _check_machine(lock: Lock, targets: Sequence[Target]) -> None:
     if this_platform() != lock.platform:
         raise IncompatibleError(f"The lock is for {lock.platform}, and this machine is {this_platform()}.")
     glibc = this_glibc()
-    if glibc is None or glibc < lock.glibc:
+    if lock.platform != MAC and (glibc is None or glibc < lock.glibc):
         cure = f" Solve again with `gpuenv solve --glibc {glibc}`." if glibc else ""
         raise IncompatibleError(f"The lock needs glibc {lock.glibc}, and this machine has {glibc or 'none'}.{cure}")
     for target in targets:

@@ -68,6 +68,8 @@ class Graph:
             found = [node for node in found if node.manager == "conda"]
         if found:
             return found
+        if reason := self.lock.platforms[0].left_out.get(pypi_name(name)):
+            raise InputError(f"The lock's part for {self.lock.label} leaves out {pypi_name(name)}: {reason}.")
         names = sorted(set[str]().union(*spellings.values()), key=lambda other: (len(other), other))
         near = [*(other for other in names if len(name) > 2 and name in other), *get_close_matches(name, names, 3, 0.7)]
         hint = f" It has {listing(list(dict.fromkeys(near)), 6)}." * bool(near)

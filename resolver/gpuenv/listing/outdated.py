@@ -83,8 +83,8 @@ class _Survey:
         self._offline, self._progress, self._asked = offline, progress, {"python", *graph.lock.names()}
         # This comes before any source is asked, because it refuses those that the user has not allowed.
         fleet = self._inputs(_Upgrade()).fleet
-        afresh = PreviousLock.of(None, [EVERYTHING])
-        self._context = Context(self._lock.request, fleet, "rattler", offline, progress, afresh)
+        afresh, cpu = PreviousLock.of(None, [EVERYTHING]), None if self._lock.for_gpu else self._lock.cpu_targets[0]
+        self._context = Context(self._lock.request, fleet, "rattler", offline, progress, afresh, cpu)
         self._solved: dict[_Upgrade, tuple[Solution, Graph] | None] = {}
         self._newest: dict[Node, str] = {}
 

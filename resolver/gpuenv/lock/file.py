@@ -53,6 +53,12 @@ def _content_hashes(lock: Lock) -> dict[str, str]:
     return {platform: content_hash(packages[platform]) for platform in packages}
 
 
+def _part_hashes(lock: Lock) -> dict[str, str]:
+    """Return the hash of each part where a platform has two. By it, setup.sh knows the lock that it was made from."""
+    hashes = [content_hash(part.packages) for part in lock.platforms]
+    return {"gpuenv_part_hashes": " ".join(hashes)} if len(hashes) > len(_content_hashes(lock)) else {}
+
+
 def render_lock(lock: Lock, folder: Path) -> str:
     """Return the text of the lock as a file in that folder."""
     hashes = _content_hashes(lock)
@@ -63,7 +69,7 @@ def render_lock(lock: Lock, folder: Path) -> str:
             "channels": [{"url": url, "used_env_vars": []} for url in lock.channels],
             "platforms": list(hashes),
             "sources": [ENVIRONMENT_NAME],
-            "custom_metadata": to_metadata(lock, folder),
+            "custom_metadata": to_metadata(lock, folder) | _part_hashes(lock),
         },
         "package": [
             {

@@ -64,6 +64,7 @@ def probe_settings(targets: Iterable[Target], lock: Lock | None, built: Mapping[
         "max_gcc": {str(known.cuda): known.max_gcc for known in toolkits()},
         "locked": lock is not None,
         "cuda_compat": _cuda_compat_rule(lock.cuda_compat) if lock and lock.cuda_compat else [],
+        "without_gpu": bool(lock and not lock.for_gpu),
         "without_nvcc": bool(lock and not lock.nvcc and not lock.machine_nvcc),
     }
 

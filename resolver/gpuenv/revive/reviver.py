@@ -87,6 +87,9 @@ def revive(
         fixes=_fixes_for(repository, previous),
     )
 
+    # The first part is the one that is proved and mended.
+    cpu = None if fleet.members else fleet
+
     def solve(brief: Brief, previous: Lock | None) -> Solution:
         with progress.transient() as steps:
             return solve_project(brief, fleet, offline=offline, previous=previous, progress=steps)
@@ -95,7 +98,9 @@ def revive(
         assert solution.account
         assert solution.account.code
         prefix = output / DEFAULT_PREFIX
-        done = install_lock(solution.lock, prefix, build_from=build_from, offline=offline, progress=progress)
+        done = install_lock(
+            solution.lock.parts[0], prefix, fleet=cpu, build_from=build_from, offline=offline, progress=progress
+        )
         write_outputs(solution.lock, output)
         progress.step("Importing what the repository imports")
         return Trial(solution, done, prove_imports(solution.account.code.code, Environment.at(prefix)))
@@ -112,7 +117,7 @@ def revive(
     trial = mender.install_and_mend(brief, solution)
     prefix = trial.installation.prefix
     with progress.transient() as steps:
-        report = verify(prefix, compile_only=compile_only, progress=steps)
+        report = verify(prefix, fleet=cpu, compile_only=compile_only, progress=steps)
     return Revival(
         trial.solution,
         output,

@@ -16,6 +16,8 @@ from typing import Any, Dict, Iterator, Optional
 RECORD = Path("share/gpuenv/location.json")
 INSTALLED_LOCK = Path("share/gpuenv/conda-lock.yml")
 """A copy of the lock. It is written last, so it also marks an environment as complete."""
+WITHOUT_GPU = Path("share/gpuenv/without-gpu")
+"""It marks an environment as a lock's part for machines without a GPU."""
 BUILT = Path("share/gpuenv/built.json")
 """From the name of each add-on that was built to the name of its wheel."""
 EDITABLE = Path("share/gpuenv/editable.json")
@@ -31,6 +33,11 @@ def read_record(path: Path) -> Dict[str, Any]:
     with suppress(FileNotFoundError, NotADirectoryError, ValueError, TypeError):
         return dict(json.loads(path.read_bytes()))
     return {}
+
+
+def is_for_gpu(prefix: Path) -> bool:
+    """Return whether a lock's part for GPUs is installed there."""
+    return (prefix / INSTALLED_LOCK).exists() and not (prefix / WITHOUT_GPU).exists()
 
 
 def write_record(path: Path, text: str) -> None:

@@ -8,18 +8,20 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
-from gpuenv.errors import Exit
+from gpuenv.errors import Exit, InputError
 from gpuenv.export.rendering import left_unjudged
 from gpuenv.host.detect import detect
-from gpuenv.host.fleet import DriverNames, host_targets, is_auto, pair_drivers, select_fleet
+from gpuenv.host.fleet import DriverNames, host_targets, is_auto, is_none, pair_drivers, select_fleet
 from gpuenv.host.inventory.nodes import NodeGroup
 from gpuenv.host.inventory.reading import read_host_files
 from gpuenv.host.machine_nvcc import missing_nvcc, nvcc_need
+from gpuenv.host.parts import NO_GPU_PART, left_out, no_part_for
 from gpuenv.host.profile import Host, Status
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.untrusted import check_recipe
 from gpuenv.model.machine.driver import Driver
-from gpuenv.model.machine.target import Target
+from gpuenv.model.machine.target import MAC, NO_GPU, PLATFORMS, CpuTarget, Target
+from gpuenv.model.release import Release
 from gpuenv.project.staleness import staleness
 from gpuenv.rules.eligibility import knows_gpu
 
@@ -59,6 +61,7 @@ def check(
     driver: DriverNames = None,
     hosts: Iterable[Path | str] = (),
     wsl: bool = False,
+    platform: str | None = None,
 ) -> LockCheck:
     """Hold the lock against the GPUs and host files, or without any, against this machine."""
     for source in lock.source_builds:
@@ -67,6 +70,9 @@ def check(
     judge = cache(partial(_judge, lock, wsl))
 
     def of_host(host: Host, name: str, override: Driver | None) -> Verdict:
+        has_part = lock.part_for(host.platform, for_gpu=False)
+        if host.lacks_gpu and (not lock.for_gpu or (not override and (has_part or host.platform == MAC))):
+            return _judge_without_gpu(lock, name, host.platform, host.glibc)
         if host.status == Status.OK and host.gpus:
             verdict = judge(override, host_targets(host, None if name == THIS_MACHINE else name))
             return replace(verdict, host=name, reason=f"{verdict.reason} {host.detail}".strip())
@@ -88,6 +94,14 @@ def check(
             verdicts.append(of_host(described, path, common_driver))
         else:
             verdicts += [of_nodes(group, path) for group in described.groups(common_driver)]
+    if any(map(is_none, gpus)):
+        linux = next((each.platform for each in lock.cpu_targets if each.platform != MAC), PLATFORMS[0])
+        verdicts.append(_judge_without_gpu(lock, NO_GPU, linux))
+    if platform not in (None, MAC):
+        raise InputError(
+            f"Here --platform takes only {MAC}, not {platform!r}. Name a Linux machine with --gpu or --host."
+        )
+    verdicts += [_judge_without_gpu(lock, MAC, MAC)] if platform else []
     for name, own_driver in pairs or ([] if verdicts else [("auto", None)]):
         if is_auto(name):
             verdicts.append(of_host(detect(), THIS_MACHINE, own_driver or common_driver))
@@ -96,8 +110,16 @@ def check(
             named = (replace(target, glibc=lock.glibc) for target in select_fleet([name]).actual_targets)
             targets = tuple(_on_platform(target, lock) for target in named)
             verdicts.append(replace(judge(own_driver or common_driver, targets), host=name))
-    here = any(verdict.host == THIS_MACHINE for verdict in verdicts)
+    here = any(verdict.host == THIS_MACHINE and not (lock.cpu_targets and not verdict.targets) for verdict in verdicts)
     return LockCheck(tuple(verdicts), staleness(lock), _judge_nvcc(lock, here=here))
+
+
+def _judge_without_gpu(lock: Lock, name: str, platform: str, glibc: Release | None = None) -> Verdict:
+    if not (part := lock.part_for(platform, for_gpu=False)):
+        return Verdict(name, "failed", no_part_for(CpuTarget(platform)))
+    if glibc and glibc < part.glibc:
+        return Verdict(name, "failed", f"The part for {part.label} needs glibc {part.glibc} or newer, not {glibc}.")
+    return Verdict(name, "passed", " ".join([f"It gets the lock's part for {part.label}.", *left_out(part)]))
 
 
 def _judge_nvcc(lock: Lock, *, here: bool) -> Verdict | None:
@@ -115,6 +137,8 @@ def _on_platform(target: Target, lock: Lock) -> Target:
 
 def _judge(lock: Lock, wsl: bool, driver: Driver | None, targets: tuple[Target, ...]) -> Verdict:
     targets = tuple(replace(target, driver=driver or target.driver, wsl=wsl or target.wsl) for target in targets)
+    if not lock.for_gpu:
+        return Verdict("", "failed", NO_GPU_PART, targets)
     targets = lock.as_run(targets)
     if problems := [problem for target in targets for problem in lock.problems(target)[:1]]:
         return Verdict("", "failed", " ".join(dict.fromkeys(problems)), targets)

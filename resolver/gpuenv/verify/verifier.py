@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpuenv.errors import IncompatibleError, InputError
 from gpuenv.host.detect import detect
 from gpuenv.host.fleet import Fleet
 from gpuenv.host.profile import Host, Status
@@ -45,6 +46,11 @@ def verify(
     targets = (
         (fleet and fleet.targets) or _local_targets(host) or (lock and lock.targets) or _declared_targets(environment)
     )
+    if lock and not lock.for_gpu:
+        own = _settings_without_gpu(lock, host, fleet) | {"compile_only": compile_only}
+        return run_probes(environment.python, variables, own, timeout, progress.step, progress.detail)
+    if fleet and not fleet.members:
+        raise InputError(f"{prefix} is no lock's part for --gpu none. To verify it without a GPU, pass --compile-only.")
     progress.step("Examining the installed packages")
     packages, frameworks = _survey(environment, variables)
     # The frameworks are judged by the CUDA driver's own answers, and the other packages also by the driver's number.
@@ -67,6 +73,17 @@ def verify(
         "wsl": host.wsl,
     }
     return run_probes(environment.python, variables, settings, timeout, progress.step, progress.detail)
+
+
+def _settings_without_gpu(lock: Lock, host: Host, fleet: Fleet | None) -> dict[str, Any]:
+    """Return the probe's settings for a part without CUDA. An idle GPU is a failure, but for `--gpu none`."""
+    if fleet and not fleet.cpu_targets:
+        raise IncompatibleError(
+            "The environment has no CUDA. `gpuenv install` with the same --gpu takes the part that has."
+        )
+    has_gpu = host.status == Status.OK or host.status.is_fault
+    own = {"frameworks": list(lock.platforms[0].frameworks), "packages": [], "driver": ""}
+    return probe_settings((), lock, {}) | own | {"gpu_expected": has_gpu and not fleet}
 
 
 def _survey(environment: Environment, variables: dict[str, str]) -> tuple[Packages, list[InstalledFramework]]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from gpuenv.errors import InputError
 from gpuenv.export.outputs import write_outputs
 from gpuenv.files import ENVIRONMENT_NAME, LOCK_NAME, restoring, short_digest, write_together
+from gpuenv.host.fleet import fleet_of
 from gpuenv.install.environment import DEFAULT_PREFIX
 from gpuenv.install.installer import Installation
 from gpuenv.install.installer import install as install_lock
@@ -25,6 +26,7 @@ from gpuenv.project.specs.parsing import parse_request
 from gpuenv.project.specs.settings import read_settings
 from gpuenv.resolve.parts.solution import Solution
 from gpuenv.resolve.refusals.refusal import Refusal
+from gpuenv.runtime.location import WITHOUT_GPU
 from gpuenv.runtime.turns import taking_turns
 from gpuenv.user_settings import cache_dir
 from gpuenv.workspace.edits import has_default_torch, package_name, pyproject_of, why_locked, with_added, with_removed
@@ -172,4 +174,7 @@ class _Change:
     def _install(self, lock: Lock, prefix: Path | str | None) -> Installation | None:
         if not (prefix or os.path.lexists(self.folder / DEFAULT_PREFIX)):
             return None
-        return install_lock(lock, prefix or self.folder / DEFAULT_PREFIX, offline=self.offline, progress=self.progress)
+        prefix = Path(prefix or self.folder / DEFAULT_PREFIX)
+        # The part that is installed stays, whatever this machine has.
+        fleet = fleet_of(lock.cpu_targets) if lock.cpu_targets and (prefix / WITHOUT_GPU).exists() else None
+        return install_lock(lock, prefix, fleet=fleet, offline=self.offline, progress=self.progress)

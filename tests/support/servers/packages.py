@@ -50,16 +50,16 @@ class Channel:
     def __init__(self, folder):
         self.folder, self.records = folder, {"linux-64": {}, "linux-aarch64": {}, "noarch": {}}
 
-    def add(self, name, version, build="0", depends=(), constrains=(), files=None):
-        index = {"name": name, "version": version, "build": build, "build_number": 0, "subdir": "linux-64"}
+    def add(self, name, version, build="0", depends=(), constrains=(), files=None, subdir="linux-64"):
+        index = {"name": name, "version": version, "build": build, "build_number": 0, "subdir": subdir}
         index |= {"depends": list(depends), "constrains": list(constrains)}
         data, filename = conda_package(index, files or {}), f"{name}-{version}-{build}.tar.bz2"
-        path = self.folder / "linux-64" / filename
+        path = self.folder / subdir / filename
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
         path.with_name(f"{filename}.tampered").write_bytes(conda_package(index, {"surprise": "!"}))
         hashes = {"sha256": hashlib.sha256(data).hexdigest(), "md5": hashlib.md5(data).hexdigest()}
-        self.records["linux-64"][filename] = index | hashes | {"size": len(data)}
+        self.records.setdefault(subdir, {})[filename] = index | hashes | {"size": len(data)}
 
     def publish(self):
         for subdir, records in self.records.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -64,6 +65,8 @@ def command(
         return
     rows = [(each.name, each.version, each.manager, "yes" * each.requested, _gpu(each, part)) for each in packages]
     print_table(("Package", "Version", "Owner", "Requested", "GPU"), rows)
+    for name, reason in () if names else part.platforms[0].left_out.items():
+        print(f"Left out: {name}, as {reason}.", file=sys.stderr)
     if part.for_gpu and part.platforms[0].not_judged is None:
         warn("This lock has the GPU facts of its frameworks alone. `gpuenv solve` adds those of the other packages.")
 

@@ -1,6 +1,9 @@
 """gpuenv check"""
 
 from dataclasses import replace
+from typing import Annotated
+
+from typer import Option
 
 from gpuenv.cli.common.options import Drivers, Gpus, Hosts, Json, LockFile, Wsl
 from gpuenv.cli.common.output import print_json, print_rows
@@ -14,6 +17,7 @@ def command(
     drivers: Drivers = None,
     wsl: Wsl = False,
     hosts: Hosts = None,
+    platform: Annotated[str | None, Option(metavar="osx-arm64", help="Also check that it serves a Mac.")] = None,
     as_json: Json = False,
 ) -> Exit:
     """Say whether a lock runs on a machine, and whether it is up to date. Offline."""
@@ -25,7 +29,7 @@ def command(
 
     lock_file = lock_file or nearest_lock()
     lock = read_lock(lock_file)
-    result = check(lock, gpus or (), driver=drivers, hosts=hosts or (), wsl=wsl)
+    result = check(lock, gpus or (), driver=drivers, hosts=hosts or (), wsl=wsl, platform=platform)
     result = replace(result, stale=with_environment_changes(result.stale, lock, lock_file))
     if as_json:
         verdicts = [

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from gpuenv.cli.common.options import BuildFrom, Json, LockFile, Verbose
 from gpuenv.cli.common.output import line_progress, print_json
+from gpuenv.cli.listing.parts import NoGpu, PartPlatform, chosen_part
 from gpuenv.errors import InputError
 from gpuenv.wording import listing
 from gpuenv.workspace.finding import nearest_lock
@@ -25,6 +26,8 @@ def command(
     force: Annotated[
         bool, Option("--force", help="Replace a file that gpuenv did not write, or one edited since.")
     ] = False,
+    gpu: NoGpu = None,
+    platform: PartPlatform = None,
     build_from: BuildFrom = None,
     as_json: Json = False,
     verbose: Verbose = False,
@@ -39,6 +42,10 @@ def command(
         raise InputError("--build-from is for a bundle, the one export that holds built add-ons.")
     lock_file = lock_file or nearest_lock()
     lock = read_lock(lock_file)
+    # setup.sh holds every part for its Linux, and chooses among them on the machine.
+    if gpu or platform or kind != "script":
+        part = chosen_part(lock, gpu, platform)
+        lock = part if gpu or platform else lock
     if output is None or output == Path("-"):
         export = render_export(lock, kind)
         notes = [*export.notes, *["Write setup.sh with: gpuenv export script -o setup.sh"] * (kind in NEED_SCRIPT)]

@@ -215,10 +215,20 @@ def command(
 
     code = Exit.YES
     if then_install or then_verify:
+        from gpuenv.host.fleet import fleet_of, is_none
         from gpuenv.install.installer import install
 
+        # Flags that name one kind of machine also say which part to install.
+        wants_cpu = any(map(is_none, gpus or ()))
+        cpu = fleet_of(lock.cpu_targets) if wants_cpu and not asked.machines.names_gpus else None
+        part = lock.parts[0] if asked.machines.names_gpus and not (wants_cpu or hosts or platform) else lock
         done = install(
-            lock, folder / DEFAULT_PREFIX, build_from=sources, offline=offline, progress=line_progress(verbose)
+            part,
+            folder / DEFAULT_PREFIX,
+            fleet=cpu,
+            build_from=sources,
+            offline=offline,
+            progress=line_progress(verbose),
         )
         result["prefix"] = str(done.prefix)
         (install_command.print_notes if as_json else install_command.print_installation)(done)
@@ -226,7 +236,7 @@ def command(
         from gpuenv.verify.verifier import verify
 
         with transient_progress(verbose) as progress:
-            report = verify(done.prefix, compile_only=compile_only, progress=progress)
+            report = verify(done.prefix, fleet=cpu, compile_only=compile_only, progress=progress)
         result |= verify_command.report_json(report)
         code = report.exit_code
     if as_json:

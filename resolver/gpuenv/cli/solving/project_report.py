@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from gpuenv.cli.common.output import format_rows, print_rows
@@ -80,7 +80,9 @@ def print_differences(differences: Sequence[Difference], *, verbose: bool, lead:
         print(f"{lead}The lock's packages are unchanged.")
         return
     print(f"{lead}Changed in the lock:")
-    lines = format_rows((each.name, _in_words(each) + f", for {each.part}" * bool(each.part)) for each in differences)
+    # Where another part only follows the first, one line says it all.
+    own = (each for each in differences if not (each.part and replace(each, part="") in differences))
+    lines = format_rows((each.name, _in_words(each) + f", for {each.part}" * bool(each.part)) for each in own)
     for line in shortened(lines, _DIFFERENCES_SHOWN, verbose=verbose):
         print(f"  {line}")
 

@@ -77,4 +77,7 @@ def _remarks(update: Update) -> list[tuple[str, str]]:
             rows.append((label, text))
     told = {label for label, _ in rows}
     held_back = (each for each in solution.held_back if each.name in changed - told)
+    for part in solution.lock.parts:
+        left_out = part.platforms[0].left_out
+        rows += [("Left out", f"{name} for {part.label}: {left_out[name]}") for name in left_out if name in changed]
     return rows + [("Held back", f"{p.name} {p.version} ({p.newest} is out): {p.reason}") for p in held_back]

@@ -81,6 +81,8 @@ class Context:
         named, machine, host = self.named, self.machine, self.machine.host
         if named.members:
             return named.actual_targets, named.args()
+        if named.cpu_targets:
+            return (), named.args()
         known = tuple(gpu for gpu in host.gpus if gpu.capability and str(gpu.capability) not in machine.display_cards)
         if known:
             local = host_targets(replace(host, status=Status.OK, gpus=known), None)
@@ -99,6 +101,13 @@ class Context:
     def targets(self) -> Sequence[Target]:
         targets = self._targets_and_flags[0]
         return self.lock.as_run(targets) if self.lock else targets
+
+    @property
+    def needs_no_gpu(self) -> bool:
+        """Whether the environment is meant to do without a GPU: by `--gpu none`, or by its lock on such a machine."""
+        if self.named.members or self.named.cpu_targets:
+            return not self.named.members
+        return bool(self.lock and not self.lock.for_gpu) and self.machine.host.lacks_gpu
 
     @cached_property
     def fixes(self) -> Fixes:

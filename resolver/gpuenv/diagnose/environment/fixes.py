@@ -91,6 +91,11 @@ class Fixes:
             return f"Compile {unbuildable} again in this environment, or install a release that was built for it."
         return self._solve(self._request(*names), purpose)
 
+    def with_cuda(self) -> str:
+        if not self.locked or self.locked.lock.for_gpu:
+            return self.recreate("with a CUDA build")
+        return f"It is the lock's part for machines without a GPU. With one, {self._install()} takes the part for GPUs."
+
     def for_gpu(self, name: str) -> str:
         if is_catalogued(name) and name not in _matched_to_torch():
             return self.other_release(name)

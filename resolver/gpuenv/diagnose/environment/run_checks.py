@@ -22,7 +22,7 @@ _CHANGES_SHOWN = 8
 
 def _package_faults(context: Context, packages: Sequence[Examined]) -> Iterator[Finding]:
     locked = context.locked
-    if not context.frameworks and (locked.lock.builds if locked else not packages):
+    if not context.frameworks and (locked.lock.platforms[0].frameworks if locked else not packages):
         yield Finding(
             id="framework-missing",
             summary="This Python has none of torch, TensorFlow and JAX.",
@@ -79,6 +79,8 @@ def run_checks(context: Context, timeout: float) -> Diagnosis:
     # These imports fail only because there is no driver.
     need_driver = [finding for check in checks if check.lacks_driver for finding in check.failed_import()]
     fault, absent = (machine.driver_fault(context.variable_fix), machine.absent_gpu()) if is_here else (None, None)
+    if context.needs_no_gpu:
+        fault = absent = None
     if fault:
         faults.append(fault.causing(*need_driver))
     elif is_here:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuenv.errors import InputError
 from gpuenv.export.formats.requirements import from_git
-from gpuenv.export.rendering import Export, headline, local_packages
+from gpuenv.export.rendering import Export, headline, local_packages, require_linux
 from gpuenv.export.setup_script.gpu_rules import lowest_driver_of_any_gpu
 from gpuenv.export.setup_script.script import SCRIPT_NAME, lock_mark, relative_location
 from gpuenv.export.text import comments, octal_escaped
@@ -46,6 +46,7 @@ def _system_packages(lock: Lock) -> list[str]:
 
 
 def _image(lock: Lock) -> str:
+    require_linux(lock, "A container image")
     if need := nvcc_need(lock):
         raise InputError(f"{need} The image would have none.\nSolve again with --channel nvidia, which locks an nvcc.")
     for image in settings("export")["images"]:
@@ -76,8 +77,8 @@ def render_dockerignore(lock: Lock) -> Export | None:
     return Export("".join(f"**/{name}\n" for name in _LEFT_OUT)) if takes_folders else None
 
 
-def _variables(lock: Lock) -> dict[str, str]:
-    """Return the variables for a command that skips the entry point, as in Kubernetes and `apptainer exec`."""
+def _driver_variables(lock: Lock) -> dict[str, str]:
+    """Return the variables that ask NVIDIA's container runtime for the GPUs and a driver that will do."""
     driver = lowest_driver_of_any_gpu(lock)
     cuda = driver.cuda or lock.cuda
     variables = {
@@ -85,11 +86,16 @@ def _variables(lock: Lock) -> dict[str, str]:
         "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
         # A comma is AND. The CUDA is that of the lowest driver, since the lock's own would refuse drivers that run it.
         "NVIDIA_REQUIRE_CUDA": f"cuda>={cuda},driver>={driver}" if cuda else f"driver>={driver}",
-        "PATH": f"{PREFIX}/bin",
     }
     # A space is OR. On these branches cuda-compat stands in for the driver.
     for branch in lock.cuda_compat.older_branches if lock.cuda_compat else ():
         variables["NVIDIA_REQUIRE_CUDA"] += f" driver>={branch},driver<{branch + 1}"
+    return variables
+
+
+def _variables(lock: Lock) -> dict[str, str]:
+    """Return the variables for a command that skips the entry point, as in Kubernetes and `apptainer exec`."""
+    variables = (_driver_variables(lock) if lock.for_gpu else {}) | {"PATH": f"{PREFIX}/bin"}
     fixed = fixed_variables(PREFIX if lock.find("cuda-nvcc") else None, arch_list_for(lock, lock.targets))
     variables |= {name: value for name, value in fixed.items() if value}
     if lock.find(f"gxx_{lock.platform}"):
@@ -155,7 +161,7 @@ def _container_file(lock: Lock, folders: dict[str, str], build: str, verify: str
     """Put the comments before the body. `build` and `verify` are the commands to show in them."""
     notes = [f"This file installs the lock through {SCRIPT_NAME}, which must be beside it."]
     notes += [f"The source of {name} is taken from {path}." for name, path in folders.items()]
-    origin = f"{headline(lock)} The image has no driver: the host lends its own."
+    origin = headline(lock) + " The image has no driver: the host lends its own." * lock.for_gpu
     return Export(comments([origin, *notes, f"Build:  {build}", f"Verify: {verify} {VERIFY}"]) + body, tuple(notes))
 
 
@@ -190,7 +196,9 @@ def render_dockerfile(lock: Lock, folder: Path) -> Export:
         f'ENTRYPOINT {json.dumps(entry)}\nCMD ["python"]',
     ]
     body = "\n\n".join(instructions) + "\n"
-    return _container_file(lock, folders, "docker build -t IMAGE .", "docker run --rm --gpus all IMAGE", body)
+    return _container_file(
+        lock, folders, "docker build -t IMAGE .", f"docker run --rm{' --gpus all' * lock.for_gpu} IMAGE", body
+    )
 
 
 def render_apptainer(lock: Lock, folder: Path) -> Export:
@@ -215,4 +223,6 @@ def render_apptainer(lock: Lock, folder: Path) -> Export:
     body = f"Bootstrap: docker\nFrom: {_image(lock)}\n" + "".join(
         f"\n%{name}\n" + "".join(f"    {line}\n" for line in lines) for name, lines in sections.items() if lines
     )
-    return _container_file(lock, folders, "apptainer build IMAGE.sif FILE", "apptainer run --nv IMAGE.sif", body)
+    return _container_file(
+        lock, folders, "apptainer build IMAGE.sif FILE", f"apptainer run{' --nv' * lock.for_gpu} IMAGE.sif", body
+    )

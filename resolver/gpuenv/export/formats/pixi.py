@@ -9,6 +9,7 @@ from gpuenv.export.rendering import Export, cuda_to_assume, package_list
 from gpuenv.export.setup_script.gpu_rules import lowest_driver_of_any_gpu
 from gpuenv.export.text import plain_url
 from gpuenv.lock.lock import Lock
+from gpuenv.model.machine.target import MAC, OLDEST_MACOS
 from gpuenv.model.package import Package
 from gpuenv.packages.torch.architectures import arch_list_for
 
@@ -23,6 +24,8 @@ def _wheel(package: Package) -> object:
 
 def _system_requirements(lock: Lock) -> dict[str, object]:
     """Return pixi's table. It holds `cuda` against the driver, so that is the lowest driver's and not the lock's."""
+    if lock.platform == MAC:
+        return {"macos": str(OLDEST_MACOS)}
     requirements: dict[str, object] = {}
     if cuda := cuda_to_assume(lock):
         requirements["cuda"] = str(max([lowest_driver_of_any_gpu(lock).cuda or cuda, *lock.cuda_floors]))

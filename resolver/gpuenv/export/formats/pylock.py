@@ -10,6 +10,7 @@ from gpuenv.export.formats.requirements import from_git
 from gpuenv.export.rendering import Export, notes_on_conda, package_list
 from gpuenv.export.text import plain_url
 from gpuenv.lock.lock import Lock
+from gpuenv.model.machine.tags import marker_environment
 from gpuenv.model.package import Package
 
 
@@ -31,11 +32,11 @@ def _entry(package: Package) -> dict[str, Any]:
 
 
 def render_pylock(lock: Lock) -> Export:
-    machine = "x86_64" if lock.platform == "linux-64" else "aarch64"
-    needs = {"driver": lock.driver, "cuda": lock.cuda, "glibc": lock.glibc}
+    markers = marker_environment(lock.python, lock.platform)
+    needs = {"driver": lock.for_gpu and lock.driver, "cuda": lock.cuda, "glibc": lock.platforms[0].glibc}
     document = {
         "lock-version": "1.0",
-        "environments": [f"sys_platform == 'linux' and platform_machine == '{machine}'"],
+        "environments": [" and ".join(f"{name} == '{markers[name]}'" for name in ("sys_platform", "platform_machine"))],
         "requires-python": f"=={lock.python}.*",
         "created-by": "gpuenv",
         "packages": [_entry(package) for package in lock.managed_by("pip")],

@@ -137,6 +137,43 @@ detect() {
     choose_visible
 }
 
+# Whether nothing suggests that this machine has an NVIDIA GPU. One that is hidden or has no driver still counts.
+lacks_gpu() {
+    local device
+    [[ ${#gpu_names[@]} == 0 && -z $gpu_expected ]] || return 1
+    [[ $why_no_gpu == *"driver answers"* || $driver ]] && return
+    for device in /sys/bus/pci/devices/*; do
+        [[ -r $device/vendor && $(<"$device/vendor") == 0x10de && $(<"$device/class") == 0x03* ]] && return 1
+    done
+    return 0
+}
+
+# Takes the lock's part for machines without a GPU where that fits, by the rule of host/parts.py.
+choose_part() {
+    local records=$prefix/share/gpuenv why=''
+    if [[ $no_gpu ]]; then
+        [[ $has_cpu_part ]] || fail 1 "This script has no part for $platform without a GPU.
+Add one with \`gpuenv solve --gpu none\`, and export it again."
+    elif [[ $only == --verify && -f $records/conda-lock.yml ]]; then
+        [[ $has_cpu_part && -f $records/without-gpu ]] || return 0
+    elif [[ $ignore_gpu || -z $has_cpu_part ]]; then
+        [[ -z $for_gpu ]] || return 0
+    elif ! lacks_gpu; then
+        [[ $for_gpu ]] || fail 1 "This machine has a GPU, and this script has no part for one. Nothing was installed.
+To install the part without CUDA all the same, pass --gpu none."
+        return 0
+    elif [[ $for_gpu && -f $records/conda-lock.yml && ! -f $records/without-gpu ]]; then
+        # GPU nodes may share the folder.
+        return 0
+    else
+        why="This machine has no NVIDIA GPU. "
+    fi
+    local other=${why:+${for_gpu:+ To install for the GPUs, as on a login node, pass --ignore-gpu.}}
+    take_cpu_part
+    visible=()
+    say "${why}The environment is the lock's part for $platform without a GPU.${part_lacks:+ $part_lacks}$other"
+}
+
 # Whether the lock's cuda-compat, if it has one, gives GPU $1 under driver $2 the libcuda of driver $3 or newer.
 through_compat() {
     [[ $system == linux && " $compat_branches " == *" ${2%%.*} "* && ${1,,} =~ $compat_cards ]] &&

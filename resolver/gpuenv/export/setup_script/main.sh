@@ -11,6 +11,7 @@ Check this machine, install the locked environment without root, and verify it.
   --verify                Only verify the environment that is installed.
   --compile-only          Verify all that needs no GPU, and exit 0 if it passes.
   --ignore-gpu            Install for the lock's GPUs, whatever this machine has. Implies --compile-only.
+  --gpu none              Take the lock's part for machines without a GPU, whatever this machine has.
   --build-from NAME=PATH  Build an add-on from this checkout or archive. Repeatable.
   --force                 Build afresh, without what was added by hand, and move aside a PREFIX of other origin.
   --frozen                Install this script's packages even if conda-lock.yml beside it has others.
@@ -55,7 +56,7 @@ read_options() {
     local name path named=''
     while (($#)); do
         [[ $1 != --*=* ]] || set -- "${1%%=*}" "${1#*=}" "${@:2}"
-        [[ $2 || ! $1 =~ ^(-p|--prefix|--build-from|--bundle)$ ]] || fail 2 "$1 needs a value."
+        [[ $2 || ! $1 =~ ^(-p|--prefix|--build-from|--gpu|--bundle)$ ]] || fail 2 "$1 needs a value."
         case $1 in
         -p | --prefix)
             [[ ${named:=$2} == "$2" ]] || fail 2 "--prefix takes one value."
@@ -65,6 +66,10 @@ read_options() {
         --compile-only) compile_only=1 ;;
         --ignore-gpu) ignore_gpu=1 compile_only=1 ;;
         --no-folders | --only-folders) layer=$1 ;;
+        --gpu)
+            [[ $2 == none ]] || fail 2 "Here --gpu takes only none. To install for the lock's GPUs, pass --ignore-gpu."
+            no_gpu=1 && shift
+            ;;
         --force) force=1 ;;
         --frozen) frozen=1 ;;
         --bundle)
@@ -201,6 +206,7 @@ main() {
     set -eEo pipefail
     trap '((BASH_SUBSHELL)) || exit 4' ERR
     local home cache prefix again only='' compile_only='' ignore_gpu='' force='' frozen='' pip_index='' status=0
+    local no_gpu=''
     local -A build_from=()
     scratch='' draft='' unfinished='' holder='' bundle='' unpacked='' layer='' left_out=()
     absolute home "${BASH_SOURCE[0]:-setup.sh}"
@@ -213,15 +219,17 @@ main() {
         export PIP_INDEX_URL=${BASH_REMATCH[2]}
     fi
 
-    check_system
     visible=() driver='' gpu_expected='' why_no_gpu=''
-    [[ $ignore_gpu ]] || detect
+    [[ $ignore_gpu || $no_gpu ]] || detect
+    choose_part
+    check_system
     check_gpus
     check_bundled_addons
     [[ $only == --verify ]] || check_nvcc
-    ((${#gpus[@]})) || [[ $ignore_gpu ]] || say "$why_no_gpu The lock is for the $targets."
+    ((${#gpus[@]})) || [[ $ignore_gpu || -z $for_gpu ]] ||
+        say "$why_no_gpu The lock is for the $targets.${has_cpu_part:+ For its part without CUDA, pass --gpu none.}"
     if [[ $only == --check ]]; then
-        ((${#gpus[@]})) && exit
+        [[ ${#gpus[@]} -gt 0 || -z $for_gpu ]] && exit
         [[ $gpu_expected ]] && exit 1
         exit 3
     fi
@@ -231,6 +239,7 @@ main() {
     trap clean_up EXIT
     scratch=$(mktemp -d)
     unpack "$scratch"
+    unpack_part "$scratch"
     choose_layer
     if [[ $only == --verify || $layer == --only-folders ]]; then
         [[ -f $prefix/activate.sh ]] || fail 2 "There is no environment at $prefix. Make it with: $again"

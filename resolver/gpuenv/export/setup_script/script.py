@@ -20,6 +20,7 @@ from gpuenv.export.rendering import (
     headline,
     left_unjudged,
     notes_on_local_files,
+    require_linux,
 )
 from gpuenv.export.setup_plan import setup_plan
 from gpuenv.export.setup_script.bundled import Bundled, gpus_served, self_check
@@ -27,6 +28,7 @@ from gpuenv.export.setup_script.gpu_rules import capability_function, gpu_rule_f
 from gpuenv.export.text import bash_word, comments, plain_url
 from gpuenv.files import LOCK_NAME, short_digest
 from gpuenv.host.machine_nvcc import nvcc_advice, nvcc_need
+from gpuenv.host.parts import left_out
 from gpuenv.lock.file import content_hash, render_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.lock.package_settings import locked_package_settings
@@ -60,9 +62,12 @@ def runtime_files() -> dict[Path, str]:
 
 def script_plan(lock: Lock, bundled: Bundled | None = None) -> dict[str, Any]:
     """Return the content of plan.json, which runtime/setup/script/main.py reads."""
-    runnable = [Target(capability=gpu) for gpu in known_capabilities() if not rule_for(lock, gpu).refusal]
+    runnable = [
+        Target(capability=gpu) for gpu in known_capabilities() if lock.for_gpu and not rule_for(lock, gpu).refusal
+    ]
     return setup_plan(lock, lock.targets) | {
         "glibc": str(lock.glibc),
+        "frameworks": list(lock.platforms[0].frameworks),
         "wheels": bundled.wheels if bundled else hashed_requirements(lock),
         "from_git": [] if bundled else [git_requirement(package) for package in from_git(lock)],
         "build_requires": {p.name: p.build_requires for p in lock.packages if p.build_requires and not bundled},
@@ -77,12 +82,16 @@ def script_plan(lock: Lock, bundled: Bundled | None = None) -> dict[str, Any]:
     }
 
 
-def _unpack_function(lock: Lock, folder: Path, bundled: Bundled | None) -> str:
+def _part(lock: Lock, folder: Path, bundled: Bundled | None) -> str:
+    """Return all that the script knows of one part: its facts, and `unpack_part`, which writes its files."""
     plan = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in script_plan(lock, bundled).items())
     contents = {LOCK_NAME: render_lock(lock, folder), "plan.json": f"{{{plan}}}\n"}
-    contents |= {f"gpuenv_runtime/{name}": text for name, text in runtime_files().items()}
+    return _facts(lock, folder, bundled) + _unpack_function("unpack_part", contents)
+
+
+def _unpack_function(function: str, contents: dict[str, str]) -> str:
     folders = sorted({os.path.dirname(name) for name in contents} - {""})
-    lines = ["unpack() {\n", *(f'    mkdir "$1/{name}"\n' for name in folders)]
+    lines = [f"{function}() {{\n", *(f'    mkdir "$1/{name}"\n' for name in folders)]
     for name, text in contents.items():
         # No text can hold its own digest, so none can end its here-document early.
         end = f"END_{short_digest(text)}"
@@ -116,6 +125,8 @@ def _facts(lock: Lock, folder: Path, bundled: Bundled | None) -> str:
         "key": short_digest(content_hash(lock.packages)),
         "packages_digest": content_hash(lock.packages),
         "platform": lock.platform,
+        "for_gpu": "1" * lock.for_gpu,
+        "part_lacks": " ".join(left_out(lock)),
         "glibc": str(lock.glibc),
         "machine_nvcc": str(lock.machine_nvcc or ""),
         "nvcc_need": nvcc_need(lock) or "",
@@ -160,7 +171,10 @@ def _notes(lock: Lock, folder: Path, bundled: Bundled | None) -> list[str]:
 
 def render_script(lock: Lock, folder: Path, bundled: Bundled | None = None) -> Export:
     """Return the script as a file in that folder, from which it finds the folders of source builds."""
-    for source in lock.all_builds:
+    require_linux(lock, SCRIPT_NAME)
+    mark, second = lock_mark(lock, folder), lock.part_for(lock.platform, for_gpu=False) if lock.for_gpu else None
+    lock = lock.parts[0]
+    for source in (*lock.all_builds, *(second.all_builds if second else ())):
         check_recipe(source)
     notes = _notes(lock, folder, bundled)
     programs = "and tar, and its bundle" if bundled else f"curl, {'git, ' * bool(from_git(lock))}tar and bzip2"
@@ -169,17 +183,20 @@ def render_script(lock: Lock, folder: Path, bundled: Bundled | None = None) -> E
         f"Installs {contents} without root, and verifies it. See --help.",
         headline(lock),
         f"It needs bash, coreutils, {programs}.",
+        *[f"On {lock.platform} without a GPU, it installs the lock's part for that."] * bool(second),
         *notes,
-        lock_mark(lock, folder),
+        mark,
     ]
     sections = [
         comments(head) + '[ -n "$BASH_VERSION" ] || exec bash "$0" "$@"\n',
-        _facts(lock, folder, bundled),
+        _part(lock, folder, bundled),
+        f"has_cpu_part={'1' * bool(second or not lock.for_gpu)}\n",
+        f"take_cpu_part() {{\n{_part(second, folder, None) if second else ':'}\n}}\n",
         # The first line of each part is for checking it alone.
         *(_read("gpuenv.export.setup_script", name).partition("\n")[2] for name in _PARTS),
-        gpu_rule_function(lock),
+        gpu_rule_function(lock) if lock.for_gpu else "",
         capability_function(),
-        _unpack_function(lock, folder, bundled),
+        _unpack_function("unpack", {f"gpuenv_runtime/{name}": text for name, text in runtime_files().items()}),
         # Nothing runs before this line, so a download that was cut short does nothing.
         'main "$@"\n',
     ]

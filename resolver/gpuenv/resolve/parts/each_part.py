@@ -54,7 +54,7 @@ def solve_each_part(
         except Refusal as refusal:
             if not (target and offers):
                 raise
-            raise with_alternatives(refusal, target, brief, fleet, solve_variant, is_locked=bool(own)) from None
+            raise with_alternatives(refusal, target, brief, fleet, solve_variant) from None
     return _joined(solutions)
 
 

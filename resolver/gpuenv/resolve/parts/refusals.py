@@ -48,10 +48,8 @@ def with_alternatives(
     brief: Brief,
     fleet: Fleet,
     solve: Callable[[Brief], object],
-    *,
-    is_locked: bool,
 ) -> Refusal:
-    """Return the refusal with its target named. `solve` solves every part, and `is_locked` says if it is locked."""
+    """Return the refusal with its target named. `solve` solves every part."""
     offers = list(refusal.alternatives)
     variants = _variants(refusal, target, brief.given) if isinstance(refusal, PartRefusal) and not brief.paths else ()
     for what, request in variants:
@@ -62,7 +60,8 @@ def with_alternatives(
     rest = replace(fleet, cpu_targets=tuple(each for each in fleet.cpu_targets if each != target))
     # The parts before this one have been solved, and the rest have not.
     if rest.platforms:
-        args = (*brief.args(), *rest.args(), *["--drop-target", target.flag[1]] * is_locked)
+        # A lock or the project's settings may name the target too.
+        args = (*brief.args(), *rest.args(), "--drop-target", target.flag[1])
         is_last = target == fleet.cpu_targets[-1]
         what = f"Not for {target}" if is_last else f"Not tried: not for {target}"
         offers.append(Alternative(what, args, solved=is_last, for_other_machine=True))

@@ -13,6 +13,7 @@ The rules of compatibility come as data, in the settings:
     addons          the compiled add-ons to look for, as addons.py takes them
     max_gcc         the newest gcc for each CUDA release
     locked          the environment was installed from a lock, and so must hold its own CUDA libraries
+    without_gpu     the environment is a lock's part for machines without a GPU
     without_nvcc    the environment was solved with no nvcc, so one that merely happens to be on PATH is passed over
     gpu_expected    the machine has a GPU, so it is a failure if the framework finds none
     why_no_gpu      what to say in either case
@@ -27,6 +28,7 @@ import resource
 from typing import Any, Dict
 
 from .checks import Checks, Steps
+from .frameworks.cpu_probe import CpuProbe
 from .frameworks.python_probe import PythonProbe
 from .frameworks.torch_probe import TorchProbe
 from .frameworks.xla_probe import XlaProbe
@@ -35,6 +37,8 @@ from .packages.package_probe import PackageProbe
 
 
 def _steps(settings: Dict[str, Any], checks: Checks) -> Steps:
+    if settings["without_gpu"]:
+        return CpuProbe(settings).steps()
     if "package" in settings:
         return PackageProbe(settings, checks).steps()
     if settings["name"] == "python":

@@ -21,6 +21,8 @@ class Check(NamedTuple):
 class Report(NamedTuple):
     checks: Tuple[Check, ...]
     compile_only: bool
+    without_gpu: bool = False
+    """The environment was made for machines without a GPU, so there is no kernel to run."""
 
     def names(self, status: str) -> List[str]:
         return [check.name for check in self.checks if check.status == status]
@@ -35,7 +37,7 @@ class Report(NamedTuple):
     def exit_code(self) -> Exit:
         if self.names("failed"):
             return Exit.NO
-        return Exit.YES if self.verified or self.compile_only else Exit.GPU_UNCHECKED
+        return Exit.YES if self.verified or self.compile_only or self.without_gpu else Exit.GPU_UNCHECKED
 
     def describe(self, command: str = "gpuenv verify") -> str:
         """Return a line for each check, and the verdict. `command` is the one that verifies again."""
@@ -48,6 +50,8 @@ class Report(NamedTuple):
         elif self.verified:
             verdict = "Verified: a kernel ran on the GPU and gave the right numbers."
             lines += ["", verdict + (unchecked and f" Unchecked: {unchecked}.")]
+        elif self.without_gpu:
+            lines += ["", "Nothing failed. The environment is for machines without a GPU, so no kernel has run."]
         elif blocked:
             ran = "A kernel gave the right numbers and nothing" if "kernel" in self.names("passed") else "Nothing"
             lines += ["", f"{ran} failed, but this machine's state kept {blocked} from being checked."]

@@ -67,7 +67,7 @@ def run_probes(
     checked = {check.name for check in checks}
     for package in (package for package in settings["packages"] if package["name"] not in checked):
         run(dict(settings, name=package["name"], package=package, gpu_works=gpu_works))
-    return Report(tuple(checks), settings["compile_only"])
+    return Report(tuple(checks), settings["compile_only"], settings["without_gpu"])
 
 
 def _watch_probe(

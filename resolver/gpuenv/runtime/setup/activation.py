@@ -7,7 +7,7 @@ from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from .. import cuda_compat
 from ..launch import activation_commands
-from ..location import original_link, site_packages, stable_path, write_record
+from ..location import WITHOUT_GPU, original_link, site_packages, stable_path, write_record
 from ..toolkits import cuda_home
 from . import startup
 from .loader import link_libraries, link_variables, link_xla_tools, uses_xla
@@ -18,6 +18,7 @@ SCRIPT = "~~gpuenv.sh"
 WSL_DRIVER = "/usr/lib/wsl/lib"
 ENTRY = "activate.sh"
 _MARK = "# Written by gpuenv."
+_WITHOUT_CUDA = "if command -v nvidia-smi >/dev/null; then echo 'warning: This environment has no CUDA.' >&2; fi"
 LIST_SEPARATORS = {"PATH": ":", "CPATH": ":", "LD_LIBRARY_PATH": ":", "XLA_FLAGS": " "}
 """The variables whose values from before activation stay, after the environment's own."""
 # In a copy of the project, PREFIX is either a folder of its own or a link that still leads to the original's slot.
@@ -164,7 +165,8 @@ def write_cuda_compat(prefix: Path, rule: Sequence[str]) -> List[str]:
 
 
 def write_scripts(prefix: Path, words: Dict[str, Optional[str]], last_commands: Sequence[str] = ()) -> None:
-    activate, deactivate = [], []
+    # A folder that was installed on a login node may be activated on a GPU node.
+    activate, deactivate = [_WITHOUT_CUDA] * (prefix / WITHOUT_GPU).exists(), []
     for name, word in words.items():
         saved = "_GPUENV_SAVED_" + name
         activate.append(f'if [ -n "${{{name}+set}}" ]; then export {saved}="${name}"; else unset {saved}; fi')

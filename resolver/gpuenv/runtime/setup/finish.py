@@ -12,6 +12,7 @@ from ..errors import Exit, SetupError
 from ..location import (
     INSTALLED_LOCK,
     RECORD,
+    WITHOUT_GPU,
     is_relocated,
     linked_slot,
     read_record,
@@ -91,6 +92,10 @@ class Finisher:
     def finish_prefix(self, prefix: Path, lock_text: str, with_builds: bool) -> None:
         """Do the steps that an environment from another installer needs too."""
         self.check_targets(prefix)
+        if self._plan["probe"]["without_gpu"]:
+            write_record(prefix / WITHOUT_GPU, "")
+        elif (prefix / WITHOUT_GPU).exists():
+            (prefix / WITHOUT_GPU).unlink()
         frameworks = [build["framework"] for build in self._plan["builds"]]
         write_activation(
             prefix, self._plan["cuda"], self._plan["arch_list"], frameworks, self._plan["probe"]["cuda_compat"]

@@ -49,7 +49,7 @@ def _paths_of(process: Path) -> Iterator[bytes]:
 
 def _process_using(slot: Path) -> Optional[str]:
     pattern = re.compile(re.escape(os.fsencode(str(slot))) + rb"(?!\d)")
-    others = (path for path in Path("/proc").iterdir() if path.name.isdigit() and int(path.name) != os.getpid())
+    others = (path for path in Path("/proc").glob("[0-9]*") if int(path.name) != os.getpid())
     return next((path.name for path in others if any(map(pattern.search, _paths_of(path)))), None)
 
 
@@ -71,7 +71,7 @@ def is_in_use(slot: Path) -> bool:
 
 def is_on_local_disk(slot: Path) -> bool:
     kinds = {}
-    for line in os.fsdecode(MOUNTS.read_bytes()).splitlines():
+    for line in os.fsdecode(MOUNTS.read_bytes()).splitlines() if MOUNTS.exists() else ():
         _, place, kind = line.split()[:3]
         kinds[Path(place.replace("\\040", " "))] = kind
     return bool(_LOCAL_FILE_SYSTEMS.fullmatch(next((kinds[place] for place in slot.parents if place in kinds), "")))

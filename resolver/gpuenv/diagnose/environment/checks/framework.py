@@ -131,7 +131,7 @@ class FrameworkCheck:
             kernels = [each for each in kernels if not (root and root.id == each.id == "driver-too-old")]
             found = [*([root.causing(*kernels)] if root else kernels), *loading, *extensions]
             found += self._crash_after_import()
-        elif framework.cuda_evidence:
+        elif framework.cuda_evidence and not context.needs_no_gpu:
             found = [gpu_code.cpu_build(context, framework).causing(*extensions), *loading]
         else:
             found = [*loading, *extensions]

@@ -24,7 +24,7 @@ def cpu_build(context: Context, framework: InstalledFramework) -> Finding:
         id="cpu-build-installed",
         summary=f"{framework} is a build without CUDA, so it cannot use an NVIDIA GPU.",
         evidence=(framework.cuda_evidence, *installed),
-        fix=context.fixes.recreate("with a CUDA build"),
+        fix=context.fixes.with_cuda(),
     )
 
 

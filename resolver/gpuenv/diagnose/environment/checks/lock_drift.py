@@ -10,18 +10,20 @@ from packaging.utils import canonicalize_version
 
 from gpuenv.export.setup_plan import expected_packages
 from gpuenv.files import LOCK_NAME
+from gpuenv.host.detect import this_platform
 from gpuenv.install.environment import DEFAULT_PREFIX
 from gpuenv.install.installed.packages import Packages
 from gpuenv.lock.file import lock_path, read_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.model.names import pypi_name
-from gpuenv.runtime.location import INSTALLED_LOCK
+from gpuenv.runtime.location import INSTALLED_LOCK, WITHOUT_GPU
 from gpuenv.runtime.setup.integrity import holds_packages
 
 
 @dataclass(frozen=True)
 class FoundLock:
     lock: Lock
+    """The part of it that the environment was made from."""
     path: Path
     link: Path | None
     """The PREFIX that `gpuenv install` was given, if it made the environment."""
@@ -43,7 +45,11 @@ def find_lock(given: Path, prefix: Path, named: Path | None) -> FoundLock | None
     link = _prefix_link(given, prefix) if (prefix / INSTALLED_LOCK).exists() else None
     paths = [link.parent.parent / LOCK_NAME] if link and link.match(str(DEFAULT_PREFIX)) else []
     path = lock_path(named) if named else next(filter(Path.exists, [*paths, prefix / INSTALLED_LOCK]), None)
-    return FoundLock(read_lock(path), path, link) if path else None
+    if not path:
+        return None
+    lock = read_lock(path)
+    part = lock.part_for(this_platform(), for_gpu=False) if (prefix / WITHOUT_GPU).exists() else None
+    return FoundLock(part or lock.parts[0], path, link)
 
 
 def differences(lock: Lock, prefix: Path, packages: Packages) -> list[str]:

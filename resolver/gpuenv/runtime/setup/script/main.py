@@ -121,7 +121,7 @@ def verify(plan: Plan, options: argparse.Namespace) -> None:
     built = read_record(PREFIX / BUILT)
     settings = dict(
         plan["probe"],
-        frameworks=[build["framework"] for build in plan["builds"]],
+        frameworks=plan["frameworks"],
         packages=plan["gpu_packages"],
         targets=local_targets(plan, options) or plan["probe"]["targets"],
         addons=[dict(addon, distribution=built.get(addon["name"], addon["name"])) for addon in plan["probe"]["addons"]],

@@ -18,6 +18,7 @@ Progress goes to standard output, and the cause of a failure to standard error.
 
 import hashlib
 import os
+import platform
 import re
 import shutil
 import sys
@@ -87,10 +88,15 @@ def gencode_flags(arch_list: str) -> Iterator[str]:
             yield f"-gencode=arch=compute_{major}{minor},code={kind}_{major}{minor}"
 
 
+def _jobs_here(gigabytes_per_job: int) -> int:
+    if platform.system() != "Linux":
+        # A Mac has no /proc, and compiles no kernels, which are what takes the memory.
+        return os.cpu_count() or 1
+    return job_count(len(os.sched_getaffinity(0)), free_memory(), gigabytes_per_job)
+
+
 def build_variables(recipe: Dict[str, Any]) -> Dict[str, str]:
-    jobs = os.environ.get("MAX_JOBS") or str(
-        job_count(len(os.sched_getaffinity(0)), free_memory(), recipe["gigabytes_per_job"])
-    )
+    jobs = os.environ.get("MAX_JOBS") or str(_jobs_here(recipe["gigabytes_per_job"]))
     arch_list = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
     archs = re.findall(r"(\d+)\.(\d)", arch_list)
     cuda_home = os.environ.get("CUDA_HOME") or sys.prefix
