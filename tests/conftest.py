@@ -18,6 +18,9 @@ from tests.support.servers.world import build_world, nvcc_script
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=300)
 settings.load_profile("seeded")
 
+# Compiling it would add to every install. The tests of bytecode take this away.
+os.environ["GPUENV_COMPILE_BYTECODE"] = "0"
+
 RTX_3080 = ("--gpu", "RTX 3080", "--driver", "550.120")
 NVML_DRIVER_NOT_LOADED = "9"
 

@@ -19,7 +19,7 @@ class Progress:
         self.step(text)
 
     def advance(self, text: str, part: float) -> None:
-        """So much of a download is done, from 0 to 1. This is said many times, and ends with the next step."""
+        """So much of a download or build is done, from 0 to 1. This is said many times, and ends with the next step."""
 
     def detail(self, text: str) -> None:
         """What only `-v` shows, such as a solver's own words."""
@@ -27,6 +27,13 @@ class Progress:
     def transient(self) -> AbstractContextManager[Progress]:
         """Return the listener for a stretch of small steps, which need not stay on the screen."""
         return nullcontext(self)
+
+    def ongoing(self) -> AbstractContextManager[Progress]:
+        """Return the listener for a stretch of long steps, during which nothing else writes to the screen."""
+        return nullcontext(self)
+
+    def make_way(self) -> None:
+        """An installer is about to draw its own `bars`, and does so until the next step."""
 
 
 SILENT = Progress()

@@ -45,6 +45,7 @@ def runs(lock_file: Path, folder: Path) -> list[Run]:
     add += ["--no-deps", "--require-hashes", "--python", prefix / "bin" / "python", "-r", wheels]
     variables = {
         "GPUENV_CACHE_DIR": str(cache),
+        "GPUENV_COMPILE_BYTECODE": "0",
         "UV_CACHE_DIR": str(cache / "uv"),
         "CONDA_PKGS_DIRS": str(cache / "pkgs"),
         "MAMBA_ROOT_PREFIX": str(folder / "root"),

@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import pytest
 from gpuenv.errors import ExternalError
 from gpuenv.install.installer import install
 from gpuenv.lock.file import read_lock
+from tests.support.disks import disk  # noqa: F401
 from tests.support.faults import GPUENV, PREFIX, SOLVE, imports, slots, start
 from tests.support.servers.server import STALL
 
@@ -99,36 +99,7 @@ def test_free_space_is_checked_before_downloading_what_the_cache_lacks(gpuenv, w
     assert install(huge, "second").prefix.exists()
 
 
-class Disk:
-    """A real file system in memory, which only the commands that run `under` it see."""
-
-    def __init__(self, folder, holder):
-        self.folder = folder
-        self.under = ("nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials", "--wd")
-
-    def run(self, *command):
-        return subprocess.run([*self.under, *command], capture_output=True, text=True)
-
-    def leave(self, kilobytes):
-        used = int(self.run("df", "--output=used", "-k", self.folder).stdout.split()[1])
-        self.run("mount", "-o", f"remount,size={used + kilobytes}k", self.folder).check_returncode()
-
-
-@pytest.fixture
-def disk(gpuenv, tmp_path, monkeypatch):
-    """Holds the cache, the project and temporary files."""
-    folder = tmp_path / "disk"
-    folder.mkdir()
-    script = 'mount -t tmpfs -o size=64m none "$0" && cd "$0" && echo ready && read end'
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, folder]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        if not holder.stdout.readline():
-            pytest.skip("this machine allows no user namespaces")
-        monkeypatch.setenv("GPUENV_CACHE_DIR", str(folder / "cache"))
-        yield Disk(folder, holder)
-
-
-def test_a_full_disk_leaves_the_files_and_the_environment(disk):
+def test_a_full_disk_leaves_the_files_and_the_environment(disk):  # noqa: F811
     assert disk.run(*GPUENV, *SOLVE, "--install").returncode == 0
     files = ("cat", "conda-lock.yml", "environment.yml")
     before = disk.run(*files).stdout

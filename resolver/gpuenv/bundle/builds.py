@@ -68,7 +68,9 @@ class Builder:
         lock, progress = self.lock, self.progress
         sources = find_sources(lock, build_from, self.http)
         built = Built(
-            keys=Addons(setup_plan(lock, lock.targets), sources, cache_dir(), progress.step, progress.detail).keys
+            keys=Addons(
+                setup_plan(lock, lock.targets), sources, cache_dir(), progress.step, progress.detail, progress.advance
+            ).keys
         )
         places = {name: f"built/{name}-{key}" for name, key in built.keys.items()}
         packages = list(filter(needs_building, lock.packages))

@@ -13,13 +13,15 @@ from gpuenv.install.environment import Environment
 from gpuenv.install.wheels import install_wheels
 from gpuenv.lock.lock import Lock
 from gpuenv.model.package import Package
-from gpuenv.progress import Progress
+from gpuenv.progress import SILENT, Progress
 from gpuenv.runtime.location import BUILT, EDITABLE, UNBUILT, read_record
+from gpuenv.runtime.setup.bytecode.compiling import COMPILED, compile_modules, is_wanted
 from gpuenv.runtime.setup.changes.exchange import Exchange, NotInPlaceError, exchanging
 from gpuenv.runtime.setup.contents import canonical_name
 from gpuenv.runtime.setup.finish import Finisher
-from gpuenv.runtime.setup.hard_links import LIBRARY, unshare_editable_files
+from gpuenv.runtime.setup.hard_links import LIBRARY, open_to_readers, unshare_editable_files
 from gpuenv.runtime.setup.stack_flag import clear_executable_stacks
+from gpuenv.user_settings import cache_dir
 from gpuenv.wording import listing
 
 
@@ -52,8 +54,8 @@ def change_in_place(lock: Lock, lock_text: str, slot: Path, finisher: Finisher, 
 
 def _stage(lock: Lock, wheels: Sequence[Package], exchange: Exchange, http: Http, progress: Progress) -> None:
     """Install the wheels into the work folder, and do to them what a whole install does."""
-    staged = exchange.staged
-    install_wheels(wheels, lock.request, Environment(staged, exchange.slot / "bin/python"), http, progress)
+    staged, python = exchange.staged, exchange.slot / "bin/python"
+    install_wheels(wheels, lock.request, Environment(staged, python), http, progress)
     (staged / ".lock").unlink(missing_ok=True)
     packages = exchange.staged_packages()
     if not {wheel.name for wheel in wheels} <= {package.name for package in packages}:
@@ -64,3 +66,6 @@ def _stage(lock: Lock, wheels: Sequence[Package], exchange: Exchange, http: Http
         if has_gpu_packages(lock, staged) or clear_executable_stacks(staged):
             raise NotInPlaceError("a new library has to be examined with the others")
     unshare_editable_files(staged, is_in_use=False)
+    if not is_wanted() or compile_modules(staged, python, cache_dir(), SILENT.advance):
+        (exchange.slot / COMPILED).unlink(missing_ok=True)
+    open_to_readers(staged, like=exchange.slot)

@@ -17,6 +17,7 @@ from gpuenv.host.fleet import Fleet
 from gpuenv.host.machine_nvcc import missing_nvcc
 from gpuenv.host.parts import choose_part
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment, as_gpuenv_error
+from gpuenv.install.full_disk import advising_on_full_disk
 from gpuenv.install.in_place import change_in_place
 from gpuenv.install.slots import Slots
 from gpuenv.install.sources import find_sources
@@ -75,33 +76,40 @@ def install(
     http = Http(PipConfig.load(), offline=offline, logins=lock.request.urls())
     sources = find_sources(lock, build_from or {}, http)
     plan = setup_plan(lock, (*lock.targets, *targets))
-    finisher = Finisher(plan, sources, cache_dir(), progress.step, progress.detail)
-    if builds_only:
-        _finish_other_environment(lock, Environment.at(prefix).prefix, finisher)
-        return Installation(Path(prefix), False, tuple(notes))
-
-    with slots.exclusive(progress), as_gpuenv_error():
-        if linked_slot(slots.link) and not is_relocated(slots.link):
-            undo_unfinished(slots.link.resolve())
-        slot, reused = None if force else current_slot(slots.link), False
-        if slot and finisher.matches_current(slots.link):
-            if not (reused := finisher.is_intact(slot)):
+    with progress.ongoing() as progress, advising_on_full_disk(Path(prefix)), as_gpuenv_error():
+        finisher = Finisher(plan, sources, cache_dir(), progress.step, progress.detail, progress.advance)
+        if builds_only:
+            _finish_other_environment(lock, Environment.at(prefix).prefix, finisher)
+            return Installation(Path(prefix), False, tuple(notes))
+        if slots.is_read_only() and not force:
+            finisher.require_current(slots.link)
+            return Installation(Path(prefix), True, tuple(notes))
+        with slots.exclusive(progress):
+            if linked_slot(slots.link) and not is_relocated(slots.link):
+                undo_unfinished(slots.link.resolve())
+            slot, reused = None if force else current_slot(slots.link), False
+            if slot and not finisher.matches_current(slots.link):
+                slot = slot if _changed_in_place(lock, slot, finisher, http, progress) else None
+            elif slot and not (reused := finisher.is_intact(slot)):
                 notes.append(f"{prefix} no longer matched the lock, so it was made anew.")
                 slot = None
-        elif slot:
+            is_new, slot = not slot, slot or slots.new(short_digest(plan["packages_digest"]))
             try:
-                change_in_place(lock, _lock_text(lock, slot), slot, finisher, http, progress)
-            except NotInPlaceError as reason:
-                progress.detail(f"The environment is made anew, because {reason}.")
-                slot = None
-        is_new, slot = not slot, slot or slots.new(short_digest(plan["packages_digest"]))
-        try:
-            if is_new:
-                notes += _fill(slot, lock, targets or lock.targets, http, progress)
-            notes += finisher.finish_slot(slot, slots.link, _lock_text(lock, slot), afresh=force)
-        finally:
-            discard_unfinished(slot)
+                if is_new:
+                    notes += _fill(slot, lock, targets or lock.targets, http, progress)
+                notes += finisher.finish_slot(slot, slots.link, _lock_text(lock, slot), afresh=force)
+            finally:
+                discard_unfinished(slot)
     return Installation(Path(prefix), reused, tuple(notes))
+
+
+def _changed_in_place(lock: Lock, slot: Path, finisher: Finisher, http: Http, progress: Progress) -> bool:
+    try:
+        change_in_place(lock, _lock_text(lock, slot), slot, finisher, http, progress)
+    except NotInPlaceError as reason:
+        progress.detail(f"The environment is made anew, because {reason}.")
+        return False
+    return True
 
 
 def _fill(slot: Path, lock: Lock, targets: Sequence[Target], http: Http, progress: Progress) -> list[str]:
@@ -122,8 +130,7 @@ def _finish_other_environment(lock: Lock, prefix: Path, finisher: Finisher) -> N
             f"{prefix} does not hold the lock's Python, framework and nvcc. "
             "--builds-only is for an environment made from this lock or its environment.yml."
         )
-    with as_gpuenv_error():
-        finisher.finish_prefix(prefix, _lock_text(lock, prefix), with_builds=True)
+    finisher.finish_prefix(prefix, _lock_text(lock, prefix), with_builds=True)
 
 
 def _lock_text(lock: Lock, prefix: Path) -> str:

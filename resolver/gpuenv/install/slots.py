@@ -60,6 +60,10 @@ class Slots:
                 f"{self.link} exists, and gpuenv did not make it. Choose another -p, or --force to move it aside."
             )
 
+    def is_read_only(self) -> bool:
+        """Return whether there is an environment that this user may only read."""
+        return self.link.exists() and self.folder.exists() and not os.access(self.folder, os.W_OK)
+
     @contextmanager
     def exclusive(self, progress: Progress) -> Iterator[None]:
         """Make the folders, and keep other installs out of them."""

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import errno
+import os
 import re
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -139,8 +142,14 @@ def _finishing_links(downloads: _Downloads, prefix: Path) -> Iterator[None]:
 
 
 def _is_full(folder: Path) -> bool:
-    usage = shutil.disk_usage(folder)
-    return usage.free < min(usage.total, 1 << 16)
+    """Try a small write, since the free space that a file system reports says nothing of a quota."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(os.urandom(1 << 16))
+            os.fsync(file)
+    except OSError as error:
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return False
 
 
 def _cause(error: Exception) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
+from gpuenv.cli.common.status_line import StatusLine, bar_row
 from gpuenv.credentials import redact
 from gpuenv.progress import Progress
 
@@ -50,7 +51,7 @@ class _Notices(Progress):
         print(text, file=sys.stderr)
 
     def advance(self, text: str, part: float) -> None:
-        """A log gets one line for each download, in place of a bar."""
+        """A log gets one line for each download or compiled file, in place of a bar."""
         if text != self._download:
             self._download = text
             self.notice(text)
@@ -71,6 +72,37 @@ class _Lines(_Notices):
     def transient(self) -> AbstractContextManager[Progress]:
         return transient_progress(self._verbose)
 
+    @contextmanager
+    def ongoing(self) -> Iterator[Progress]:
+        progress = _LinesWithStatus(self._verbose) if self.bars else self
+        try:
+            yield progress
+        finally:
+            progress.make_way()
+
+
+class _LinesWithStatus(_Lines):
+    """On a terminal each step stays as a line, and a status line below it moves until the next."""
+
+    _status: StatusLine | None = None
+
+    def step(self, text: str) -> None:
+        self.make_way()
+        super().step(text)
+        self._status = StatusLine()
+
+    def notice(self, text: str) -> None:
+        self.step(text)
+
+    def advance(self, text: str, part: float) -> None:
+        self._status = self._status or StatusLine()
+        self._status.done = (text, part)
+
+    def make_way(self) -> None:
+        if self._status:
+            self._status.close()
+            self._status = None
+
 
 class _Spinner(_Notices):
     def __init__(self, status: Status) -> None:
@@ -82,13 +114,7 @@ class _Spinner(_Notices):
         self._status.update(Text(text))
 
     def advance(self, text: str, part: float) -> None:
-        from rich.progress_bar import ProgressBar
-        from rich.table import Table
-        from rich.text import Text
-
-        row = Table.grid(padding=(0, 1))
-        row.add_row(Text(text), ProgressBar(total=1, completed=part, width=30), f"{part:.0%}")
-        self._status.update(row)
+        self._status.update(bar_row(text, part))
 
 
 def line_progress(verbose: bool) -> Progress:

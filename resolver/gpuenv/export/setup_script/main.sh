@@ -151,8 +151,13 @@ To install the script's own packages all the same, pass --frozen."
 install_lock() {
     local slot='' forge_mirror conda_alias
     read_condarc
-    enter_slots
     local facts=(--link "$link" "${gpus[@]}")
+    if [[ -z $force && -x $link/bin/python && -d $slots && ! -w $slots ]]; then
+        find_sources "$link"
+        inside "$link" read_only "${facts[@]}" --cache "$cache" "${sources[@]}" || exit
+        return
+    fi
+    enter_slots
     local installed=$current/share/gpuenv/conda-lock.yml
     if [[ -z $force && ${current%/*} -ef $slots && -x $current/bin/python && -f $installed ]] &&
         [[ $(<"$installed") == *"$packages_digest"* ]]; then

@@ -25,8 +25,9 @@ from ..location import (
 )
 from ..probe.package_code import framework_code, listed, missing_from, why_not_run
 from .activation import write_activation
+from .bytecode.compiling import COMPILED, compile_modules, is_wanted
 from .changes.holdings import HOLDINGS, Holdings
-from .hard_links import unshare_editable_files
+from .hard_links import open_to_readers, unshare_editable_files
 from .integrity import holds_packages
 from .sources.addons import Addons
 from .stack_flag import clear_executable_stacks
@@ -40,7 +41,7 @@ def current_slot(link: Path) -> Optional[Path]:
 
 
 class Finisher:
-    """`sources` has the folder or archive of each source build. `step` and `detail` are told of the progress."""
+    """`sources` has the folder or archive of each source build. The functions are those of gpuenv's Progress."""
 
     def __init__(
         self,
@@ -49,10 +50,12 @@ class Finisher:
         cache: Path,
         step: Callable[[str], None],
         detail: Callable[[str], None],
+        advance: Callable[[str, float], None],
     ) -> None:
+        self._cache, self._advance = cache, advance
         self._plan, self._step, self._detail = plan, step, detail
         self._checked: Set[Path] = set()
-        self._addons = Addons(plan, sources, cache, step, detail)
+        self._addons = Addons(plan, sources, cache, step, detail, advance)
         self.key = short_digest(" ".join([plan["packages_digest"], *self._addons.keys.values()]))
         """A digest of the packages and add-ons that the environment holds. The lock's text has no part in it."""
         self.holdings = Holdings(plan, self._addons.keys)
@@ -71,6 +74,15 @@ class Finisher:
         """Return whether the slot still has the locked packages, and add-ons that load."""
         return holds_packages(slot, self._plan["packages"]) and self._addons.all_load(slot)
 
+    def require_current(self, link: Path) -> None:
+        """Raise unless PREFIX holds this plan already. This is all that a user who may only read it can do."""
+        if not (self.matches_current(link) and self.is_intact(link.resolve())):
+            raise SetupError(
+                Exit.EXTERNAL,
+                f"{link} differs from the lock, and is read-only for you. "
+                "Have its owner install the lock, or make an environment of your own with -p.",
+            )
+
     def finish_slot(self, slot: Path, link: Path, lock_text: str, afresh: bool) -> List[str]:
         """Complete a slot and switch PREFIX to it. Return notes for the user.
 
@@ -83,11 +95,23 @@ class Finisher:
                 self._detail(f"Cleared the executable-stack flag of {path.relative_to(slot)}")
         if not (slot / RECORD).exists():
             unshare_editable_files(slot, is_in_use=not is_new)
+        if is_new:
+            open_to_readers(slot, like=slot)
         record_location(slot, link, self.key)
         if not read_record(slot / HOLDINGS):
             write_record(slot / HOLDINGS, self.holdings.text([]))
         self.finish_prefix(slot, lock_text, with_builds=is_new)
-        return switch_to(slot, link, afresh)
+        return self._compile(slot) + switch_to(slot, link, afresh)
+
+    def _compile(self, slot: Path) -> List[str]:
+        """Give the slot its bytecode, if it lacks some. It works without, so a failure is only a note."""
+        if not is_wanted() or (slot / COMPILED).exists():
+            return []
+        fault = compile_modules(slot, slot / "bin/python", self._cache, self._advance)
+        if fault:
+            return [f"Not all bytecode was compiled, so imports may be slow until the next install: {fault}"]
+        (slot / COMPILED).touch()
+        return []
 
     def finish_prefix(self, prefix: Path, lock_text: str, with_builds: bool) -> None:
         """Do the steps that an environment from another installer needs too."""

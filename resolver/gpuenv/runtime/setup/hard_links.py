@@ -1,4 +1,7 @@
-"""Installers link every file to their cache, so that an edit in one environment would change all the others."""
+"""Installers link every file to their cache, so that an edit in one environment would change all the others.
+
+Such a file also has the mode and the group that it was given in the cache, and not those of its new place.
+"""
 
 import os
 import re
@@ -46,3 +49,20 @@ def unshare_editable_files(prefix: Path, is_in_use: bool) -> None:
         # In a cache that several people share, the file may be somebody else's.
         with suppress(PermissionError):
             os.chmod(path, stat.S_IMODE(status.st_mode) & ~_WRITABLE)
+
+
+def open_to_readers(root: Path, like: Path) -> None:
+    """Let whoever may read the folder `like` read all that is below `root`, which nothing may be using yet."""
+    folder = like.stat()
+    for parent, folders, files in os.walk(str(root)):
+        for path in (f"{parent}/{name}" for name in folders + files):
+            status = os.lstat(path)
+            mode = stat.S_IMODE(status.st_mode) | folder.st_mode & (0o055 if status.st_mode & stat.S_IXUSR else 0o044)
+            is_for_other_group = status.st_gid != folder.st_gid and mode & 0o044 == stat.S_IRGRP
+            is_changed = mode != stat.S_IMODE(status.st_mode)
+            # A link into the cache cannot be given to another group, nor be changed if it is somebody else's.
+            is_linked = stat.S_ISREG(status.st_mode) and status.st_nlink > 1
+            if is_linked and (is_for_other_group or (is_changed and status.st_uid != os.getuid())):
+                _copy_in_place(path, status, is_in_use=False)
+            if is_changed:
+                os.chmod(path, mode)

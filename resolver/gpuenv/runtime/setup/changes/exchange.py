@@ -69,6 +69,8 @@ class Exchange:
 
     def __init__(self, slot: Path, work: Path) -> None:
         self.slot, self.staged, self._work = slot, work / "new", work
+        # The Pythons of other users have to reach the journal.
+        shutil.copymode(str(work.parent), str(work))
         self.staged.mkdir()
         self.site = str(site_packages(slot).relative_to(slot))
         self._metadata = _metadata_by_name(slot / self.site)

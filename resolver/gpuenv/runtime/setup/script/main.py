@@ -7,7 +7,7 @@ writes.
 import argparse
 import json
 import sys
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Dict, List
 
@@ -26,6 +26,10 @@ PREFIX = Path(sys.prefix).resolve()
 
 def tell(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+tell_once = lru_cache(maxsize=1)(tell)
+"""Tell a text, unless it is the one that was last told in this way."""
 
 
 def ignore(text: str) -> None:
@@ -55,7 +59,7 @@ def _finisher(plan: Plan, options: argparse.Namespace) -> Finisher:
     recipes = [dict(each, key=keys[each["name"]]) if each["name"] in keys else each for each in plan["source_builds"]]
     sources.update(dict.fromkeys(keys, Path(options.cache)))
     plan = dict(plan, arch_list=arch_list, probe=probe, source_builds=recipes)
-    return Finisher(plan, sources, Path(options.cache), tell, ignore)
+    return Finisher(plan, sources, Path(options.cache), tell, ignore, lambda text, _: tell_once(text))
 
 
 def reusable(plan: Plan, options: argparse.Namespace) -> None:
@@ -63,6 +67,11 @@ def reusable(plan: Plan, options: argparse.Namespace) -> None:
     undo_unfinished(PREFIX)
     finisher = _finisher(plan, options)
     sys.exit(0 if finisher.matches_current(Path(options.link)) and finisher.is_intact(PREFIX) else Exit.NO)
+
+
+def read_only(plan: Plan, options: argparse.Namespace) -> None:
+    _finisher(plan, options).require_current(Path(options.link))
+    tell("The packages are installed already.")
 
 
 def wheels(plan: Plan, options: argparse.Namespace) -> None:
@@ -138,7 +147,7 @@ def verify(plan: Plan, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    steps = {step.__name__: step for step in (reusable, wheels, finish, add_builds, verify)}
+    steps = {step.__name__: step for step in (reusable, read_only, wheels, finish, add_builds, verify)}
     parser = argparse.ArgumentParser()
     parser.add_argument("step", choices=steps)
     parser.add_argument("--gpu", nargs=2, action="append", default=[], metavar=("CAPABILITY", "LABEL"))

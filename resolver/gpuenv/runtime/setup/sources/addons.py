@@ -1,6 +1,7 @@
 """Building a lock's add-ons in an environment, through a cache of built wheels."""
 
 import json
+import re
 import tarfile
 import zipfile
 from pathlib import Path, PurePosixPath
@@ -55,7 +56,9 @@ class Addons:
         cache: Path,
         step: Callable[[str], None],
         detail: Callable[[str], None],
+        advance: Callable[[str, float], None],
     ) -> None:
+        self._advance = advance
         self._plan, self._sources, self._cache, self._step, self._detail = plan, sources, cache, step, detail
         self.keys = {recipe["name"]: self._key(recipe) for recipe in plan["source_builds"]}
         """For each add-on, a digest of all that its built wheel depends on."""
@@ -126,7 +129,7 @@ class Addons:
                 _check_archive(source)
                 self._step(f"Building {name} (log: {log})")
             script = "setup.sources.editable" if recipe["editable"] else "setup.sources.build"
-            fault = run_step(prefix, script, settings, lambda line: self._step(f"{name}: {line}"))
+            fault = run_step(prefix, script, settings, lambda line: self._show(name, line))
             if not fault:
                 wheel = next(wheels.glob("*.whl"))
                 distribution = wheel.name.partition("-")[0]
@@ -136,6 +139,14 @@ class Addons:
                 if fault or is_checked != recipe["kernels"]:
                     wheel.unlink()
         return distribution, fault and f"{fault}\nLog: {log}", is_checked
+
+    def _show(self, name: str, line: str) -> None:
+        """Pass on a line of a build's progress, with the part that is done if the line has ninja's count."""
+        count = re.match(r"\[(\d+)/([1-9]\d*)\]", line)
+        if count:
+            self._advance(f"{name}: {line}", int(count.group(1)) / int(count.group(2)))
+        else:
+            self._step(f"{name}: {line}")
 
     def _fault(self, prefix: Path, recipe: Dict[str, Any], distribution: str) -> str:
         addon = dict(recipe["check"], distribution=distribution)
