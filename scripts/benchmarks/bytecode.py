@@ -8,6 +8,7 @@ import argparse
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -43,7 +44,7 @@ def main() -> None:
         cached = installing("`gpuenv install`", lock, compiled, compiles=True)
         first = replace(cached, prepare=partial(remove, compiled, cache / "bytecode"))
         without = installing("Without bytecode", lock, plain, compiles=False)
-        commands = [*without.commands, [plain / "env/bin/python", "-c", COMPILE_ALL]]
+        commands: list[Sequence[str | Path]] = [*without.commands, [plain / "env/bin/python", "-c", COMPILE_ALL]]
         peer = replace(without, label="Without bytecode, then compileall", commands=commands)
         # This fills the cache of packages.
         once(without)

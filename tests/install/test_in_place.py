@@ -14,7 +14,7 @@ from gpuenv.runtime.setup.contents import file_sha256
 from tests.support.exports import run
 from tests.support.faults import PREFIX, SOLVE, imports
 from tests.support.gpu.binaries import library
-from tests.support.installing import add_wheel, python
+from tests.support.installing import add_wheel, in_environment, python
 from tests.support.servers.world import SITE, extension_source
 
 TOOL = {
@@ -62,6 +62,13 @@ def test_adding_replacing_and_removing_end_in_the_first_environment(gpuenv, chan
     assert "anew" not in gpuenv("install", "--frozen", "-v").err
     assert contents() == first
     assert list((PREFIX / SITE).glob("**/tool*")) == []
+
+
+def test_a_change_on_a_machine_with_another_gpu_also_compiles_for_that(gpuenv, change, machine):
+    change()
+    machine.nvml(gpus="NVIDIA A100-SXM4-40GB:8.0")
+    assert change("six")
+    assert in_environment("printenv", "TORCH_CUDA_ARCH_LIST").stdout.split() == ["8.0;8.6"]
 
 
 def test_a_whole_install_takes_none_of_the_exchanged_wheels_for_the_users(gpuenv, change, published):

@@ -43,7 +43,7 @@ def change_in_place(lock: Lock, lock_text: str, slot: Path, finisher: Finisher, 
     with exchanging(slot) as exchange:
         exchange.take_out(leaving, {*before.wheels, *(package.name for package in lock.packages), *built})
         exchange.check_absent([package.name for package in coming])
-        finisher.check_targets(slot)
+        finisher.prepare_exchange(slot)
         if coming:
             _stage(lock, coming, exchange, http, progress)
         later = sorted({*before.later, *(package.name for package in coming)} & after.keys()) if has_addons else []

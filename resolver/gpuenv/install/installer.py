@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 from gpuenv.backends.cache import require_locks
@@ -76,6 +77,7 @@ def install(
     http = Http(PipConfig.load(), offline=offline, logins=lock.request.urls())
     sources = find_sources(lock, build_from or {}, http)
     plan = setup_plan(lock, (*lock.targets, *targets))
+    lock_text = cache(partial(_lock_text, lock))
     with progress.ongoing() as progress, advising_on_full_disk(Path(prefix)), as_gpuenv_error():
         finisher = Finisher(plan, sources, cache_dir(), progress.step, progress.detail, progress.advance)
         if builds_only:
@@ -89,7 +91,7 @@ def install(
                 undo_unfinished(slots.link.resolve())
             slot, reused = None if force else current_slot(slots.link), False
             if slot and not finisher.matches_current(slots.link):
-                slot = slot if _changed_in_place(lock, slot, finisher, http, progress) else None
+                slot = slot if _changed_in_place(lock, lock_text(slot), slot, finisher, http, progress) else None
             elif slot and not (reused := finisher.is_intact(slot)):
                 notes.append(f"{prefix} no longer matched the lock, so it was made anew.")
                 slot = None
@@ -97,15 +99,15 @@ def install(
             try:
                 if is_new:
                     notes += _fill(slot, lock, targets or lock.targets, http, progress)
-                notes += finisher.finish_slot(slot, slots.link, _lock_text(lock, slot), afresh=force)
+                notes += finisher.finish_slot(slot, slots.link, lock_text(slot), afresh=force)
             finally:
                 discard_unfinished(slot)
     return Installation(Path(prefix), reused, tuple(notes))
 
 
-def _changed_in_place(lock: Lock, slot: Path, finisher: Finisher, http: Http, progress: Progress) -> bool:
+def _changed_in_place(lock: Lock, text: str, slot: Path, finisher: Finisher, http: Http, progress: Progress) -> bool:
     try:
-        change_in_place(lock, _lock_text(lock, slot), slot, finisher, http, progress)
+        change_in_place(lock, text, slot, finisher, http, progress)
     except NotInPlaceError as reason:
         progress.detail(f"The environment is made anew, because {reason}.")
         return False

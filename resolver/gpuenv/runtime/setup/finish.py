@@ -6,7 +6,7 @@ environment by its path, so gpuenv runs it under its own Python, and setup.sh un
 
 import json
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Mapping, Optional, Set
+from typing import Any, Callable, Dict, List, Mapping, Optional
 
 from ..errors import Exit, SetupError
 from ..location import (
@@ -33,6 +33,9 @@ from .sources.addons import Addons
 from .stack_flag import clear_executable_stacks
 from .switch import switch_to
 
+_FINISHED_FOR = Path("share/gpuenv/finished-for.json")
+"""A digest of the machines for which the framework was last checked, and the activation written."""
+
 
 def current_slot(link: Path) -> Optional[Path]:
     """Return the slot that PREFIX leads to, if that was completed where it is."""
@@ -54,7 +57,9 @@ class Finisher:
     ) -> None:
         self._cache, self._advance = cache, advance
         self._plan, self._step, self._detail = plan, step, detail
-        self._checked: Set[Path] = set()
+        self._machines = short_digest(json.dumps([plan["arch_list"], plan["probe"]], sort_keys=True))
+        self._unaffected: Optional[Path] = None
+        """A slot whose framework need not be read again, nor its activation written."""
         self._addons = Addons(plan, sources, cache, step, detail, advance)
         self.key = short_digest(" ".join([plan["packages_digest"], *self._addons.keys.values()]))
         """A digest of the packages and add-ons that the environment holds. The lock's text has no part in it."""
@@ -115,7 +120,15 @@ class Finisher:
 
     def finish_prefix(self, prefix: Path, lock_text: str, with_builds: bool) -> None:
         """Do the steps that an environment from another installer needs too."""
-        self.check_targets(prefix)
+        if prefix != self._unaffected:
+            self._suit_machines(prefix)
+        if with_builds:
+            self._addons.build(prefix)
+        self._addons.refresh_projects(prefix)
+        write_record(prefix / INSTALLED_LOCK, lock_text)
+
+    def _suit_machines(self, prefix: Path) -> None:
+        self._check_targets(prefix)
         if self._plan["probe"]["without_gpu"]:
             write_record(prefix / WITHOUT_GPU, "")
         elif (prefix / WITHOUT_GPU).exists():
@@ -124,16 +137,18 @@ class Finisher:
         write_activation(
             prefix, self._plan["cuda"], self._plan["arch_list"], frameworks, self._plan["probe"]["cuda_compat"]
         )
-        if with_builds:
-            self._addons.build(prefix)
-        self._addons.refresh_projects(prefix)
-        write_record(prefix / INSTALLED_LOCK, lock_text)
+        write_record(prefix / _FINISHED_FOR, json.dumps({"machines": self._machines}))
 
-    def check_targets(self, prefix: Path) -> None:
-        if prefix not in self._checked:
-            for build in self._plan["builds"]:
-                self._check_code(prefix, build)
-            self._checked.add(prefix)
+    def prepare_exchange(self, slot: Path) -> None:
+        """Before ordinary wheels are exchanged, check the slot against the targets, unless it was finished for them."""
+        if read_record(slot / _FINISHED_FOR).get("machines") == self._machines:
+            self._unaffected = slot
+        else:
+            self._check_targets(slot)
+
+    def _check_targets(self, prefix: Path) -> None:
+        for build in self._plan["builds"]:
+            self._check_code(prefix, build)
 
     def _check_code(self, prefix: Path, build: Dict[str, str]) -> None:
         """Hold the targets against what the installed framework really contains, whatever the catalog said."""
