@@ -75,6 +75,7 @@ def test_a_package_is_judged_by_the_libcuda_that_it_gets(gpuenv, solved, compat,
         ("--gpu 3080 --driver 535.183", "only on data-centre cards, never on GeForce"),
         ("--gpu sm_86 --driver 535.183", "sm_86 does not say which card this is. Name it"),
         ("--gpu A100 --driver 537.13 --wsl", "WSL can use only the Windows driver's libcuda"),
+        ("--gpu A100 --driver 560", "cuda-compat 13.2 accepts only the driver branches 535, 570, 580 and 590"),
         ("--gpu A100 --driver 495", "accepts driver branch 495"),
         ("--gpu A100 --driver 525", "the channels have no cuda-compat for that card and driver"),
     ],
@@ -100,6 +101,12 @@ def test_the_flag_is_offered_where_it_solves_and_mentioned_where_it_would_give_m
     for gpu, is_mentioned in {"A100": True, "3080": False}.items():
         answer = gpuenv("solve", "torch", "--gpu", gpu, "--driver", "535", "-o", gpu, "--json").json
         assert (FLAG in answer["why_not_newer"]) == is_mentioned
+
+
+def test_a_geforce_is_warned_of_only_where_it_holds_the_others_back(gpuenv, compat):
+    for driver, is_in_the_way in {"535": True, "580": False}.items():
+        result = gpuenv("solve", "torch", *A100, "--gpu", "4090", "--driver", driver, FLAG, "-o", driver)
+        assert (result.code, "cannot help the GeForce RTX 4090" in result.err) == (0, is_in_the_way)
 
 
 def test_revive_keeps_a_pin_that_it_would_otherwise_move(gpuenv, compat):

@@ -72,6 +72,7 @@ def without_header(text):
         QUERY + "\n" + QUERY,
         "".join(f"node-{number}: {line}\n" for number, line in enumerate(QUERY.splitlines())),
         QUERY.replace(", ", ";"),
+        QUERY.replace("driver_version", "Driver Version"),
         QUERY.replace("8.0", "[N/A]"),
         # Each machine may be asked for other fields, and an old driver leaves out the brand.
         "name, driver_version\nTesla T4, 550.120\ndriver_version, name\n535.183.01, A100-SXM4-80GB\n",

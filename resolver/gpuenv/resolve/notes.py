@@ -133,7 +133,8 @@ def warnings(lock: Lock, search: Search) -> Iterator[str]:
     yield from _about_frameworks(lock, search)
     for build in lock.builds:
         yield from _about_code(build, lock)
-    yield from why_not_served(search.context)
+    if not lock.cuda_compat:
+        yield from why_not_served(search.context)
     last = branches()[-1]
     for driver in {target.driver for target in lock.targets if target.driver and target.driver.branch > last.branch}:
         yield f"Driver {driver} is newer than gpuenv's tables. It is taken to support all that driver {last} does."

@@ -34,8 +34,12 @@ def _rows(text: str) -> Iterator[tuple[int, str, list[str]]]:
             yield number, machine[1] if machine and not machine[1].isdigit() else "", cells
 
 
+def _column(title: str) -> str | None:
+    return _COLUMNS.get(title.lower().replace(" ", "_"))
+
+
 def _is_header(cells: Sequence[str]) -> bool:
-    return any(cell.lower() in _COLUMNS for cell in cells)
+    return any(map(_column, cells))
 
 
 def _name_among(cells: Sequence[str]) -> str:
@@ -63,7 +67,7 @@ def _by_header(header: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
     if len(cells) < len(header) or any(cells[len(header) :]):
         raise ValueError(f"{', '.join(cells)[:80]!r} does not have the {len(header)} values that the header names.")
     # A value in brackets, such as [N/A], is one that the driver does not have.
-    known = ((_COLUMNS.get(column.lower()), cell) for column, cell in zip(header, cells, strict=False))
+    known = zip(map(_column, header), cells, strict=False)
     return {column: cell for column, cell in known if column and not cell.startswith(("[", "N/A"))}
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from gpuenv.model.machine.cuda_compat import PACKAGE
 from gpuenv.resolve.refusals.alternatives import MOST_OFFERS, what_runs
 from gpuenv.resolve.refusals.refusal import Alternative, Refusal
 from gpuenv.resolve.repair.loop import solve_and_repair
 from gpuenv.resolve.search import Search
-from gpuenv.resolve.solve.cuda_compat import why_not_served
+from gpuenv.resolve.solve.cuda_compat import why_no_newer_release, why_not_served
 
 
 def with_forward_compat(refusal: Refusal, search: Search, *, has_all_pins: bool = False) -> Refusal:
@@ -21,7 +22,8 @@ def with_forward_compat(refusal: Refusal, search: Search, *, has_all_pins: bool 
     offers = list(refusal.alternatives)
     if found := _offer(search, relax=not has_all_pins):
         offers = [found, *(offers if refusal.groups else offers[: MOST_OFFERS - 1])]
-    return Refusal("\n".join([refusal.reason, *why_not_served(search.context)]), offers, refusal.groups)
+    too_old = why_no_newer_release(search.context) if PACKAGE in refusal.reason else ()
+    return Refusal("\n".join([refusal.reason, *too_old, *why_not_served(search.context)]), offers, refusal.groups)
 
 
 def _offer(search: Search, *, relax: bool) -> Alternative | None:

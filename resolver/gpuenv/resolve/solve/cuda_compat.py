@@ -61,9 +61,11 @@ def at_best(targets: Sequence[Target], releases: Sequence[CudaCompat]) -> tuple[
 
 def why_not_served(context: Context) -> Iterator[str]:
     """Yield a sentence for each target with an old driver that `--forward-compat` does nothing for."""
-    newest = known_releases()[-1].driver
+    # A driver that is as new as what the others get holds nothing back.
+    given = (target.cuda_compat for target in context.targets if target.cuda_compat)
+    enough = min(given, default=known_releases()[-1].driver)
     for target in context.targets if context.forward_compat else ():
-        if target.cuda_compat or not target.driver or target.driver.meets(newest):
+        if target.cuda_compat or not target.driver or target.driver.meets(enough):
             continue
         if not (reason := why_never(target)):
             if not may_help([target]):
@@ -73,6 +75,13 @@ def why_not_served(context: Context) -> Iterator[str]:
             else:
                 reason = f"the channels have no {PACKAGE} for that card and driver, and glibc {context.glibc}"
         yield f"--forward-compat cannot help the {target}: {reason}."
+
+
+def why_no_newer_release(context: Context) -> Iterator[str]:
+    """Yield a sentence for each target that has a cuda-compat, and cannot have the channels' newest."""
+    for target in (target for target in context.targets if target.cuda_compat):
+        if reason := context.cuda_compats[-1].why_not(target):
+            yield f"The {target.gpu} on driver {target.driver} cannot have the channels' newest: {reason}."
 
 
 def _suffices(compat: CudaCompat | None, lock: Lock, context: Context) -> bool:
