@@ -50,7 +50,8 @@ def test_each_start_takes_the_libcuda_that_suits_its_machine(gpuenv, installed, 
     machine.nvml("535.183.01", A100)
     assert in_environment("python", "-S", "-c", LOADED).stdout == "cuda-compat\n"
     compat.wheel("plain", "1.0")
-    assert (gpuenv("add", "plain").code, python(LOADED)) == (0, "cuda-compat")
+    added = gpuenv("add", "plain")
+    assert (added.code, python(LOADED)) == (0, "cuda-compat"), added.err
     # A job inherits the variables of the node that submits it, and activates again.
     moved = f". {PREFIX}/activate.sh; export STANDIN_DRIVER=580.82.07; . {PREFIX}/activate.sh; printenv LD_LIBRARY_PATH"
     assert "cuda-compat" not in run("bash", "-c", moved).stdout

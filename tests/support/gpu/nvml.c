@@ -18,6 +18,7 @@ int nvmlInitWithFlags(unsigned flags) {
     if (init && !strcmp(init, "hang")) sleep(600);
     if (init && !strcmp(init, "crash")) abort();
     if (init) return atoi(init);
+    if (!gpus) return 9; /* No driver, for a program that was started without these variables. */
     for (char *gpu = strtok(strdup(gpus), ","); gpu; gpu = strtok(NULL, ","), count++)
         sscanf(gpu, "%95[^:]:%d.%d", names[count], &majors[count], &minors[count]);
     return 0;
