@@ -1,14 +1,16 @@
 """`gpuenv add` against `uv add`: one small package joins a project whose torch environment is installed.
 
-Each tool has its own copy of one pyproject.toml, with the same torch and Python. The caches are warm, but gpuenv
-remembers no solver's answer, as for a package that is added for the first time. It needs about 20 GB of disk.
+Each tool has its own copy of one pyproject.toml, with the same torch and Python. The caches are warm, but the
+solvers' answers that gpuenv remembers have expired, so uv really solves. A day later, its index pages have expired too.
+It needs about 20 GB of disk.
 """
 
 import argparse
-import shutil
+import os
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from uv import find_uv_bin
 
 from gpuenv.user_settings import cache_dir
 
+DAY = 86400
 PYPROJECT = """\
 [project]
 name = "trainer"
@@ -48,21 +51,18 @@ def main() -> None:
         quietly(ours, GPUENV, "add", package)
         quietly(theirs, *uv, "add", package, "--python", ours / ".gpuenv/env/bin/python")
 
-        def undo_ours() -> None:
+        def undo_ours(*expired: str) -> None:
             quietly(ours, GPUENV, "remove", package)
-            shutil.rmtree(cache_dir("answers"))
+            for path in (path for folder in expired for path in cache_dir(folder).iterdir()):
+                os.utime(path, (path.stat().st_mtime - DAY,) * 2)
 
-        runs = [
-            Run("`gpuenv add`", [[GPUENV, "add", package]], prepare=undo_ours, folder=ours),
-            Run(
-                "`uv add`",
-                [[*uv, "add", package]],
-                prepare=partial(quietly, theirs, *uv, "remove", package),
-                folder=theirs,
-            ),
-        ]
+        undo_theirs = partial(quietly, theirs, *uv, "remove", package)
+        peer = Run("`uv add`", [[*uv, "add", package]], prepare=undo_theirs, folder=theirs)
+        offline = replace(peer, label="`uv add --offline`", commands=[[*uv, "add", "--offline", package]])
         print(HEADER)
-        compare(f"Adding {package}", runs, options.runs)
+        for work, expired in {"warm": ["answers"], "a day later": ["answers", "pages"]}.items():
+            run = Run("`gpuenv add`", [[GPUENV, "add", package]], prepare=partial(undo_ours, *expired), folder=ours)
+            compare(f"Adding {package}, {work}", [run, peer, offline], options.runs)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ def solve_within(gpuenv, monkeypatch):
         assert result.code == code, result
         # A count of zero would mean that the counter no longer sees that solver.
         assert 0 < calls["uv"] <= uv, calls
-        assert 0 < calls["conda"] <= conda, calls
+        assert min(conda, 1) <= calls["conda"] <= conda, calls
 
     return solve
 
@@ -42,7 +42,7 @@ def test_a_first_solve(solve_within, specs, uv, conda):
     solve_within(*specs, *RTX_3080, uv=uv, conda=conda)
 
 
-@pytest.mark.parametrize(("specs", "uv", "conda"), [(["torch", "torchvision"], 2, 1), (["legacy"], 2, 1)])
+@pytest.mark.parametrize(("specs", "uv", "conda"), [(["torch", "torchvision"], 2, 0), (["legacy"], 2, 0)])
 def test_solving_again_beside_a_lock(gpuenv, solve_within, specs, uv, conda):
     assert gpuenv("solve", *specs, *RTX_3080).code == 0
     solve_within(uv=uv, conda=conda)

@@ -1,6 +1,8 @@
 """`gpuenv add` and `gpuenv remove`, with the real solvers and installers on loopback."""
 
+import os
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -66,6 +68,36 @@ def test_add_keeps_the_request_the_machines_and_every_file(solved, changed, grow
     assert (names(after) - names(before), urls(before) - urls(after)) == ({"six"}, set())
     assert (after.request.specs, after.request.strict_driver) == ([*before.request.specs, "six"], True)
     assert after.targets == before.targets
+
+
+def let_a_day_pass(cache):
+    for path in (*cache.glob("answers/*"), *cache.glob("pages/*")):
+        os.utime(path, (path.stat().st_mtime - 86400,) * 2)
+
+
+@pytest.mark.parametrize("source", ["pip", "conda"])
+def test_a_wheel_is_added_without_condas_index_and_gives_the_lock_of_a_whole_solve(solved, changed, growing, source):
+    solved("torch", *RTX_3080, "--source", source)
+    let_a_day_pass(growing.cache)
+    growing.reset()
+    changed("add", "high")
+    assert [request for request in growing.requests if "/conda/" in str(request)] == []
+    assert any("/simple/high/" in str(request) for request in growing.requests)
+    quick = files()
+    shutil.rmtree(growing.cache)
+    solved()
+    assert files() == quick
+
+
+def test_a_conda_release_that_the_cache_has_not_seen_is_added(solved, changed, growing):
+    solved("torch", *RTX_3080, "--source", "conda")
+    growing.clock_stopped = True
+    (old,) = (package for package in read_lock("conda-lock.yml").packages if package.name == "pytorch")
+    depends = [f"{name} {versions}" for name, versions in old.dependencies.items()]
+    growing.conda("pytorch", f"{old.version[:-1]}9", build=old.build, depends=depends)
+    let_a_day_pass(growing.cache)
+    shutil.rmtree(growing.cache / "repodata")
+    assert version_in(changed("add", f"torch>{old.version}"), "pytorch") == f"{old.version[:-1]}9"
 
 
 @pytest.mark.parametrize("spec", ["six", "high", "conda:ffmpeg", "torchvision", "torch-scatter"])

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -71,23 +71,31 @@ def render_lock(lock: Lock, folder: Path) -> str:
             "sources": [ENVIRONMENT_NAME],
             "custom_metadata": to_metadata(lock, folder) | _part_hashes(lock),
         },
-        "package": [
-            {
-                "name": package.name,
-                "version": package.version,
-                "manager": package.manager,
-                "platform": each.platform,
-                "dependencies": dict(package.dependencies),
-                "url": package.url,
-                "hash": ({"md5": package.md5} if package.md5 else {}) | {"sha256": package.sha256},
-                "category": category,
-                "optional": category != "main",
-            }
-            for each, category in zip(lock.platforms, categories([p.platform for p in lock.platforms]), strict=True)
-            for package in each.packages
-        ],
     }
-    return "# Install with `gpuenv install`. micromamba can install the packages too.\n" + dump_yaml(document)
+    parts = zip(lock.platforms, categories([each.platform for each in lock.platforms]), strict=True)
+    packages = _render_packages(tuple((each.platform, category, each.packages) for each, category in parts))
+    return f"# Install with `gpuenv install`. micromamba can install the packages too.\n{dump_yaml(document)}{packages}"
+
+
+@lru_cache(maxsize=1)
+def _render_packages(parts: tuple[tuple[str, str, tuple[Package, ...]], ...]) -> str:
+    """Return most of a lock's text, which is the same in the environment's copy of it."""
+    entries = [
+        {
+            "name": package.name,
+            "version": package.version,
+            "manager": package.manager,
+            "platform": platform,
+            "dependencies": dict(package.dependencies),
+            "url": package.url,
+            "hash": ({"md5": package.md5} if package.md5 else {}) | {"sha256": package.sha256},
+            "category": category,
+            "optional": category != "main",
+        }
+        for platform, category, packages in parts
+        for package in packages
+    ]
+    return dump_yaml({"package": entries})
 
 
 def _checked(entry: dict[str, Any]) -> dict[str, Any]:

@@ -70,6 +70,8 @@ class Context:
         progress: Progress,
         kept: PreviousLock,
         cpu: CpuTarget | None = None,
+        *,
+        old_listings: bool = False,
     ) -> None:
         """Only the sources that the request names matter here, so other requests on them can share a context.
 
@@ -81,7 +83,7 @@ class Context:
         self.cpu = cpu
         config, refresh = CondaConfig.load(), bool(kept.upgraded)
         channels = [config.channel(name) for name in (CONDA_FORGE, *request.channels)]
-        self.channels = Channels(channels, config, offline=offline, refresh=refresh)
+        self.channels = Channels(channels, config, offline=offline, refresh=refresh, old_listings=old_listings)
         self.http = Http(PipConfig.load(), offline=offline, refresh=refresh, logins=request.urls())
         self.histories = Histories(self.http)
         self.wheels = WheelSolver(
@@ -213,6 +215,10 @@ class Context:
         conda = framework.conda_builds(self.channels, self.platform, for_gpu=not self.cpu)
         on_conda = [] if request.source == "pip" else list(conda)
         return [*wheels(), *on_conda]
+
+    def has_python(self, python: Release) -> bool:
+        """Return whether the channels have a Python. They are not asked about that of the earlier lock."""
+        return python == self.previous.python or python in self.releases("python")
 
     def releases(self, name: str) -> set[Release]:
         """Return the minor releases of a conda package that the channels have."""

@@ -66,6 +66,7 @@ def solve_project(
     upgrade: Iterable[str] = (),
     progress: Progress = SILENT,
     dated: bool = True,
+    old_listings: bool = False,
 ) -> Solution:
     """Solve for a project's files. Without `brief.relax`, a refusal lists every change that would be needed.
 
@@ -83,7 +84,7 @@ def solve_project(
         drafts = list(drafts_of(project, brief.given, platform, project_sources=sources, preferred=kept.python))
         for draft in drafts if cpu else ():
             adapt_draft(draft, first)
-        context = Context(drafts[0].request, fleet, solver, offline, progress, kept, cpu)
+        context = Context(drafts[0].request, fleet, solver, offline, progress, kept, cpu, old_listings=old_listings)
         return _solve_part(as_given, project, code, drafts, context, dated=dated)
 
     return solve_each_part(solve_part, brief, fleet, previous, upgrade)

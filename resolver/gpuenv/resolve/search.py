@@ -83,8 +83,7 @@ class Search:
         attempt = partial(Attempt, request=self.request, floors=choice.floors)
         pythons = [python for python in self.builds.pythons() if choice.pythons is None or python in choice.pythons]
         if not self.framework and self.fits_the_machines:
-            published = self.context.releases("python")
-            yield from ((None, attempt((), python)) for python in pythons if python in published)
+            yield from ((None, attempt((), python)) for python in filter(self.context.has_python, pythons))
         ceilings = dict(choice.ceilings)
         for build in eligible if builds is None else [build for build in builds if build in eligible]:
             for members, python in self.builds.combinations(build):

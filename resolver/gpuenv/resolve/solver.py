@@ -42,14 +42,17 @@ def solve(
     previous: Lock | None = None,
     upgrade: Iterable[str] = (),
     progress: Progress = SILENT,
+    old_listings: bool = False,
 ) -> Solution:
     """Find the best environment that runs on every machine of the fleet, or raise Refusal.
 
-    What `previous` has is kept where it can be, but for the packages named in `upgrade`.
+    What `previous` has is kept where it can be, but for the packages named in `upgrade`. With `old_listings`, the
+    conda builds to choose from are those that the cache lists, however long ago they were read.
     """
 
     def solve_part(brief: Brief, cpu: CpuTarget | None, kept: PreviousLock, _: Solution | None) -> Solution:
-        return solve_in(Context(brief.given, fleet, solver, offline, progress, kept, cpu), brief.given)
+        context = Context(brief.given, fleet, solver, offline, progress, kept, cpu, old_listings=old_listings)
+        return solve_in(context, brief.given)
 
     return solve_each_part(solve_part, Brief(given=request), fleet, previous, upgrade)
 

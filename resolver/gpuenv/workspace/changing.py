@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,6 +25,7 @@ from gpuenv.project.specs.combining import changed_by
 from gpuenv.project.specs.parsing import parse_request
 from gpuenv.project.specs.settings import read_settings
 from gpuenv.resolve.parts.solution import Solution
+from gpuenv.resolve.previous import builds_of
 from gpuenv.resolve.refusals.refusal import Refusal
 from gpuenv.runtime.location import WITHOUT_GPU
 from gpuenv.runtime.turns import taking_turns
@@ -123,6 +124,13 @@ def _changing(folder: Path, new: Request, offline: bool, progress: Progress) -> 
             yield _Change(folder, inputs, file, offline, progress, list(inputs.notes))
 
 
+def _stack_of(lock: Lock) -> set[str]:
+    """Return all of a lock that depends on what conda's channels have: their files, the frameworks and the add-ons."""
+    parts = lock.parts
+    files = {package.sha256 for part in parts for package in part.managed_by("conda")}
+    return files | {str(each) for part in parts for each in (*builds_of(part), *part.source_builds)}
+
+
 @dataclass(frozen=True)
 class _Change:
     folder: Path
@@ -134,14 +142,23 @@ class _Change:
     notes: list[str]
 
     def solve(self, brief: Brief, *, dated: bool = True) -> Solution:
-        """Save the edited pyproject.toml, which the solve reads, and solve."""
+        """Save the edited pyproject.toml, which the solve reads, and solve.
+
+        Most changes leave the framework and conda's packages as they are, and then conda's index need not be fetched.
+        """
         if self.file and self.file.is_changed:
             write_together({self.file.path: self.file.data})
+        if earlier := self.inputs.previous:
+            with suppress(Refusal):
+                solution = self._solve(brief, dated=dated, old_listings=True)
+                if _stack_of(solution.lock) <= _stack_of(earlier):
+                    return solution
         return self._solve(brief, dated=dated)
 
-    def _solve(self, brief: Brief, *, dated: bool) -> Solution:
+    def _solve(self, brief: Brief, *, dated: bool, old_listings: bool = False) -> Solution:
+        inputs = replace(self.inputs, brief=brief)
         with self.progress.transient() as progress:
-            return replace(self.inputs, brief=brief).solve(offline=self.offline, progress=progress, dated=dated)
+            return inputs.solve(offline=self.offline, progress=progress, dated=dated, old_listings=old_listings)
 
     def with_offers(self, refusal: Refusal, new: Request, group: str | None) -> Refusal:
         """Return the refusal with its offers as `gpuenv add` commands, where that command can do what they ask."""

@@ -69,6 +69,7 @@ class Inputs:
         upgrade: Iterable[str] = (),
         progress: Progress = SILENT,
         dated: bool = True,
+        old_listings: bool = False,
     ) -> Solution:
         from gpuenv.resolve.solver import solve
 
@@ -78,7 +79,13 @@ class Inputs:
 
             solving = partial(solve_project, self.brief, dated=dated)
         return solving(
-            self.fleet, solver=solver, offline=offline, previous=self.previous, upgrade=upgrade, progress=progress
+            self.fleet,
+            solver=solver,
+            offline=offline,
+            previous=self.previous,
+            upgrade=upgrade,
+            progress=progress,
+            old_listings=old_listings,
         )
 
 

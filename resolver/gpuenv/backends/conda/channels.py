@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -44,8 +44,15 @@ class Channels:
     """The channels of one run. Locks and `records` see canonical URLs; each request gets its mirror and login."""
 
     def __init__(
-        self, channels: Sequence[Channel], config: CondaConfig, *, offline: bool = False, refresh: bool = False
+        self,
+        channels: Sequence[Channel],
+        config: CondaConfig,
+        *,
+        offline: bool = False,
+        refresh: bool = False,
+        old_listings: bool = False,
     ) -> None:
+        """With `old_listings`, `records` gives what it has found in an earlier run, however long ago."""
         require_locks()
         self.channels = [
             channel if offline else replace(channel, fetch_url=unmasked(channel.fetch_url)) for channel in channels
@@ -55,7 +62,7 @@ class Channels:
         self._gateways: dict[str, _Gateway] = {}
         """The gateway for each platform."""
         self._records: dict[tuple[str, str], list[RepoDataRecord]] = {}
-        self._sharded = True
+        self._sharded, self._old_listings = True, old_listings
         if config.proxies or isinstance(config.ssl_verify, str):
             # These reach rattler through this process's variables, which another thread must not see.
             _ = self.client
@@ -114,7 +121,7 @@ class Channels:
         return Entry("answers", f"index of {self.channels[0].fetch_url} for {platform}")
 
     def remembered(
-        self, platform: str, question: object, ask: Callable[[], list[RepoDataRecord]]
+        self, platform: str, question: object, ask: Callable[[], list[RepoDataRecord]], *, any_age: bool = False
     ) -> list[RepoDataRecord]:
         """Return the records that `ask` finds, or those that it found for the same question in the same fresh index.
 
@@ -126,7 +133,7 @@ class Channels:
             return ask()
         cached = Entry("answers", repr((url, platform, question)))
         is_current = self.freshness.read(fetched) is not None and cached.written_at > fetched.written_at
-        if is_current and (text := cached.read()):
+        if (is_current or any_age) and (text := cached.read()):
             return load_records(text)
         records = ask()
         cached.write_unless_secret(dump_records(records))
@@ -170,12 +177,13 @@ class Channels:
     def records(self, name: str, platform: str) -> list[RepoDataRecord]:
         """Return every build of one package, with the fields that `make_record` keeps."""
         if (name, platform) not in self._records:
-            self._records[name, platform] = self.remembered(platform, name, lambda: self.whole_records(name, platform))
+            ask = partial(self.whole_records, [name], platform)
+            self._records[name, platform] = self.remembered(platform, name, ask, any_age=self._old_listings)
         return self._records[name, platform]
 
-    def whole_records(self, name: str, platform: str) -> list[RepoDataRecord]:
-        """Return every build of one package as the index has it, but with its canonical URL."""
-        records = self._query([name], platform)
+    def whole_records(self, names: Sequence[str], platform: str) -> list[RepoDataRecord]:
+        """Return every build of the packages as the index has it, but with its canonical URL."""
+        records = self._query(names, platform)
         for record in records:
             record.url = self.locked_url(record)
         if not any(record.url.startswith(f"{self.urls[0]}/{platform}/") for record in records):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -63,10 +63,10 @@ class BestReleases:
         """Return the answer for each Python that was asked. None means that it has nothing to match the best."""
         context, frameworks = self._context, self.frameworks
         context.histories.fetch(self._names)
-        pythons = [p for p in frameworks.likeliest.pythons() if p in context.releases("python")]
-        best = self._with_the_newest(pythons) if not constraints else None
+        pythons = frameworks.likeliest.pythons()
+        best = self._with_the_newest(filter(context.has_python, pythons)) if not constraints else None
         answers: dict[Release, Answer | None] = {best.python: best} if best else {}
-        for python in pythons:
+        for python in filter(context.has_python, pythons):
             if python in answers or not self._can_improve(python, best):
                 continue
             outcome = frameworks.ask(python, [*constraints, *self._to_match(best, python)])
@@ -87,7 +87,7 @@ class BestReleases:
                 break
         return answers
 
-    def _with_the_newest(self, pythons: Sequence[Release]) -> Answer | None:
+    def _with_the_newest(self, pythons: Iterable[Release]) -> Answer | None:
         """Look for a Python that has the first package's newest release, before uv may go back through its old ones.
 
         On a Python that is too new for that release, going back is slow, and runs the build code of many sources.

@@ -9,6 +9,7 @@ from datetime import date, timedelta
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from gpuenv.backends.cache import Entry
 from gpuenv.model.addition import Addition
 from gpuenv.model.names import conda_name
 from gpuenv.model.outcome import Conflict
@@ -61,7 +62,10 @@ def breaks_for(stack: Solved, context: Context) -> list[Break]:
     names = [
         name for name in settings("breaking") if above.get(name) and name not in {*fixed, *context.previous.upgraded}
     ]
-    context.histories.fetch(names)
+    unknown = (
+        name for name in names for each in settings("breaking")[name] if not _noted_day(name, each, context).read()
+    )
+    context.histories.fetch(list(dict.fromkeys(unknown)))
     return [found for name in names for found in _breaks_of(name, above[name], stack, context)]
 
 
@@ -80,13 +84,26 @@ def _breaks_of(name: str, users: list[Pin], stack: Solved, context: Context) -> 
 
 def first_day(name: str, version: Version, context: Context) -> date | None:
     """Return the day on which a package first had a final release from that version up."""
+    noted = _noted_day(name, str(version), context)
+    if text := noted.read():
+        return date.fromisoformat(text)
     later = (r for v, r in context.histories.of(name).releases.items() if v >= version and not v.is_prerelease)
-    return min((release.date for release in later if release.date), default=None)
+    if day := min((release.date for release in later if release.date), default=None):
+        noted.write(day.isoformat())
+    return day
+
+
+def _noted_day(name: str, version: str, context: Context) -> Entry:
+    """Return where that day is kept. It never changes, and the pages of such packages are among the longest."""
+    return Entry("metadata", f"first day of {name} {version} on {context.http.config.index_url}")
 
 
 def below_known_breaks(stack: Solved, context: Context) -> Solved:
     """Solve again below as many of the breaks as the rest allows."""
-    left = [each for each in breaks_for(stack, context) if each.can_be_avoided(stack.attempt.python, stack, context)]
+    breaks = breaks_for(stack, context)
+    if not any(each.is_in(stack) for each in breaks):
+        return stack
+    left = [each for each in breaks if each.can_be_avoided(stack.attempt.python, stack, context)]
     while taken := [each for each in left if each.is_in(stack)]:
         first = _first_of_each(left)
         bounds = tuple(each.bound for each in first)
