@@ -1,8 +1,10 @@
 """Signals, a full disk, and two runs at once."""
 
+import json
 import os
 import shutil
 import signal
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from gpuenv.errors import ExternalError
 from gpuenv.install.installer import install
 from gpuenv.lock.file import read_lock
 from tests.support.disks import disk  # noqa: F401
+from tests.support.exports import run
 from tests.support.faults import GPUENV, PREFIX, SOLVE, imports, slots, start
 from tests.support.servers.server import STALL
 
@@ -97,6 +100,14 @@ def test_free_space_is_checked_before_downloading_what_the_cache_lacks(gpuenv, w
     assert (world.requests, slots()) == ([], [])
     assert gpuenv("install").code == 0
     assert install(huge, "second").prefix.exists()
+
+
+def test_a_failure_keeps_its_exit_code_whatever_would_crash_the_shutdown(gpuenv):
+    """An abort at exit stands in for rattler's threads, whose crash is a matter of timing."""
+    program = "import atexit, os, gpuenv.__main__ as program; atexit.register(os.abort); program.main()"
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+    result = run(sys.executable, "-c", program, *SOLVE, "--offline", "--json", env=buffered)
+    assert (result.returncode, json.loads(result.stdout)["exit_code"]) == (4, 4)
 
 
 def test_a_full_disk_leaves_the_files_and_the_environment(disk):  # noqa: F811

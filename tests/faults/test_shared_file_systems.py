@@ -126,6 +126,7 @@ def test_where_it_is_read_only_an_install_only_compares(installer, disk, tmp_pat
     assert "already" in (result.stdout + result.stderr).lower(), result.stderr
     assert result.returncode == installer.attempt()[0]
     assert disk.run(*GPUENV, "run", "--", "python", "-c", "import torch").returncode == 0
+    assert "is read-only for you" in disk.run(*GPUENV, "install", "--force").stderr
     installer.solve("six")
     result = disk.run(*installer.command())
     assert (result.returncode, "is read-only for you" in result.stderr) == (4, True), result.stderr

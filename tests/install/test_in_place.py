@@ -170,7 +170,7 @@ def test_after_a_kill_the_next_python_or_install_restores_it(gpuenv, change, mov
     gpuenv(*SOLVE, "low==2.0", "six")
     killed = run(sys.executable, "-c", KILLED, moved)
     assert (killed.returncode, (PREFIX / SITE / "pillow").exists()) == (-signal.SIGKILL, False), killed.stderr
-    assert {"rattler", "elftools", "rich", "requests"} & set(killed.stdout.split()) == set()
+    assert {"rattler", "elftools", "rich", "requests", "http.server"} & set(killed.stdout.split()) == set()
     if moved == "/six":
         assert python("import low, pillow; print(low.__version__)") == "1.0"
     Path("conda-lock.yml").write_text(lock)

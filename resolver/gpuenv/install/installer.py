@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuenv.backends.cache import require_locks
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
-from gpuenv.errors import IncompatibleError, InputError
+from gpuenv.errors import ExternalError, IncompatibleError, InputError
 from gpuenv.export.setup_plan import expected_packages, setup_plan
 from gpuenv.files import short_digest
 from gpuenv.host.detect import this_glibc, this_platform
@@ -83,7 +83,9 @@ def install(
         if builds_only:
             _finish_other_environment(lock, Environment.at(prefix).prefix, finisher)
             return Installation(Path(prefix), False, tuple(notes))
-        if slots.is_read_only() and not force:
+        if slots.is_read_only():
+            if force:
+                raise ExternalError(f"{prefix} is read-only for you. Make an environment of your own with -p.")
             finisher.require_current(slots.link)
             return Installation(Path(prefix), True, tuple(notes))
         with slots.exclusive(progress):

@@ -24,6 +24,7 @@ from gpuenv.backends.threads import in_background
 from gpuenv.backends.timeouts import retries, retrying, timeout
 from gpuenv.backends.trust import certificate_variables, proxy_variables
 from gpuenv.backends.uv.messages import LOG_FILTER, Result, check_pages_were_read
+from gpuenv.backends.uv.relay.access import HOST, relay, relay_of
 from gpuenv.credentials import has_token, login_of, without_userinfo
 from gpuenv.errors import ExternalError
 from gpuenv.model.urls import is_url
@@ -69,15 +70,13 @@ class Uv:
         return result
 
     def _attempt(self) -> Result:
-        from gpuenv.backends.uv.relay import relay_of
-
         with self.started() as wait:
             returncode, stdout, stderr = wait()
-        if relay := relay_of(self.http):
-            failures, relay.failures = relay.failures, []
+        if server := relay_of(self.http):
+            failures, server.failures = server.failures, []
             if returncode and failures:
                 raise failures[0]
-            stdout, stderr = relay.real_urls(stdout), relay.real_urls(stderr)
+            stdout, stderr = server.real_urls(stdout), server.real_urls(stderr)
         result = Result(returncode, stdout, stderr)
         if result.failed:
             result.check_network_and_disk(self.http.config.index_url)
@@ -134,8 +133,6 @@ class Uv:
 
     def _indexes(self, stdin: str) -> list[dict[str, Any]]:
         """Return uv's `index` setting: the user's index, and one entry for each of their other logins."""
-        from gpuenv.backends.uv.relay import relay
-
         http, index = self.http, self.http.config.index_url
         # A build fetches its requirements from the index, even if all that is installed comes from URLs.
         projects = [*_projects(stdin), *["setuptools"] * bool(self.may_build and stdin)]
@@ -162,8 +159,6 @@ def without_tokens(requirements: str, http: Http) -> str:
     That goes for an index or a page too if its links have one. A login is taken out of a file's URL, since uv would
     copy it into its output file. uv gets it in its settings.
     """
-    from gpuenv.backends.uv.relay import relay
-
     projects = _projects(requirements)
     pages: dict[str, list[str | None]] = {"--extra-index-url ": projects, "--find-links ": [None]}
 
@@ -185,8 +180,6 @@ def _projects(requirements: str) -> list[str | None]:
 
 
 def _variables(environment: Mapping[str, str], http: Http) -> dict[str, str]:
-    from gpuenv.backends.uv.relay import HOST, relay_of
-
     config, direct = http.config, environment.get("NO_PROXY") or environment.get("no_proxy")
     return {
         "UV_HTTP_TIMEOUT": str(timeout()),

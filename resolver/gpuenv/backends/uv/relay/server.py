@@ -7,12 +7,10 @@ For an index, this server sends the page with such addresses as its links; for a
 from __future__ import annotations
 
 import html
-import os
 import re
 import secrets
 import threading
 from dataclasses import dataclass
-from functools import cache
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
@@ -20,12 +18,12 @@ from urllib.parse import quote, unquote
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import ListedFile, fetch_page, page_url, read_page
 from gpuenv.backends.trust import basic_authorization
+from gpuenv.backends.uv.relay.access import HOST
 from gpuenv.credentials import redact
 from gpuenv.errors import ExternalError
 from gpuenv.files import short_digest
 from gpuenv.model.urls import filename_of
 
-HOST = "127.0.0.1"
 _LINKS = "-"
 """In place of a project's name, for a page of links."""
 
@@ -128,18 +126,3 @@ class Relay(ThreadingHTTPServer):
 
         start = rf"http://(?:gpuenv:\S+?@)?{re.escape(HOST)}:{self.server_port}"
         return re.sub(start + r"/(\w{12})(?:/([\w.-]+)/([\w.%+!-]*))?", real, text)
-
-
-@cache
-def relay() -> Relay:
-    """Start the server on first use. uv's cache goes by address, so each of a user's runs asks for the same port."""
-    try:
-        return Relay(20000 + os.getuid() % 10000)
-    except OSError:
-        return Relay(0)
-
-
-def relay_of(http: Http) -> Relay | None:
-    """Return the server if a run has given it any URL."""
-    is_used = relay.cache_info().currsize and any(origin.http is http for origin in relay().origins.values())
-    return relay() if is_used else None

@@ -1,0 +1,1 @@
+"""The loopback server through which uv fetches URLs that have a token."""
