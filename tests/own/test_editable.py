@@ -117,6 +117,38 @@ def test_which_projects_install_themselves(tmp_path, files, path, is_installed):
     assert read_project([tmp_path / path]).own_folders == (tmp_path,) * is_installed
 
 
+@pytest.mark.parametrize(
+    ("back_end", "more", "code", "must_build"),
+    [
+        ("hatchling.build", "", "our_net/__init__.py", True),
+        ("hatchling.build", "", "lib/Our_Net/__init__.py", True),
+        ("flit_core.buildapi", "", "src/our/net/__init__.py", True),
+        ("poetry.core.masonry.api", "", "our_net.py", True),
+        ("poetry.core.masonry.api", '[tool.poetry]\npackages = [{include = "models"}]', "models/a.py", True),
+        ("poetry.core.masonry.api", "", "models/a.py", None),
+        ("uv_build", "", "train.py", None),
+        ("setuptools.build_meta", "", "models/a.py", False),
+        ("maturin", "", "src/lib.rs", True),
+    ],
+)
+def test_a_build_system_without_a_package_is_no_error(gpuenv, from_project, back_end, more, code, must_build):
+    table = f'[build-system]\nrequires = ["six"]\nbuild-backend = "{back_end}"\n'
+    write({"pyproject.toml": f'{table}[project]\nname = "our-net"\ndependencies = ["low"]\n{more}', code: ""})
+    assert [each.must_build for each in from_project().editables] == [must_build] * (must_build is not None)
+    assert ("it has no package our_net" in gpuenv("solve").out) == (must_build is None)
+    write({"src/our_net/__init__.py": ""})
+    assert gpuenv("check", *RTX_3080).code == (must_build is None)
+
+
+def test_a_change_to_poetrys_own_table_builds_nothing(gpuenv, from_project):
+    table = '[tool.poetry.dependencies]\npython = "*"\nnumpy = "*"\npillow = {version = "*", platform = "win32"}'
+    package(more=f'dynamic = ["dependencies"]\n{table}', build_system=IN_TREE.replace('"backend"', '"poetry_like"'))
+    Path("backend.py").rename("poetry_like.py")
+    from_project("--install")
+    assert gpuenv("add", "six>1").code == 0
+    assert (python("import importlib.metadata as m; print(*m.requires('ours'))"), builds()) == ("numpy six", ["ours"])
+
+
 @pytest.mark.parametrize("line", ["-e .", "-e file:.#egg=ours", "ours"])
 def test_a_line_installs_a_project_that_has_no_build_system(from_project, line):
     write({"pyproject.toml": NAMED + 'dependencies = ["six"]', "requirements.txt": line})

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 
@@ -12,10 +14,13 @@ from gpuenv.errors import InputError
 from gpuenv.files import read_text
 from gpuenv.model.origin import Origin
 from gpuenv.model.request import name_of
-from gpuenv.project.checkout import is_package
+from gpuenv.project.checkout import is_package, package_name
 from gpuenv.project.formats.python_values import Text
 from gpuenv.project.formats.setuptools_files import arguments_of
 from gpuenv.project.formats.toml_document import pyproject_entry
+from gpuenv.tables import settings
+
+_OTHER_BUILD_FILES = ("setup.py", "hatch.toml")
 
 
 def can_be_installed(folder: Path) -> bool:
@@ -32,6 +37,29 @@ def declares_build(folder: Path) -> bool:
 def installs_itself(folder: Path) -> bool:
     """Return whether a project's own folder is installed though no line asks for it."""
     return can_be_installed(folder) and (declares_build(folder) or os.path.isfile(folder / "setup.py"))
+
+
+def shows_its_code(folder: Path) -> bool:
+    """Return whether a folder has the module that its back end looks for, or settings that say what else to take."""
+    if not (back_end := _back_end(folder)) or any(os.path.isfile(folder / name) for name in _OTHER_BUILD_FILES):
+        return True
+    if any(pyproject_entry(folder, "tool", *key.split(".")) for key in back_end["settings"]):
+        return True
+    # The name's parts may also be a namespace and its package.
+    name = (package_name(folder) or "").replace("-", "[_./]")
+    module = re.compile(rf"([^/]+/)?{name}(\.py|/__init__\.py)?", re.IGNORECASE)
+    paths = (path for pattern in ("*", "src/*", "src/*/*", "*/*/__init__.py") for path in folder.glob(pattern))
+    return any(module.fullmatch(str(path.relative_to(folder))) for path in paths)
+
+
+def has_nothing_to_build(folder: Path) -> bool:
+    """Return whether a folder's back end is sure to find no code, as when Poetry only keeps its dependencies."""
+    return not (_back_end(folder).get("searches") or shows_its_code(folder))
+
+
+def _back_end(folder: Path) -> dict[str, Any]:
+    name = str(pyproject_entry(folder, "build-system", "build-backend") or "setuptools")
+    return dict(settings("projects")["back_ends"].get(name.partition(".")[0], {}))
 
 
 def build_tools(folder: Path) -> list[Requirement]:

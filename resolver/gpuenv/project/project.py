@@ -23,7 +23,7 @@ from gpuenv.project.formats.locks import read_lock
 from gpuenv.project.formats.pyproject_toml import read_toml
 from gpuenv.project.formats.requirements_txt import read_requirements
 from gpuenv.project.formats.setuptools_files import read_setup
-from gpuenv.project.installable import build_tools, can_be_installed, installs_itself
+from gpuenv.project.installable import build_tools, can_be_installed, has_nothing_to_build, installs_itself
 from gpuenv.project.machines import EVERY_LINUX, EVERY_PLATFORM, platforms_in_name
 from gpuenv.project.pages.steps import read_page
 from gpuenv.project.precedence import in_order_of_strength
@@ -46,6 +46,8 @@ class Project:
     lists_only: bool = False
     own_folders: tuple[Path, ...] = ()
     """The project's own folders that are installed though no line asks for them."""
+    empty_folders: tuple[Path, ...] = ()
+    """Those that would be, but have no package for their build system."""
     build_needs: dict[Path, str] = field(default_factory=dict, hash=False)
     """For the build file of each folder that is installed, the package's name and what it is built with."""
     settings: ProjectSettings | None = None
@@ -97,10 +99,12 @@ def read_project(
     # A page that asks for nothing is not worth naming, and nor is a file that was set aside as a whole.
     unused = ({*scan.files} - scan.main_files) | {line.origin.path for line in scan.lines if line.is_active}
     unused -= {line.origin.path for line in lines if line.kind != Kind.UNUSED}
-    own = () if lists_only else tuple(filter(installs_itself, reading.roots))
+    candidates = () if lists_only else tuple(filter(installs_itself, reading.roots))
+    empty = tuple(filter(has_nothing_to_build, candidates))
+    own = tuple(folder for folder in candidates if folder not in empty)
     installed = () if lists_only else (*own, *filter(can_be_installed, extras))
     files = tuple(path for path in scan.files if path not in unused)
-    return Project(files, tuple(lines), tuple(scan.lines), lists_only, own, dict(map(_build_need, installed)))
+    return Project(files, tuple(lines), tuple(scan.lines), lists_only, own, empty, dict(map(_build_need, installed)))
 
 
 def _build_need(folder: Path) -> tuple[Path, str]:

@@ -20,7 +20,7 @@ from gpuenv.model.versions import lower_bounds
 from gpuenv.project.checkout import is_package, package_name
 from gpuenv.project.code.modules import confirmed_package_of
 from gpuenv.project.code.values import Code, Installable, Need
-from gpuenv.project.installable import build_tools, can_be_installed, declares_build
+from gpuenv.project.installable import build_tools, can_be_installed, declares_build, shows_its_code
 from gpuenv.project.interpret.draft import Draft
 from gpuenv.project.interpret.locations import build_flag, is_extension
 from gpuenv.project.project import Project
@@ -48,7 +48,8 @@ class OwnPackages:
         for folder in (*project.own_folders, *filter(can_be_installed, draft.folders)):
             if folder not in addons:
                 name, is_addon_folder = _name(folder, draft), folder in draft.request.folders.values()
-                has_kernels, must_build = is_addon_folder or is_extension(folder), declares_build(folder)
+                has_kernels = is_addon_folder or is_extension(folder)
+                must_build = declares_build(folder) and shows_its_code(folder)
                 chosen.setdefault(name, Editable(name=name, folder=folder, kernels=has_kernels, must_build=must_build))
                 if is_addon_folder or (has_kernels and must_build):
                     required.setdefault(name, folder)
@@ -56,7 +57,7 @@ class OwnPackages:
         tools = tuple(_declared_tools(chosen, draft, context))
         wanted = dict.fromkeys(tool.requirement for tool in tools)
         draft.request = replace(draft.request, requirements=(*draft.request.requirements, *wanted))
-        return cls(tuple(chosen.values()), build_tools=tools)
+        return cls(tuple(chosen.values()), tuple(map(_not_installed, project.empty_folders)), tools)
 
     def free_build_tools(self, draft: Draft) -> bool:
         """Let the build tools have any version, and return whether that changed the draft.
@@ -138,7 +139,7 @@ def _take_out_of(draft: Draft, chosen: Mapping[str, Editable], required: dict[st
 def _declared_tools(chosen: Mapping[str, Editable], draft: Draft, context: Context) -> Iterator[Addition]:
     """Yield what the packages are built with, unless the project's own lines have that."""
     for each in chosen.values():
-        origin = Origin(each.folder / ("pyproject.toml" if each.must_build else "setup.py"))
+        origin = Origin(each.folder / ("pyproject.toml" if declares_build(each.folder) else "setup.py"))
         for tool in filter(None, map(_as_installed, build_tools(each.folder))):
             name = name_of(tool)
             if name in chosen or not _is_missing(name, draft):
@@ -171,6 +172,11 @@ def _name(folder: Path, draft: Draft) -> str:
 
 def _not_built(folder: Path, reason: str) -> Remark:
     return Remark("its CUDA extension", reason, Origin(folder / "setup.py"), build_flag(folder))
+
+
+def _not_installed(folder: Path) -> Remark:
+    module = (package_name(folder) or "").replace("-", "_")
+    return Remark("the project itself", f"it has no package {module} to install", Origin(folder / "pyproject.toml"))
 
 
 def _add_build_tools(installable: Installable, draft: Draft, http: Http) -> None:

@@ -8,7 +8,7 @@ import json
 import re
 import sys
 from pathlib import Path
-from typing import Any, Dict, Iterator
+from typing import Any, Dict, Iterator, List
 
 from ...location import site_packages, write_record
 
@@ -18,6 +18,8 @@ _NOT_FOR_THE_BUILD = (
     ("dependency-groups",),
     ("tool", "hatch", "envs"),
     ("tool", "pdm", "dev-dependencies"),
+    ("tool", "poetry", "dependencies"),
+    ("tool", "poetry", "dev-dependencies"),
     ("tool", "poetry", "group"),
     ("tool", "uv", "dev-dependencies"),
     ("tool", "uv", "sources"),
@@ -66,19 +68,28 @@ def _requirement_fields(project: Dict[str, Any]) -> Iterator[str]:
             yield f'Requires-Dist: {wanted.strip()} ; {condition}extra == "{extra}"'
 
 
+def _needed_everywhere(poetry_table: Dict[str, Any]) -> List[str]:
+    """Return the names of Poetry's dependencies that have no condition. Only Poetry can read their ranges."""
+    conditions = {"optional", "markers", "platform", "python"}
+    return [
+        name
+        for name, entry in poetry_table.items()
+        if name != "python" and (isinstance(entry, str) or (isinstance(entry, dict) and not conditions & set(entry)))
+    ]
+
+
 def _with_current_requirements(metadata: str, folder: Path) -> str:
     """Return the metadata with the requirements that pyproject.toml now has, unless the build works them out."""
     try:
         tables = _tables(folder / "pyproject.toml")
     except (OSError, ValueError, ImportError):
         return metadata
-    project = tables.get("project")
+    project, poetry = tables.get("project"), tables.get("tool", {}).get("poetry", {})
+    if "dependencies" in poetry and "dependencies" not in (project or {}):
+        project = {"dependencies": _needed_everywhere(poetry["dependencies"]), "dynamic": ["optional-dependencies"]}
     if not project or "dependencies" in project.get("dynamic", ()):
         return metadata
-    # A build also gives the extras that are dynamic, and Poetry's the dependencies in its own table.
-    if "dependencies" not in project and tables.get("tool", {}).get("poetry", {}).get("dependencies"):
-        return metadata
-    has_dynamic_extras = "optional-dependencies" in project.get("dynamic", ())
+    has_dynamic_extras = "optional-dependencies" in project.get("dynamic", ()) or "extras" in poetry
     stated = r"Requires-Dist:(?!.*\bextra ?==)" if has_dynamic_extras else "Requires-Dist:|Provides-Extra:"
     head, _, description = metadata.partition("\n\n")
     fields = [line for line in head.rstrip("\n").split("\n") if not re.match(stated, line)]
