@@ -176,12 +176,22 @@ def test_build_tools_are_locked_in_their_versions_unless_those_clash_with_the_pi
     package(more="dependencies = []", build_system=IN_TREE.replace("[]", '["builder>=2,<3", "private-tool"]'))
     lock = from_project()
     assert (version_in(lock, "builder"), lock.request.names()) == ("2.0", [])
+    assert [(each.version, each.manager) for each in api.list_packages(lock, ["ours"])] == [("", "editable")]
     assert [(each.name, each.reason) for each in lock.additions] == [("builder", "ours is built with it")]
     edit("pyproject.toml", "dependencies = []", 'dependencies = ["numpy<2"]')
     result = gpuenv("solve")
     assert (result.code, "ours is built with it, but PyPI lacks it" in result.out) == (0, True), result.out
     edit("pyproject.toml", "builder>=2,<3", "builder")
     assert gpuenv("check", *RTX_3080).code == 1
+
+
+def test_a_build_tool_is_not_reported_as_held_back(gpuenv, growing):
+    for version in ("1.0", "2.0"):
+        growing.wheel("builder", version, ["numpy>=2"] * (version == "2.0"))
+    package(more='dependencies = ["numpy<2"]', build_system=IN_TREE.replace("[]", '["builder"]'))
+    solution = gpuenv("solve", "--from", ".", *RTX_3080, "--python", PYTHON, "--no-torch", "--json").json
+    assert {"name": "builder", "version": "1.0", "manager": "pip"} in solution["packages"]
+    assert solution["held_back"] == []
 
 
 def test_a_project_with_kernels_installs_where_the_lock_has_no_nvcc(gpuenv, from_project):

@@ -34,8 +34,10 @@ class Graph:
         self.lock = lock
         own = {each.name for each in lock.editables}
         self.packages = {Node(each.name, each.version, each.manager): each for each in lock.packages}
+        # The project's own version is whatever its build makes of its files.
         built = (
-            Node(each.name, each.version, "editable" if each.name in own else "source") for each in lock.all_builds
+            Node(each.name, "", "editable") if each.name in own else Node(each.name, each.version, "source")
+            for each in lock.all_builds
         )
         self.nodes = sorted([*self.packages, *built])
         self._by_name: dict[str, list[Node]] = defaultdict(list)

@@ -138,6 +138,8 @@ def _solve_part(
         raise _refusal(brief, account, lock, first_search)
     notes = about_markers(brief.given, draft.given, lock.python, lock.platform, fleet.platforms)
     solution = solution_of(replace(lock, brief=replace(as_given, digests=project.digests())), solved, search, notes)
+    unnamed = {tool.name for tool in own.build_tools}
+    solution = replace(solution, held_back=tuple(each for each in solution.held_back if each.name not in unnamed))
     return replace(solution, account=account, why_not_newer=None if needed else solution.why_not_newer)
 
 

@@ -38,7 +38,7 @@ def command(
         print_json({**part_json(part, lock), "packages": list(map(_json, answers))})
         return
     for place, answer in enumerate(answers):
-        print("\n" * bool(place) + f"{answer.name} {answer.version} ({answer.manager})")
+        print("\n" * bool(place) + f"{answer.name} {answer.version}".rstrip() + f" ({answer.manager})")
         _print(answer, verbose=verbose)
 
 

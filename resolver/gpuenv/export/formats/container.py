@@ -160,7 +160,7 @@ def _build_from(folders: dict[str, str]) -> str:
 def _container_file(lock: Lock, folders: dict[str, str], build: str, verify: str, body: str) -> Export:
     """Put the comments before the body. `build` and `verify` are the commands to show in them."""
     notes = [f"This file installs the lock through {SCRIPT_NAME}, which must be beside it."]
-    notes += [f"The source of {name} is taken from {path}." for name, path in folders.items()]
+    notes += [f"The source of {name} is taken from `{path}`." for name, path in folders.items()]
     origin = headline(lock) + " The image has no driver: the host lends its own." * lock.for_gpu
     return Export(comments([origin, *notes, f"Build:  {build}", f"Verify: {verify} {VERIFY}"]) + body, tuple(notes))
 

@@ -158,7 +158,7 @@ def _facts(lock: Lock, folder: Path, bundled: Bundled | None) -> str:
 
 def _notes(lock: Lock, folder: Path, bundled: Bundled | None) -> list[str]:
     folders = [
-        f"This file cannot hold the source of {source.name}. It looks in {relative_location(source, folder)}, "
+        f"This file cannot hold the source of {source.name}. It looks in `{relative_location(source, folder)}`, "
         f"from its own folder, or where --build-from {source.name}=PATH says."
         for source in lock.all_builds
         if not (is_url(source.location) or (bundled and source.name in bundled.built))
