@@ -17,6 +17,7 @@ from gpuenv.progress import SILENT
 from gpuenv.tables import settings
 from tests.conftest import RTX_3080
 from tests.live.conftest import real_conda
+from tests.own.conftest import package
 from tests.support.bundles import on_node
 from tests.support.exports import HOSTILE, bare_path, from_git, run, smi
 from tests.support.servers.packages import tarball
@@ -269,6 +270,14 @@ def test_a_bundle_builds_and_clones_nothing(solved, from_bundle, world, builds):
     log = Path(failed.stderr.rpartition("Log: ")[2].strip())
     assert (failed.returncode, "kernel.cu(3)" in log.read_text(), prefix.resolve()) == (4, True, good)
     assert [path for path in log.parents[2].rglob("*") if path.suffix in (".whl", ".bz2")] == []
+
+
+def test_the_script_installs_the_project_itself(solved, setup):
+    package(more='[project.scripts]\nours = "ours:main"')
+    solved("--from", ".", *HERE)
+    installed(setup())
+    Path("src/ours/__init__.py").write_text("def main(): print('edited')\n")
+    assert run(".gpuenv/env/bin/ours").stdout == "edited\n"
 
 
 def test_a_bundle_takes_the_projects_own_code_from_its_folder(gpuenv, from_bundle):

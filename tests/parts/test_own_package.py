@@ -11,8 +11,6 @@ def test_a_project_with_kernels_is_installed_without_them(gpuenv, solved):
     write({"setup.py": "CUDAExtension('ours.kernels')", "kernel.cu": ""})
     with_gpu, without = solved("--from", ".", *RTX_3080, "--gpu", "none", "--python", PYTHON).parts
     assert ([each.name for each in with_gpu.source_builds], without.source_builds) == (["ours"], ())
-    print(gpuenv("solve").out)
     result = gpuenv("install")
-    print(result.out, result.err)
-    assert result.code == 0, result
+    assert (result.code, "It leaves out the CUDA extension of ours." in result.err) == (0, True), result
     assert python("import importlib.metadata as m, ours, six; print(m.version('ours'))") == "0.1"

@@ -120,7 +120,11 @@ class OwnPackages:
         solved = {name_of(each): each for each in lock.request.requirements}
         tools = {t.name: replace(t, requirement=solved[t.name]) for t in self.build_tools if t.name in solved}
         asked = tuple(each for each in lock.request.requirements if name_of(each) not in tools)
+        # A part without a GPU has the rest of such a package.
+        reasons = lock.platforms[0].left_out.items()
+        left_out = {f"the CUDA extension of {name}" if name in names else name: why for name, why in reasons}
         return replace(lock, request=replace(lock.request, requirements=asked)).with_changes(
+            left_out=left_out,
             editables=self.editables,
             packages=(*lock.managed_by("conda"), *packages),
             additions=(*lock.additions, *tools.values()),
