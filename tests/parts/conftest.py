@@ -11,6 +11,7 @@ from tests.support.servers import world
 from tests.support.servers.packages import Channel, Index
 from tests.support.servers.server import Server
 from tests.support.servers.world import PYTHON, SITE, tag
+from tests.support.servers.xla_world import add_xla_frameworks
 
 MAC = ("--platform", "osx-arm64")
 NONE = ("--gpu", "none")
@@ -60,6 +61,8 @@ def _pypi(index):
         index.add("lagging", version, [], on_linux)
     index.add("lagging", "1.0", [], on_mac)
     index.add("onnxruntime-gpu", "1.20.0", [], on_linux, {"onnxruntime/_C.so": library("sm_86")})
+    add_xla_frameworks(index, tag, PYTHON)
+    index.add("tensorflow-cpu", "2.22.0", [], on_linux)
     for version in ("1.20.0", "1.21.0"):
         index.add("onnxruntime", version)
 

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from gpuenv import api
+from gpuenv.export.setup_script.script import script_plan
 from tests.conftest import RTX_3080
 from tests.parts.conftest import EVERYWHERE, GPU, MAC, NONE, versions
 from tests.support.servers.world import PYTHON
@@ -51,6 +52,20 @@ def test_what_exists_only_for_cuda_is_left_out_by_name(gpuenv):
     assert result.out.count("kernels-gpu: its libraries are built for CUDA") == 2
     assert "Left out: kernels-gpu, as its libraries" in gpuenv("list", *NONE).err
     assert "leaves out needs-nccl: it needs nvidia-nccl-cu12" in gpuenv("why", "needs-nccl", *MAC).err
+
+
+def test_tensorflow_is_the_wheel_without_cuda_whoever_asks_for_it(solved):
+    for spec in ("tensorflow[and-cuda]", "tf-models"):
+        wheels = [
+            {p.name for p in part.managed_by("pip") if "tensorflow" in p.name}
+            for part in solved(spec, *GPU, *NONE).parts
+        ]
+        assert wheels == [{"tensorflow"}, {"tensorflow-cpu"}]
+
+
+def test_a_tensorflow_that_only_loads_data_is_not_verified_on_the_gpu(solved):
+    lock = solved("torch", "tensorflow-cpu", *GPU, *NONE)
+    assert [script_plan(part)["frameworks"] for part in lock.parts] == [["torch"], ["torch", "tensorflow"]]
 
 
 def test_machines_join_a_lock_and_leave_it_without_moving_the_others(gpuenv, solved):

@@ -50,5 +50,5 @@ def expected_packages(lock: Lock, only: Collection[str] | None = None) -> dict[s
     return {
         "conda": {package.name: package.version for package in packages if package.manager == "conda"},
         "pip": {package.name: package.version for package in packages if package.manager == "pip"},
-        "not_from_pip": [name for name, package in lock.platforms[0].frameworks.items() if package.manager == "conda"],
+        "not_from_pip": [name for name, package in lock.frameworks.items() if package.manager == "conda"],
     }

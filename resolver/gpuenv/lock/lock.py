@@ -95,6 +95,12 @@ class Lock:
         return self.platforms[0].builds
 
     @property
+    def frameworks(self) -> dict[str, Package]:
+        """The package of each framework that the part is for. A tensorflow-cpu beside a GPU framework is none."""
+        found = self.platforms[0].frameworks
+        return {build.framework: found[build.framework] for build in self.builds} if self.for_gpu else found
+
+    @property
     def gpu_packages(self) -> tuple[GpuPackage, ...]:
         return self.platforms[0].gpu_packages
 

@@ -82,7 +82,7 @@ def _settings_without_gpu(lock: Lock, host: Host, fleet: Fleet | None) -> dict[s
             "The environment has no CUDA. `gpuenv install` with the same --gpu takes the part that has."
         )
     has_gpu = host.status == Status.OK or host.status.is_fault
-    own = {"frameworks": list(lock.platforms[0].frameworks), "packages": [], "driver": ""}
+    own = {"frameworks": list(lock.frameworks), "packages": [], "driver": ""}
     return probe_settings((), lock, {}) | own | {"gpu_expected": has_gpu and not fleet}
 
 

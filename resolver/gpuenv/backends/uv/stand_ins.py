@@ -69,7 +69,9 @@ class StandIns:
             answer = self._solve(linked)
         except PlainName as plain:
             return self._with_a_member(plain.name, named, problem, links)
-        present = [name for name in answer if name not in links and (answer[name].entry or name == "tensorflow")]
+        # An empty tensorflow is conda's or tensorflow-gpu, but in a part without CUDA it may be tensorflow-cpu itself.
+        supplied = ["tensorflow"] * bool(problem.cudas or "tensorflow-cpu" not in named)
+        present = [name for name in answer if name not in links and (answer[name].entry or name in supplied)]
         for name, other in _replacements(present, named, problem).items():
             differ = Version(answer[name].version) != Version(answer[other].version)
             if differ and not is_nvidia_library(name) and self._histories.of(other).get(answer[other].version):

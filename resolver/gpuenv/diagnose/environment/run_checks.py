@@ -22,7 +22,7 @@ _CHANGES_SHOWN = 8
 
 def _package_faults(context: Context, packages: Sequence[Examined]) -> Iterator[Finding]:
     locked = context.locked
-    if not context.frameworks and (locked.lock.platforms[0].frameworks if locked else not packages):
+    if not context.frameworks and (locked.lock.frameworks if locked else not packages):
         yield Finding(
             id="framework-missing",
             summary="This Python has none of torch, TensorFlow and JAX.",

@@ -67,7 +67,7 @@ def script_plan(lock: Lock, bundled: Bundled | None = None) -> dict[str, Any]:
     ]
     return setup_plan(lock, lock.targets) | {
         "glibc": str(lock.glibc),
-        "frameworks": list(lock.platforms[0].frameworks),
+        "frameworks": list(lock.frameworks),
         "wheels": bundled.wheels if bundled else hashed_requirements(lock),
         "from_git": [] if bundled else [git_requirement(package) for package in from_git(lock)],
         "build_requires": {p.name: p.build_requires for p in lock.packages if p.build_requires and not bundled},
