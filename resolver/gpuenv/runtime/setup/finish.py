@@ -106,7 +106,10 @@ class Finisher:
         if not read_record(slot / HOLDINGS):
             write_record(slot / HOLDINGS, self.holdings.text([]))
         self.finish_prefix(slot, lock_text, with_builds=is_new)
-        return self._compile(slot) + switch_to(slot, link, afresh)
+        notes = self._compile(slot)
+        if is_new and link.exists():
+            self._step("Replacing the earlier environment")
+        return notes + switch_to(slot, link, afresh)
 
     def _compile(self, slot: Path) -> List[str]:
         """Give the slot its bytecode, if it lacks some. It works without, so a failure is only a note."""
