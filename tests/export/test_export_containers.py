@@ -1,13 +1,14 @@
 """What a container file gives to a command that skips its entry point, and the locks that it refuses."""
 
 import io
+from pathlib import Path
 
 import pytest
 from dockerfile_parse import DockerfileParser
 
 from gpuenv.errors import InputError
 from gpuenv.export.exporter import render_export
-from gpuenv.export.formats.container import PREFIX
+from gpuenv.export.formats.container import PREFIX, ROOT
 from gpuenv.model.release import Release
 from tests.conftest import RTX_3080
 from tests.support.exports import apptainer_sections, run
@@ -39,3 +40,27 @@ def test_an_image_has_no_toolkit_to_lend(solved, kind):
     lock = solved(*RTX_3080).with_changes(machine_nvcc=Release(11, 7))
     with pytest.raises(InputError, match=r"(?s)needs nvcc 11\.7 from the machine.*--channel nvidia"):
         render_export(lock, kind)
+
+
+@pytest.fixture
+def failed_build(solved):
+    """Runs the commands after apt's in a scratch folder, with a stand-in setup.sh that fails as an add-on's build does."""
+    lock = solved(*RTX_3080)
+    post = apptainer_sections(render_export(lock, "apptainer").text)["post"].partition("/var/lib/apt/lists")[2]
+    mark = next(line for line in render_export(lock, "script").text.splitlines() if line.startswith("# Lock: "))
+    Path("image").mkdir()
+    Path("secrets").mkdir()
+    logs = "$GPUENV_CACHE_DIR/built/ops-1"
+    Path("image/setup.sh").write_text(f"{mark}\nmkdir -p {logs}; echo 'kernel.cu(3)' >{logs}/build.log; exit 4\n")
+    return lambda: run("sh", "-ec", post.replace(ROOT, "image").replace("/mnt", "secrets"))
+
+
+def test_a_failed_build_shows_the_log_that_is_lost_with_it(failed_build):
+    result = failed_build()
+    assert (result.returncode, "kernel.cu(3)" in result.stdout) == (4, True)
+
+
+def test_a_ca_that_is_not_in_pem_form_is_refused(failed_build):
+    Path("secrets/ca").write_bytes(b"\x30\x82\x01\x8a\x30\x82\x01\x30\xa0\x03\x02\x01\x02")
+    result = failed_build()
+    assert (result.returncode, "no certificate in PEM form" in result.stderr) == (2, True)

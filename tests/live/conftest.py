@@ -13,6 +13,7 @@ import pytest
 from tests.support.tools import tool
 
 SUPPORT = Path(__file__).parent.parent / "support/gpu"
+NOBODY = 65534
 
 
 def command(*arguments, **options):

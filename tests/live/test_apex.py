@@ -3,13 +3,15 @@
 import contextlib
 import io
 import json
+import os
 import shutil
 import subprocess
 
 import pytest
 
 from gpuenv.cli import execute
-from tests.live.conftest import checks_of, command
+from tests.live.conftest import NOBODY, checks_of, command
+from tests.support.exports import bare_path, run
 from tests.support.gpu import cuda11
 from tests.support.servers.apex_server import SOURCE, stand_in_apex
 from tests.support.servers.server import Server
@@ -69,6 +71,24 @@ class TestTheNewestTorch:
         assert details["nvcc"].startswith("nvcc 13.")
         assert details["apex"] == "imports apex, amp_C, fused_layer_norm_cuda, with sm_90"
         assert not imports(prefix, "apex.amp")
+
+    def test_its_bundle_installs_without_a_network_root_or_python(self, built, desk):
+        exported = command("export", "bundle", built[0].parents[1], "-o", desk / "env.tar")
+        assert exported.returncode == 0, exported.stderr
+        bare = bare_path(desk / "bin")
+        for program in ("curl", "bzip2"):
+            (bare / program).unlink()
+        offline = [shutil.which("unshare"), "--net", "--map-current-user"]
+        if os.getuid() == 0:
+            os.chown(desk, NOBODY, NOBODY)
+            offline[2:] = [f"--setuid={NOBODY}", f"--setgid={NOBODY}"]
+        steps = "tar -xf env.tar setup.sh && ./setup.sh --compile-only >&2 && rm env.tar"
+        steps += " && ./setup.sh --verify --compile-only"
+        result = run(*offline, "sh", "-c", steps, cwd=desk, env={"PATH": str(bare)})
+        assert result.returncode == 0, result.stdout + result.stderr
+        passed = {line.split()[1] for line in result.stdout.splitlines() if line.startswith("passed")}
+        assert passed >= {"torch", "gpu-code", "nvcc", "extension", "apex"}
+        assert ("Building apex" in result.stderr, (desk / ".gpuenv/env").stat().st_uid == 0) == (False, False)
 
     def test_nvcc_13_rejects_a_tag(self, built, tmp_path):
         source = shutil.copytree(SOURCE, tmp_path / "apex")

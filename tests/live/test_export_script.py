@@ -271,6 +271,12 @@ def test_a_bundle_builds_and_clones_nothing(solved, from_bundle, world, builds):
     assert (failed.returncode, "kernel.cu(3)" in log.read_text(), prefix.resolve()) == (4, True, good)
     assert [path for path in log.parents[2].rglob("*") if path.suffix in (".whl", ".bz2")] == []
 
+    os.truncate(prefix.parent.with_name("env.tar"), prefix.parent.with_name("env.tar").stat().st_size // 2)
+    before = {path: path.lstat().st_mtime_ns for path in prefix.parent.rglob("*")}
+    damaged = again("--force")
+    assert (damaged.returncode, "is damaged, cut short" in damaged.stderr) == (2, True)
+    assert {path: path.lstat().st_mtime_ns for path in prefix.parent.rglob("*")} == before
+
 
 def test_the_script_installs_the_project_itself(solved, setup):
     package(more='[project.scripts]\nours = "ours:main"')

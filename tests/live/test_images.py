@@ -12,17 +12,29 @@ import pytest
 from gpuenv.backends.trust import system_bundle
 from gpuenv.export.formats.container import ROOT, SOURCES, VERIFY
 from gpuenv.tables import settings
-from tests.live.conftest import SUPPORT, command
+from tests.live.conftest import NOBODY, SUPPORT, command
 from tests.support.exports import run, smi
 from tests.support.gpu.binaries import library
 from tests.support.servers.packages import Index, wheel
 from tests.support.servers.server import Server, self_signed
-from tests.support.tools import debian_mirror
+from tests.support.tools import debian_mirror, tool
 
 pytestmark = pytest.mark.live
 BASE = settings("export")["images"][0]["name"]
 ANYBODY = 54321
 SECRET = "hunter2"
+PYPROJECT = """\
+build-system = {{requires = ["setuptools"], build-backend = "setuptools.build_meta"}}
+project = {{name = "net", version = "1.0", dependencies = ["{}"]}}
+tool.setuptools.py-modules = ["net"]
+"""
+IN_IMAGE = """
+import getpass, os, inhouse, net, torch, torchvision
+getpass.getuser()
+os.mkdir(os.environ["HOME"] + "/.triton")
+os.stat(torch.__cached__)
+print(os.getuid(), "read-only" * (os.statvfs("/").f_flag & os.ST_RDONLY), net.size, torch.ones(2).sum().item())
+"""
 OWN_NETWORK = ("PIP_INDEX_URL", "CONDA_CHANNEL_ALIAS", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 
@@ -35,18 +47,18 @@ def succeeds(*words, **options):
 @pytest.fixture(scope="module")
 def base(scratch):
     """A folder with Debian 12 and apt, and no more."""
-    if os.getuid() or not all(map(shutil.which, ("buildah", "mmdebstrap"))):
-        (pytest.fail if os.environ.get("GPUENV_CI") else pytest.skip)("needs root, buildah and mmdebstrap")
+    if os.getuid() or not all(map(shutil.which, ("buildah", "fakeroot", "mmdebstrap"))):
+        (pytest.fail if os.environ.get("GPUENV_CI") else pytest.skip)("needs root, buildah, fakeroot and mmdebstrap")
     succeeds("mmdebstrap", "--variant=apt", "bookworm", scratch / "base", debian_mirror())
     return scratch / "base"
 
 
 @pytest.fixture
-def project(scratch, tmp_path, monkeypatch):
+def project(desk, tmp_path, monkeypatch):
     """A repository that needs a wheel from a company's server, with the files for a build's secrets among its own."""
     authority, certificate = self_signed(tmp_path)
     file = Index(tmp_path / "served").add_file("inhouse", *wheel("inhouse", "1.0"))
-    folder = tmp_path / "my project"
+    folder = desk / "my project"
     (folder / "secrets").mkdir(parents=True)
     (folder / "net.py").write_text("size = 5\n")
     (folder / "net.py").chmod(0o600)
@@ -117,14 +129,9 @@ def test_buildah_builds_an_image_that_any_user_runs_on_a_read_only_root(buildah,
         start = ("unshare", "--mount", "sh", "-ec", f'{mounts}; exec chroot --userspec={ANYBODY}:{ANYBODY} "$0" "$@"')
         return succeeds(*start, root, "env", "-i", *config["Env"], *variables, *config["Entrypoint"], *words)
 
-    code = (
-        "import getpass, os, inhouse, net, torch, torchvision; getpass.getuser(); os.mkdir(os.environ['HOME'] + '/a')"
-    )
-    code += "; print(os.getuid(), bool(os.statvfs('/').f_flag & os.ST_RDONLY), net.size, torch.ones(2).sum().item())"
-    assert as_anybody("python", "-c", code).split() == [str(ANYBODY), "True", "6", "2.0"]
-    assert (
-        as_anybody("sh", "-c", "cd /tmp; echo 'int main() {}' >a.cpp; g++ a.cpp; echo $TORCH_CUDA_ARCH_LIST") == "7.5\n"
-    )
+    assert as_anybody("python", "-c", IN_IMAGE).split() == [str(ANYBODY), "read-only", "6", "2.0"]
+    compiling = "cd /tmp; echo 'int main() {}' >a.cpp; g++ a.cpp && echo $TORCH_CUDA_ARCH_LIST"
+    assert as_anybody("sh", "-c", compiling) == "7.5\n"
 
     # On a node with a GPU, for which the CPU and a stand-in driver do duty.
     shutil.copy(SUPPORT / "gpu_on_cpu.py", desk / "sitecustomize.py")
@@ -137,3 +144,26 @@ def test_buildah_builds_an_image_that_any_user_runs_on_a_read_only_root(buildah,
     Path("setup.sh").write_text(Path("setup.sh").read_text().replace("# Lock: ", "# Lock: 0"))
     with pytest.raises(AssertionError, match=r"(?m)^\s*setup\.sh is from another lock"):
         build()
+
+
+def test_apptainer_builds_and_runs_an_image_without_root(base, project, desk):
+    requirement, certificate_line = project
+    Path("pyproject.toml").write_text(PYPROJECT.format(requirement))
+    export("apptainer", "solve", "--from", ".", "--no-torch")
+    recipe = Path("recipe").read_text()
+    assert f"Bootstrap: docker\nFrom: {BASE}\n" in recipe
+    Path("recipe").write_text(recipe.replace(f"docker\nFrom: {BASE}\n", f"localimage\nFrom: {desk}/base\n"))
+
+    succeeds("cp", "-a", base, tool("apptainer", "apptainer").parent, desk)
+    shutil.rmtree(desk / "base/dev")
+    succeeds("chown", "-Rh", f"{NOBODY}:{NOBODY}", desk)
+    variables = {f"APPTAINER_{name}DIR": str(desk) for name in ("TMP", "CACHE", "CONFIG")}
+    variables["PATH"] = f"{desk}/apptainer/bin:{os.defpath}"
+    apptainer = partial(succeeds, "apptainer", env=variables, user=NOBODY, group=NOBODY, extra_groups=[])
+    image = desk / "image"
+    apptainer("build", "--sandbox", "--bind", f"{Path.cwd()}/secrets:/mnt", image, "recipe")
+    assert_clean(image, certificate_line)
+    code = "import os, inhouse, net; print(os.getuid(), os.access(net.__file__, os.W_OK), net.__file__)"
+    for way in ("run", "exec"):
+        said = apptainer(way, "--contain", "--pwd=/", image, "python", "-c", code)
+        assert f"{NOBODY} False {SOURCES}/net/net.py" in said

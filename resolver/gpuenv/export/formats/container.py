@@ -129,8 +129,12 @@ def _setup(secrets: str, arguments: str) -> list[str]:
     trusted = f"{_CACHE}/ca.pem"
     trusting = " ".join(f"{name}={trusted}" for name in _CA_VARIABLES)
     both = f"{_AS_UNIX_TEXT} /etc/ssl/certs/ca-certificates.crt {secrets}/ca"
+    not_pem = "The file given as ca has no certificate in PEM form. Convert it with: openssl x509 -inform der -in FILE"
     return [
+        f"if [ -f {secrets}/ca ] && ! grep -q 'BEGIN CERT' {secrets}/ca; then echo '{not_pem}' >&2; exit 2; fi",
         f"mkdir {_CACHE}",
+        # A failed build takes its files with it, so the logs are shown. After a success there are none.
+        f"trap 'tail -v -n 40 {_CACHE}/built/*/build.log 2>/dev/null || true' EXIT",
         f"export HOME={_CACHE} TMPDIR={_CACHE} GPUENV_CACHE_DIR={_CACHE} PIP_NO_CACHE_DIR=1",
         f"if [ -f {secrets}/ca ]; then {both} >{trusted}; export {trusting}; fi",
         _with_mirrors(secrets),
@@ -211,6 +215,8 @@ def render_apptainer(lock: Lock, folder: Path) -> Export:
             "set -e",
             _with_mirrors("/mnt"),
             *_system_packages(lock),
+            # Without root, Apptainer preloads fakeroot. Only apt needs it, and builds fail with it.
+            "unset LD_PRELOAD",
             *[_without_secrets("/mnt")] * bool(folders),
             *_check_script(lock, folder),
             *_setup("/mnt", _build_from(folders)),
