@@ -44,7 +44,7 @@ def test_an_image_has_no_toolkit_to_lend(solved, kind):
 
 @pytest.fixture
 def failed_build(solved):
-    """Runs the commands after apt's in a scratch folder, with a stand-in setup.sh that fails as an add-on's build does."""
+    """Runs the commands after apt's in a scratch folder, with a stand-in setup.sh in which an add-on fails."""
     lock = solved(*RTX_3080)
     post = apptainer_sections(render_export(lock, "apptainer").text)["post"].partition("/var/lib/apt/lists")[2]
     mark = next(line for line in render_export(lock, "script").text.splitlines() if line.startswith("# Lock: "))
