@@ -222,7 +222,7 @@ def test_hostile_text_stays_text(solved):
     assert (Path("image/opt/gpuenv/sources/ops/setup.py").exists(), "{{" in texts["apptainer"]) == (True, False)
 
     Path("out").mkdir()
-    printed = with_functions("setup.sh", 'unpack out; printf "%s\\0" "$targets" "${source_locations[0]}"')
+    printed = with_functions("setup.sh", 'unpack_part out; printf "%s\\0" "$targets" "${source_locations[0]}"')
     assert printed.stdout.split("\0") == [str(lock.targets[0]), HOSTILE, ""]
     assert json.loads(Path("out/plan.json").read_text())["probe"]["targets"][0]["gpu"] == lock.targets[0].gpu
     assert list(Path().rglob("PWNED")) == []

@@ -14,6 +14,7 @@ from tests.support.faults import PREFIX, SOLVE, imports
 
 FETCH = "cache=$PWD/fetched; read_condarc; fetch_conda_packages"
 WHEELS = f"""scratch=$PWD/scratch slot=$(realpath {PREFIX}); mkdir -p "$scratch"; rm -rf "$scratch"/*; unpack "$scratch"
+unpack_part "$scratch"
 use_index_of_uv_toml "$slot"; inside "$slot" wheels"""
 """The script's step for the wheels, in an environment that gpuenv has made: the quick tests have no micromamba."""
 
