@@ -274,6 +274,14 @@ def test_list_packages_why_and_outdated(fleet):
     assert (low.available, low.args) == ("2.0", ("--upgrade", "low>=1.0"))
 
 
+def test_the_cache_functions(lock):
+    prefix = api.install(lock).prefix
+    assert call("cache_info", prefixes=[prefix], progress=Listener()).environments[0].state == "current"
+    arguments = {"prefixes": [], "dry_run": False, "force": False, "progress": Listener()}
+    assert call("cache_prune", **arguments).environments == ()
+    assert call("cache_clean", **arguments).packages > 0
+
+
 def test_why_outdated(lock):
     environment, path = api.write_outputs(lock, ".")
     assert not api.why_outdated(lock, path)

@@ -141,7 +141,21 @@ NEWER = {"requested": bool, "available": TEXT_OR_NULL, "args": SENTENCES, "newes
 REASON = {"kind": ("requested", "added", "unrecorded"), "text": str, "file": TEXT_OR_NULL, "line": (None, int)}
 WHY = {"reasons": [REASON], "limits": SENTENCES, "needed_by": [str], "paths": [{"names": [str], "reason": REASON}]}
 JUPYTER_KERNEL = {**dict.fromkeys(("name", "display_name", "folder", "prefix"), str), "removed": bool}
+SIZES = {"size": int, "unshared": int}
+STATE = ("current", "replaced", "unfinished", "orphaned")
+SPACE = {"path": str, "prefix": str, "state": STATE, "kept": TEXT_OR_NULL}
+CACHE = {"path": str, "contents": [SIZES | {"kind": str}], "environments": [SIZES | SPACE]}
+FREED = {
+    "dry_run": bool,
+    "size": int,
+    "environments": [str],
+    "packages": int,
+    "notes": SENTENCES,
+    "failures": SENTENCES,
+}
 SHAPES_OF_ROWS = {
+    "`cache info`": CACHE | dict.fromkeys(("size", "prune_frees", "clean_frees"), int),
+    "`cache prune`, `cache clean`": FREED,
     "`list`": PARTS | {"packages": [NAMED | LISTED]},
     "`list --outdated`": PARTS | {"outdated": [NAMED | NEWER]},
     "`why`": PARTS | {"packages": [NAMED | WHY]},
@@ -298,6 +312,14 @@ def test_export(answers, solved):
     answers("export", "explicit", code=0, shape=EXPORT | {"paths": [], "text": str, "notes": [str]})
     answers("export", "dockerfile", "-o", "Dockerfile", code=0, shape=EXPORT | {"paths": [str], "text": None})
     answers("export", "bundle", code=2, shape=ERROR)
+
+
+def test_cache(answers, gpuenv, solved):
+    solved("six", "--no-torch", "--python", PYTHON, *RTX_3080)
+    assert [gpuenv("install", "--force").code for _ in range(2)] == [0, 0]
+    answers("cache", "info", code=0, shape=SHAPES_OF_ROWS["`cache info`"])
+    answers("cache", "prune", "--dry-run", code=0, shape=FREED)
+    answers("cache", "clean", code=0, shape=FREED)
 
 
 def test_list_and_why(answers, solved):

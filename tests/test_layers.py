@@ -11,7 +11,7 @@ ORDER = [
     *("runtime", "credentials", "errors", "progress", "wording", "graphs", "tables", "files"),
     *("settings_table", "user_settings"),
     *("model", "rules", "lock", "backends", "binaries", "host", "packages", "project", "resolve"),
-    *("export", "install", "bundle", "verify", "diagnose", "workspace", "listing", "revive"),
+    *("export", "install", "bundle", "verify", "diagnose", "workspace", "listing", "storage", "revive"),
     *("api", "cli", "__main__", "__init__"),
 ]
 MOST_FILES = 13

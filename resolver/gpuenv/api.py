@@ -32,6 +32,7 @@ from gpuenv.resolve.refusals.refusal import Refusal
 from gpuenv.resolve.solver import solve
 from gpuenv.revive.reviver import Revival, revive
 from gpuenv.runtime.probe.report import Report
+from gpuenv.storage.space import cache_clean, cache_info, cache_prune
 from gpuenv.verify.check import LockCheck, check
 from gpuenv.verify.verifier import verify
 from gpuenv.workspace.changing import Update, add, remove
@@ -60,6 +61,9 @@ __all__ = [
     "Solution",
     "Update",
     "add",
+    "cache_clean",
+    "cache_info",
+    "cache_prune",
     "check",
     "detect",
     "doctor",

@@ -1,4 +1,4 @@
-"""Putting a list of any length into a message."""
+"""Putting a list of any length, or a size, into a message."""
 
 from collections.abc import Sequence
 
@@ -17,3 +17,8 @@ def with_count_of_rest(lines: Sequence[str], most: int, remark: str = "") -> lis
 def shortened(lines: Sequence[str], most: int, *, verbose: bool) -> list[str]:
     """Return the first few lines and one that counts the rest, or all of them if `-v` was given."""
     return list(lines) if verbose else with_count_of_rest(lines, most, " (-v lists them)")
+
+
+def amount(size: float) -> str:
+    """Return a number of bytes in gigabytes, or if it is less than one, in megabytes."""
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

@@ -76,6 +76,22 @@ def test_a_pinned_torch_moves_with_its_companion_as_far_as_the_driver_allows(gpu
     assert "nvidia-cudnn-cu12 (-v says why)" in text
 
 
+def test_gpu_packages_that_hold_each_other_back_are_offered_together(solved, outdated, publish, growing):
+    growing.wheel("bystander", "1.0")
+    publish("attention", "1.0", "sm_80 @12.4", requires=["torch==2.6.0"])
+    solved("torch==2.6.0", "attention", "bystander==1.0", "--source", "pip", *RTX_3080)
+    publish("attention", "2.0", "sm_80 @12.6", requires=["torch==2.7.1"])
+    growing.wheel("bystander", "2.0")
+    rows, args = outdated(), "--upgrade torch>=2.6.0 attention"
+    assert (rows["torch"][:2], rows["attention"][:2]) == (("2.7.1", args), ("2.0", args))
+    assert outdated("attention") == {"attention": ("2.0", args, None)}
+
+
+def test_a_framework_that_must_come_from_conda_is_compared_with_condas(solved, outdated):
+    solved("torch", "--source", "conda", "--gpu", "H100", "--driver", "580")
+    assert outdated("torch") == {"pytorch": (None, "", "the channels have no CUDA build of 2.14.1")}
+
+
 def test_the_number_of_solves_is_bounded_however_many_packages_are_outdated(solved, outdated, growing, monkeypatch):
     names = [f"{kind}{number}" for kind in ("loose", "pin") for number in range(3)]
     for name in names:

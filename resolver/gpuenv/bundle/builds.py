@@ -99,7 +99,7 @@ class Builder:
         must not be in /tmp, where anybody could make that folder.
         """
         fleet = Fleet((Member("--gpu", "the lock's", self.lock.targets),) * self.lock.for_gpu)
-        with tempfile.TemporaryDirectory(prefix="bundle-", dir=cache_dir()) as folder:
+        with tempfile.TemporaryDirectory(prefix="gpuenv-bundle-", dir=cache_dir()) as folder:
             done = install(self.lock, Path(folder, "env"), fleet=fleet, build_from=build_from, progress=self.progress)
             yield done.prefix.resolve()
 

@@ -31,6 +31,7 @@ COMMANDS = {
     "doctor": "diagnosis",
     "explain": "diagnosis",
     "inspect": "diagnosis",
+    "cache": "environments",
 }
 """Each command, in the order of the help, with the folder that holds its file."""
 

@@ -13,6 +13,7 @@ from gpuenv.lock.lock import Lock
 from gpuenv.model.package import Package
 from gpuenv.model.urls import is_url
 from gpuenv.user_settings import cache_dir
+from gpuenv.wording import amount
 
 _UNPACKED = 1.5
 """The least by which a stack grows when it is unpacked. It errs low, so that an install that would fit is tried."""
@@ -46,10 +47,6 @@ def _check_room(folder: Path, needed: float, cure: str) -> None:
     # Some network and FUSE file systems report no sizes at all.
     if usage.total and usage.free < needed:
         raise ExternalError(
-            f"The install needs at least {_amount(needed)} in {folder}, which has {_amount(usage.free)} free, "
+            f"The install needs at least {amount(needed)} in {folder}, which has {amount(usage.free)} free, "
             f"so no package was downloaded. {cure}"
         )
-
-
-def _amount(size: float) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

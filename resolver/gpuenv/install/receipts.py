@@ -35,6 +35,10 @@ def _entry(package: Package) -> Entry:
     return Entry("receipts", package.sha256)
 
 
+def receipt_path(package: Package) -> Path:
+    return _entry(package).path
+
+
 def read_receipt(package: Package) -> Receipt | None:
     """Return the receipt of a package that has been installed from this cache."""
     text = _entry(package).read()

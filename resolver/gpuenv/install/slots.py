@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import platformdirs
@@ -30,6 +30,11 @@ from gpuenv.runtime.turns import taking_turns
 _PLAIN_PATH = re.compile(r"[\w/.+@-]+", re.ASCII)
 
 
+def data_folder() -> Path:
+    """Return the folder for the slots that cannot be beside their PREFIX."""
+    return platformdirs.user_data_path("gpuenv") / "environments"
+
+
 class Slots:
     def __init__(self, prefix: Path) -> None:
         prefix = Path(os.path.abspath(prefix))
@@ -37,7 +42,7 @@ class Slots:
         self.folder = self.link.with_name(f".{self.link.name}.gpuenv")
         if not _PLAIN_PATH.fullmatch(str(self.folder)):
             # nvcc, ninja and conda's compiler flags all split or expand such a path.
-            self.folder = platformdirs.user_data_path("gpuenv") / "environments" / data_folder_name(self.link)
+            self.folder = data_folder() / data_folder_name(self.link)
 
     def is_foreign(self) -> bool:
         """Return whether something is at PREFIX that gpuenv did not make. An empty folder is nobody's."""
@@ -72,8 +77,11 @@ class Slots:
         ignore = self.link.parent / ".gitignore"
         if ignore.parent.name == DEFAULT_PREFIX.parent.name and not ignore.exists():
             write_atomically(ignore, "*\n")
-        with taking_turns(self.folder / "lock", f"Waiting for another install into {self.link}", progress.step):
+        with self.turn(progress.step):
             yield
+
+    def turn(self, say: Callable[[str], None]) -> AbstractContextManager[None]:
+        return taking_turns(self.folder / "lock", f"Waiting for another install into {self.link}", say)
 
     def new(self, key: str) -> Path:
         """Return the path for a new slot, marked as unfinished, and clear away what killed installs left."""

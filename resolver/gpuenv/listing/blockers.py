@@ -43,7 +43,8 @@ def newest_release(node: Node, lock: Lock, context: Context) -> str | None:
     if lock.request.url(name) or name in lock.request.folders or node.manager == "editable":
         return None
     try:
-        if node.manager == "conda" and name not in FRAMEWORKS:
+        # A framework may move from conda to PyPI, unless the request keeps it there.
+        if node.manager == "conda" and (name not in FRAMEWORKS or lock.request.source == "conda"):
             versions: list[Any] = [record.version for record in context.channels.records(node.name, lock.platform)]
             final = [each for each in versions if not ((parsed := as_version(str(each))) and parsed.is_prerelease)]
             return str(max(final)) if final else None
@@ -73,7 +74,8 @@ def pins_against(node: Node, version: str, lock: Lock) -> list[str]:
 
 def blocker(node: Node, newest: str, solution: Solution, graph: Graph, context: Context) -> str:
     """Return a clause on why a solve that was free to upgrade a package has left it below its newest release."""
-    return next(_blockers(node, newest, solution, graph, context), "it does not solve with the other packages")
+    clause = next(_blockers(node, newest, solution, graph, context), "it does not solve with the other packages")
+    return clause.replace("(-v shows", "(`gpuenv solve --upgrade -v` shows")
 
 
 def _blockers(node: Node, newest: str, solution: Solution, graph: Graph, context: Context) -> Iterator[str]:
@@ -96,6 +98,8 @@ def _blockers(node: Node, newest: str, solution: Solution, graph: Graph, context
     if release and not Availability(lock.request, context).fits(release, lock.python):
         yield why_not_installable(release, lock.python, lock.platform, context.glibc)
     yield from (held.reason for held in solution.held_back if held.name == name)
+    if node.manager == "conda" and lock.for_gpu and lock.build_of(name):
+        yield f"the channels have no CUDA build of {newest}"
     if node.manager == "conda" and node.name in lock.platforms[0].chosen:
         yield "gpuenv matches it to the framework, the targets and the other packages"
 

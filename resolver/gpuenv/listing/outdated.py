@@ -14,7 +14,7 @@ from gpuenv.listing.graph import Graph, Node, Owner
 from gpuenv.lock.file import lock_path
 from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Brief
-from gpuenv.model.names import EVERYTHING, pypi_name
+from gpuenv.model.names import EVERYTHING, pypi_name, spec_name
 from gpuenv.model.request import CONDA_PREFIX
 from gpuenv.progress import SILENT, Progress
 from gpuenv.project.specs.parsing import parse_request
@@ -27,7 +27,7 @@ from gpuenv.wording import listing
 from gpuenv.workspace.inputs import CommandLine, Inputs, gather
 
 MOST_SOLVES = 8
-"""So many packages get a solve of their own. The rest share three: of everything, the dependencies and the pins."""
+"""So many packages get a solve of their own. Four more are shared: everything, dependencies, pins and GPU packages."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,12 @@ class _Upgrade:
 
     names: tuple[str, ...] = ()
     specs: tuple[str, ...] = ()
-    """If there are any, one for each name, which takes the place of its pin."""
+    """Each takes the place of the pin on one of the names."""
 
     @property
     def args(self) -> tuple[str, ...]:
-        return ("--upgrade", *(self.specs or self.names))
+        lifted = {pypi_name(spec_name(spec.removeprefix(CONDA_PREFIX))) for spec in self.specs}
+        return ("--upgrade", *self.specs, *(name for name in self.names if name not in lifted))
 
 
 def outdated(
@@ -94,7 +95,35 @@ class _Survey:
         self._find_newest(nodes, is_named=bool(named))
         nodes = [node for node in nodes if is_later(self._newest[node], node.version)]
         upgrades = self._upgrades(nodes, is_named=bool(named))
-        return [self._row(node, upgrades[node]) for node in sorted(nodes)]
+        return [self._row(node, self._furthest(node, upgrades, is_named=bool(named))) for node in sorted(nodes)]
+
+    def _furthest(self, node: Node, upgrades: dict[Node, _Upgrade], *, is_named: bool) -> _Upgrade:
+        """Return the first of ever wider upgrades that takes a package furthest. A dependency has only its own."""
+        best = upgrades[node] if self._solve(upgrades[node]) else _Upgrade()
+        if not (is_named or self._is_asked(node)):
+            return best
+        of_others = sorted(dict.fromkeys(each for each in upgrades.values() if each.names), key=lambda u: len(u.names))
+        of_stack = [self._of_gpu_packages()] if node in self._gpu_packages() else []
+        for upgrade in (*of_others, *of_stack, _Upgrade()):
+            reached = self._gives(best, node) or node.version
+            if not is_later(self._newest[node], reached):
+                break
+            if (version := self._gives(upgrade, node)) and is_later(version, reached):
+                best = upgrade
+        return best
+
+    def _gpu_packages(self) -> list[Node]:
+        """Return the frameworks, and the packages whose binaries tie them to a framework or a CUDA."""
+        of_gpu = {each.name for each in self._lock.gpu_packages} | {each.name for each in self._lock.source_builds}
+        names = of_gpu | {build.framework for build in self._lock.builds}
+        return [node for name in sorted(names) for node in self._graph.supplying(name)]
+
+    def _of_gpu_packages(self) -> _Upgrade:
+        """Return the upgrade of them all, since each may hold the others back."""
+        nodes = self._gpu_packages()
+        lifting = self._lifting(pinned for node in nodes for pinned in self._pinned_along_with(node))
+        names = dict.fromkeys([*lifting.names, *(pypi_name(node.name) for node in nodes)])
+        return _Upgrade(tuple(names), lifting.specs)
 
     def _upgrades(self, nodes: Sequence[Node], *, is_named: bool) -> dict[Node, _Upgrade]:
         """Return the upgrade to judge each package by. The first of them that can move get one of their own."""
@@ -191,7 +220,6 @@ class _Survey:
         return after.version if after and is_later(after.version, node.version) else None
 
     def _row(self, node: Node, upgrade: _Upgrade) -> Outdated:
-        upgrade = upgrade if self._solve(upgrade) else _Upgrade()
         available, newest = self._gives(upgrade, node), self._newest[node]
         causes = [f"the request has {pin}" for pin in pins_against(node, newest, self._lock)]
         if is_later(newest, available or node.version):

@@ -24,6 +24,8 @@ EDITABLE = Path("share/gpuenv/editable.json")
 """The same for each of a project's own packages that has no kernels."""
 UNBUILT = Path("share/gpuenv/unbuilt.json")
 """Why each of those, or its extension, was not built."""
+PREFIXES = "prefixes"
+"""The folder of the cache that has a note for each PREFIX that was installed from it."""
 SLOT_NAME = re.compile(r"[0-9a-f]{12}-\d+")
 _NAMED_SLOT = re.compile(rb"(?:#!|CONDA_PREFIX='?)(/.*?\.gpuenv/[0-9a-f]{12}-\d+)")
 
@@ -150,6 +152,12 @@ def record_location(slot: Path, link: Path, key: str) -> None:
             stable.symlink_to(link)
     record = {"slot": str(original_slot(slot) or slot), "link": str(link), "lasting": str(stable), "key": key}
     write_record(slot / RECORD, json.dumps(record))
+
+
+def note_prefix(cache: Path, link: Path) -> None:
+    """Note that PREFIX was installed from a cache, so that `gpuenv cache` finds its environments."""
+    with suppress(OSError):
+        write_record(cache / PREFIXES / (short_digest(str(link)) + ".json"), json.dumps({"link": str(link)}))
 
 
 def linked_slot(link: Path) -> Optional[Path]:

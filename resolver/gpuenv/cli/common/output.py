@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -19,7 +20,7 @@ JSON_VERSION = 1
 
 
 def print_json(fields: Mapping[str, object]) -> None:
-    print(json.dumps({"version": JSON_VERSION, **fields}, indent=2))
+    print(json.dumps({"version": JSON_VERSION, **fields}, indent=2, default=os.fspath))
 
 
 def format_rows(rows: Iterable[tuple[str, object]], indent: str = "") -> list[str]:

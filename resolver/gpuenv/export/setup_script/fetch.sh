@@ -53,6 +53,13 @@ on_pip_index() {
     esac
 }
 
+# Makes `gpuenv cache prune` and `clean` wait for this script, where the file system has locks. See backends/cache.py.
+use_cache() {
+    { mkdir -p "$cache" && : >>"$cache/.lock"; } 2>/dev/null || [[ -r $cache/.lock ]] || return 0
+    exec 8<"$cache/.lock"
+    flock -s 8 2>/dev/null || true
+}
+
 # Sets `installer` to the pinned micromamba.
 fetch_micromamba() {
     local archive=$cache/setup/${micromamba_url##*/}
@@ -106,7 +113,7 @@ create() {
     env -u CONDA_CHANNEL_ALIAS CONDA_PKGS_DIRS="$cache/setup/packages" MAMBA_ROOT_PREFIX="$cache/setup/root" \
         CONDA_REGISTER_ENVS=false MAMBA_REGISTER_ENVS=false BASH_ENV="$scratch/post-link.sh" \
         "$installer" create --yes --offline "$option" --prefix "$1" --file "$scratch/explicit.txt" \
-        </dev/null >"$scratch/installer.log" 2>&1 9>&- || status=$?
+        </dev/null >"$scratch/installer.log" 2>&1 8<&- 9>&- || status=$?
     if [[ -s $scratch/post-link.failed ]]; then
         mapfile -t lines <"$scratch/post-link.failed"
         fail 4 "The post-link script of ${lines[*]} failed, so the package is not usable.

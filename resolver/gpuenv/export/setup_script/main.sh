@@ -98,7 +98,7 @@ inside() (
     unset PYTHONHOME
     PYTHONIOENCODING=utf-8:surrogateescape exec "$1/bin/python" -s -c \
         "import sys; sys.path.insert(0, '.'); from gpuenv_runtime.setup.script.main import main; main()" \
-        "${@:2}" "${left_out[@]/#/--leave-out=}" </dev/null 9>&-
+        "${@:2}" "${left_out[@]/#/--leave-out=}" </dev/null 8<&- 9>&-
 )
 
 # Prints the ids of the children of process $1.
@@ -157,6 +157,7 @@ install_lock() {
         inside "$link" read_only "${facts[@]}" --cache "$cache" "${sources[@]}" || exit
         return
     fi
+    [[ $bundle_folder ]] || use_cache
     enter_slots
     local installed=$current/share/gpuenv/conda-lock.yml
     if [[ -z $force && ${current%/*} -ef $slots && -x $current/bin/python && -f $installed ]] &&

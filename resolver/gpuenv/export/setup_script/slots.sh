@@ -78,7 +78,7 @@ enter_slots() {
 }
 
 leave_slots() {
-    exec 9>&-
+    exec 8<&- 9>&-
     [[ -z $holder ]] || rm -f "$holder"
     holder=
 }

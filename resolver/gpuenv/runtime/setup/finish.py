@@ -15,6 +15,7 @@ from ..location import (
     WITHOUT_GPU,
     is_relocated,
     linked_slot,
+    note_prefix,
     read_record,
     record_location,
     short_digest,
@@ -105,6 +106,7 @@ class Finisher:
         record_location(slot, link, self.key)
         if not read_record(slot / HOLDINGS):
             write_record(slot / HOLDINGS, self.holdings.text([]))
+        note_prefix(self._cache, link)
         self.finish_prefix(slot, lock_text, with_builds=is_new)
         notes = self._compile(slot)
         if is_new and link.exists():

@@ -77,10 +77,13 @@ def is_on_local_disk(slot: Path) -> bool:
     return bool(_LOCAL_FILE_SYSTEMS.fullmatch(next((kinds[place] for place in slot.parents if place in kinds), "")))
 
 
-def _why_needed(slot: Path) -> Optional[str]:
+def why_needed(slot: Path) -> Optional[str]:
+    """Return a sentence on why a slot that is not the current one may still be in use, if it may be."""
     process = _process_using(slot)
     if process or _is_locked(slot):
         return f"{slot} is still in use{f' by process {process}' if process else ''}, so it stays."
+    if not (_replaced_at(slot) or is_on_local_disk(slot)):
+        return f"{slot} stays, in case a job on another machine uses it."
     expiry = _replaced_at(slot) + SHARED_DISK_DAYS * 86400
     if time.time() < expiry and not is_on_local_disk(slot):
         day = time.strftime("%Y-%m-%d", time.localtime(expiry))
@@ -119,9 +122,13 @@ def _remove(old: Contents, keep: List[str]) -> None:
             os.rmdir(folder)
 
 
-def _clear(slot: Path, current: Path) -> Optional[str]:
+def clear_slot(slot: Path, current: Optional[Path]) -> Optional[str]:
+    """Delete what gpuenv put into a slot. Returns a sentence on the user's files, if it has any."""
     old = Contents(slot)
-    keep = _files_to_keep(old, Contents(current))
+    if current:
+        keep = _files_to_keep(old, Contents(current))
+    else:
+        keep = sorted({*old.users_files(), *(name for package in old.added for name in package.files)})
     _remove(old, keep)
     if not keep:
         return None
@@ -131,7 +138,7 @@ def _clear(slot: Path, current: Path) -> Optional[str]:
     )
 
 
-def _kernel_note(slot: Path, current: Path) -> Optional[str]:
+def kernel_note(slot: Path, current: Path) -> Optional[str]:
     """Return a note if a Jupyter kernel starts the slot's own Python, as those made under gpuenv 0.1.0 do."""
     for kernel in sorted(jupyter_kernels().glob("*/kernel.json")):
         if os.fsencode(f"{slot}/bin/") in kernel.read_bytes():
@@ -155,7 +162,8 @@ def remove_replaced(current: Path, previous: Optional[Path]) -> List[str]:
         for slot in unmarked + [slot for slot in complete if slot == previous]:
             (slot / REPLACED).write_text(repr(time.time()))
         for age, slot in enumerate(sorted(complete, key=_replaced_at, reverse=True)):
-            notes.append(_kernel_note(slot, current) or ((_why_needed(slot) or _clear(slot, current)) if age else None))
+            note = kernel_note(slot, current)
+            notes.append((note or why_needed(slot) or clear_slot(slot, current)) if age else note)
     except OSError as error:
         # The new environment is in place, and the next install tries again.
         notes.append(f"The earlier environments could not be cleared away: {error}")

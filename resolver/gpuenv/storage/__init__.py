@@ -1,0 +1,1 @@
+"""The disk space that the cache and the environments take, and freeing it."""
