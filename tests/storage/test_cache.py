@@ -80,10 +80,14 @@ def test_prune_frees_what_it_says_and_keeps_what_the_current_environment_has(gpu
 
 def test_clean_leaves_the_environment_whole_and_the_next_install_fetches_again(gpuenv, installer, cache, monkeypatch):
     monkeypatch.setenv("STANDIN_BUILDS", os.devnull)
+    # With these, the installers would by themselves fill the environment with symbolic links into the cache.
+    monkeypatch.setenv("MAMBA_ALWAYS_SOFTLINK", "true")
+    monkeypatch.setenv("UV_LINK_MODE", "symlink")
     installer.change("six", "torch-scatter")
     kinds = {part["kind"] for part in gpuenv("cache", "info", "--json").json["contents"]}
     assert {"conda packages", "sources", "built add-ons", "indexes"} <= kinds
     files, before = files_below(PREFIX.resolve()), disk_usage(cache)
+    assert [path for path in files if path.resolve().is_relative_to(cache)] == []
     assert gpuenv("cache", "clean").code == 0
     assert sum(path.lstat().st_size for path in files_below(cache)) < before / 100
     assert "and it is empty" in gpuenv("cache", "info").out

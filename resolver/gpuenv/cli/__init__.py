@@ -1,11 +1,12 @@
 """The command line. Each command parses, calls the library and prints; heavy imports wait until it runs."""
 
 import io
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from itertools import takewhile
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -34,6 +35,8 @@ COMMANDS = {
     "cache": "environments",
 }
 """Each command, in the order of the help, with the folder that holds its file."""
+_COMPLETE = "_GPUENV_COMPLETE"
+"""The variable through which a shell asks for completions."""
 
 
 def _app(names: Iterable[str]) -> typer.Typer:
@@ -54,6 +57,10 @@ def _app(names: Iterable[str]) -> typer.Typer:
 def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print gpuenv's version.")] = False,
+    completion: Annotated[
+        Literal["bash", "zsh", "fish"] | None,
+        typer.Option(metavar="bash|zsh|fish", help="Print the script that makes the Tab key work in this shell."),
+    ] = None,
 ) -> None:
     """Solve, install and prove a CUDA environment that runs on your GPU and driver.
 
@@ -63,6 +70,11 @@ def _root(
         from importlib.metadata import version as installed
 
         print(f"gpuenv {installed('gpuenv')}")
+        raise typer.Exit
+    if completion:
+        from typer._completion_shared import get_completion_script
+
+        print(get_completion_script(prog_name="gpuenv", complete_var=_COMPLETE, shell=completion))
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help(), file=sys.stderr)
@@ -99,4 +111,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A path or a GPU's name may hold characters that the locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if _COMPLETE in os.environ:
+        from typer._completion_classes import completion_init
+
+        completion_init()
     sys.exit(execute(sys.argv[1:]))

@@ -81,7 +81,10 @@ def blocker(node: Node, newest: str, solution: Solution, graph: Graph, context: 
 def _blockers(node: Node, newest: str, solution: Solution, graph: Graph, context: Context) -> Iterator[str]:
     lock, name = graph.lock, pypi_name(node.name)
     yield from (f"the request has {pin}" for pin in pins_against(node, newest, lock))
-    if solution.why_not_newer and [name] == [build.framework for build in lock.builds[:1]]:
+    # What a solution says of held-back packages is about its first part.
+    first = solution.lock.parts[0]
+    is_first = first.label == lock.label
+    if is_first and solution.why_not_newer and [name] == [build.framework for build in lock.builds[:1]]:
         yield solution.why_not_newer
     for bound in (each for each in lock.additions if each.kind in ("bound", "library") and each.name == name):
         if as_version(newest) and not bound.requirement.specifier.contains(newest, True):
@@ -97,7 +100,10 @@ def _blockers(node: Node, newest: str, solution: Solution, graph: Graph, context
         yield f"it came after {day} (see --exclude-newer)"
     if release and not Availability(lock.request, context).fits(release, lock.python):
         yield why_not_installable(release, lock.python, lock.platform, context.glibc)
-    yield from (held.reason for held in solution.held_back if held.name == name)
+    if is_first:
+        yield from (held.reason for held in solution.held_back if held.name == name)
+    elif (leading := first.platforms[0].versions.get(name)) and not is_later(leading, node.version):
+        yield f"it keeps to the version of the part for {first.label}"
     if node.manager == "conda" and lock.for_gpu and lock.build_of(name):
         yield f"the channels have no CUDA build of {newest}"
     if node.manager == "conda" and node.name in lock.platforms[0].chosen:

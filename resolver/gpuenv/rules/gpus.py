@@ -112,6 +112,12 @@ def names_by_capability() -> dict[Capability, list[str]]:
     return dict(sorted(names.items()))
 
 
+def short_names() -> list[str]:
+    """Return the common cards' names without brand, memory or spaces, such as A100 and RTX-4090."""
+    short = {"-".join(_series_and_model(card.name or "").upper().split()): card for card in _read_table("gpus")}
+    return [name for name, card in short.items() if (found := known_card(name)) and found.capability == card.capability]
+
+
 def _candidate_names(text: str) -> Iterator[list[str]]:
     """Yield the names that the text may stand for, in groups, the most literal first."""
     plain = _normalized(_COUNT.sub(" ", text.lower()))

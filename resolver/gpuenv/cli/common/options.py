@@ -5,9 +5,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from gpuenv.cli.common import completions
+
 Gpus = Annotated[
     list[str] | None,
-    Option("--gpu", metavar="auto|NAME|sm_86|none", help="The GPU, by name or capability. Repeat it for a fleet."),
+    Option(
+        "--gpu",
+        metavar="auto|NAME|sm_86|none",
+        autocompletion=completions.gpus,
+        help="The GPU, by name or capability. Repeat it for a fleet.",
+    ),
 ]
 Drivers = Annotated[
     list[str] | None,
@@ -32,11 +39,21 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Verbose = Annotated[bool, Option("-v", "--verbose", help="Also show the solvers' and compilers' own output.")]
 Platform = Annotated[
     list[str] | None,
-    Option("--platform", metavar="SUBDIR", help="linux-64 or linux-aarch64. osx-arm64 adds a Mac. Repeatable."),
+    Option(
+        "--platform",
+        metavar="SUBDIR",
+        autocompletion=completions.platforms,
+        help="linux-64 or linux-aarch64. osx-arm64 adds a Mac. Repeatable.",
+    ),
 ]
 DropTargets = Annotated[
     list[str] | None,
-    Option("--drop-target", metavar="none|osx-arm64|gpu", help="Take these machines out of the lock. Repeatable."),
+    Option(
+        "--drop-target",
+        metavar="none|osx-arm64|gpu",
+        autocompletion=completions.one_of("none", "osx-arm64", "gpu"),
+        help="Take these machines out of the lock. Repeatable.",
+    ),
 ]
 Glibc = Annotated[str | None, Option("--glibc", metavar="VERSION", help="The oldest glibc to run on. Default: 2.28.")]
 Python = Annotated[str | None, Option("--python", metavar="VERSION", help="Use this Python.")]
@@ -47,7 +64,13 @@ ProjectSources = Annotated[
     bool, Option("--project-sources", help="Use the channels, indexes and URLs that the project or its lock names.")
 ]
 NoGpuCheck = Annotated[
-    list[str] | None, Option("--no-gpu-check", metavar="NAME", help="The CPU will do for this package. Repeatable.")
+    list[str] | None,
+    Option(
+        "--no-gpu-check",
+        metavar="NAME",
+        autocompletion=completions.locked_packages,
+        help="The CPU will do for this package. Repeatable.",
+    ),
 ]
 ForwardCompat = Annotated[
     bool, Option("--forward-compat", help="Let NVIDIA's cuda-compat stand in for the old driver of a data-centre card.")

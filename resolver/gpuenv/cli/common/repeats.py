@@ -24,7 +24,7 @@ class SingleValueCommand(TyperCommand):
         given = repeatable.make_parser(ctx).parse_args(list(args))[0]
         for option in single:
             values = list(dict.fromkeys(given.get(str(option.name), ())))
-            if len(values) > 1:
+            if len(values) > 1 and not ctx.resilient_parsing:
                 flag = max(option.opts, key=len)
                 raise InputError(f"{flag} takes one value, and was given {' and '.join(map(repr, values))}.")
         ctx.meta["words"] = list(args)

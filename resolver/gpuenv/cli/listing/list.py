@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from gpuenv.cli.common import completions
 from gpuenv.cli.common.options import Json, Offline
 from gpuenv.cli.common.output import print_json, print_table, transient_progress, warn
 from gpuenv.cli.listing.parts import LockOption, NoGpu, PartPlatform, chosen_part, part_json
@@ -25,7 +26,10 @@ _ARGUMENTS_IN_A_ROW = 4
 
 
 def command(
-    names: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="Only these packages.")] = None,
+    names: Annotated[
+        list[str] | None,
+        Argument(metavar="[NAME]...", autocompletion=completions.locked_packages, help="Only these packages."),
+    ] = None,
     only_outdated: Annotated[
         bool, Option("--outdated", help="Show the newer releases that run on the targets, and what blocks the newest.")
     ] = False,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from gpuenv.cli.common import completions
 from gpuenv.errors import InputError
 from gpuenv.wording import listing
 
@@ -17,8 +18,21 @@ if TYPE_CHECKING:
 LockOption = Annotated[
     Path | None, Option("--lock", metavar="LOCK", help="A lock, or its folder. Default: the nearest.")
 ]
-NoGpu = Annotated[str | None, Option("--gpu", metavar="none", help="Take the lock's part for machines without a GPU.")]
-PartPlatform = Annotated[str | None, Option("--platform", metavar="SUBDIR", help="Take the part for this platform.")]
+NoGpu = Annotated[
+    str | None,
+    Option(
+        "--gpu",
+        metavar="none",
+        autocompletion=completions.one_of("none"),
+        help="Take the lock's part for machines without a GPU.",
+    ),
+]
+PartPlatform = Annotated[
+    str | None,
+    Option(
+        "--platform", metavar="SUBDIR", autocompletion=completions.platforms, help="Take the part for this platform."
+    ),
+]
 
 
 def chosen_part(lock: Lock, gpu: str | None, platform: str | None) -> Lock:

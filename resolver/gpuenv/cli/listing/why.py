@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from gpuenv.cli.common import completions
 from gpuenv.cli.common.options import Json
 from gpuenv.cli.common.output import print_json, print_rows
 from gpuenv.cli.listing.parts import LockOption, NoGpu, PartPlatform, chosen_part, part_json
@@ -20,7 +21,14 @@ _PATHS_SHOWN = 8
 
 
 def command(
-    name: Annotated[str, Argument(metavar="NAME", help="A package of the lock, by its PyPI or conda name.")],
+    name: Annotated[
+        str,
+        Argument(
+            metavar="NAME",
+            autocompletion=completions.locked_packages,
+            help="A package of the lock, by its PyPI or conda name.",
+        ),
+    ],
     lock_file: LockOption = None,
     gpu: NoGpu = None,
     platform: PartPlatform = None,

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from gpuenv.cli.common import completions
 from gpuenv.cli.common.options import BuildFrom, Json, LockFile, Verbose
 from gpuenv.cli.common.output import line_progress, print_json
 from gpuenv.cli.listing.parts import NoGpu, PartPlatform, chosen_part
@@ -18,7 +19,7 @@ _FORMATS = "script, bundle, dockerfile, apptainer, explicit, requirements, pyloc
 
 
 def command(
-    kind: Annotated[str, Argument(metavar="FORMAT", help=_FORMATS)],
+    kind: Annotated[str, Argument(metavar="FORMAT", autocompletion=completions.export_formats, help=_FORMATS)],
     lock_file: LockFile = None,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE", help="Write this file. Default: standard output.")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from gpuenv.cli.common import completions
 from gpuenv.cli.common.options import ChangedPrefix, Json, LockFolder, NoInstall, Offline, Verbose
 from gpuenv.cli.common.output import line_progress
 from gpuenv.errors import Exit
@@ -12,7 +13,12 @@ from gpuenv.workspace.finding import nearest_folder
 
 
 def command(
-    names: Annotated[list[str], Argument(metavar="NAME...", help="Packages that the request names.")],
+    names: Annotated[
+        list[str],
+        Argument(
+            metavar="NAME...", autocompletion=completions.requested_packages, help="Packages that the request names."
+        ),
+    ],
     group: Annotated[
         str | None, Option(metavar="NAME", help="Take them only out of this dependency group or extra.")
     ] = None,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Argument, Context, Option
 
+from gpuenv.cli.common import completions
 from gpuenv.cli.common.options import (
     BuildFrom,
     Builds,
@@ -77,7 +78,12 @@ def command(
         str | None, Option(metavar="DATE", help="Take what is not pinned from this day or earlier.")
     ] = None,
     upgrade: Annotated[
-        list[str] | None, Option(metavar="[NAME]...", help="Do not keep the locked versions of these, or of anything.")
+        list[str] | None,
+        Option(
+            metavar="[NAME]...",
+            autocompletion=completions.locked_packages,
+            help="Do not keep the locked versions of these, or of anything.",
+        ),
     ] = None,
     python: Python = None,
     cuda: Annotated[
@@ -87,8 +93,22 @@ def command(
     platform: Platform = None,
     drop_targets: DropTargets = None,
     glibc: Glibc = None,
-    source: Annotated[str | None, Option(metavar="auto|conda|pip", help="Where torch comes from.")] = None,
-    solver: Annotated[str, Option(metavar="rattler|libmamba", help="The conda solver.")] = "rattler",
+    source: Annotated[
+        str | None,
+        Option(
+            metavar="auto|conda|pip",
+            autocompletion=completions.one_of("auto", "conda", "pip"),
+            help="Where torch comes from.",
+        ),
+    ] = None,
+    solver: Annotated[
+        str,
+        Option(
+            metavar="rattler|libmamba",
+            autocompletion=completions.one_of("rattler", "libmamba"),
+            help="The conda solver.",
+        ),
+    ] = "rattler",
     build: Builds = None,
     build_from: BuildFrom = None,
     channels: Annotated[

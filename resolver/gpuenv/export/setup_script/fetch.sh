@@ -111,6 +111,7 @@ create() {
     printf '%s\n' @EXPLICIT "${lines[@]}" >"$scratch/explicit.txt"
     watch_post_link_scripts
     env -u CONDA_CHANNEL_ALIAS CONDA_PKGS_DIRS="$cache/setup/packages" MAMBA_ROOT_PREFIX="$cache/setup/root" \
+        {CONDA,MAMBA}_{ALLOW_SOFTLINKS,ALWAYS_SOFTLINK}=false \
         CONDA_REGISTER_ENVS=false MAMBA_REGISTER_ENVS=false BASH_ENV="$scratch/post-link.sh" \
         "$installer" create --yes --offline "$option" --prefix "$1" --file "$scratch/explicit.txt" \
         </dev/null >"$scratch/installer.log" 2>&1 8<&- 9>&- || status=$?
