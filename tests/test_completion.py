@@ -92,10 +92,9 @@ def offered(*words):
 def test_what_is_offered_comes_from_the_lock_that_the_command_would_read(solved):
     assert offered("") == list(COMMANDS)
     lock = solved("high", "--no-torch", *RTX_3080)
-    odd = replace(lock.find("low"), name="low;echo")
-    api.write_outputs(lock.with_changes(packages=(*lock.packages, odd)), "other")
+    api.write_outputs(lock, "other")
     assert offered("remove", "") == ["high"]
-    Path("conda-lock.yml").write_text("[")
+    api.write_outputs(lock.with_changes(packages=(*lock.packages, replace(lock.find("low"), name="low;echo"))), ".")
     assert offered("why", "l") == []
     assert offered("why", "--lock", "first", "--lock", "other", "lo") == ["low"]
     assert offered("solve", "-o", "other", "--upgrade", "hi") == ["high"]

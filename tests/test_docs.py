@@ -47,16 +47,19 @@ def commands(page):
         lines += re.findall(r"(?m)^(?:\$ |  (?=gpuenv ))(.*)", block) if language == "console" else block.splitlines()
     found = [match[1] for line in lines if (match := GPUENV.search(" ".join(line.split())))]
     # What follows a pipe or a redirection is not gpuenv's, and a synopsis has brackets around what is optional.
-    found = [re.sub(r"(?<= )\[([^]]*)\](\.\.\.)?", r"\1", re.split(r" (?:2>&1|[|>]) ", line)[0]) for line in found]
+    found = [re.sub(r"(?<= )\[([^]]*)\](\.\.\.)?", r"\1", re.split(r" (?:2>&1|\\?[|>]) ", line)[0]) for line in found]
     return [words for line in found if (words := shlex.split(line, comments=True))[0] != "COMMAND"]
 
 
 def complaint(words):
     """Return why the command line rejects these arguments, or None. A command that stands alone is only being named."""
     name, *arguments = with_optional_values(words) if words[0] == "solve" else words
-    if name not in cli.COMMANDS:
+    if name not in (*cli.COMMANDS, "--completion"):
         return None if words == ["--help"] else f"no command {name}"
-    command = typer.main.get_command(cli._app([name])).commands[name]
+    if name == "--completion":
+        command, arguments = typer.main.get_command(cli._app([])), words
+    else:
+        command = typer.main.get_command(cli._app([name])).commands[name]
     try:
         if arguments:
             command.make_context(name, arguments)

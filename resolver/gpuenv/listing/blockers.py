@@ -84,6 +84,8 @@ def _blockers(node: Node, newest: str, solution: Solution, graph: Graph, context
     # What a solution says of held-back packages is about its first part.
     first = solution.lock.parts[0]
     is_first = first.label == lock.label
+    if not is_first and (leading := first.platforms[0].versions.get(name)) and not is_later(leading, node.version):
+        yield f"it keeps to the version of the part for {first.label}"
     if is_first and solution.why_not_newer and [name] == [build.framework for build in lock.builds[:1]]:
         yield solution.why_not_newer
     for bound in (each for each in lock.additions if each.kind in ("bound", "library") and each.name == name):
@@ -102,8 +104,6 @@ def _blockers(node: Node, newest: str, solution: Solution, graph: Graph, context
         yield why_not_installable(release, lock.python, lock.platform, context.glibc)
     if is_first:
         yield from (held.reason for held in solution.held_back if held.name == name)
-    elif (leading := first.platforms[0].versions.get(name)) and not is_later(leading, node.version):
-        yield f"it keeps to the version of the part for {first.label}"
     if node.manager == "conda" and lock.for_gpu and lock.build_of(name):
         yield f"the channels have no CUDA build of {newest}"
     if node.manager == "conda" and node.name in lock.platforms[0].chosen:

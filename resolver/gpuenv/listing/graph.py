@@ -75,7 +75,8 @@ class Graph:
         names = sorted(set[str]().union(*spellings.values()), key=lambda other: (len(other), other))
         near = [*(other for other in names if len(name) > 2 and name in other), *get_close_matches(name, names, 3, 0.7)]
         hint = f" It has {listing(list(dict.fromkeys(near)), 6)}." * bool(near)
-        raise InputError(f"The lock has no package {typed!r}.{hint}")
+        part = "" if self.lock.for_gpu else f"'s part for {self.lock.label}"
+        raise InputError(f"The lock{part} has no package {typed!r}.{hint}")
 
     @cached_property
     def requested(self) -> dict[Node, list[str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from gpuenv.backends.threads import side_by_side
@@ -14,6 +15,7 @@ from gpuenv.listing.graph import Graph, Node, Owner
 from gpuenv.lock.file import lock_path
 from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Brief
+from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.names import EVERYTHING, pypi_name, spec_name
 from gpuenv.model.request import CONDA_PREFIX
 from gpuenv.progress import SILENT, Progress
@@ -83,9 +85,11 @@ class _Survey:
         self._graph, self._lock, self._folder = graph, graph.lock, folder
         self._offline, self._progress, self._asked = offline, progress, {"python", *graph.lock.names()}
         # This comes before any source is asked, because it refuses those that the user has not allowed.
-        fleet = self._inputs(_Upgrade()).fleet
+        inputs = self._inputs(_Upgrade())
+        fleet, self._first_part = inputs.fleet, (inputs.previous or self._lock).parts[0]
         afresh, cpu = PreviousLock.of(None, [EVERYTHING]), None if self._lock.for_gpu else self._lock.cpu_targets[0]
         self._context = Context(self._lock.request, fleet, "rattler", offline, progress, afresh, cpu)
+        self._solutions: dict[_Upgrade, Solution | None] = {}
         self._solved: dict[_Upgrade, tuple[Solution, Graph] | None] = {}
         self._newest: dict[Node, str] = {}
 
@@ -103,7 +107,7 @@ class _Survey:
         if not (is_named or self._is_asked(node)):
             return best
         of_others = sorted(dict.fromkeys(each for each in upgrades.values() if each.names), key=lambda u: len(u.names))
-        of_stack = [self._of_gpu_packages()] if node in self._gpu_packages() else []
+        of_stack = [self._of_gpu_packages] if pypi_name(node.name) in self._gpu_names else []
         for upgrade in (*of_others, *of_stack, _Upgrade()):
             reached = self._gives(best, node) or node.version
             if not is_later(self._newest[node], reached):
@@ -112,18 +116,23 @@ class _Survey:
                 best = upgrade
         return best
 
-    def _gpu_packages(self) -> list[Node]:
-        """Return the frameworks, and the packages whose binaries tie them to a framework or a CUDA."""
-        of_gpu = {each.name for each in self._lock.gpu_packages} | {each.name for each in self._lock.source_builds}
-        names = of_gpu | {build.framework for build in self._lock.builds}
-        return [node for name in sorted(names) for node in self._graph.supplying(name)]
+    @cached_property
+    def _gpu_names(self) -> list[str]:
+        """The frameworks, and the packages whose binaries tie them to a framework or a CUDA."""
+        part = self._first_part.platforms[0]
+        built = {each.name for each in self._first_part.gpu_packages} | {each.name for each in part.source_builds}
+        return sorted({*built, *part.frameworks})
 
+    @cached_property
     def _of_gpu_packages(self) -> _Upgrade:
-        """Return the upgrade of them all, since each may hold the others back."""
-        nodes = self._gpu_packages()
+        """The upgrade of them all, since each may hold the others back. The other parts follow the first."""
+        if self._first_part.label != self._lock.label:
+            first = _Survey(Graph(self._first_part), self._folder, self._offline, self._progress)
+            first._solutions = self._solutions
+            return first._of_gpu_packages
+        nodes = (node for name in self._gpu_names for node in self._graph.supplying(name))
         lifting = self._lifting(pinned for node in nodes for pinned in self._pinned_along_with(node))
-        names = dict.fromkeys([*lifting.names, *(pypi_name(node.name) for node in nodes)])
-        return _Upgrade(tuple(names), lifting.specs)
+        return _Upgrade(tuple(dict.fromkeys([*lifting.names, *self._gpu_names])), lifting.specs)
 
     def _upgrades(self, nodes: Sequence[Node], *, is_named: bool) -> dict[Node, _Upgrade]:
         """Return the upgrade to judge each package by. The first of them that can move get one of their own."""
@@ -150,7 +159,7 @@ class _Survey:
     def _by_importance(self) -> list[Node]:
         def rank(node: Node) -> tuple[bool, bool, bool]:
             has_facts = node in self._graph.packages and bool(self._graph.packages[node].gpu)
-            return not self._lock.build_of(pypi_name(node.name)), not self._is_asked(node), not has_facts
+            return pypi_name(node.name) not in FRAMEWORKS, not self._is_asked(node), not has_facts
 
         return sorted(self._graph.nodes, key=rank)
 
@@ -162,7 +171,7 @@ class _Survey:
         found = dict(zip(of_pip, side_by_side(newest, of_pip), strict=True))
         for node in nodes:
             moved = self._gives(_Upgrade(), node)
-            is_asked = is_named or node in self._graph.requested or self._lock.build_of(pypi_name(node.name))
+            is_asked = is_named or node in self._graph.requested or pypi_name(node.name) in FRAMEWORKS
             if node.manager == "conda" and (moved or is_asked):
                 found[node] = newest(node)
             listed, solved = found.get(node), moved or node.version
@@ -189,18 +198,27 @@ class _Survey:
         words = ["-o", str(self._folder)] * (self._folder != Path())
         return gather(CommandLine(brief=brief, new_request=False, folder=self._folder, words=words))
 
-    def _solve(self, upgrade: _Upgrade) -> tuple[Solution, Graph] | None:
+    def _solution(self, upgrade: _Upgrade) -> Solution | None:
         """Return what `gpuenv solve` would give, or None if it would refuse."""
-        if upgrade not in self._solved:
+        if upgrade not in self._solutions:
             self._progress.step(f"Trying an upgrade of {listing(upgrade.names) or 'everything'}")
+            names = upgrade.names or (EVERYTHING,)
             try:
-                solution = self._inputs(upgrade).solve(offline=self._offline, upgrade=upgrade.names or (EVERYTHING,))
-                part = next(part for part in solution.lock.parts if part.label == self._lock.label)
-                self._solved[upgrade] = solution, Graph(part)
+                self._solutions[upgrade] = self._inputs(upgrade).solve(offline=self._offline, upgrade=names)
             except Refusal as refusal:
                 if not upgrade.names:
                     raise GpuenvError(f"`gpuenv solve --upgrade` would refuse:\n{refusal.reason}") from refusal
-                self._solved[upgrade] = None
+                self._solutions[upgrade] = None
+        return self._solutions[upgrade]
+
+    def _solve(self, upgrade: _Upgrade) -> tuple[Solution, Graph] | None:
+        """Return an upgrade's solution with the graph of this part in it, or None if there is none."""
+        if upgrade not in self._solved:
+            solution = self._solution(upgrade)
+            part = solution and solution.lock.part_for(self._lock.platform, for_gpu=self._lock.for_gpu)
+            if solution and not part:
+                raise InputError(f"The project's settings no longer name {self._lock.label}. Run `gpuenv solve`.")
+            self._solved[upgrade] = (solution, Graph(part)) if solution and part else None
         return self._solved[upgrade]
 
     def _after(self, upgrade: _Upgrade, node: Node) -> Node | None:

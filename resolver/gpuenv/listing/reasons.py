@@ -135,10 +135,11 @@ def _by_gpuenv(reason: str) -> Reason:
 
 def _conditions(lock: Lock) -> set[str]:
     """Return those conditions of data/purposes.toml that hold."""
+    frameworks = lock.platforms[0].frameworks
     return {
         "always",
-        *["framework"] * bool(lock.builds),
+        *["framework"] * bool(frameworks),
         *["sources"] * bool(lock.source_builds),
-        *(build.framework for build in lock.builds),
+        *frameworks,
         *(f"{build.framework}-wheel" for build in lock.builds if build.is_wheel),
     }

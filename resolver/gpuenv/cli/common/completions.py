@@ -1,14 +1,11 @@
 """The values that the shell's Tab key offers. Every command imports this file, so its own imports wait."""
 
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 
 from typer import Context
 
 from gpuenv.errors import GpuenvError
-
-_PLAIN_WORD = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 def one_of(*words: str) -> Callable[[], list[str]]:
@@ -44,7 +41,10 @@ def requested_packages(context: Context) -> list[str]:
 
 
 def _from_lock(context: Context, *, requested_only: bool) -> list[str]:
-    """Offer names from the lock that the command would read, or nothing if there is none to read."""
+    """Offer names from the lock that the command would read, or nothing if there is none to read.
+
+    zsh evaluates what it is offered. That is safe because a lock with any but plain names is not read.
+    """
     from gpuenv.listing.graph import Graph
     from gpuenv.lock.file import read_lock
     from gpuenv.workspace.finding import nearest_lock
@@ -52,10 +52,5 @@ def _from_lock(context: Context, *, requested_only: bool) -> list[str]:
     with suppress(GpuenvError, OSError):
         lock = read_lock(context.params.get("lock_file") or context.params.get("folder") or nearest_lock())
         graphs = map(Graph, lock.parts)
-        return _plain(node.name for graph in graphs for node in (graph.requested if requested_only else graph.nodes))
+        return sorted({node.name for each in graphs for node in (each.requested if requested_only else each.nodes)})
     return []
-
-
-def _plain(names: Iterable[str]) -> list[str]:
-    """A lock may be anybody's, and zsh evaluates what it is offered."""
-    return sorted(set(filter(_PLAIN_WORD.fullmatch, names)))

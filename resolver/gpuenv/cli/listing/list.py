@@ -49,7 +49,7 @@ def command(
 
     path = lock_path(lock_file or nearest_lock())
     lock = read_lock(path)
-    part = chosen_part(lock, gpu, platform)
+    part = chosen_part(lock, gpu, platform, names or ())
     if only_outdated:
         from gpuenv.export.outdated import outdated_message, why_outdated
         from gpuenv.listing.outdated import outdated

@@ -40,7 +40,7 @@ def command(
     from gpuenv.lock.file import read_lock
 
     lock = read_lock(lock_file or nearest_lock())
-    part = chosen_part(lock, gpu, platform)
+    part = chosen_part(lock, gpu, platform, [name])
     answers = why(part, name)
     if as_json:
         print_json({**part_json(part, lock), "packages": list(map(_json, answers))})
