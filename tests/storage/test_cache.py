@@ -83,9 +83,10 @@ def test_clean_leaves_the_environment_whole_and_the_next_install_fetches_again(g
     # With these, the installers would by themselves fill the environment with symbolic links into the cache.
     monkeypatch.setenv("MAMBA_ALWAYS_SOFTLINK", "true")
     monkeypatch.setenv("UV_LINK_MODE", "symlink")
+    monkeypatch.setenv("GPUENV_COMPILE_BYTECODE", "1")
     installer.change("six", "torch-scatter")
     kinds = {part["kind"] for part in gpuenv("cache", "info", "--json").json["contents"]}
-    assert {"conda packages", "sources", "built add-ons", "indexes"} <= kinds
+    assert {"conda packages", "sources", "built add-ons", "bytecode", "indexes"} <= kinds
     files, before = files_below(PREFIX.resolve()), disk_usage(cache)
     assert [path for path in files if path.resolve().is_relative_to(cache)] == []
     assert gpuenv("cache", "clean").code == 0
@@ -127,6 +128,12 @@ def test_on_a_shared_disk_an_old_environment_stays(gpuenv, old, monkeypatch, tmp
     PREFIX.unlink()
     assert gpuenv("cache", "clean", "--force").out.count("a job on another machine") == 2
     assert len(slots()) == 2
+
+
+def test_another_users_environments_stay(gpuenv, old, cache, monkeypatch):
+    monkeypatch.setattr(os, "getuid", lambda: old.stat().st_uid + 1)
+    assert "another user's" in gpuenv("cache", "prune", "--force").out
+    assert (imports("pillow", old), "pillow" in cached_wheels(cache)) == (True, True)
 
 
 def test_the_users_files_stay_in_an_environment_whose_project_is_gone(gpuenv, installing, tmp_path):

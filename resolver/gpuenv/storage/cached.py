@@ -49,6 +49,7 @@ PLACES = (
     Place("wheels", "uv", r"(?!archive-|simple-)[a-z-]+-v\d+"),
     Place("sources", "sources", f"{_DIGEST}|[0-9a-f]{{64}}"),
     Place("built add-ons", "built", f".+-{_DIGEST}(-unbuilt)?"),
+    Place("bytecode", "bytecode", r"[0-9a-f]{32}(\.\d+)?"),
     Place("indexes", "uv", r"simple-v\d+"),
     Place("indexes", "libmamba", "cache"),
     *(Place("indexes", folder, _DIGEST) for folder in ("repodata", "pages", "answers")),

@@ -40,8 +40,8 @@ class Slot:
 
     def why_kept(self, *, force: bool) -> str | None:
         """Return a sentence on why a slot that is not the current one has to stay, if it has to."""
-        if self.path.parent.stat().st_uid != os.getuid():
-            return f"{self.path} is another user's, so it stays."
+        if self.path.stat().st_uid != os.getuid() or not os.access(self.path.parent, os.W_OK):
+            return f"{self.path} is another user's or is read-only, so it stays."
         if self.state == "unfinished":
             return None
         if reason := kernel_note(self.path, self.current or self.path) or why_needed(self.path):
