@@ -48,7 +48,7 @@ def test_specs_as_people_write_them(specs, args):
         (["--cuda", "latest"], "not a CUDA version"),
         (["--driver", "12.4"], "looks like a CUDA version"),
         (["--glibc", "2"], "--glibc"),
-        (["--platform", "win-64"], "linux-64 or linux-aarch64"),
+        (["--platform", "win-64"], "linux-64, linux-aarch64 or osx-arm64"),
         (["--source", "apt"], "auto, conda or pip"),
         (["--solver", "classic"], "rattler or libmamba"),
         (["--host", "absent.json"], "absent.json"),
