@@ -22,6 +22,8 @@ from tests.support.tools import tool
 
 LINES = {"gpuenv so": "solve", "gpuenv list --outd": "--outdated", "gpuenv cache pr": "prune"}
 LINES |= {"gpuenv why nump": "numpy", "gpuenv solve --gpu GH2": "GH200", "gpuenv check some-f": "some-file"}
+# The help of these two has backticks and an apostrophe, and zsh evaluates it.
+LINES |= {"gpuenv check --ho": "--host", "gpuenv --ver": "--version"}
 PROMPT = b"ready>"
 
 
