@@ -259,7 +259,7 @@ def test_register_kernel_and_remove_kernel(fleet, growing):
 
 
 def test_check(lock, profile):
-    result = call("check", lock=lock, **MACHINE, hosts=[profile], wsl=False)
+    result = call("check", lock=lock, **MACHINE, hosts=[profile], wsl=False, platform=None)
     assert (len(result.hosts), result.stale, result.nvcc, result.exit_code) == (2, None, None, 0)
     assert api.check(lock, ["K80"]).exit_code == 1
 

@@ -52,7 +52,9 @@ SOURCE_BUILD = {
     "gigabytes_per_job": int,
     "known": bool,
 }
-LOCK_CHANGE = {"name": str, "before": TEXT_OR_NULL, "after": TEXT_OR_NULL}
+LOCK_CHANGE = {"name": str, "before": TEXT_OR_NULL, "after": TEXT_OR_NULL, "part": str}
+PART = {"label": str, "platform": str, "for_gpu": bool, "download_size": int}
+PART |= dict.fromkeys(("packages", "left_out", "other_versions"), list)
 SOLVED = {
     "solved": True,
     "request": REQUEST,
@@ -63,6 +65,7 @@ SOLVED = {
     "stack": {"python": str, "cuda": str, **dict.fromkeys(("cudnn", "nccl", "nvcc", "gxx"), TEXT_OR_NULL)},
     "packages": [{"name": str, "version": str, "manager": ("conda", "pip")}],
     "download_size": int,
+    "parts": [PART],
     "why_not_newer": TEXT_OR_NULL,
     "warnings": SENTENCES,
     "files": {"environment": str, "lock": str},

@@ -37,7 +37,9 @@ def _conda_forge(channel):
     files = {f"{SITE}/torch/__init__.py": CPU_TORCH, f"{SITE}/torch/version.py": "cuda = None\n"}
     files[f"{SITE}/torch-2.10.0.dist-info/METADATA"] = "Metadata-Version: 2.1\nName: torch\nVersion: 2.10.0\n"
     for version in ("2.10.0", "2.11.0"):
-        channel.add("pytorch", version, f"cpu_py{PYTHON.replace('.', '')}_100", [f"python {PYTHON}.*"], files=files)
+        channel.add(
+            "pytorch", version, f"cpu_py{PYTHON.replace('.', '')}_100", [f"python {PYTHON}.*", "numpy"], files=files
+        )
     interpreter = Path(sys._base_executable)
     files = {"bin/python": interpreter, "pyvenv.cfg": f"home = {interpreter.parent}\n", f"{SITE}/README": ""}
     channel.add("python", f"{PYTHON}.9", "0_cpython", files=files, subdir="osx-arm64")
@@ -63,6 +65,7 @@ def _pypi(index):
     index.add("onnxruntime-gpu", "1.20.0", [], on_linux, {"onnxruntime/_C.so": library("sm_86")})
     add_xla_frameworks(index, tag, PYTHON)
     index.add("tensorflow-cpu", "2.22.0", [], on_linux)
+    index.add("numpy", "2.6.0")
     for version in ("1.20.0", "1.21.0"):
         index.add("onnxruntime", version)
 
@@ -72,6 +75,7 @@ def world_server(tmp_path_factory):
     root = tmp_path_factory.mktemp("world")
     _conda_forge(Channel(root / "conda" / "conda-forge"))
     _pypi(Index(root / "simple"))
+    world.other_sources(root)
     with Server(root) as server:
         yield server
 

@@ -63,9 +63,45 @@ def test_tensorflow_is_the_wheel_without_cuda_whoever_asks_for_it(solved):
         assert wheels == [{"tensorflow"}, {"tensorflow-cpu"}]
 
 
+def test_tensorflow_gets_a_numpy_that_it_imports_with_in_every_part(solved):
+    assert versions(solved("tensorflow", "numpy", *GPU, *NONE), "numpy") == ["2.2.0"] * 2
+
+
 def test_a_tensorflow_that_only_loads_data_is_not_verified_on_the_gpu(solved):
     lock = solved("torch", "tensorflow-cpu", *GPU, *NONE)
     assert [script_plan(part)["frameworks"] for part in lock.parts] == [["torch"], ["torch", "tensorflow"]]
+
+
+def test_pytorchs_index_gives_both_parts_for_linux_the_same_release(solved, world):
+    lock = solved("torch==2.14.1", "--torch-index", f"{world.url}/whl", *GPU, *NONE)
+    assert versions(lock, "torch") == ["2.14.1+cu126", "2.14.1+cpu"]
+
+
+def test_a_torch_without_a_cpu_build_gives_way_to_the_nearest_unless_it_is_pinned(gpuenv, solved):
+    assert versions(solved("torch", "legacy", *GPU), "torch") == ["2.0.1"]
+    written = LOCK.read_bytes()
+    result = gpuenv("solve", *NONE)
+    assert (result.code, "For linux-64 without a GPU: " in result.out, LOCK.read_bytes()) == (1, True, written)
+    assert versions(solved("torch>=2.1", *NONE, "--gpu", "H100", "--upgrade"), "torch") == ["2.16.0", "2.14.1"]
+
+
+def test_what_conda_supplies_to_one_part_has_the_version_of_the_others_wheel(gpuenv, solved):
+    solved("torch", "numpy<2", *GPU)
+    assert gpuenv("add", "numpy>=1").code == 0
+    numpys = [part.find("numpy") for part in solved(*NONE).parts]
+    assert [(numpy.manager, numpy.version) for numpy in numpys] == [("pip", "1.26.4"), ("conda", "1.26.4")]
+
+
+def test_a_merge_keeps_the_machines_of_both_sides(solved):
+    solved("torch", *GPU, *NONE)
+    ours = LOCK.read_text()
+    solved(*MAC, "--drop-target", "none")
+    LOCK.write_text(f"{'<' * 7} ours\n{ours}{'=' * 7}\n{LOCK.read_text()}{'>' * 7} theirs\n")
+    assert labels(solved()) == LABELS
+
+
+def test_no_gpu_check_keeps_a_package_in_every_part(solved):
+    assert versions(solved("kernels-gpu", "--no-gpu-check", "kernels-gpu", *GPU, *NONE), "kernels-gpu") == ["1.0"] * 2
 
 
 def test_machines_join_a_lock_and_leave_it_without_moving_the_others(gpuenv, solved):
