@@ -119,4 +119,7 @@ def test_the_script_passes_shellcheck(solved, use):
     write_export(lock, "script", "setup.sh")
     old = solved("torch", "--gpu", "T4", "--driver", "410.79")
     write_export(with_source(old, os.path.abspath(HOSTILE)), "script", "odd.sh")
-    assert use("shellcheck", "setup.sh", "odd.sh") == ""
+    both = solved("six", "--no-torch", "--gpu", "T4", "--gpu", "none")
+    write_export(both, "script", "both.sh")
+    write_export(both.parts[1], "script", "cpu.sh")
+    assert use("shellcheck", "setup.sh", "odd.sh", "both.sh", "cpu.sh") == ""

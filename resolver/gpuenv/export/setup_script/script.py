@@ -194,7 +194,7 @@ def render_script(lock: Lock, folder: Path, bundled: Bundled | None = None) -> E
         f"take_cpu_part() {{\n{_part(second, folder, None) if second else ':'}\n}}\n",
         # The first line of each part is for checking it alone.
         *(_read("gpuenv.export.setup_script", name).partition("\n")[2] for name in _PARTS),
-        gpu_rule_function(lock) if lock.for_gpu else "",
+        gpu_rule_function(lock) if lock.for_gpu else "compat_branches='' compat_cards='' compat_driver=''\n",
         capability_function(),
         _unpack_function("unpack", {f"gpuenv_runtime/{name}": text for name, text in runtime_files().items()}),
         # Nothing runs before this line, so a download that was cut short does nothing.
