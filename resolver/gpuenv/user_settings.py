@@ -78,12 +78,13 @@ def _parse(text: str, path: Path) -> UserSettings:
         return tuple(os.path.expandvars(value.strip()) for value in texts_in(table, key, str(path)))
 
     folder = expanded("cache-dir")
+    mirrors = zip(table.get("conda-mirrors", {}), all_expanded("conda-mirrors"), strict=True)
     if folder and (unset := re.search(r"\$\{?\w+\}?", folder)):
         raise InputError(f"{path}: `cache-dir` has {unset[0]}, which is not set here.")
     return UserSettings(
         cache_dir=path.parent / os.path.expanduser(folder) if folder else None,
         pypi_mirror=expanded("pypi-mirror"),
-        conda_mirrors=dict(zip(table.get("conda-mirrors", {}), all_expanded("conda-mirrors"), strict=True)),
+        conda_mirrors={name: url for name, url in mirrors if url},
         channels=all_expanded("channels"),
         torch_index=expanded("torch-index"),
         allowed_sources=all_expanded("allowed-sources"),

@@ -160,6 +160,13 @@ def test_a_package_that_cannot_run_is_refused_with_an_offer_that_works(project, 
     assert "speech" in project.read_text()
 
 
+def test_an_offer_that_add_cannot_state_keeps_the_project(project, gpuenv):
+    offers = gpuenv("add", "torch>=2.11", "--json").json["alternatives"]
+    assert [offers[0]["command"], offers[-1]["command"]] == ["add", "solve"]
+    assert {"--from", "torch>=2.11", "--torch-index"} <= set(offers[-1]["args"])
+    assert {"low<2", "--relax"}.isdisjoint(offers[-1]["args"])
+
+
 def test_the_torch_that_gpuenv_added_stays_until_it_is_removed(solved, changed):
     solved("six", *RTX_3080)
     assert changed("add", "low").build_of("torch")

@@ -32,7 +32,7 @@ from gpuenv.runtime.turns import taking_turns
 from gpuenv.user_settings import cache_dir
 from gpuenv.workspace.edits import has_default_torch, package_name, pyproject_of, why_locked, with_added, with_removed
 from gpuenv.workspace.inputs import CommandLine, Inputs, check_sources, read_inputs
-from gpuenv.workspace.offers import as_offers_to_add
+from gpuenv.workspace.offers import as_offers_for_project, as_offers_to_add
 
 if TYPE_CHECKING:
     from gpuenv.workspace.pyproject import Pyproject
@@ -162,22 +162,21 @@ class _Change:
 
     def with_offers(self, refusal: Refusal, new: Request, group: str | None) -> Refusal:
         """Return the refusal with its offers as `gpuenv add` commands, where that command can do what they ask."""
-        brief, earlier = self.inputs.brief, self.inputs.previous
-        if brief.paths:
-            # A project's offers would relax its other pins, and count on an edit that is being undone.
-            # So the offers are those for the lock's request, stated without the project's files.
-            refusal.alternatives = ()
-            if not earlier:
-                return refusal
-            brief = Brief(given=earlier.request)
+        brief, earlier, machines = self.inputs.brief, self.inputs.previous, self.inputs.fleet.args()
+        if not brief.paths:
+            refusal.alternatives = as_offers_to_add(refusal.alternatives, [*brief.args(), *machines], new, group)
+            return refusal
+        # A project's offers would relax its other pins, and count on an edit that is being undone.
+        # So the offers are those for the lock's request, stated without the project's files.
+        refusal.alternatives = ()
+        if earlier:
             try:
-                self._solve(changed_by(brief, Brief(given=new)), dated=False)
-                return refusal
+                self._solve(changed_by(Brief(given=earlier.request), Brief(given=new)), dated=False)
             except Refusal as plain:
-                refusal = plain
-        asked = [*changed_by(brief, Brief(given=new)).args(), *self.inputs.fleet.args()]
-        offers = as_offers_to_add(refusal.alternatives, asked, new, group)
-        refusal.alternatives = tuple(each for each in offers if each.command == "add" or not self.inputs.brief.paths)
+                locked = earlier.request.args()
+                offers = as_offers_to_add(plain.alternatives, [*locked, *machines], new, group)
+                plain.alternatives = as_offers_for_project(offers, locked, brief.args(), new)
+                return plain if plain.alternatives else refusal
         return refusal
 
     def finish(self, solution: Solution, prefix: Path | str | None, *, install: bool) -> Update:

@@ -24,7 +24,7 @@ _FLAGS_OF_ADD = ("--build", "--no-gpu-check")
 def as_offers_to_add(
     offers: Sequence[Alternative], asked: Sequence[str], new: Request, group: str | None
 ) -> tuple[Alternative, ...]:
-    """`asked` has the arguments of `gpuenv solve` for the refused request, of which `new` is the added part."""
+    """`asked` has the arguments of `gpuenv solve` for the request as it was, before `new` was to join it."""
     before, added = list(_arguments(asked)), list(_arguments(new.args()))
 
     def restated(offer: Alternative) -> Alternative | None:
@@ -40,6 +40,25 @@ def as_offers_to_add(
         words = [word for each in stated for word in each]
         # To do without all that was to be added is no offer.
         return replace(offer, command="add", args=(*words, *(("--group", group) if group else ()))) if words else None
+
+    return tuple(filter(None, map(restated, offers)))
+
+
+def as_offers_for_project(
+    offers: Sequence[Alternative], locked: Sequence[str], project: Sequence[str], new: Request
+) -> tuple[Alternative, ...]:
+    """Return the offers with the arguments that name a `project` in place of the `locked` request that it gave.
+
+    One that changes another part of that request is left out, since it would take an edit of the project's files.
+    """
+    request = [each for each in _arguments(locked) if spec_name(each[0]) not in new.names()]
+
+    def restated(offer: Alternative) -> Alternative | None:
+        if offer.command == "add":
+            return offer
+        after = list(_arguments(offer.args))
+        words = (word for each in after if each not in request for word in each)
+        return replace(offer, args=(*project, *words)) if set(request) <= set(after) else None
 
     return tuple(filter(None, map(restated, offers)))
 

@@ -19,10 +19,13 @@ from gpuenv.model.origin import shown
 from gpuenv.resolve.refusals.refusal import Refusal
 from gpuenv.wording import listing
 from gpuenv.workspace.changing import Update
+from gpuenv.workspace.finding import nearest_folder
 
 
 def report_update(change: Callable[[], Update], folder: Path, *, as_json: bool, verbose: bool) -> Exit:
     """Make the change, and print what became of it."""
+    # A command that is printed need not name the folder that it would find by itself.
+    folder = Path() if folder == nearest_folder() else folder
     try:
         update = change()
     except Refusal as refusal:
