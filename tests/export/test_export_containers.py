@@ -64,3 +64,10 @@ def test_a_ca_that_is_not_in_pem_form_is_refused(failed_build):
     Path("secrets/ca").write_bytes(b"\x30\x82\x01\x8a\x30\x82\x01\x30\xa0\x03\x02\x01\x02")
     result = failed_build()
     assert (result.returncode, "no certificate in PEM form" in result.stderr) == (2, True)
+
+
+def test_apptainers_trace_does_not_show_a_mirrors_password(solved):
+    post = apptainer_sections(render_export(solved(*RTX_3080), "apptainer").text)["post"].partition("apt-get")[0]
+    Path("mirrors").write_text("PIP_INDEX_URL=https://me:hunter2@127.0.0.1/simple\n")
+    result = run("sh", "-exc", post.replace("/mnt", ".") + "printenv PIP_INDEX_URL")
+    assert ("hunter2" in result.stdout, "hunter2" in result.stderr) == (True, False)

@@ -115,7 +115,7 @@ def test_buildah_builds_an_image_that_any_user_runs_on_a_read_only_root(buildah,
     Path("net.py").write_text("size = 6\n")
     second = build()
     assert ("conda packages with micromamba" in first, "passed   gpu-code" in first) == (True, True)
-    assert "conda packages with" not in second
+    assert ("conda packages with" in second, SECRET in first + second) == (False, False)
 
     container = buildah("from", "--pull-never", "made").strip()
     root = buildah("mount", container).strip()
@@ -161,7 +161,7 @@ def test_apptainer_builds_and_runs_an_image_without_root(base, project, desk):
     variables["PATH"] = f"{desk}/apptainer/bin:{os.defpath}"
     apptainer = partial(succeeds, "apptainer", env=variables, user=NOBODY, group=NOBODY, extra_groups=[])
     image = desk / "image"
-    apptainer("build", "--sandbox", "--bind", f"{Path.cwd()}/secrets:/mnt", image, "recipe")
+    assert SECRET not in apptainer("build", "--sandbox", "--bind", f"{Path.cwd()}/secrets:/mnt", image, "recipe")
     assert_clean(image, certificate_line)
     code = "import os, inhouse, net; print(os.getuid(), os.access(net.__file__, os.W_OK), net.__file__)"
     for way in ("run", "exec"):

@@ -212,7 +212,8 @@ def render_apptainer(lock: Lock, folder: Path) -> Export:
         "setup": [_copy(path, f'"$APPTAINER_ROOTFS{SOURCES}/{name}"') for name, path in folders.items()],
         "files": [f"{SCRIPT_NAME} {ROOT}/{SCRIPT_NAME}"],
         "post": [
-            "set -e",
+            # Apptainer traces each command, which would print the mirrors' passwords.
+            "set -e +x",
             _with_mirrors("/mnt"),
             *_system_packages(lock),
             # Without root, Apptainer preloads fakeroot. Only apt needs it, and builds fail with it.
