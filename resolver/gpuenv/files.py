@@ -1,13 +1,12 @@
 """The cache folder, and reading and writing files without losing any."""
 
-import filecmp
 import hashlib
 import json
 import re
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from gpuenv.errors import InputError
@@ -110,23 +109,43 @@ def write_together(texts: Mapping[Path, str | bytes]) -> None:
             leftover.unlink(missing_ok=True)
 
 
+Writing = Callable[[Sequence[Path]], AbstractContextManager[None]]
+
+
 @contextmanager
-def restoring(paths: Sequence[Path]) -> Iterator[None]:
-    """Put the files back as they are now, dates included, if the block fails or is interrupted."""
-    paths = [path.resolve() for path in paths]
-    backups = {path: temporary_sibling(path) for path in paths if path.exists()}
+def restoring(paths: Sequence[Path], say: Callable[[str], None]) -> Iterator[Writing]:
+    """If the block fails or is interrupted, put back the files that it has written, dates included.
+
+    It writes them inside the context that this one gives. A file that somebody else has saved since then stays.
+    """
+    backups = {path.resolve(): temporary_sibling(path.resolve()) for path in paths if path.exists()}
+    written: dict[Path, bytes | None] = {}
+
+    def content(path: Path) -> bytes | None:
+        return path.read_bytes() if path.is_file() else None
+
+    @contextmanager
+    def writing(files: Sequence[Path]) -> Iterator[None]:
+        before = {path: content(path) for path in files}
+        try:
+            yield
+        finally:
+            written.update((path, content(path)) for path in files if content(path) != before[path])
+
     try:
         # The copies are made first, so that a disk that fills meanwhile cannot stop the way back.
         for path, backup in backups.items():
             shutil.copy2(path, backup)
         try:
-            yield
+            yield writing
         except BaseException:
-            for path in paths:
-                if path not in backups:
-                    path.unlink(missing_ok=True)
-                elif not (path.exists() and filecmp.cmp(path, backups[path])):
-                    backups[path].replace(path)
+            for path, ours in written.items():
+                if content(path) != ours:
+                    say(f"Somebody has saved {path} meanwhile, so gpuenv's change to it was not taken back.")
+                elif path.resolve() in backups:
+                    backups[path.resolve()].replace(path.resolve())
+                else:
+                    path.resolve().unlink(missing_ok=True)
             raise
     finally:
         for backup in backups.values():

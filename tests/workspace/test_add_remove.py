@@ -7,11 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from gpuenv import api
+from gpuenv.errors import GpuenvError
 from gpuenv.lock.file import read_lock
+from gpuenv.progress import Progress
 from tests.conftest import RTX_3080, version_in
 from tests.support.faults import PREFIX, SOLVE, imports, start
 from tests.support.servers.gpu_world import publish  # noqa: F401
-from tests.support.servers.world import PYTHON
+from tests.support.servers.packages import Index
+from tests.support.servers.world import IN_TREE, PYTHON
 
 # ruff: noqa: F811
 
@@ -55,6 +59,11 @@ def files():
 
 def names(lock):
     return {package.name for package in lock.packages}
+
+
+def publish_failing(server, name):
+    source = {"pyproject.toml": IN_TREE, "backend.py": "raise SystemExit('This cannot be built.')"}
+    Index(server.root / "simple").add_sdist(name, "1.0", source)
 
 
 def urls(lock):
@@ -253,3 +262,73 @@ def test_two_at_once_lose_neither_package(project):
     running = [start("add", name) for name in ("six", "pillow")]
     assert [(process.communicate(), process.returncode)[1] for process in running] == [0, 0]
     assert {"six", "pillow"} <= names(read_lock("conda-lock.yml"))
+
+
+def test_a_file_that_is_saved_during_an_add_that_fails_is_not_lost(project):
+    before, said = files(), []
+
+    class Editing(Progress):
+        def step(self, text):
+            said.append(text)
+            if len(said) == 1:
+                project.write_text(project.read_text() + "# An hour's work\n")
+
+    with pytest.raises(GpuenvError):
+        api.add(["absent"], progress=Editing())
+    assert project.read_text().endswith("# An hour's work\n")
+    assert files() | {project.name: before[project.name]} == before
+    assert "was not taken back" in said[-1]
+
+
+def test_build_code_that_fails_runs_once_under_each_python(project, gpuenv, growing):
+    publish_failing(growing, "broken")
+    result = gpuenv("add", "broken")
+    runs = [line for line in result.err.splitlines() if line.startswith("Running the build code")]
+    assert (result.code, runs[0].endswith("what it requires."), len(set(runs))) == (1, True, len(runs)), result
+    assert not any(line.endswith(f"under Python {PYTHON}.") for line in runs)
+
+
+@pytest.mark.parametrize("name", ["sklearn", "skimage"])
+def test_a_module_is_refused_with_an_offer_of_its_package(solved, gpuenv, changed, growing, name):
+    publish_failing(growing, "sklearn")
+    package = {"sklearn": "scikit-learn", "skimage": "scikit-image"}[name]
+    growing.wheel(package, "1.0")
+    solved("torch", *RTX_3080)
+    result = gpuenv("add", name)
+    assert (result.code, f"{name} is the module; its package is {package}." in result.out) == (1, True), result
+    assert (f"gpuenv add {package}\n" in result.out, result.err.count("Running the build code") < 2) == (True, True)
+    assert package in names(changed("add", package))
+
+
+def test_only_new_warnings_are_shown(gpuenv, machine):
+    old = ("--gpu", "RTX 3080", "--driver", "999")
+    assert "newer than gpuenv's tables" in gpuenv("solve", "torch", *old).err
+    result = gpuenv("add", "six; os_name == 'nt'")
+    assert ("newer than gpuenv's tables" in result.err, "six is asked for only where" in result.err) == (False, True)
+    assert "newer than gpuenv's tables" in gpuenv("add", "low", "--json").out
+
+
+def test_a_line_that_does_not_reach_the_lock_is_named(project, gpuenv):
+    result = gpuenv("add", "six; os_name == 'nt'")
+    assert (result.code, "its marker rules out this machine" in result.err) == (0, True), result
+    assert "marker" not in gpuenv("add", "pillow").err
+
+
+def test_a_project_is_not_made_to_require_itself(project, gpuenv):
+    before, result = files(), gpuenv("add", "Ours")
+    assert (result.code, "is the project itself" in result.err, files()) == (2, True, before)
+
+
+def test_remove_names_the_group_that_has_a_package(project, gpuenv, changed):
+    result = gpuenv("remove", "pillow")
+    assert result.code == 2
+    changed(*shlex.split(result.err.partition("with: gpuenv")[2]))
+    assert "dev = []" in project.read_text()
+
+
+def test_an_environment_for_other_machines_follows_on_a_node_whose_card_cannot_run_it(gpuenv, changed, machine):
+    gpuenv(*SOLVE)
+    machine.nvml(driver="410.79", gpus="Tesla K80:3.7")
+    assert (gpuenv("install").code, gpuenv("install", *RTX_3080).code) == (1, 0)
+    changed("add", "six")
+    assert imports("six")

@@ -35,6 +35,9 @@ def test_the_encoding_and_the_line_endings_stay(opened, encoding, newline):
         ('"d", "b"', "c", '"d", "b", "c"'),
         ('"Py_Yaml>=5"', "py-yaml>=6", '"py-yaml>=6"'),
         ('"b>=1"', "b", '"b>=1"'),
+        ('"b>=1", "c", "b[x]<3"', "b>=4", '"b[x]>=4", "c"'),
+        ('"b @ file:///b.whl"', "b[x]", '"b[x] @ file:///b.whl"'),
+        ('"b @ file:///b.whl"', "b>=2", '"b>=2"'),
         ('"b[x]>=1"', "b[y]", '"b[x,y]>=1"'),
         ("\"b<2; os_name == 'nt'\"", "b>=2", '"b<2; os_name == \'nt\'", "b>=2"'),
         ("", 'b; os_name == "nt"', r'"b; os_name == \"nt\""'),
@@ -53,6 +56,18 @@ def test_poetrys_table(opened):
     more = 'c = "*"\nd = {version = ">=2", extras = ["x"]}\n'
     assert file.data.decode() == POETRY.replace('"^1"', '">=2"') + more
     assert [file.remove(name, [], from_main=True) for name in ("python", "c")] == [False, True]
+
+
+def test_a_version_replaces_a_location_in_poetrys_table(opened):
+    file = opened(POETRY + 'c = {git = "file:///c.git", rev = "1", optional = true}\n')
+    file.add("c>=2", file.place_for(None))
+    assert file.data.decode() == POETRY + 'c = {optional = true, version = ">=2"}\n'
+
+
+def test_a_poetry_project_gets_a_group_of_poetrys(opened):
+    file = opened(POETRY)
+    file.add("c", file.place_for("dev"))
+    assert file.data.decode() == POETRY + '\n[tool.poetry.group.dev.dependencies]\nc = "*"\n'
 
 
 @pytest.mark.parametrize(

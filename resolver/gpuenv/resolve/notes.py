@@ -131,10 +131,15 @@ def _about_frameworks(lock: Lock, search: Search) -> Iterator[str]:
 
 def warnings(lock: Lock, search: Search) -> Iterator[str]:
     yield from _about_frameworks(lock, search)
-    for build in lock.builds:
-        yield from _about_code(build, lock)
     if not lock.cuda_compat:
         yield from why_not_served(search.context)
+    yield from about_lock(lock)
+
+
+def about_lock(lock: Lock) -> Iterator[str]:
+    """Yield the warnings that follow from one part of a lock, however it was solved."""
+    for build in lock.builds:
+        yield from _about_code(build, lock)
     last = branches()[-1]
     for driver in {target.driver for target in lock.targets if target.driver and target.driver.branch > last.branch}:
         yield f"Driver {driver} is newer than gpuenv's tables. It is taken to support all that driver {last} does."

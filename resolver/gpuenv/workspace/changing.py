@@ -9,29 +9,33 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpuenv.backends.uv.sdists import sharing_failed_builds
 from gpuenv.errors import InputError
 from gpuenv.export.outputs import write_outputs
-from gpuenv.files import ENVIRONMENT_NAME, LOCK_NAME, restoring, short_digest, write_together
-from gpuenv.host.fleet import fleet_of
+from gpuenv.files import LOCK_NAME, Writing, restoring, short_digest, write_together
+from gpuenv.host.fleet import Fleet, fleet_of
+from gpuenv.host.parts import choose_part
 from gpuenv.install.environment import DEFAULT_PREFIX
 from gpuenv.install.installer import Installation
 from gpuenv.install.installer import install as install_lock
 from gpuenv.lock.difference import Difference, differences
 from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Brief
+from gpuenv.model.names import pypi_name, spec_name
 from gpuenv.model.request import Request
 from gpuenv.progress import SILENT, Progress
 from gpuenv.project.specs.combining import changed_by
 from gpuenv.project.specs.parsing import parse_request
 from gpuenv.project.specs.settings import read_settings
+from gpuenv.resolve.notes import about_lock
 from gpuenv.resolve.parts.solution import Solution
 from gpuenv.resolve.previous import builds_of
 from gpuenv.resolve.refusals.refusal import Refusal
-from gpuenv.runtime.location import WITHOUT_GPU
+from gpuenv.runtime.location import WITHOUT_GPU, is_for_gpu
 from gpuenv.runtime.turns import taking_turns
 from gpuenv.user_settings import cache_dir
 from gpuenv.workspace.edits import has_default_torch, package_name, pyproject_of, why_locked, with_added, with_removed
-from gpuenv.workspace.inputs import CommandLine, Inputs, check_sources, read_inputs
+from gpuenv.workspace.inputs import CommandLine, Inputs, check_sources, outputs_in, read_inputs
 from gpuenv.workspace.offers import as_offers_for_project, as_offers_to_add
 
 if TYPE_CHECKING:
@@ -47,6 +51,8 @@ class Update:
     installation: Installation | None
     """None if there was no environment to bring up to date."""
     notes: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+    """Those of the solution that did not already hold for the earlier lock."""
 
 
 def add(
@@ -71,6 +77,7 @@ def add(
     with _changing(Path(folder), new, offline, progress) as change:
         before, file = change.inputs.brief, change.file
         brief = with_added(before, new, specs, file, group)
+        change.save_file()
         try:
             # Only a repository that is being revived wants its new packages from the time of its old ones.
             solution = change.solve(brief, dated=before.relax)
@@ -82,6 +89,7 @@ def add(
             raise change.with_offers(refusal, new, group) from None
         if before.paths and not (file and file.is_changed) and brief.given != before.given:
             change.notes.append("The lock holds the new request. The project's own files were not changed.")
+        change.notes.extend(_without_effect(new, solution))
         return change.finish(solution, prefix, install=install)
 
 
@@ -100,6 +108,7 @@ def remove(
         if not (earlier := change.inputs.previous):
             raise InputError(f"There is no lock in {folder} to remove anything from. `gpuenv solve` writes one.")
         brief = with_removed(change.inputs.brief, names, earlier, change.file, group)
+        change.save_file()
         solution = change.solve(brief)
         for name in map(package_name, names):
             if reason := why_locked(name, brief, solution.lock):
@@ -120,8 +129,30 @@ def _changing(folder: Path, new: Request, offline: bool, progress: Progress) -> 
         inputs = read_inputs(asked)
         check_sources(replace(asked, brief=Brief(given=new)), inputs.brief)
         file = pyproject_of(inputs.brief)
-        with restoring([folder / ENVIRONMENT_NAME, folder / LOCK_NAME, *([file.path] if file else [])]):
-            yield _Change(folder, inputs, file, offline, progress, list(inputs.notes))
+        paths = [*outputs_in(folder), *([file.path] if file else [])]
+        with restoring(paths, progress.notice) as writing, sharing_failed_builds():
+            yield _Change(folder, inputs, file, offline, progress, list(inputs.notes), writing)
+
+
+def _without_effect(new: Request, solution: Solution) -> Iterator[str]:
+    """Yield a sentence for each new line of a project that the solve did not take as it stands."""
+    account = solution.account
+    for remarks, fate in ((account.left_out, "is left out"), (account.set_aside, "does not bind")) if account else ():
+        for remark in remarks:
+            if pypi_name(spec_name(remark.text).lower()) in new.names():
+                yield f"{remark.text} ({remark.origin}) {fate}: {remark.reason}."
+
+
+def _installed_for(lock: Lock, prefix: Path) -> Fleet | None:
+    """Return the machines that an environment is for, if this one is not among them."""
+    if lock.cpu_targets and (prefix / WITHOUT_GPU).exists():
+        return fleet_of(lock.cpu_targets)
+    # On a login node with another card, it was installed with --gpu or --host.
+    if is_for_gpu(prefix) and lock.for_gpu:
+        here = choose_part(lock, None, keep_gpu=True)
+        if any(map(here.lock.problems, here.lock.as_run(here.targets))):
+            return fleet_of(lock.targets)
+    return None
 
 
 def _stack_of(lock: Lock) -> set[str]:
@@ -140,14 +171,19 @@ class _Change:
     offline: bool
     progress: Progress
     notes: list[str]
+    writing: Writing
+
+    def save_file(self) -> None:
+        """Save the edited pyproject.toml, which the solve reads."""
+        if self.file and self.file.is_changed:
+            with self.writing([self.file.path]):
+                write_together({self.file.path: self.file.data})
 
     def solve(self, brief: Brief, *, dated: bool = True) -> Solution:
-        """Save the edited pyproject.toml, which the solve reads, and solve.
+        """Solve for the changed request.
 
         Most changes leave the framework and conda's packages as they are, and then conda's index need not be fetched.
         """
-        if self.file and self.file.is_changed:
-            write_together({self.file.path: self.file.data})
         if earlier := self.inputs.previous:
             with suppress(Refusal):
                 solution = self._solve(brief, dated=dated, old_listings=True)
@@ -181,16 +217,18 @@ class _Change:
 
     def finish(self, solution: Solution, prefix: Path | str | None, *, install: bool) -> Update:
         lock, earlier = solution.lock, self.inputs.previous
-        files = write_outputs(lock, self.folder, force=self.inputs.overwrite)
+        with self.writing(outputs_in(self.folder)):
+            files = write_outputs(lock, self.folder, force=self.inputs.overwrite)
         edited = [self.file.path] if self.file and self.file.is_changed else []
         done = self._install(lock, prefix) if install else None
         changes = tuple(differences(earlier, lock)) if earlier else ()
-        return Update(solution, changes, (*edited, *files), done, tuple(self.notes))
+        known = set(about_lock(earlier.parts[0])) if earlier else set()
+        warnings = tuple(text for text in solution.warnings if text not in known)
+        return Update(solution, changes, (*edited, *files), done, tuple(self.notes), warnings)
 
     def _install(self, lock: Lock, prefix: Path | str | None) -> Installation | None:
         if not (prefix or os.path.lexists(self.folder / DEFAULT_PREFIX)):
             return None
         prefix = Path(prefix or self.folder / DEFAULT_PREFIX)
-        # The part that is installed stays, whatever this machine has.
-        fleet = fleet_of(lock.cpu_targets) if lock.cpu_targets and (prefix / WITHOUT_GPU).exists() else None
+        fleet = _installed_for(self.inputs.previous or lock, prefix)
         return install_lock(lock, prefix, fleet=fleet, offline=self.offline, progress=self.progress)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -47,6 +48,8 @@ def with_added(brief: Brief, new: Request, typed: Sequence[str], file: Pyproject
         listed = [requirement for requirement in new.requirements if not requirement.url]
         conda = [spec for spec in new.conda if not (group or names_a_channel(spec))]
         for requirement in listed:
+            if not group and file.is_named(name_of(requirement)):
+                raise InputError(f"{requirement.name} is the project itself, which cannot require itself.")
             file.add(_as_typed(requirement, typed), place)
         for spec in conda:
             file.add_conda(spec)
@@ -76,6 +79,9 @@ def with_removed(brief: Brief, typed: Sequence[str], lock: Lock, file: Pyproject
         before, given = given, given if group else _without(given, name)
         is_default = name == "torch" and has_default_torch(lock)
         if not (was_listed or given != before or is_default):
+            if file and (others := file.groups_with(name)):
+                command = shlex.join(["gpuenv", "remove", name, "--group", others[0]])
+                raise InputError(f"{name} is in the group {others[0]}. Take it out with: {command}")
             raise InputError(f"The group {group} does not have {name}." if group else _not_asked_for(name, brief, lock))
         # Otherwise gpuenv would put torch back, as it does when no framework is named.
         given = replace(given, no_torch=True) if name == "torch" and not group else given

@@ -121,11 +121,11 @@ def read_inputs(asked: CommandLine) -> Inputs:
             notes.append(f"In the earlier lock, and no longer asked for: {shlex.join(lost)}.")
     elif earlier and len(earlier.briefs) > 1:
         notes.append(f"The sides of the merge together ask for: {shlex.join(brief.args())}.")
-    changed = any(path.is_file() and not is_untouched(path) for path in _outputs(asked.folder))
+    changed = any(path.is_file() and not is_untouched(path) for path in outputs_in(asked.folder))
     return Inputs(brief, fleet, earlier.lock if earlier else None, asked.force or changed, tuple(notes), bool(added))
 
 
-def _outputs(folder: Path) -> tuple[Path, Path]:
+def outputs_in(folder: Path) -> tuple[Path, Path]:
     return folder / ENVIRONMENT_NAME, folder / LOCK_NAME
 
 
@@ -133,7 +133,7 @@ def _refuse_projects_own_files(brief: Brief, folder: Path) -> None:
     paths = brief.paths
     sources = {source.resolve() for source in paths}
     at_home = folder.resolve() in sources | {source.parent.resolve() for source in paths if source.is_file()}
-    for theirs in _outputs(folder):
+    for theirs in outputs_in(folder):
         if theirs.is_file() and not is_generated(theirs) and (at_home or theirs.resolve() in sources):
             raise InputError(
                 f"{theirs} is the project's own, and gpuenv never changes that. "
@@ -147,7 +147,7 @@ def _foreign(path: Path) -> str:
 
 def _earlier_lock(asked: CommandLine) -> tuple[Recovered | None, str | None]:
     """What the folder's lock says if it is gpuenv's, and why only --force may replace it."""
-    environment, path = _outputs(asked.folder)
+    environment, path = outputs_in(asked.folder)
     was_solved = environment.is_file() and is_generated(environment)
     if not path.is_file():
         if asked.new_request or not was_solved:

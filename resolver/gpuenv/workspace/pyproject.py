@@ -22,6 +22,8 @@ from gpuenv.project.specs.parsing import usual_name
 Keys = tuple[str, ...]
 _MAIN: Keys = ("project", "dependencies")
 _POETRY: Keys = ("tool", "poetry")
+_POETRY_LOCATION = ("git", "branch", "rev", "tag", "subdirectory", "url", "path", "develop", "file")
+"""The keys of an entry that Poetry does not allow beside a version."""
 _CONDA: Keys = ("tool", "gpuenv", "conda")
 _GROUP_TABLES = (
     ("project", "optional-dependencies"),
@@ -56,9 +58,11 @@ class Pyproject:
 
         Returns None if this file cannot hold them, as when `dynamic` says that they are in another one.
         """
+        is_poetrys = self._get(_MAIN) is None and self._get((*_POETRY, "dependencies")) is not None
         if group:
-            return next(iter(self._places_of(group)), ("dependency-groups", group))
-        if self._get(_MAIN) is None and self._get((*_POETRY, "dependencies")) is not None:
+            new = (*_POETRY, "group", group, "dependencies") if is_poetrys else ("dependency-groups", group)
+            return next(iter(self._places_of(group)), new)
+        if is_poetrys:
             return (*_POETRY, "dependencies")
         project = self._get(_MAIN[:1])
         return _MAIN if project is not None and "dependencies" not in project.get("dynamic", ()) else None
@@ -71,14 +75,20 @@ class Pyproject:
             return
         entries = self._made(place, [])
         same = [index for index, entry in enumerate(entries) if _name_in(entry) == _name_in(text)]
-        for index in same:
-            if (old := _parsed(entries[index])).marker == new.marker:
-                merged = altered(new, extras=old.extras | new.extras, specifier=new.specifier or old.specifier)
-                if (merged.extras, merged.specifier) != (old.extras, old.specifier):
-                    entries[index] = text if merged == new else str(merged)
-                return
-        if not (same and text == new.name):
-            _insert(entries, text)
+        alike = [index for index in same if _parsed(entries[index]).marker == new.marker]
+        if not alike:
+            if not (same and text == new.name):
+                _insert(entries, text)
+            return
+        # A new range replaces all that the list says of the package's versions, and of where it comes from.
+        first, *others = alike if new.specifier else alike[:1]
+        old = _parsed(entries[first])
+        extras = new.extras.union(*(_parsed(entries[index]).extras for index in (first, *others)))
+        merged = altered(new if new.specifier else old, extras=extras)
+        if (merged.extras, merged.specifier) != (old.extras, old.specifier):
+            entries[first] = text if merged == new else str(merged)
+        for index in reversed(others):
+            del entries[index]
 
     def add_conda(self, spec: str) -> None:
         entries = self._made(_CONDA, [])
@@ -88,18 +98,31 @@ class Pyproject:
         elif spec != spec_name(spec):
             entries[same[0]] = spec
 
+    def is_named(self, name: str) -> bool:
+        """Return whether this is the project's own name."""
+        return any(_name_in(self._get((*table, "name"))) == name for table in (_MAIN[:1], _POETRY))
+
+    def groups_with(self, name: str) -> list[str]:
+        """Return the groups that list a package themselves."""
+        groups = dict.fromkeys(["dev", *(group for table in _GROUP_TABLES for group in self._get(table) or ())])
+        return [group for group in groups if any(self._keys_of(name, place) for place in self._places_of(group))]
+
     def remove(self, name: str, groups: Iterable[str], *, from_main: bool) -> bool:
         """Take a package out of the groups, and the project's own requirements. Return whether any of them had it."""
         places = [place for group in groups for place in self._places_of(group)]
         places += [_MAIN, (*_POETRY, "dependencies"), _CONDA] * from_main
         was_there = False
         for place in places:
-            entries, name_in = self._get(place) or [], _conda_name_in if place == _CONDA else _name_in
-            keyed = list(enumerate(entries) if isinstance(entries, list) else ((key, key) for key in entries))
-            for key in reversed([key for key, entry in keyed if pypi_name(name_in(entry)) == name != "python"]):
-                del entries[key]
+            for key in reversed(self._keys_of(name, place)):
+                del self._get(place)[key]
                 was_there = True
         return was_there
+
+    def _keys_of(self, name: str, place: Keys) -> list[Any]:
+        """Return a package's indexes in a list, or its keys in one of Poetry's tables."""
+        entries, name_in = self._get(place) or [], _conda_name_in if place == _CONDA else _name_in
+        keyed = enumerate(entries) if isinstance(entries, list) else ((key, key) for key in entries)
+        return [key for key, entry in keyed if pypi_name(name_in(entry)) == name != "python"]
 
     def _places_of(self, group: str) -> list[Keys]:
         places = [
@@ -121,7 +144,7 @@ class Pyproject:
         """Return the entry under the keys, after making it and the tables above it if they are not there."""
         for depth in range(1, len(keys) + 1):
             if self._get(keys[:depth]) is None:
-                table = tomlkit.table(is_super_table=depth < len(keys) - 1)
+                table = tomlkit.table(is_super_table=depth < len(keys) - isinstance(empty, list))
                 self._get(keys[: depth - 1])[keys[depth - 1]] = empty if depth == len(keys) else table
         if not isinstance(entry := self._get(keys), type(empty)):
             raise InputError(f"{shown(self.path)}: `{'.'.join(keys)}` has a value of the wrong type.")
@@ -157,7 +180,9 @@ def _add_for_poetry(table: Any, new: Requirement) -> None:
     if isinstance(old, list):
         raise InputError(f"Poetry's entry for {key} has several constraints. Edit it, and run `gpuenv solve`.")
     fields = dict(old) if isinstance(old, dict) else {"version": old}
-    fields |= {"version": str(new.specifier)} if new.specifier else {}
+    if new.specifier:
+        fields = {name: fields[name] for name in fields if name not in _POETRY_LOCATION}
+        fields["version"] = str(new.specifier)
     fields |= {"extras": sorted({*fields.get("extras", ()), *new.extras})} if new.extras else {}
     fields |= {"markers": str(new.marker)} if new.marker else {}
     if set(fields) == {"version"}:

@@ -15,7 +15,9 @@ import sys
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -54,6 +56,23 @@ _NOT_THE_PACKAGES_FAULT = re.compile(
 _STANDARD_MODULES = sys.stdlib_module_names | {"distutils", "imp", "pipes", "cgi", "lib2to3", "asyncore", "tomllib"}
 """With those that builds import and only some Pythons have."""
 
+_Failures = dict[tuple[str, Release | None], BuildFailed]
+"""By source and Python. That is None for a failure that no other Python would avoid."""
+_shared_failures: ContextVar[_Failures] = ContextVar("shared_failures")
+
+
+@contextmanager
+def sharing_failed_builds() -> Iterator[None]:
+    """Keep the solves in the block from running build code that has failed in one of them.
+
+    Failures are not cached, since the user may install what the build lacked and try again at once.
+    """
+    token = _shared_failures.set({})
+    try:
+        yield
+    finally:
+        _shared_failures.reset(token)
+
 
 class SourceReader:
     def __init__(
@@ -62,8 +81,7 @@ class SourceReader:
         """`python_for` supplies the interpreter under which build code runs."""
         self._requirement_for = partial(requirement_for, package_of=package_of)
         self._http, self._python_for, self._progress = http, python_for, progress
-        self._failures: dict[tuple[str, Release | None], BuildFailed] = {}
-        """By source and Python. That is None for a failure that no other Python would avoid."""
+        self._failures = _shared_failures.get({})
 
     def metadata(self, source: Source, python: Release, sources: Sequence[str]) -> ReleaseMetadata:
         """Return what a source requires. Raises BuildFailed if the package is at fault.
@@ -86,7 +104,8 @@ class SourceReader:
                 try:
                     found = self._run_backend(source, root, Path(folder), python, sources)
                 except BuildFailed as failure:
-                    self._failures[identity, None if _lacks_a_package(str(failure)) else python] = failure
+                    is_final = _lacks_a_package(str(failure)) or source.name in settings("projects")["misnamed"]
+                    self._failures[identity, None if is_final else python] = failure
                     raise
         (for_any if portable else for_this).write(json.dumps(asdict(found)))
         return found
@@ -162,7 +181,9 @@ class SourceReader:
     ) -> ReleaseMetadata:
         system, out, venv = _build_system(source, root), scratch / "out", scratch / "venv"
         out.mkdir()
-        self._progress.notice(f"Running the build code of {source} to learn what it requires.")
+        has_failed = any(identity == _identity(source) for identity, _ in self._failures)
+        why = f"again, under Python {python}" if has_failed else "to learn what it requires"
+        self._progress.notice(f"Running the build code of {source} {why}.")
         interpreter = self._python_for(python)
         Uv(["venv", "--no-project", f"--python={interpreter}", str(venv)], self._http).run().output()
         # setuptools before 70.1, which is all that an old Python has, would ask for wheel if it were asked.

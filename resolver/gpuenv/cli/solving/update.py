@@ -44,7 +44,7 @@ def report_update(change: Callable[[], Update], folder: Path, *, as_json: bool, 
         print_json(solution_json(update.solution) | {"files": files, "lock_changes": changes, "prefix": prefix})
     else:
         _print_update(update, folder, verbose=verbose)
-    for text in update.solution.warnings:
+    for text in update.warnings:
         warn(text)
     for note in (*update.notes, *(update.installation.notes if update.installation else ())):
         print(note, file=sys.stderr)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, takewhile
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuenv.host.fleet import Fleet
@@ -20,7 +21,7 @@ from gpuenv.packages.torch.companions import COMPANIONS, is_compiled_dependent
 from gpuenv.project.specs.parsing import or_torch
 from gpuenv.resolve.candidates import Candidates
 from gpuenv.resolve.notes import nvidia_channel_may_help
-from gpuenv.resolve.refusals.clash import project_of
+from gpuenv.resolve.refusals.clash import package_meant, project_of
 from gpuenv.resolve.refusals.refusal import Alternative
 from gpuenv.resolve.refusals.restating import restated
 from gpuenv.resolve.repair.loop import solve_and_repair
@@ -129,6 +130,10 @@ def _wanting_only_nvcc(search: Search) -> list[tuple[Build, Request]]:
 
 def _solved(search: Search, clashing: list[str]) -> Iterator[Alternative | None]:
     request, context = search.request, search.context
+    if meant := {spec: real for spec in clashing if (real := package_meant(spec))}:
+        rest, packages = request.without(meant), list(meant.values())
+        requirements = (*rest.requirements, *(Requirement(name.lower()) for name in packages))
+        yield offer(f"With {listing(packages)}", replace(rest, requirements=requirements), search)
     for what, looser in _one_option_less(request):
         yield offer(what, looser, search)
     for name in sorted(request.frameworks(), key=lambda name: name != search.framework):

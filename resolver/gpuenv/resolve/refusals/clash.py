@@ -18,6 +18,7 @@ from gpuenv.resolve.refusals.placeholders import where_it_is
 from gpuenv.resolve.refusals.reasons import describe, wanted, why_none_runs
 from gpuenv.resolve.search import Search
 from gpuenv.rules.recipes import elsewhere
+from gpuenv.tables import settings
 from gpuenv.wording import listing
 
 
@@ -45,7 +46,7 @@ def find_clash(search: Search) -> tuple[str, list[str]]:
         return f"The channels have no Python {request.python} that gpuenv can use.", []
     if others and pythons and fail_alone(others):
         specs = _reduce(others, search, fail_alone)
-        return _among_themselves(specs, search), specs
+        return _among_themselves(specs, search) + _about_names(specs), specs
     specs = _reduce(others, search, lambda specs: not Search(only(specs), search.context, search.framework).run())
     if not search.framework:
         return _among_themselves(specs or others, search), specs
@@ -97,6 +98,17 @@ def _found_by_gpuenv(conflict: Conflict, search: Search) -> str | None:
 def _with_its_home(name: str, search: Search) -> str:
     """Return a further line on where a package is that PyPI lacks, if the tables know."""
     return f"\n{where_it_is(name, search)}" if elsewhere(name) else ""
+
+
+def package_meant(spec: str) -> str | None:
+    """Return the package that has the module, if a pip spec names a module that people take for a package."""
+    return None if spec.startswith(CONDA_PREFIX) else settings("projects")["misnamed"].get(project_of(spec))
+
+
+def _about_names(specs: list[str]) -> str:
+    """Return a further line for each spec that names a module."""
+    meant = {spec_name(spec): package_meant(spec) for spec in specs}
+    return "".join(f"\n{name} is the module; its package is {real}." for name, real in meant.items() if real)
 
 
 def _reduce(specs: list[str], search: Search, fails: Callable[[list[str]], bool]) -> list[str]:
