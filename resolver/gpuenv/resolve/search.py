@@ -25,6 +25,7 @@ from gpuenv.resolve.solve.stack import Attempt, Solved, python_spec, solve_stack
 from gpuenv.resolve.solve.suiting.suited import suited
 from gpuenv.rules.eligibility import driver_obstacle
 from gpuenv.rules.recipes import is_addon
+from gpuenv.tables import settings
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,8 @@ class Search:
         match conflict.failure:
             case Failure.TORCH_TOO_NEW:
                 return attempt.builds[0].version not in SpecifierSet(conflict.dependencies[0].versions)
+            case Failure.SOURCE_BUILD:
+                return conflict.package in names and conflict.package in settings("projects")["misnamed"]
             case Failure.SHARED_FILES:
                 return conflict.names <= set(names)
             case Failure.PLACEHOLDER if conflict.placeholder != Placeholder.UNUSABLE:
