@@ -1,7 +1,7 @@
 """What compiling at install costs, and what it saves `import torch` in an environment that cannot keep bytecode.
 
-The packages come from gpuenv's usual cache. The peer is Python's own compileall, on all cores. The default lock, torch
-2.10.0 from PyPI, needs 8 GB of disk.
+The packages come from gpuenv's usual cache. The peer is Python's own compileall, in one process, since the CPU time of
+its workers could not be counted. The default lock, torch 2.10.0 from PyPI, needs 8 GB of disk.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from measure import GPUENV, HEADER, Run, compare, once
 from gpuenv.user_settings import cache_dir
 
 STACK = ("torch==2.10.0", "--source", "pip", "--gpu", "RTX 3080", "--driver", "550.120")
-COMPILE_ALL = "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), 99, workers=0)"
+COMPILE_ALL = "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'))"
 
 
 def installing(label: str, lock: Path, folder: Path, *, compiles: bool) -> Run:
@@ -32,6 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lock", nargs="?", type=Path, help="a lock with torch")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--warm-only", action="store_true", help="leave out the slow first comparison")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="gpuenv-benchmark-") as name:
         folder = Path(name)
@@ -46,10 +47,11 @@ def main() -> None:
         without = installing("Without bytecode", lock, plain, compiles=False)
         commands: list[Sequence[str | Path]] = [*without.commands, [plain / "env/bin/python", "-c", COMPILE_ALL]]
         peer = replace(without, label="Without bytecode, then compileall", commands=commands)
-        # This fills the cache of packages.
-        once(without)
+        # This fills the caches.
+        once(cached)
         print(HEADER)
-        compare("`install`, modules not seen before", [first, peer], options.runs, warm_up=False)
+        if not options.warm_only:
+            compare("`install`, modules not seen before", [first, peer], options.runs, warm_up=False)
         compare("`install`, warm", [cached, without], options.runs, warm_up=False)
         labels = {compiled: "As installed", plain: "Without bytecode"}
         imports = [Run(label, [[at / "env/bin/python", "-B", "-c", "import torch"]]) for at, label in labels.items()]
