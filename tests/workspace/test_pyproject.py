@@ -3,6 +3,7 @@
 import pytest
 
 from gpuenv.errors import InputError
+from gpuenv.tables import tomllib
 from gpuenv.workspace.pyproject import Pyproject
 
 LISTED = '[project]\nname = "é"  # ours\ndependencies = [\n  "b",  # why b\n  \'d>=1\',\n]\n\n[tool.other]\nx = 1\n'
@@ -59,9 +60,25 @@ def test_poetrys_table(opened):
 
 
 def test_a_version_replaces_a_location_in_poetrys_table(opened):
-    file = opened(POETRY + 'c = {git = "file:///c.git", rev = "1", optional = true}\n')
+    file = opened(POETRY + 'c = {git = "file:///c.git", rev = "1", python = "<4"}\n')
     file.add("c>=2", file.place_for(None))
-    assert file.data.decode() == POETRY + 'c = {optional = true, version = ">=2"}\n'
+    assert file.data.decode() == POETRY + 'c = {python = "<4", version = ">=2"}\n'
+
+
+def test_poetrys_extras_and_optional_entries_change_together(opened):
+    text = POETRY + 'c = {version = "*", optional = true}\n\n[tool.poetry.extras]\nmore = ["c"]\n'
+    file = opened(text)
+    for name in ("d", "b", "c"):
+        file.add(name, file.place_for("more"))
+    poetry = tomllib.loads(file.data.decode())["tool"]["poetry"]
+    assert (poetry["dependencies"]["b"], poetry["dependencies"]["d"]) == ("^1", {"version": "*", "optional": True})
+    assert poetry["extras"] == {"more": ["b", "c", "d"]}
+    assert [file.remove(name, ["more"], from_main=False) for name in ("d", "b")] == [True, True]
+    assert not file.is_changed
+    file.add("c", file.place_for(None))
+    assert 'c = "*"' in file.data.decode()
+    file.remove("c", [], from_main=True)
+    assert file.data.decode() == POETRY + "\n[tool.poetry.extras]\nmore = []\n"
 
 
 def test_a_poetry_project_gets_a_group_of_poetrys(opened):

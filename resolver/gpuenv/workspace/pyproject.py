@@ -22,6 +22,8 @@ from gpuenv.project.specs.parsing import usual_name
 Keys = tuple[str, ...]
 _MAIN: Keys = ("project", "dependencies")
 _POETRY: Keys = ("tool", "poetry")
+_POETRY_MAIN, _POETRY_EXTRAS = (*_POETRY, "dependencies"), (*_POETRY, "extras")
+"""An extra of Poetry's lists only names. Their entries are in the main table, marked as optional."""
 _POETRY_LOCATION = ("git", "branch", "rev", "tag", "subdirectory", "url", "path", "develop", "file")
 """The keys of an entry that Poetry does not allow beside a version."""
 _CONDA: Keys = ("tool", "gpuenv", "conda")
@@ -30,6 +32,7 @@ _GROUP_TABLES = (
     ("dependency-groups",),
     ("tool", "pdm", "dev-dependencies"),
     (*_POETRY, "group"),
+    _POETRY_EXTRAS,
 )
 
 
@@ -58,20 +61,25 @@ class Pyproject:
 
         Returns None if this file cannot hold them, as when `dynamic` says that they are in another one.
         """
-        is_poetrys = self._get(_MAIN) is None and self._get((*_POETRY, "dependencies")) is not None
+        is_poetrys = self._get(_MAIN) is None and self._get(_POETRY_MAIN) is not None
         if group:
             new = (*_POETRY, "group", group, "dependencies") if is_poetrys else ("dependency-groups", group)
             return next(iter(self._places_of(group)), new)
         if is_poetrys:
-            return (*_POETRY, "dependencies")
+            return _POETRY_MAIN
         project = self._get(_MAIN[:1])
         return _MAIN if project is not None and "dependencies" not in project.get("dynamic", ()) else None
 
     def add(self, text: str, place: Keys) -> None:
         """Add a requirement, in place of one for the same package and machines. A bare name changes none."""
         new = Requirement(text)
+        if place[:-1] == _POETRY_EXTRAS:
+            _add_for_poetry(self._made(_POETRY_MAIN, {}), new, for_extra=True)
+            if not self._keys_of(pypi_name(_name_in(text)), place):
+                _insert(self._made(place, []), new.name)
+            return
         if place[:2] == _POETRY:
-            _add_for_poetry(self._made(place, {}), new)
+            _add_for_poetry(self._made(place, {}), new, for_extra=False)
             return
         entries = self._made(place, [])
         same = [index for index, entry in enumerate(entries) if _name_in(entry) == _name_in(text)]
@@ -109,13 +117,19 @@ class Pyproject:
 
     def remove(self, name: str, groups: Iterable[str], *, from_main: bool) -> bool:
         """Take a package out of the groups, and the project's own requirements. Return whether any of them had it."""
+        extras = [(*_POETRY_EXTRAS, extra) for extra in self._get(_POETRY_EXTRAS) or ()]
         places = [place for group in groups for place in self._places_of(group)]
-        places += [_MAIN, (*_POETRY, "dependencies"), _CONDA] * from_main
+        places += [_MAIN, _POETRY_MAIN, _CONDA, *extras] * from_main
         was_there = False
         for place in places:
             for key in reversed(self._keys_of(name, place)):
                 del self._get(place)[key]
                 was_there = True
+        if was_there and set(places) & set(extras) and not any(self._keys_of(name, extra) for extra in extras):
+            table = self._get(_POETRY_MAIN)
+            for key in self._keys_of(name, _POETRY_MAIN):
+                if _is_optional(table[key]):
+                    del table[key]
         return was_there
 
     def _keys_of(self, name: str, place: Keys) -> list[Any]:
@@ -126,7 +140,7 @@ class Pyproject:
 
     def _places_of(self, group: str) -> list[Keys]:
         places = [
-            (*table, key, *["dependencies"] * (table[:2] == _POETRY))
+            (*table, key, *["dependencies"] * (table == (*_POETRY, "group")))
             for table in _GROUP_TABLES
             for key in self._get(table) or ()
             if canonicalize_name(key) == canonicalize_name(group)
@@ -174,12 +188,21 @@ def _insert(entries: Any, text: str) -> None:
     entries.insert(sum(name <= _name_in(text) for name in names) if is_sorted else len(names), text)
 
 
-def _add_for_poetry(table: Any, new: Requirement) -> None:
+def _is_optional(entry: object) -> bool:
+    return isinstance(entry, dict) and bool(entry.get("optional"))
+
+
+def _add_for_poetry(table: Any, new: Requirement, *, for_extra: bool) -> None:
+    """Put a requirement into a table. One that is always installed does not become optional for an extra's sake."""
     key = next((key for key in table if _name_in(key) == _name_in(new.name)), new.name)
     old = table.get(key, "*")
     if isinstance(old, list):
         raise InputError(f"Poetry's entry for {key} has several constraints. Edit it, and run `gpuenv solve`.")
     fields = dict(old) if isinstance(old, dict) else {"version": old}
+    if not for_extra:
+        fields.pop("optional", None)
+    elif key not in table:
+        fields["optional"] = True
     if new.specifier:
         fields = {name: fields[name] for name in fields if name not in _POETRY_LOCATION}
         fields["version"] = str(new.specifier)
