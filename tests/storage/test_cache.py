@@ -16,6 +16,7 @@ from gpuenv.install.slots import Slots
 from gpuenv.progress import SILENT
 from gpuenv.runtime.setup import removal
 from gpuenv.storage.cached import PLACES
+from tests.conftest import RTX_3080
 from tests.support.faults import PREFIX, imports, slots, start
 from tests.support.installing import Installer, add_wheel, installer, micromamba  # noqa: F401
 from tests.support.servers.strict_world import world_server  # noqa: F401
@@ -234,3 +235,18 @@ def test_every_folder_that_the_source_puts_into_the_cache_has_a_place():
     source = "".join(path.read_text() for path in Path(package.__file__).parent.rglob("*.py"))
     folders = set(re.findall(r'\b(?:cache_dir|Entry)\("([\w-]+)"', source))
     assert folders - {place.folder.partition("/")[0] for place in PLACES} == {"turns"}
+
+
+@pytest.mark.parametrize("command", ["prune", "clean"])
+@pytest.mark.parametrize("specs", [("torch", "absent"), ("torch", "high", "--source", "conda")])
+def test_a_solve_gives_the_same_answer_afterwards(gpuenv, cache, command, specs):
+    def solve():
+        for folder in cache.glob("answers"):
+            shutil.rmtree(folder)
+        result = gpuenv("solve", *specs, *RTX_3080, "--dry-run")
+        return result.code, result.out
+
+    before = solve()
+    assert list(cache.glob("uv/wheels-v*/**/*.rev")), "uv has kept no record of a stub"
+    assert gpuenv("cache", command).code == 0
+    assert solve() == before

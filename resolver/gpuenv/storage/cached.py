@@ -6,11 +6,12 @@ counts only if it is where gpuenv or one of its tools puts such a thing, and has
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from gpuenv.storage.usage import Usage
 LEFTOVERS = "leftovers"
 _DIGEST = "[0-9a-f]{12}"
 _UNPACKED_WHEELS = "uv/archive-v[0-9]*"
+_LOCAL_WHEEL_RECORDS = "uv/wheels-v[0-9]*/*/*/*/*.rev"
 _DOOMED = ".gpuenv-deleted"
 """Ends the name of a folder while it is being deleted, so that no installer finds half of it."""
 
@@ -68,10 +70,12 @@ KINDS = tuple(dict.fromkeys(place.kind for place in PLACES))
 class Item:
     place: Place
     path: Path
+    records: tuple[Path, ...] = ()
+    """The files that say that it is in the cache. They are deleted before it."""
 
     @property
     def _paths(self) -> list[Path]:
-        return [self.path, *[_lock_of(self.path)] * self.place.has_lock]
+        return [*self.records, self.path, *[_lock_of(self.path)] * self.place.has_lock]
 
     @cached_property
     def usage(self) -> Usage:
@@ -106,6 +110,11 @@ def package_key(package: Package) -> str:
 def cached_items(cache: Path) -> list[Item]:
     """Return the items, with the leftovers first."""
     found = {item.path: item for place in PLACES for item in _items_in(cache, place)}
+    # uv trusts its record of a local wheel, such as a stub, and rules the release out if the unpacked copy is gone.
+    for record in cache.glob(_LOCAL_WHEEL_RECORDS):
+        link = record.with_suffix("")
+        if item := link.is_symlink() and found.get(Path(os.path.normpath(link.parent / link.readlink()))):
+            found[item.path] = replace(item, records=(*item.records, record, link))
     return sorted(found.values(), key=lambda item: item.place.kind != LEFTOVERS)
 
 
