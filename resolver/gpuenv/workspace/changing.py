@@ -6,14 +6,15 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuenv.backends.uv.sdists import sharing_failed_builds
-from gpuenv.errors import InputError
+from gpuenv.errors import IncompatibleError, InputError
 from gpuenv.export.outputs import write_outputs
 from gpuenv.files import LOCK_NAME, Writing, restoring, short_digest, write_together
-from gpuenv.host.fleet import Fleet, fleet_of
+from gpuenv.host.fleet import fleet_of
 from gpuenv.host.parts import choose_part
 from gpuenv.install.environment import DEFAULT_PREFIX
 from gpuenv.install.installer import Installation
@@ -143,16 +144,12 @@ def _without_effect(new: Request, solution: Solution) -> Iterator[str]:
                 yield f"{remark.text} ({remark.origin}) {fate}: {remark.reason}."
 
 
-def _installed_for(lock: Lock, prefix: Path) -> Fleet | None:
-    """Return the machines that an environment is for, if this one is not among them."""
-    if lock.cpu_targets and (prefix / WITHOUT_GPU).exists():
-        return fleet_of(lock.cpu_targets)
-    # On a login node with another card, it was installed with --gpu or --host.
-    if is_for_gpu(prefix) and lock.for_gpu:
-        here = choose_part(lock, None, keep_gpu=True)
-        if any(map(here.lock.problems, here.lock.as_run(here.targets))):
-            return fleet_of(lock.targets)
-    return None
+def _is_for_other_gpus(lock: Lock, prefix: Path) -> bool:
+    """Return whether the lock was installed for GPUs, though those of this machine cannot run it."""
+    if not (is_for_gpu(prefix) and lock.for_gpu):
+        return False
+    here = choose_part(lock, None, keep_gpu=True)
+    return any(map(here.lock.problems, here.lock.as_run(here.targets)))
 
 
 def _stack_of(lock: Lock) -> set[str]:
@@ -230,5 +227,14 @@ class _Change:
         if not (prefix or os.path.lexists(self.folder / DEFAULT_PREFIX)):
             return None
         prefix = Path(prefix or self.folder / DEFAULT_PREFIX)
-        fleet = _installed_for(self.inputs.previous or lock, prefix)
-        return install_lock(lock, prefix, fleet=fleet, offline=self.offline, progress=self.progress)
+        installing = partial(install_lock, lock, prefix, offline=self.offline, progress=self.progress)
+        # The part that is installed stays, whatever this machine has.
+        if lock.cpu_targets and (prefix / WITHOUT_GPU).exists():
+            return installing(fleet=fleet_of(lock.cpu_targets))
+        try:
+            return installing()
+        except IncompatibleError:
+            # On a login node with an older card, the environment was installed with --gpu or --host.
+            if not (self.inputs.previous and _is_for_other_gpus(self.inputs.previous, prefix)):
+                raise
+        return installing(fleet=fleet_of(lock.targets))
