@@ -9,6 +9,7 @@ import pytest
 
 from gpuenv import api
 from gpuenv.cli.common.bug_report import masked
+from gpuenv.runtime.setup.startup import ACTIVE
 from tests.conftest import RTX_3080
 from tests.support.clinic import doctor, first, move_to, outline, patient  # noqa: F401
 from tests.support.patient import cudnn, elf, gcc_script, libcuda, put
@@ -179,7 +180,9 @@ def test_drift_from_the_lock_and_the_command_that_ends_it(gpuenv, machine, monke
     put(machine.root / "old/bin/nvcc", nvcc_script("11.8"))
     monkeypatch.setenv("CUDA_HOME", str(machine.root / "old"))
     assert outline(gpuenv("doctor", "--json")) == []
+    # As if CUDA_HOME had been set after activation.
     monkeypatch.setenv("CONDA_PREFIX", ".gpuenv/env")
+    monkeypatch.setenv(ACTIVE, prefix)
     result = gpuenv("doctor", "--json")
     assert (outline(result)[0].split()[0], "Activate the" in first(result)) == ("nvcc-torch-mismatch", True)
     monkeypatch.delenv("CONDA_PREFIX")

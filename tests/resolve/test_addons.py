@@ -290,7 +290,7 @@ def building(monkeypatch):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.6;8.9;12.0+PTX")
     monkeypatch.setenv("MAX_JOBS", "5")
     monkeypatch.setenv("CUDA_HOME", "/opt/toolkit")
-    return {"variables": {}, "offline": False, "gigabytes_per_job": 1}
+    return {"variables": {}, "offline": False, "gigabytes_per_job": 1, "kernels": True}
 
 
 def test_a_recipes_variables_are_filled_in(building):

@@ -257,7 +257,9 @@ class Channels:
 
         Only the index tells, and reading it is slow, so this waits for a failure. Returns whether any has moved.
         """
-        platform = next((record.subdir for record in records if record.subdir != "noarch"), None)
+        # Only conda-forge's locked URLs are sure to have the platform as their folder.
+        subdirs = (record.subdir for record in records if record.channel == self.urls[0])
+        platform = next((subdir for subdir in subdirs if subdir != "noarch"), None)
         if self.offline or not platform or self.urls == self.index_urls:
             return False
         try:
