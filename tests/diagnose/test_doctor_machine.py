@@ -182,7 +182,7 @@ def test_drift_from_the_lock_and_the_command_that_ends_it(gpuenv, machine, monke
     assert outline(gpuenv("doctor", "--json")) == []
     # As if CUDA_HOME had been set after activation.
     monkeypatch.setenv("CONDA_PREFIX", ".gpuenv/env")
-    monkeypatch.setenv(ACTIVE, prefix)
+    monkeypatch.setenv(ACTIVE, os.path.realpath(".gpuenv/env"))
     result = gpuenv("doctor", "--json")
     assert (outline(result)[0].split()[0], "Activate the" in first(result)) == ("nvcc-torch-mismatch", True)
     monkeypatch.delenv("CONDA_PREFIX")

@@ -231,7 +231,7 @@ def test_the_script_embeds_the_modules_that_it_runs_and_no_others():
         if not name.endswith(("__init__", ".kernel", ".operator", ".regenerate", ".editable_hook"))
     }
     started = ("setup.script.main", "setup.sources.build", "setup.sources.editable", "probe.main", "probe.addons")
-    waiting = [f"runtime.{name}" for name in started]
+    waiting = [f"runtime.{name}" for name in (*started, "setup.bytecode.worker")]
     reached = set()
     while waiting:
         reached.add(module := waiting.pop())

@@ -109,7 +109,7 @@ def contents(prefix):
         if path.is_file() and not any(word in name for word in ("conda-meta", "-info/", "__pycache__", "CACHEDIR")):
             found[name] = path.read_bytes().replace(bytes(prefix), b"SLOT").replace(bytes(link), b"PREFIX")
     # activate.sh names the folder that PREFIX is in, which differs too.
-    apart = ("share/gpuenv/generated.json", ".lock")
+    apart = ("share/gpuenv/generated.json", "share/gpuenv/finished-for.json", ".lock")
     found["activate.sh"] = found["activate.sh"].partition(b"_gpuenv_source()")[2]
     return {name: data for name, data in found.items() if name not in apart}
 

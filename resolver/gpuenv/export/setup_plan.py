@@ -16,7 +16,12 @@ def setup_plan(lock: Lock, targets: Sequence[Target]) -> dict[str, Any]:
     """Return what runtime/setup/finish.py needs to finish the lock's environment for these GPUs."""
     tools = ("torch", "pytorch", "cuda-nvcc", f"gxx_{lock.platform}", "numpy")
     toolchain = [package.sha256 for package in lock.packages if package.name in tools]
-    ordinary = {p.name: [p.version, p.sha256[:16]] for p in lock.managed_by("pip") if not (p.gpu or p.is_git)}
+    ordinary = {
+        # A source that is to be built with another NumPy is another package, though its file is the same.
+        package.name: [package.version, " ".join((package.sha256[:16], *package.build_requires))]
+        for package in lock.managed_by("pip")
+        if not (package.gpu or package.is_git)
+    }
     return {
         "python": str(lock.python),
         "cuda": str(lock.toolkit_release or ""),
