@@ -64,6 +64,13 @@ def test_adding_replacing_and_removing_end_in_the_first_environment(gpuenv, chan
     assert list((PREFIX / SITE).glob("**/tool*")) == []
 
 
+def test_a_release_without_a_wheel_is_built_and_then_exchanged(change):
+    change()
+    first = contents()
+    assert (change("oldie"), imports("oldie")) == (True, True)
+    assert (change(), contents()) == (True, first)
+
+
 def test_a_change_on_a_machine_with_another_gpu_also_compiles_for_that(gpuenv, change, machine):
     change()
     machine.nvml(gpus="NVIDIA A100-SXM4-40GB:8.0")

@@ -32,8 +32,6 @@ def change_in_place(lock: Lock, lock_text: str, slot: Path, finisher: Finisher, 
         raise NotInPlaceError("it differs in more than ordinary wheels")
     leaving = [name for name, wheel in before.wheels.items() if after.get(name) != wheel]
     coming = [p for p in lock.managed_by("pip") if p.name in after and before.wheels.get(p.name) != after[p.name]]
-    if any(not package.filename.endswith(".whl") for package in coming):
-        raise NotInPlaceError("a package has to be built")
     has_addons = bool(read_record(slot / BUILT))
     if has_addons and not set(leaving) <= set(before.later):
         raise NotInPlaceError("its add-ons were built with a package that goes")

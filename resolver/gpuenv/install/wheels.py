@@ -129,7 +129,8 @@ class _UvInstaller:
             arguments.append("--link-mode=hardlink")
         # A source distribution is built by the environment's compilers. Activating them is slow, and wheels need none.
         only_wheels = all(package.filename.endswith(".whl") for package in packages)
-        environment = None if only_wheels else self.environment.variables()
+        python = self.environment.python
+        environment = None if only_wheels else Environment(python.parent.parent, python).variables()
 
         def run(links: Mapping[str, str], *build_constraints: str) -> Result:
             settings = {
