@@ -1,4 +1,4 @@
-"""These tests use the real conda-forge and PyPI, through gpuenv's usual cache."""
+"""These tests use the real conda-forge and PyPI, most through gpuenv's usual cache."""
 
 import json
 import os
@@ -6,10 +6,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from gpuenv.user_settings import cache_dir
 from tests.support.tools import tool
 
 SUPPORT = Path(__file__).parent.parent / "support/gpu"
@@ -35,6 +37,23 @@ def scratch(tmp_path_factory):
     folder = tmp_path_factory.mktemp("live")
     yield folder
     shutil.rmtree(folder)
+
+
+@contextmanager
+def passing_cache():
+    """A cache for a stack that no other test installs. Kept to the end, all the stacks would fill the disk."""
+    tools_of_tests = cache_dir("tests")
+    with tempfile.TemporaryDirectory(prefix="gpuenv-cache-") as folder, pytest.MonkeyPatch.context() as patch:
+        Path(folder, "tests").symlink_to(tools_of_tests)
+        patch.setenv("GPUENV_CACHE_DIR", folder)
+        yield
+
+
+@pytest.fixture(scope="class")
+def own_cache():
+    """The same for one test, or for those of one class."""
+    with passing_cache():
+        yield
 
 
 @pytest.fixture

@@ -34,6 +34,7 @@ def test_a_real_deepspeed_operator_and_an_extension_that_no_table_lists(scratch)
     assert command("run", "--", "python", "-c", "import deepspeed.ops.adam.fused_adam_op", cwd=scratch).returncode == 0
 
 
+@pytest.mark.usefixtures("own_cache")
 def test_byteps_builds_with_the_machines_nvcc_11_and_nothing_downloads(scratch, monkeypatch):
     """The folder beside it has a `setup_requires`, which the pip of this old Python would by default try to fetch."""
     folder = scratch / "byteps"

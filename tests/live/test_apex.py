@@ -35,32 +35,33 @@ def imports(prefix, module):
     return command("run", "-p", prefix, "--", "python", "-c", f"import {module}").returncode == 0
 
 
-def test_cuda_11_with_the_machines_own_toolkit(scratch, monkeypatch):
-    with monkeypatch.context() as module:
-        module.setenv("PATH", str(cuda11.toolkit() / "bin"), prepend=":")
-        with verified(scratch / "machine", *DRIVER_470) as (prefix, details):
-            module.undo()
-            assert details["nvcc"] == f"nvcc 11.8 at {cuda11.toolkit()}/bin/nvcc, outside the environment"
-            assert details["extension"] == "compiled with setuptools for sm_86, and loaded"
-            assert (details["apex"].endswith("with sm_86"), imports(prefix, "apex.amp")) == (True, True)
-            # The environment remembers the toolkit, now that it is no longer on PATH.
-            assert command("verify", "-p", prefix, "--compile-only").returncode == 0
+@pytest.mark.usefixtures("own_cache")
+class TestCuda11:
+    def test_with_the_machines_own_toolkit(self, scratch, monkeypatch):
+        with monkeypatch.context() as module:
+            module.setenv("PATH", str(cuda11.toolkit() / "bin"), prepend=":")
+            with verified(scratch / "machine", *DRIVER_470) as (prefix, details):
+                module.undo()
+                assert details["nvcc"] == f"nvcc 11.8 at {cuda11.toolkit()}/bin/nvcc, outside the environment"
+                assert details["extension"] == "compiled with setuptools for sm_86, and loaded"
+                assert (details["apex"].endswith("with sm_86"), imports(prefix, "apex.amp")) == (True, True)
+                # The environment remembers the toolkit, now that it is no longer on PATH.
+                assert command("verify", "-p", prefix, "--compile-only").returncode == 0
 
-
-def test_cuda_11_with_the_nvcc_of_nvidias_channel_for_a_card_that_an_optional_library_lacks(scratch):
-    cuda11.publish_channel(scratch / "channels/nvidia")
-    pascal = ("--gpu", "GTX 1080 Ti", "--driver", "470.256")
-    with (
-        Server(scratch / "channels") as server,
-        verified(scratch / "channel", *pascal, "--channel", f"{server.url}/nvidia") as (_, details),
-    ):
-        assert details["nvcc"] == "nvcc 11.8 from the environment"
-        assert details["extension"] == "compiled with setuptools for sm_61, and loaded"
-        assert "with sm_61; it does without fused_weight_gradient_mlp_cuda" in details["apex"]
+    def test_with_the_nvcc_of_nvidias_channel_for_a_card_that_an_optional_library_lacks(self, scratch):
+        cuda11.publish_channel(scratch / "channels/nvidia")
+        pascal = ("--gpu", "GTX 1080 Ti", "--driver", "470.256")
+        with (
+            Server(scratch / "channels") as server,
+            verified(scratch / "channel", *pascal, "--channel", f"{server.url}/nvidia") as (_, details),
+        ):
+            assert details["nvcc"] == "nvcc 11.8 from the environment"
+            assert details["extension"] == "compiled with setuptools for sm_61, and loaded"
+            assert "with sm_61; it does without fused_weight_gradient_mlp_cuda" in details["apex"]
 
 
 @pytest.fixture(scope="class")
-def built(scratch):
+def built(scratch, own_cache):
     with verified(scratch / "newest", "--gpu", "H100", "--driver", "580.159") as result:
         yield result
 

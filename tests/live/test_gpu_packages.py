@@ -10,7 +10,7 @@ import pytest
 from gpuenv.runtime.probe.frameworks.extension import HERE
 from gpuenv.tables import settings
 from tests.conftest import RTX_3080
-from tests.live.conftest import checks_of, command
+from tests.live.conftest import checks_of, command, passing_cache
 from tests.support.tools import tool
 
 pytestmark = pytest.mark.live
@@ -21,7 +21,8 @@ LOADED = "print(*{line.split()[-1] for line in open('/proc/self/maps')})"
 @pytest.fixture(scope="module")
 def installed(scratch):
     specs = ("onnxruntime-gpu", "ctranslate2", "cupy", "--no-torch")
-    result = command("solve", *specs, *RTX_3080, "--verify", "--compile-only", "--json", cwd=scratch)
+    with passing_cache():
+        result = command("solve", *specs, *RTX_3080, "--verify", "--compile-only", "--json", cwd=scratch)
     assert result.returncode == 0, result.stdout + result.stderr
     return result
 

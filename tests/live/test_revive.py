@@ -119,6 +119,7 @@ def test_a_cuda_extension_in_a_subfolder_is_built_without_a_gpu_and_outside_the_
     assert not list((folder / "kernels").rglob("*.so"))
 
 
+@pytest.mark.usefixtures("own_cache")
 def test_the_founding_case_takes_one_command(repository, scratch):
     folder, output = repository(FOUNDING_CASE), io.StringIO()
     with stand_in_apex(scratch / "served"), contextlib.redirect_stdout(output):

@@ -6,7 +6,7 @@ import pytest
 from packaging.version import Version
 
 from tests.conftest import RTX_3080
-from tests.live.conftest import SUPPORT, checks_of, command
+from tests.live.conftest import SUPPORT, checks_of, command, passing_cache
 from tests.support.gpu.binaries import library
 
 pytestmark = pytest.mark.live
@@ -19,7 +19,8 @@ SONAMES = [
 
 @pytest.fixture(scope="module")
 def prefix(scratch):
-    result = command("solve", "tensorflow==2.3.0", "--gpu", "V100", "--driver", "418.87", "--install", cwd=scratch)
+    with passing_cache():
+        result = command("solve", "tensorflow==2.3.0", "--gpu", "V100", "--driver", "418.87", "--install", cwd=scratch)
     assert result.returncode == 0, result.stdout + result.stderr
     return scratch / ".gpuenv/env"
 

@@ -35,7 +35,7 @@ _SPLIT = {
 
 def toolkit():
     """The folder of the compiler, every library's headers and the runtime, laid out as NVIDIA's installer does."""
-    folder = cache_dir("tests") / f"cuda-{RELEASE}"
+    folder = cache_dir("tests").resolve() / f"cuda-{RELEASE}"
     with FileLock(folder.with_name("cuda.lock")):
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
