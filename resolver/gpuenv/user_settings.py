@@ -69,7 +69,6 @@ def _parse(text: str, path: Path) -> UserSettings:
         table = check_table(tomllib.loads(text), _KEYS, str(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
-    texts_in(table, "conda-mirrors", str(path))
 
     def expanded(key: str) -> str | None:
         return os.path.expandvars(table.get(key, "").strip()) or None

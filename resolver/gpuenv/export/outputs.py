@@ -45,6 +45,11 @@ def is_untouched(path: Path) -> bool:
     return path.exists() and not why_irreplaceable(path)
 
 
+def outputs_in(folder: Path) -> tuple[Path, Path]:
+    """Return the paths of a folder's environment.yml and lock, in that order."""
+    return folder / ENVIRONMENT_NAME, folder / LOCK_NAME
+
+
 def check_folder(folder: Path, *, force: bool = False) -> None:
     """Raise what `write_outputs` would, so that a long solve is not wasted."""
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
@@ -63,6 +68,6 @@ def write_outputs(lock: Lock, folder: Path | str = ".", *, force: bool = False) 
     """Write environment.yml and conda-lock.yml, and return their paths in that order. Both change, or neither."""
     folder = Path(folder)
     check_folder(folder, force=force)
-    environment, lock_file = folder / ENVIRONMENT_NAME, folder / LOCK_NAME
+    environment, lock_file = outputs_in(folder)
     write_together({environment: stamped(render_environment(lock)), lock_file: stamped(render_lock(lock, folder))})
     return environment, lock_file

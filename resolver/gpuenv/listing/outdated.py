@@ -14,7 +14,6 @@ from gpuenv.listing.blockers import blocker, is_later, newest_release, pins_agai
 from gpuenv.listing.graph import Graph, Node, Owner
 from gpuenv.lock.file import lock_path
 from gpuenv.lock.lock import Lock
-from gpuenv.model.brief import Brief
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.names import EVERYTHING, pypi_name, spec_name
 from gpuenv.model.request import CONDA_PREFIX
@@ -194,9 +193,7 @@ class _Survey:
         return _Upgrade(tuple(specs), tuple(specs.values()))
 
     def _inputs(self, upgrade: _Upgrade) -> Inputs:
-        brief = Brief(given=parse_request(upgrade.specs, partial=True))
-        words = ["-o", str(self._folder)] * (self._folder != Path())
-        return gather(CommandLine(brief=brief, new_request=False, folder=self._folder, words=words))
+        return gather(CommandLine.beside_lock(self._folder, parse_request(upgrade.specs, partial=True)))
 
     def _solution(self, upgrade: _Upgrade) -> Solution | None:
         """Return what `gpuenv solve` would give, or None if it would refuse."""

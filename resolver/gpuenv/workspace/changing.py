@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from gpuenv.backends.uv.sdists import sharing_failed_builds
 from gpuenv.errors import IncompatibleError, InputError
-from gpuenv.export.outputs import write_outputs
+from gpuenv.export.outputs import outputs_in, write_outputs
 from gpuenv.files import LOCK_NAME, Writing, restoring, short_digest, write_together
 from gpuenv.host.fleet import fleet_of
 from gpuenv.host.parts import choose_part
@@ -36,7 +36,7 @@ from gpuenv.runtime.location import WITHOUT_GPU, is_for_gpu
 from gpuenv.runtime.turns import taking_turns
 from gpuenv.user_settings import cache_dir
 from gpuenv.workspace.edits import has_default_torch, package_name, pyproject_of, why_locked, with_added, with_removed
-from gpuenv.workspace.inputs import CommandLine, Inputs, check_sources, outputs_in, read_inputs
+from gpuenv.workspace.inputs import CommandLine, Inputs, check_sources, read_inputs
 from gpuenv.workspace.offers import as_offers_for_project, as_offers_to_add
 
 if TYPE_CHECKING:
@@ -125,10 +125,8 @@ def _changing(folder: Path, new: Request, offline: bool, progress: Progress) -> 
         raise InputError(f"There is no lock at {folder / LOCK_NAME}. Make one first, as in: gpuenv solve {start}")
     turn = cache_dir("turns") / short_digest(ascii(folder.resolve()))
     with taking_turns(turn, f"Waiting for another change to {folder / LOCK_NAME}", progress.step):
-        words = [] if folder == Path() else ["-o", str(folder)]
-        asked = CommandLine(brief=Brief(), new_request=False, folder=folder, words=words)
-        inputs = read_inputs(asked)
-        check_sources(replace(asked, brief=Brief(given=new)), inputs.brief)
+        inputs = read_inputs(CommandLine.beside_lock(folder))
+        check_sources(CommandLine.beside_lock(folder, new), inputs.brief)
         file = pyproject_of(inputs.brief)
         paths = [*outputs_in(folder), *([file.path] if file else [])]
         with restoring(paths, progress.notice) as writing, sharing_failed_builds():
@@ -149,7 +147,7 @@ def _is_for_other_gpus(lock: Lock, prefix: Path) -> bool:
     if not (is_for_gpu(prefix) and lock.for_gpu):
         return False
     here = choose_part(lock, None, keep_gpu=True)
-    return any(map(here.lock.problems, here.lock.as_run(here.targets)))
+    return any(map(here.lock.problems, here.targets))
 
 
 def _stack_of(lock: Lock) -> set[str]:

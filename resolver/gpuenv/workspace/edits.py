@@ -41,8 +41,7 @@ def with_added(brief: Brief, new: Request, typed: Sequence[str], file: Pyproject
 
     A URL stays out of the file, since it may have a password, and a project cannot name a source.
     """
-    if group and not file:
-        raise InputError("--group names a dependency group of a pyproject.toml, and the lock was not made from one.")
+    _check_group(group, file)
     old = replace(brief.given, no_torch=brief.given.no_torch and "torch" not in new.names())
     if file and (place := file.place_for(group)):
         listed = [requirement for requirement in new.requirements if not requirement.url]
@@ -71,8 +70,7 @@ def with_added(brief: Brief, new: Request, typed: Sequence[str], file: Pyproject
 
 def with_removed(brief: Brief, typed: Sequence[str], lock: Lock, file: Pyproject | None, group: str | None) -> Brief:
     """Take packages out of the file and the brief. Raises for one that neither asks for."""
-    if group and not file:
-        raise InputError("--group names a dependency group of a pyproject.toml, and the lock was not made from one.")
+    _check_group(group, file)
     given = brief.given
     for name in dict.fromkeys(map(package_name, typed)):
         was_listed = file and file.remove(name, [group] if group else _groups_of(brief), from_main=not group)
@@ -88,6 +86,11 @@ def with_removed(brief: Brief, typed: Sequence[str], lock: Lock, file: Pyproject
     if not (brief.paths or given.specs or given.folders):
         raise InputError("That would leave nothing to lock. Add another package first, or delete the lock.")
     return replace(brief, given=given)
+
+
+def _check_group(group: str | None, file: Pyproject | None) -> None:
+    if group and not file:
+        raise InputError("--group names a dependency group of a pyproject.toml, and the lock was not made from one.")
 
 
 def package_name(text: str) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from gpuenv.credentials import redact
 from gpuenv.errors import InputError
-from gpuenv.export.outputs import check_folder, is_untouched, why_irreplaceable
+from gpuenv.export.outputs import check_folder, is_untouched, outputs_in, why_irreplaceable
 from gpuenv.files import ENVIRONMENT_NAME, LOCK_NAME, has_conflict, is_generated, read_text
 from gpuenv.host.fleet import Fleet, fleet_beside, select_fleet
 from gpuenv.lock.file import NewerLockError, read_lock
@@ -48,6 +48,12 @@ class CommandLine:
     drop_targets: Sequence[str] = ()
     words: Sequence[str]
     """All that follows `solve`, as it was typed."""
+
+    @classmethod
+    def beside_lock(cls, folder: Path, changes: Request | None = None) -> CommandLine:
+        """Return the arguments that solve again in a folder, with nothing changed but what `changes` names."""
+        words = [] if folder == Path() else ["-o", str(folder)]
+        return cls(brief=Brief(given=changes or Request()), new_request=False, folder=folder, words=words)
 
 
 @dataclass(frozen=True)
@@ -123,10 +129,6 @@ def read_inputs(asked: CommandLine) -> Inputs:
         notes.append(f"The sides of the merge together ask for: {shlex.join(brief.args())}.")
     changed = any(path.is_file() and not is_untouched(path) for path in outputs_in(asked.folder))
     return Inputs(brief, fleet, earlier.lock if earlier else None, asked.force or changed, tuple(notes), bool(added))
-
-
-def outputs_in(folder: Path) -> tuple[Path, Path]:
-    return folder / ENVIRONMENT_NAME, folder / LOCK_NAME
 
 
 def _refuse_projects_own_files(brief: Brief, folder: Path) -> None:

@@ -16,7 +16,7 @@ from gpuenv.errors import InputError
 from gpuenv.files import read_input
 from gpuenv.model.names import pypi_name, spec_name
 from gpuenv.model.origin import shown
-from gpuenv.model.request import altered
+from gpuenv.model.request import CONDA_PREFIX, altered
 from gpuenv.project.specs.parsing import usual_name
 
 Keys = tuple[str, ...]
@@ -171,7 +171,7 @@ def _name_in(entry: object) -> str:
 
 
 def _conda_name_in(entry: object) -> str:
-    return spec_name(str(entry).removeprefix("conda:"))
+    return spec_name(str(entry).removeprefix(CONDA_PREFIX))
 
 
 def _parsed(entry: str) -> Requirement:

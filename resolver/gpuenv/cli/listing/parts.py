@@ -39,7 +39,9 @@ PartPlatform = Annotated[
 
 def chosen_part(lock: Lock, gpu: str | None, platform: str | None, names: Sequence[str] = ()) -> Lock:
     """Return the first part that fits the flags and has the packages, and name the others on standard error."""
-    if gpu is not None and gpu.strip().lower() != "none":
+    from gpuenv.host.fleet import is_none
+
+    if gpu is not None and not is_none(gpu):
         raise InputError(f"Here --gpu takes only `none`, not {gpu!r}: all of a lock's GPUs get the same packages.")
     fitting = [part for part in lock.parts if platform in (None, part.platform) and not (gpu and part.for_gpu)]
     if not fitting:
