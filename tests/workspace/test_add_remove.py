@@ -11,6 +11,7 @@ from gpuenv import api
 from gpuenv.errors import GpuenvError
 from gpuenv.lock.file import read_lock
 from gpuenv.progress import Progress
+from gpuenv.workspace.inputs import Inputs
 from tests.conftest import RTX_3080, version_in
 from tests.support.faults import PREFIX, SOLVE, imports, start
 from tests.support.servers.gpu_world import publish  # noqa: F401
@@ -332,3 +333,24 @@ def test_an_environment_for_other_machines_follows_on_a_node_whose_card_cannot_r
     assert (gpuenv("install").code, gpuenv("install", *RTX_3080).code) == (1, 0)
     changed("add", "six")
     assert imports("six")
+
+
+@pytest.fixture
+def solves(monkeypatch):
+    """A list that from now on gains an item for each whole solve."""
+    made, solve = [], Inputs.solve
+    monkeypatch.setattr(Inputs, "solve", lambda inputs, **options: made.append(inputs) or solve(inputs, **options))
+    return made
+
+
+def test_without_a_gpu_the_torch_that_gpuenv_added_is_not_written_into_the_request(solved, changed, solves):
+    assert "torch" in solved("low", "--gpu", "none").frameworks
+    solves.clear()
+    lock = changed("add", "six")
+    assert (list(lock.request.specs), "torch" in lock.frameworks, len(solves)) == (["low", "six"], True, 1)
+
+
+def test_a_refused_add_solves_once_while_the_index_is_fresh(gpuenv, solves):
+    assert gpuenv(*SOLVE).code == 0
+    solves.clear()
+    assert (gpuenv("add", "low==99").code, len(solves)) == (1, 1)

@@ -1,4 +1,4 @@
-"""What one ELF file holds and needs."""
+"""What one ELF file holds and needs. pyelftools is loaded with the first file, since most solves open none."""
 
 from __future__ import annotations
 
@@ -8,13 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from elftools.common.exceptions import ELFError
-from elftools.common.utils import struct_parse
-from elftools.elf.dynamic import DynamicSection
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
+from typing import TYPE_CHECKING, Any
 
 from gpuenv.binaries.cubin import compiler_of
 from gpuenv.errors import InputError
@@ -22,6 +16,9 @@ from gpuenv.model.machine.capability import GpuCode
 from gpuenv.model.release import Release
 from gpuenv.runtime.fatbin import fatbin_entries
 from gpuenv.runtime.probe.package_code import LEADING, own_code
+
+if TYPE_CHECKING:
+    from elftools.elf.elffile import ELFFile
 
 ELF_MAGIC = b"\x7fELF"
 LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
@@ -55,6 +52,9 @@ class Library:
 
 @contextmanager
 def _open_elf(path: Path, name: str) -> Iterator[ELFFile]:
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
     with path.open("rb") as file:
         try:
             yield ELFFile(file)
@@ -68,6 +68,8 @@ def is_elf(path: Path) -> bool:
 
 
 def read_library(path: Path, name: str) -> Library:
+    from elftools.elf.dynamic import DynamicSection
+
     found: list[frozenset[str]] = []
     cuda = None
     with _open_elf(path, name) as elf:
@@ -125,6 +127,8 @@ def dynamic_strings(path: Path) -> bytes:
 
     Only headers are parsed, which makes this cheap enough to ask of every library in an environment.
     """
+    from elftools.common.utils import struct_parse
+
     with suppress(OSError, ValueError, InputError), _open_elf(path, path.name) as elf:
 
         def header(index: int) -> Any:
@@ -152,6 +156,8 @@ def static_cudnn(path: Path) -> str | None:
 
     `cudnnGetVersion` compiles to `mov $version, %eax; ret`, so the number can be read without running it.
     """
+    from elftools.elf.sections import SymbolTableSection
+
     with _open_elf(path, path.name) as elf:
         table = elf.get_section_by_name(".symtab") or elf.get_section_by_name(".dynsym")
         if not isinstance(table, SymbolTableSection):

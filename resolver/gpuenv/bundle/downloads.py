@@ -35,13 +35,13 @@ class Downloads:
             progress.advance(f"Downloading {len(places)} packages", next(counter) / len(places))
 
         # The client reads this process's variables, so it is made before there are threads.
-        _ = self._channels.client
+        _ = self._channels.connection
         side_by_side(fetch_one, places)
 
     def fetch(self, package: Package, path: Path) -> Path:
         path.parent.mkdir(exist_ok=True)
         if package.manager == "conda":
-            self._channels.download(conda_records([package])[0], path)
+            self._channels.connection.download(conda_records([package])[0], path)
         else:
             self._fetch_from_index(package, path)
         if (found := file_sha256(path)) != package.sha256:

@@ -64,5 +64,5 @@ def install_conda(lock: Lock, prefix: Path, progress: Progress, *, offline: bool
     uv_bars = progress.bars and bool(wheels) and (wheels == missing or any(build.is_wheel for build in lock.builds))
     progress.make_way()
     with fetching(wheels, lock, bars=uv_bars):
-        channels.install(records, prefix, bars=progress.bars and not uv_bars)
+        channels.connection.install(records, prefix, bars=progress.bars and not uv_bars)
     write_conda_receipts(packages, prefix)

@@ -47,20 +47,20 @@ class Framework(ABC):
     def conda_builds(self, channels: Channels, platform: str, *, for_gpu: bool = True) -> Iterator[Build]:
         """Yield the CUDA builds on the channels, or those without CUDA."""
         variants = defaultdict(list)
-        for record in channels.records(self.conda_package, platform):
-            name = str(record.build)
+        for record in channels.listing(self.conda_package, platform):
+            name = record.build
             cuda = conda_cuda(name) if for_gpu else NO_CUDA if lacks_cuda(name) else None
-            if cuda and (version := as_version(str(record.version))):
-                variants[channels.channel_of(record).name, version, cuda].append(record)
+            if cuda and (version := as_version(record.version)):
+                variants[record.source, version, cuda].append(record)
         for (source, version, cuda), records in variants.items():
             build = Build.for_cpu(self.name, version, source, platform)
             if for_gpu:
-                cudnns = filter(None, (conda_cudnn(str(record.build), record.depends) for record in records))
+                cudnns = filter(None, (conda_cudnn(record.build, record.depends) for record in records))
                 oldest_cudnn = min(cudnns, key=lambda text: Version(text.removeprefix(">=")), default=None)
                 build = with_cudnn(describe(self.name, version, cuda, source, platform), oldest_cudnn)
             yield replace(
                 build,
-                variant=conda_variant(str(records[0].build)) or build.variant,
+                variant=conda_variant(records[0].build) or build.variant,
                 pythons=tuple(sorted(set(filter(None, (conda_python(record.depends) for record in records))))),
                 glibc=min(filter(None, (conda_glibc(record.depends) for record in records)), default=None),
             )

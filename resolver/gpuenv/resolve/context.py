@@ -222,9 +222,4 @@ class Context:
 
     def releases(self, name: str) -> set[Release]:
         """Return the minor releases of a conda package that the channels have."""
-
-        def read() -> set[Release]:
-            pairs = (record.version.as_major_minor() for record in self.channels.records(name, self.platform))
-            return {Release(*pair) for pair in pairs if pair}
-
-        return self._once(("releases", name, self.platform), read)
+        return self._once(("releases", name, self.platform), lambda: self.channels.minor_releases(name, self.platform))

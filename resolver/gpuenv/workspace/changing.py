@@ -19,6 +19,7 @@ from gpuenv.host.parts import choose_part
 from gpuenv.install.environment import DEFAULT_PREFIX
 from gpuenv.install.installer import Installation
 from gpuenv.install.installer import install as install_lock
+from gpuenv.install.packages import conda_channels
 from gpuenv.lock.difference import Difference, differences
 from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Brief
@@ -83,7 +84,7 @@ def add(
             # Only a repository that is being revived wants its new packages from the time of its old ones.
             solution = change.solve(brief, dated=before.relax)
             earlier = change.inputs.previous
-            if earlier and has_default_torch(earlier) and not solution.lock.build_of("torch"):
+            if earlier and has_default_torch(earlier) and "torch" not in solution.lock.frameworks:
                 change.notes.append("The request now names torch, so that it stays. `gpuenv remove torch` drops it.")
                 solution = change.solve(changed_by(brief, Brief(given=parse_request(["torch"]))), dated=before.relax)
         except Refusal as refusal:
@@ -179,12 +180,16 @@ class _Change:
 
         Most changes leave the framework and conda's packages as they are, and then conda's index need not be fetched.
         """
-        if earlier := self.inputs.previous:
+        if (earlier := self.inputs.previous) and self._would_fetch_index(earlier):
             with suppress(Refusal):
                 solution = self._solve(brief, dated=dated, old_listings=True)
                 if _stack_of(solution.lock) <= _stack_of(earlier):
                     return solution
         return self._solve(brief, dated=dated)
+
+    def _would_fetch_index(self, lock: Lock) -> bool:
+        channels = conda_channels(lock, offline=self.offline)
+        return any(channels.has_expired(part.platform) for part in lock.platforms)
 
     def _solve(self, brief: Brief, *, dated: bool, old_listings: bool = False) -> Solution:
         inputs = replace(self.inputs, brief=brief)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import yaml
 
+from gpuenv.backends.cache import Entry, Freshness
 from gpuenv.backends.trust import ca_bundle, certificate_variables, proxy_variables
 from gpuenv.credentials import mask_tokens_of, redact
 from gpuenv.errors import InputError
@@ -129,7 +131,18 @@ class CondaConfig:
         return self.channel(url.removeprefix(f"{default_alias()}/"))
 
 
+@cache
 def default_alias() -> str:
+    """Return the address under which rattler looks for a channel's name. It is remembered, as rattler loads slowly."""
+    with suppress(OSError):
+        cached = Entry("pages", "the default channel alias")
+        if not (alias := Freshness().read(cached)):
+            cached.write(alias := _rattlers_alias())
+        return alias
+    return _rattlers_alias()
+
+
+def _rattlers_alias() -> str:
     from rattler import Channel as RattlerChannel
 
     return RattlerChannel("conda-forge").base_url.rstrip("/").rpartition("/")[0]

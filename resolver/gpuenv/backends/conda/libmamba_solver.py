@@ -60,7 +60,7 @@ class LibmambaSolver:
         answer = retrying(lambda: self._answer(problem))
         if "unsatisfiable" in answer:
             raise Unsatisfiable(conda_conflict(redact(answer["unsatisfiable"])))
-        return [self._channels.package(make_record(**fields)) for fields in answer["records"]]
+        return [self._channels.connection.listed(make_record(**fields)).as_package() for fields in answer["records"]]
 
     def _answer(self, problem: CondaProblem) -> dict[str, Any]:
         answer = self._users_python and self._ask(self._users_python, problem)

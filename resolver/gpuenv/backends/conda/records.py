@@ -1,25 +1,61 @@
-"""rattler's package records as JSON, with the fields that gpuenv reads."""
+"""A channel's record of a package file: as a plain value, which can be remembered, and as rattler's object."""
 
-import json
-from collections.abc import Iterable
-from typing import Any
+from __future__ import annotations
 
-from rattler import PackageRecord, RepoDataRecord
-from rattler.package import BuildString
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpuenv.backends.problems import dependency_map
+from gpuenv.model.package import Package
+from gpuenv.model.urls import filename_of
+
+if TYPE_CHECKING:
+    from rattler import RepoDataRecord
 
 
-def dump_records(records: Iterable[RepoDataRecord]) -> str:
-    return f"[{','.join(record.to_json() for record in records)}]"
+class Listed(NamedTuple):
+    """The fields that gpuenv reads."""
 
+    name: str
+    version: str
+    major_minor: Sequence[int] | None
+    build: str
+    build_number: int
+    subdir: str
+    url: str
+    """As a lock holds it."""
+    channel: str
+    """The address of the index that lists it."""
+    source: str
+    """The name of that channel."""
+    depends: list[str]
+    sha256: str
+    md5: str | None
+    size: int | None
 
-def load_records(text: str) -> list[RepoDataRecord]:
-    return [make_record(**fields) for fields in json.loads(text)]
+    def as_record(self) -> RepoDataRecord:
+        return make_record(**self._asdict(), fn=filename_of(self.url))
+
+    def as_package(self) -> Package:
+        return Package(
+            name=self.name,
+            version=self.version,
+            manager="conda",
+            url=self.url,
+            sha256=self.sha256,
+            md5=self.md5,
+            dependencies=dependency_map(self.depends),
+            size=self.size,
+        )
 
 
 def make_record(
     *, name: str, version: str, build: str, build_number: int, subdir: str, fn: str, url: str, channel: str, **more: Any
 ) -> RepoDataRecord:
     """Return a record with the fields of a channel's index. Of `more`, the depends, hashes and size are kept."""
+    from rattler import PackageRecord, RepoDataRecord
+    from rattler.package import BuildString
+
     sha256, md5 = (bytes.fromhex(more[kind]) if more.get(kind) else None for kind in ("sha256", "md5"))
     record = PackageRecord(
         name,

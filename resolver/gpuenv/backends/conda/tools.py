@@ -3,12 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rattler import Subdir, VirtualPackage, solve
-from rattler.exceptions import SolverError
-
 from gpuenv.backends.cache import not_cached
 from gpuenv.backends.conda.channels import Channels
-from gpuenv.backends.conda.installer import uncached
 from gpuenv.errors import ExternalError
 from gpuenv.progress import Progress
 from gpuenv.user_settings import cache_dir
@@ -23,16 +19,25 @@ def tool_python(name: str, specs: Sequence[str], channels: Channels, progress: P
     with FileLock(f"{prefix}.lock"):
         if not complete.exists():
             progress.step(f"Installing a private {name} into gpuenv's cache")
-            try:
-                machine = VirtualPackage.detect()
-                records = channels.ask(
-                    str(Subdir.current()),
-                    lambda gateway: solve(channels.index_urls[:1], specs, gateway, virtual_packages=machine),
-                )
-            except SolverError as error:
-                raise ExternalError(f"conda-forge has no {name} for this machine: {error}") from error
-            if channels.offline and (missing := uncached(records)):
-                raise not_cached(missing)
-            channels.install(records, prefix)
+            _install(name, specs, channels, prefix)
             complete.touch()
     return prefix / "bin" / "python"
+
+
+def _install(name: str, specs: Sequence[str], channels: Channels, prefix: Path) -> None:
+    from rattler import Subdir, VirtualPackage, solve
+    from rattler.exceptions import SolverError
+
+    from gpuenv.backends.conda.installer import uncached
+
+    try:
+        machine = VirtualPackage.detect()
+        records = channels.connection.ask(
+            str(Subdir.current()),
+            lambda gateway: solve(channels.index_urls[:1], specs, gateway, virtual_packages=machine),
+        )
+    except SolverError as error:
+        raise ExternalError(f"conda-forge has no {name} for this machine: {error}") from error
+    if channels.offline and (missing := uncached(records)):
+        raise not_cached(missing)
+    channels.connection.install(records, prefix)

@@ -19,7 +19,8 @@ from packaging.utils import canonicalize_name
 from gpuenv.backends.cache import require_locks
 from gpuenv.backends.index.git import git_variables
 from gpuenv.backends.index.http import Http
-from gpuenv.backends.index.pages import signs_links
+from gpuenv.backends.index.lifetime import distrust_copies, seconds_left
+from gpuenv.backends.index.pages import lacks_cache_headers, signs_links
 from gpuenv.backends.threads import in_background
 from gpuenv.backends.timeouts import retries, retrying, timeout
 from gpuenv.backends.trust import certificate_variables, proxy_variables
@@ -55,6 +56,24 @@ class Uv:
 
     def run(self) -> Result:
         """Run it to its end, and again if the network or a damaged record in uv's cache made it fail."""
+        try:
+            result = self._run()
+        except BaseException:
+            # It may have kept a login page in place of a project's, which only the checks of a whole run notice.
+            if self._sets_lifetime:
+                distrust_copies(self.http)
+            raise
+        if result.transfer_failed and self._sets_lifetime:
+            distrust_copies(self.http)
+        return result
+
+    @property
+    def _sets_lifetime(self) -> bool:
+        """Whether this is a question to a mirror for whose pages gpuenv sets the lifetime."""
+        is_online = not (self.http.offline or "--offline" in self.arguments)
+        return is_online and "compile" in self.arguments[:2] and lacks_cache_headers(self.http)
+
+    def _run(self) -> Result:
         for line in self.requirements.splitlines():
             if self.may_build and " @ git+" in line:
                 # Only a uv that cannot build may have the user's logins, so one such puts the commit into uv's cache.
@@ -97,6 +116,12 @@ class Uv:
         command = [*self.arguments, *(f"--allow-insecure-host={host}" for host in http.config.trusted_hosts)]
         if http.offline and "--offline" not in command:
             command.append("--offline")
+        # The relay's addresses hold only for this run.
+        if self._sets_lifetime and (index := settings["index"][-1])["url"] == http.config.index_url:
+            if lifetime := seconds_left(http):
+                index["cache-control"] = dict.fromkeys(("api", "files"), f"max-age={lifetime}")
+            else:
+                command.append("--refresh")
         if self.may_build:
             settings |= _proxy_settings(variables)
             # What is left of uv's own variables holds no secret, and NETRC only names a file.

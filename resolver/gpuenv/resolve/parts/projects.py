@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from gpuenv.project.interpret.draft import Draft
-from gpuenv.project.interpret.lines import WITHOUT_CUDA
 from gpuenv.project.remarks import ProjectReport
 from gpuenv.resolve.parts.solution import Solution
+
+if TYPE_CHECKING:
+    from gpuenv.project.interpret.draft import Draft
 
 
 def adapt_draft(draft: Draft, first: Solution | None) -> None:
     """Make a draft one for machines without a GPU. The pins that the `first` part has had to move give way here too."""
+    from gpuenv.project.interpret.lines import WITHOUT_CUDA
+
     draft.cuda_hint = None
     draft.changes[:] = [change for change in draft.changes if not change.reason.endswith(WITHOUT_CUDA)]
     moved = first.account.changes if first and first.account else ()

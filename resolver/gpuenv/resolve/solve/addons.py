@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
+from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
-from rattler import MatchSpec, RepoDataRecord, VersionSpec
-from rattler import Version as CondaVersion
 
 from gpuenv.backends.index.files import source_distributions
 from gpuenv.backends.problems import Unsatisfiable
@@ -26,6 +25,9 @@ from gpuenv.resolve.solve.nvcc import has_nvcc, nvcc_on_machine
 from gpuenv.rules.declared import conda_cuda
 from gpuenv.rules.eligibility import addon_obstacle
 from gpuenv.rules.recipes import Limit, Recipe, elsewhere, is_addon, recipe_for, series
+
+if TYPE_CHECKING:
+    from rattler import RepoDataRecord
 
 
 class Supply(Enum):
@@ -215,6 +217,8 @@ class Addons:
         return Supply.WHEEL if has_wheels else None
 
     def _on_conda(self, recipe: Recipe, build: Build) -> Supply | None:
+        from rattler import MatchSpec
+
         spec = MatchSpec(text := self._conda_spec(recipe, build))
         records = self._context.channels.records(text.split()[0], build.platform)
         return Supply.CONDA if any(spec.matches(record) and _built_for(record, build) for record in records) else None
@@ -259,6 +263,9 @@ def _no_revision(recipe: Recipe, build: Build, extras: set[str], versions: Speci
 
 
 def _built_for(record: RepoDataRecord, build: Build) -> bool:
+    from rattler import Version as CondaVersion
+    from rattler import VersionSpec
+
     cuda = conda_cuda(str(record.build), record.depends) or NO_CUDA
     torch = [line.split() for line in record.depends if line.startswith("pytorch ")]
     version = CondaVersion(str(build.version))

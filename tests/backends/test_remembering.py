@@ -1,0 +1,57 @@
+"""What a later question, or a later run, does not ask of the sources and the solvers again."""
+
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from gpuenv.lock.file import read_lock
+from tests.support.faults import SOLVE
+from tests.support.servers.packages import Channel
+from tests.support.servers.server import PORTAL
+from tests.support.solver_calls import count_solver_calls
+
+
+def test_a_conda_refusal_is_remembered_with_its_words(gpuenv, monkeypatch):
+    calls = count_solver_calls(monkeypatch)
+    first = gpuenv(*SOLVE, "conda:ninja >=99")
+    assert (first.code, calls.pop("conda") > 0) == (1, True)
+    assert (gpuenv(*SOLVE, "conda:ninja >=99"), calls["conda"]) == (first, 0)
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_a_further_channel_is_remembered_unless_it_is_given_by_its_url(gpuenv, growing, by_name):
+    def version(published, *flags):
+        channel = Channel(growing.folder / "conda" / "lab")
+        channel.add("tool", published)
+        channel.publish()
+        shutil.rmtree("out", ignore_errors=True)
+        name = "lab" if by_name else f"{growing.url}/conda/lab"
+        assert gpuenv(*SOLVE, "conda:tool", "--channel", name, "-o", "out", *flags).code == 0
+        return read_lock("out").find("tool").version
+
+    assert [version("1"), version("2"), version("3", "--upgrade")] == ["1", "1" if by_name else "2", "3"]
+
+
+def test_a_new_request_fetches_nothing_that_uv_has_just_read(gpuenv, world):
+    assert gpuenv(*SOLVE, "trainer", "-o", "first").code == 0
+    before = Counter(world.requests)
+    assert before["/simple/trainer/"]
+    assert gpuenv(*SOLVE, "trainer", "six", "-o", "second").code == 0
+    assert [path for path in Counter(world.requests) - before if "six" not in path] == []
+
+
+def test_an_upgrade_ends_the_pages_that_uv_has_read(gpuenv, growing):
+    assert gpuenv(*SOLVE, "low").code == 0
+    growing.clock_stopped = True
+    growing.wheel("low", "9.0")
+    assert gpuenv("solve", "--upgrade", "low").code == 0
+    assert read_lock(Path()).find("low").version == "9.0"
+
+
+def test_a_login_page_that_uv_was_sent_does_not_last(gpuenv, world):
+    world.faults = {"/simple/numpy/": PORTAL}
+    assert gpuenv(*SOLVE).code == 4
+    world.mend()
+    assert gpuenv(*SOLVE).code == 0
