@@ -1,13 +1,14 @@
 """Write the catalog of GPU packages, data/packages/, and the table of torch's symbols that it rests on.
 
 Every wheel is read once and remembered in gpuenv's cache. The first run fetches about 100 GB and keeps none of it.
+With `--extend`, only the wheels that the catalog lacks are read, and the table of symbols stays as it is.
 """
 
 import argparse
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from packaging.version import Version
@@ -18,7 +19,7 @@ from gpuenv.backends.index.files import IndexFile, tagged_wheels
 from gpuenv.backends.index.history import Histories
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
-from gpuenv.binaries.catalog import HASH_DIGITS
+from gpuenv.binaries.catalog import HASH_DIGITS, catalogued_facts
 from gpuenv.binaries.examiner import Examiner
 from gpuenv.binaries.library import torch_symbols
 from gpuenv.binaries.measure import cached_libraries, read_libraries
@@ -31,7 +32,7 @@ from gpuenv.progress import SILENT
 
 DATA = Path(__file__).parent.parent / "data"
 ALL = 1000
-# Each package, with how many of its newest releases are read for x86-64. A solve examines older ones as it meets them.
+# Each package, with how many of its newest releases are read for each platform. A solve examines older ones itself.
 PACKAGES = {
     "serving": {
         "vllm": ALL,
@@ -55,7 +56,7 @@ PACKAGES = {
         **{f"spconv-cu{cuda}": 3 for cuda in (117, 118, 120, 121, 124, 126)},
         **{f"cumm-cu{cuda}": 6 for cuda in (118, 120, 121, 124, 126)},
     },
-    "graphs and search": {"dgl": ALL, "fbgemm-gpu": 10, "faiss-gpu": 6, "faiss-gpu-cu11": ALL, "faiss-gpu-cu12": ALL},
+    "graphs and search": {"dgl": ALL, "fbgemm-gpu": ALL, "faiss-gpu": 6, "faiss-gpu-cu11": ALL, "faiss-gpu-cu12": ALL},
     "arrays and RAPIDS": {
         **{f"cupy-cuda{cuda}x": ALL for cuda in (11, 12, 13)},
         **{f"{name}-cu{cuda}": 4 for name in ("cudf", "cuml", "libcudf", "libcuml", "pylibcudf") for cuda in (12, 13)},
@@ -68,7 +69,6 @@ PACKAGES = {
     "quantisation": {"bitsandbytes": ALL, "torchao": ALL, "autoawq-kernels": ALL, "auto-gptq": ALL},
     "other frameworks": {"paddlepaddle-gpu": 4, "mxnet-cu112": 1, "mxnet-cu117": 1},
 }
-RELEASES_FOR_ARM = 2
 FIRST_TORCH = Version("1.3")
 TORCH_LIBRARIES = re.compile(r"/lib(c10|c10_cuda|torch|torch_cpu|torch_python)\.so$")
 # What torch's headers make nearly every extension use. The table also has all that a catalogued package uses.
@@ -89,8 +89,8 @@ def kinds_of_wheels(name: str, count: int, http: Http) -> Iterator[list[IndexFil
             platform = next(filter(None, map(platform_of, wheel.tags)), None)
             tags = ".".join(sorted({tag.platform for tag in wheel.tags}))
             found[platform][wheel.version].setdefault(tags, []).append(wheel)
-    for platform, newest in (("linux-64", count), ("linux-aarch64", RELEASES_FOR_ARM)):
-        for version in sorted(found[platform])[-newest:]:
+    for platform in ("linux-64", "linux-aarch64"):
+        for version in sorted(found[platform])[-count:]:
             yield from found[platform][version].values()
 
 
@@ -134,10 +134,10 @@ def write_symbols(used: set[str], http: Http) -> None:
     write_atomically(DATA / "tables" / "torch-symbols.csv", "".join(lines))
 
 
-def write_package(name: str, kinds: list[list[IndexFile]], examiner: Examiner) -> None:
+def write_package(name: str, kinds: list[list[IndexFile]], facts_of: Callable[[Package], GpuFacts]) -> None:
     by_facts: dict[GpuFacts, list[IndexFile]] = defaultdict(list)
     for wheels in kinds:
-        by_facts[examiner.measure(to_read(name, wheels))] += wheels
+        by_facts[facts_of(to_read(name, wheels))] += wheels
     lines = (
         {
             "releases": list(dict.fromkeys(str(wheel.version) for wheel in wheels)),
@@ -149,12 +149,33 @@ def write_package(name: str, kinds: list[list[IndexFile]], examiner: Examiner) -
     write_atomically(DATA / "packages" / f"{name}.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
 
 
+def extend(name: str, count: int, http: Http, *, only_cached: bool) -> None:
+    """Add the wheels of one package that the catalog lacks, with the facts that a solve would find in them."""
+    examiner = Examiner(http, Histories(http), SILENT, {})
+
+    def is_wanted(wheels: list[IndexFile]) -> bool:
+        wheel = to_read(name, wheels)
+        return not only_cached or examiner.is_known(wheel) or cached_libraries(wheel.sha256) is not None
+
+    def facts_of(wheel: Package) -> GpuFacts:
+        if not (known := catalogued_facts(name, wheel.sha256)):
+            print(wheel.filename, flush=True)
+        return known or examiner.measure(wheel)
+
+    write_package(name, list(filter(is_wanted, kinds_of_wheels(name, count, http))), facts_of)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cached", action="store_true", help="leave out the wheels that have not been read yet")
-    only_cached = parser.parse_args().cached
-    http = Http(PipConfig.load())
     counts = {name: count for group in PACKAGES.values() for name, count in group.items()}
+    parser.add_argument("--extend", nargs="+", choices=counts, metavar="NAME", help="add their missing wheels")
+    options = parser.parse_args()
+    http, only_cached = Http(PipConfig.load()), options.cached
+    if options.extend:
+        for name in options.extend:
+            extend(name, counts[name], http, only_cached=only_cached)
+        return
     read: dict[str, list[list[IndexFile]]] = defaultdict(list)
     used = set()
     for name, count in counts.items():
@@ -170,7 +191,7 @@ def main() -> None:
     write_symbols(used, http)
     examiner = Examiner(http, Histories(http), SILENT, {})
     for name, kinds in read.items():
-        write_package(name, kinds, examiner)
+        write_package(name, kinds, examiner.measure)
 
 
 if __name__ == "__main__":

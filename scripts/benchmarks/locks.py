@@ -1,4 +1,4 @@
-"""Solve requests that name only a framework with this tree and with another commit, and compare the locked files.
+"""Solve requests with this tree and with another commit, and compare the locked files, or the words of the refusals.
 
 Both use the real conda-forge and PyPI, each with an empty cache of its own. The exit code is 1 if any request differs.
 """
@@ -15,6 +15,7 @@ from pathlib import Path
 
 import yaml
 from commits import gpuenv_at
+from hard_cases import CASES
 from measure import GPUENV
 
 REQUESTS = (
@@ -40,15 +41,21 @@ REQUESTS = (
     "jax --gpu 'RTX 3080' --driver 550.120 --python 3.11",
     "jax==0.4.30 --gpu A100 --driver 535.183",
     "jax --gpu A100 --driver 550.120 --source conda",
+    *(case.arguments for case in CASES),
 )
 
 
 def locked_files(program: str, request: str, folder: Path) -> set[str]:
-    """Return the URL and hash of each file in the request's lock. A solve that fails ends this script."""
+    """Return the URL and hash of each file in the request's lock, or each line of its refusal.
+
+    A solve that fails in another way ends this script.
+    """
     variables = os.environ | {"GPUENV_CACHE_DIR": str(folder / "cache")}
     with tempfile.TemporaryDirectory() as out:
         command = [program, "solve", *shlex.split(request)]
         result = subprocess.run(command, cwd=out, env=variables, capture_output=True, text=True)
+        if result.returncode == 1:
+            return set(result.stdout.splitlines())
         if result.returncode:
             sys.exit(f"{shlex.join(command)} exited with {result.returncode}:\n{result.stdout}{result.stderr}")
         packages = yaml.safe_load(Path(out, "conda-lock.yml").read_bytes())["package"]
@@ -58,17 +65,19 @@ def locked_files(program: str, request: str, folder: Path) -> set[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
-    commit = parser.parse_args().commit
+    parser.add_argument("--only", default="", metavar="TEXT", help="take only the requests that hold this text")
+    options = parser.parse_args()
+    commit, requests = options.commit, [request for request in REQUESTS if options.only in request]
     programs = {"theirs": gpuenv_at(commit), "ours": GPUENV}
     different = 0
     with tempfile.TemporaryDirectory(prefix="gpuenv-compare-") as folder:
-        for request in REQUESTS:
+        for request in requests:
             theirs, ours = (locked_files(program, request, Path(folder, side)) for side, program in programs.items())
             different += theirs != ours
-            print(f"{'same' if theirs == ours else 'DIFFERENT':9}  {len(ours):3} files  {request}", flush=True)
+            print(f"{'same' if theirs == ours else 'DIFFERENT':9}  {len(ours):3} lines  {request}", flush=True)
             for file in sorted(theirs ^ ours):
                 print(f"    only {'here' if file in ours else f'at {commit}'}: {file}")
-    print(f"{different} of {len(REQUESTS)} requests lock other files than at {commit}.")
+    print(f"{different} of {len(requests)} requests have another answer than at {commit}.")
     return int(different > 0)
 
 

@@ -1,0 +1,24 @@
+"""The requests that take gpuenv the most work: large stacks, true refusals, and a fleet that must be split."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    arguments: str
+    """What follows `gpuenv solve`, as a shell would take it."""
+    code: int = 0
+    """The exit code, which is 1 for a refusal."""
+
+
+PLAIN = Case("plain", "--gpu 'RTX 3080' --driver 550.120")
+CASES = (
+    Case("vllm-3080", "vllm --gpu 'RTX 3080' --driver 550.120"),
+    Case("vllm-h100", "vllm --gpu H100 --driver 580.159"),
+    Case("training", "transformers xformers bitsandbytes deepspeed --gpu A100 --driver 550.120"),
+    Case("two-frameworks", "tensorflow torch --gpu 'RTX 3080' --driver 550.120"),
+    Case("vllm-gh200", "vllm --gpu GH200 --driver 550.90.07", code=1),
+    Case("fbgemm-p100", "fbgemm-gpu --gpu P100 --driver 535.183", code=1),
+    Case("fleet", "torch --gpu K80 --driver 470.256 --gpu 'RTX 5090' --driver 580.95", code=1),
+)
