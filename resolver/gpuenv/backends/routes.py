@@ -20,10 +20,15 @@ def route(location: str) -> tuple[str, Http]:
         return on_mirror(location, filename.partition("-")[0], http), http
     config, base = CondaConfig.load(), location.rsplit("/", 2)[0]
     url = config.channel_at(base).fetch_url + location.removeprefix(base) if "://" in base else location
+    return url, as_conda_would(url, config)
+
+
+def as_conda_would(url: str, config: CondaConfig) -> Http:
+    """Return a client for an address on a channel."""
     parts, verify = urlsplit(url), config.ssl_verify
     settings = PipConfig(
         proxy=config.proxy_for(url, parts.scheme),
         cert=verify if isinstance(verify, str) else PipConfig.load().cert,
         trusted_hosts=() if verify else (parts.hostname or "",),
     )
-    return url, Http(settings, logins=[config.channel("conda-forge").fetch_url])
+    return Http(settings, logins=[config.channel("conda-forge").fetch_url])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from typing import NamedTuple
 
 
@@ -11,6 +12,7 @@ class Release(NamedTuple):
     minor: int
 
     @classmethod
+    @cache
     def parse(cls, text: str) -> Release:
         """Read `12.8` or `12.8.93`."""
         match = re.fullmatch(r"(\d+)\.(\d+)(?:[.\-a-z].*)?", text.strip())

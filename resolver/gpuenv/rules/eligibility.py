@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
+from functools import cache
 
 from packaging.specifiers import SpecifierSet
 
@@ -43,6 +44,7 @@ class Obstacle:
     """A clause that follows the name of the build, or a whole sentence if it is from `driver_obstacle`."""
 
 
+@cache
 def driver_obstacle(target: Target) -> Obstacle | None:
     """Return why the driver cannot run the card at all, whatever is installed, or None if it can."""
     driver = target.effective_driver

@@ -79,6 +79,7 @@ def _series_and_model(name: str) -> str:
     return " ".join(_PACKAGING.sub(" ", _PACKAGING.sub(" ", _normalized(name))).split())
 
 
+@cache
 def _read_table(name: str) -> list[Card]:
     return [Card(row["name"], Capability.parse(row["capability"]), row["platform"] or None) for row in rows(name)]
 
@@ -89,13 +90,17 @@ def _by_whole_name() -> dict[str, Card]:
 
 
 @cache
-def _by_model() -> dict[Model, list[Card]]:
-    """Index the cards of both tables. The PCI list also holds forgeries, so gpus.csv wins where it has the model."""
+def _by_model(key: str = "") -> dict[Model, list[Card]]:
+    """Index the cards of both tables whose names have the key's letters in that order, which is quick to tell.
+
+    The PCI list also holds forgeries, so gpus.csv wins where it has the model.
+    """
     models: dict[Model, list[Card]] = {}
     for table in ("gpus", "gpus-pci"):
         settled = set(models)
         for card in _read_table(table):
-            if (model := Model.of(card.name or "")) not in settled:
+            letters = iter((card.name or "").lower())
+            if all(letter in letters for letter in key) and (model := Model.of(card.name or "")) not in settled:
                 models.setdefault(model, []).append(card)
     return models
 
@@ -141,7 +146,7 @@ def _candidate_names(text: str) -> Iterator[list[str]]:
 def _matches(model: Model) -> list[Card]:
     return [
         card
-        for known, cards in _by_model().items()
+        for known, cards in _by_model(model.key).items()
         if model.key == known.key and set(model.series) <= set(known.series)
         for card in cards
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -43,8 +44,8 @@ class Channels:
         self._listings: dict[tuple[str, str], list[Listed]] = {}
         self._records: dict[tuple[str, str], list[RepoDataRecord]] = {}
         self._old_listings = old_listings
-        if config.proxies or isinstance(config.ssl_verify, str):
-            # These reach rattler through this process's variables, which another thread must not see.
+        if not config.variables(self.channels[0].fetch_url).items() <= os.environ.items():
+            # Proxies and certificates reach rattler through this process's variables, which no other thread may see.
             _ = self.connection
 
     @cached_property

@@ -107,8 +107,8 @@ class Stalled(Exception):
     """A call has shown no sign of life for the time limit."""
 
 
-def run_watched(call: Coroutine[Any, Any, T], pulse: Callable[[], object]) -> T:
-    """Wait for a call while the value of `pulse` keeps changing.
+def run_watched(call: Coroutine[Any, Any, T], pulse: Callable[[], object], *, every: float | None = None) -> T:
+    """Wait for a call while the value of `pulse` keeps changing. `every` is the seconds between two looks at it.
 
     rattler's own time limit is on the whole of a request, so it would end a large download on a slow link.
     """
@@ -116,7 +116,7 @@ def run_watched(call: Coroutine[Any, Any, T], pulse: Callable[[], object]) -> T:
     async def watch() -> T:
         task, limit = asyncio.ensure_future(call), timeout()
         last, since = None, time.monotonic()
-        while not (await asyncio.wait([task], timeout=limit / 10))[0]:
+        while not (await asyncio.wait([task], timeout=every or limit / 10))[0]:
             if (now := pulse()) != last:
                 last, since = now, time.monotonic()
             elif time.monotonic() - since > limit:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shutil
 import threading
@@ -9,7 +10,7 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -31,6 +32,7 @@ from rattler.package import BuildString
 from rattler.package_streaming import download_bytes, download_to_path
 
 from gpuenv.backends.cache import not_cached
+from gpuenv.backends.conda import large_mirror
 from gpuenv.backends.conda.client import Stalled, make_client, offline_client, root_cause, run_watched
 from gpuenv.backends.conda.config import Channel
 from gpuenv.backends.conda.installer import install_records
@@ -45,14 +47,23 @@ from gpuenv.user_settings import cache_dir
 
 if TYPE_CHECKING:
     from gpuenv.backends.conda.channels import Channels
+    from gpuenv.backends.conda.split_index import SplitIndex
 
 T = TypeVar("T")
+Question = Callable[[Gateway, list[Any]], Coroutine[Any, Any, T]]
+"""A call of rattler's, given the gateway and the source of each channel's records."""
 
 
 class _Gateway(NamedTuple):
     rattler: Gateway
     from_cache: Sequence[Channel]
     """The channels whose indexes it takes from the cache without asking their servers."""
+    split: SplitIndex | None
+    """conda-forge's index, if it is too large for rattler to read."""
+
+
+class _TooLarge(Exception):
+    """rattler is downloading an index that it would take too much memory to read."""
 
 
 class Connection:
@@ -63,15 +74,17 @@ class Connection:
         self.client = offline_client() if channels.offline else make_client(channels.channels, channels.config)
         self._gateways: dict[str, _Gateway] = {}
         """The gateway for each platform."""
+        self._forge = channels.channels[0]
+        self._large = large_mirror.LargeMirror(self._forge, channels.config, self._download)
         self._sharded = True
         self._turn = threading.RLock()
 
     @cached_property
     def _cache(self) -> Path:
         # Two mirrors of one channel may differ, so each gets a cache of its own.
-        return cache_dir("repodata", short_digest(self._channels.channels[0].index_url))
+        return cache_dir("repodata", short_digest(self._forge.index_url))
 
-    def ask(self, platform: str, question: Callable[[Gateway], Coroutine[Any, Any, T]]) -> T:
+    def ask(self, platform: str, question: Question[T]) -> T:
         """Wait for a rattler call that reads a platform's and noarch's indexes, and repeat it if that may help."""
         with self._turn:
             try:
@@ -84,7 +97,7 @@ class Connection:
             self._gateways.clear()
             return self.ask(platform, question)
 
-    def _ask_once(self, platform: str, question: Callable[[Gateway], Coroutine[Any, Any, T]]) -> T:
+    def _ask_once(self, platform: str, question: Question[T]) -> T:
         """Make one attempt. conda-forge's index is large, and some mirrors give no way to ask whether it has changed.
 
         So while the last fetch is fresh, rattler is told to use its cache alone. If that fails, it may fetch.
@@ -93,35 +106,67 @@ class Connection:
         is_new = platform not in self._gateways
         if is_new:
             fresh = [channel for channel in lasting if self._channels.is_fresh(channel, platform)]
-            self._gateways[platform] = self._new_gateway(from_cache=fresh)
-        gateway = self._gateways[platform]
+            self._gateways[platform] = self._new_gateway(platform, from_cache=fresh)
+        from_cache = self._gateways[platform].from_cache
         try:
-            answer = self._run(question(gateway.rattler), platform)
+            answer = self._put(question, platform, is_first=is_new)
         except ExternalError:
-            if not gateway.from_cache:
+            if not from_cache:
                 raise
-            gateway = self._gateways[platform] = self._new_gateway(from_cache=())
-            answer, is_new = self._run(question(gateway.rattler), platform), True
+            self._gateways[platform], from_cache, is_new = self._new_gateway(platform, from_cache=()), (), True
+            answer = self._put(question, platform, is_first=True)
         for channel in lasting if is_new else ():
-            if channel not in gateway.from_cache:
+            if channel not in from_cache:
                 self._channels.last_fetch(channel, platform).write()
         return answer
 
-    def _new_gateway(self, *, from_cache: Sequence[Channel]) -> _Gateway:
+    def _new_rattler(self, from_cache: Sequence[Channel]) -> Gateway:
         usual = SourceConfig(sharded_enabled=self._sharded)
         cached = replace(usual, cache_action="force-cache-only")
         fresh = {f"{_base_url(channel)}/": cached for channel in from_cache}
-        return _Gateway(Gateway(self._cache, cached if self._offline else usual, fresh, client=self.client), from_cache)
+        return Gateway(self._cache, cached if self._offline else usual, fresh, client=self.client)
 
-    def _run(self, call: Coroutine[Any, Any, T], platform: str) -> T:
+    def _new_gateway(self, platform: str, *, from_cache: Sequence[Channel]) -> _Gateway:
+        gateway = self._new_rattler(from_cache)
+        may_ask = not (self._forge in from_cache or (self._offline and is_url(self._forge.fetch_url)))
+        if may_ask and self._large.is_known(platform) and self._has_shards(platform):
+            self._forget(gateway, platform)
+        split = self._large.index(platform, from_cache=not may_ask) if self._large.is_known(platform) else None
+        return _Gateway(gateway, from_cache, split)
+
+    def _put(self, question: Question[T], platform: str, *, is_first: bool) -> T:
+        """Put a question to the gateway. If the first makes rattler fetch a large index, that is split instead."""
+        gateway, urls = self._gateways[platform], self._channels.index_urls
+        may_grow = is_first and not gateway.split and is_url(self._forge.fetch_url)
+        try:
+            call = question(gateway.rattler, [gateway.split or urls[0], *urls[1:]])
+            return self._run(call, platform, largest=large_mirror.LARGE if may_grow else math.inf)
+        except _TooLarge:
+            del self._gateways[platform]
+        # With shards on conda-forge, the large index is a further channel's.
+        split = None if self._has_shards(platform) else self._large.index(platform, from_cache=False)
+        self._gateways[platform] = gateway._replace(rattler=self._new_rattler(gateway.from_cache), split=split)
+        return self._put(question, platform, is_first=False)
+
+    def _has_shards(self, platform: str) -> bool:
+        if self._sharded and is_url(self._forge.fetch_url):
+            url = f"{self._forge.url}/{platform}/repodata_shards.msgpack.zst"
+            with suppress(OSError, RuntimeError, Stalled):
+                return bool(run_watched(download_bytes(self.client, url), self._pulse))
+        return False
+
+    def _run(self, call: Coroutine[Any, Any, T], platform: str, *, largest: float = math.inf) -> T:
         """Wait for a rattler call. If it fails, say why, and leave the next attempt to start with a new gateway."""
         try:
-            return run_watched(call, self._pulse)
+            answer = run_watched(call, partial(self._pulse, largest), every=0.05)
+            # A download may have been too quick for any look at it.
+            self._pulse(largest)
+            return answer
         except (GatewayError, Stalled) as error:
-            gateway = self._gateways.pop(platform).rattler
+            gateway, _, split = self._gateways.pop(platform)
             where = ", ".join(channel.fetch_url for channel in self._channels.channels)
             mode = " from the cache (--offline)" if self._offline else ""
-            damaged = str(error).startswith("failed to parse")
+            damaged = str(error).startswith("failed to parse") or bool(split and split.is_damaged)
             cause = f"it is damaged or not a conda index ({root_cause(error)})" if damaged else root_cause(error)
             message = f"Cannot read the index of {where}{mode}: {cause}."
             message += "" if self._offline or "status" in cause else self._channels.config.mirror_advice()
@@ -130,14 +175,25 @@ class Connection:
                 raise ExternalError(message) from error
             if damaged:
                 # rattler would keep an index that it cannot parse for as long as the server's headers allow.
-                for url in self._channels.index_urls:
-                    gateway.clear_repodata_cache(url, [Subdir(platform), Subdir("noarch")], clear_disk=True)
+                self._forget(gateway, platform)
             raise TransientError(message) from error
 
-    def _pulse(self) -> object:
-        """Return a value that changes while any run downloads into the cache, or this one uses the processor."""
+    def _forget(self, gateway: Gateway, platform: str) -> None:
+        """Remove a platform's indexes from the cache, with rattler's note on whether there are shards."""
+        self._large.forget(platform)
+        for url in self._channels.index_urls:
+            gateway.clear_repodata_cache(url, [Subdir(platform), Subdir("noarch")], clear_disk=True)
+
+    def _pulse(self, largest: float = math.inf) -> object:
+        """Return a value that changes while any run downloads into the cache, or this one uses the processor.
+
+        Raises _TooLarge once a download has more bytes than `largest`.
+        """
         with suppress(FileNotFoundError):
-            return [entry.stat().st_mtime_ns for entry in os.scandir(self._cache)], int(time.process_time())
+            files = [entry.stat() for entry in os.scandir(self._cache)]
+            if any(file.st_size > largest and file.st_mtime > self._channels.freshness.started for file in files):
+                raise _TooLarge
+            return [file.st_mtime_ns for file in files], int(time.process_time())
         return time.monotonic()
 
     def solve(self, problem: CondaProblem) -> list[Listed]:
@@ -148,8 +204,8 @@ class Connection:
         try:
             records = self.ask(
                 problem.platform,
-                lambda gateway: solve(
-                    self._channels.index_urls,
+                lambda gateway, sources: solve(
+                    sources,
                     # Strings would be parsed strictly, which forbids the dots in the pytorch channel's build strings.
                     [MatchSpec(spec) for spec in problem.specs],
                     gateway,
@@ -181,8 +237,8 @@ class Connection:
         subdirs = [Subdir(platform), Subdir("noarch")]
         groups = self.ask(
             platform,
-            lambda gateway: gateway.query(
-                self._channels.index_urls, subdirs, names, recursive=False, channel_relations="disabled"
+            lambda gateway, sources: gateway.query(
+                sources, subdirs, names, recursive=False, channel_relations="disabled"
             ),
         )
         return [record for group in groups for record in group]
@@ -190,9 +246,7 @@ class Connection:
     def _check_platform(self, platform: str) -> None:
         """Raise if conda-forge's mirror has no index for the platform. Both solvers take that for an empty one."""
         pythons = self._query(["python"], platform)
-        if any(
-            record.subdir == platform and self.channel_of(record) == self._channels.channels[0] for record in pythons
-        ):
+        if any(record.subdir == platform and self.channel_of(record) == self._forge for record in pythons):
             return
         url = f"{self._channels.urls[0]}/{platform}/repodata.json"
         if not is_url(self._channels.address(url)):
@@ -224,11 +278,14 @@ class Connection:
             shutil.copyfile(local_path(address), path)
             return
         try:
-            retrying(lambda: self._download_once(record.url, path))
+            self._download(record.url, path)
         except ExternalError:
             if not self._follow_base_urls([record]):
                 raise
-            retrying(lambda: self._download_once(record.url, path))
+            self._download(record.url, path)
+
+    def _download(self, url: str, path: Path) -> None:
+        retrying(lambda: self._download_once(url, path))
 
     def _download_once(self, url: str, path: Path) -> None:
         path.write_bytes(b"")

@@ -34,7 +34,7 @@ def _install(name: str, specs: Sequence[str], channels: Channels, prefix: Path) 
         machine = VirtualPackage.detect()
         records = channels.connection.ask(
             str(Subdir.current()),
-            lambda gateway: solve(channels.index_urls[:1], specs, gateway, virtual_packages=machine),
+            lambda gateway, sources: solve(sources[:1], specs, gateway, virtual_packages=machine),
         )
     except SolverError as error:
         raise ExternalError(f"conda-forge has no {name} for this machine: {error}") from error

@@ -18,6 +18,7 @@ class Capability(NamedTuple):
     minor: int
 
     @classmethod
+    @cache
     def parse(cls, text: str) -> Capability:
         """Read `8.6`, `86`, `sm_86` or `sm_90a`."""
         match = _CAPABILITY.fullmatch(text.strip())
@@ -31,10 +32,15 @@ class Capability(NamedTuple):
 
     @property
     def is_jetson(self) -> bool:
-        return str(self) in settings("cuda")["jetson"]
+        return self in _jetsons()
 
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}"
+
+
+@cache
+def _jetsons() -> frozenset[Capability]:
+    return frozenset(map(Capability.parse, settings("cuda")["jetson"]))
 
 
 class Arch(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from gpuenv.model.machine.capability import Capability
 from gpuenv.model.release import Release
@@ -33,11 +33,11 @@ class Driver:
             raise ValueError(f"{text!r} is not a driver version such as 550.120 or 535.{hint}")
         return cls(match[1])
 
-    @property
+    @cached_property
     def parts(self) -> tuple[int, ...]:
         return tuple(map(int, self.text.split(".")))
 
-    @property
+    @cached_property
     def branch(self) -> int:
         """The release branch. On Windows a branch runs through several numbers: 581.80 and 582.28 are of 580."""
         number = self.parts[0]
@@ -50,7 +50,7 @@ class Driver:
             return self.branch >= floor.branch
         return self.parts >= floor.parts[: len(self.parts)]
 
-    @property
+    @cached_property
     def cuda(self) -> Release | None:
         """The newest CUDA that the driver supports in full, as far as the table knows."""
         known = [row["cuda"] for row in rows("drivers") if int(row["branch"]) <= self.branch]
@@ -84,6 +84,7 @@ class Generation:
     last_driver: Driver | None
 
 
+@cache
 def generation(gpu: Capability) -> Generation:
     entries = settings("cuda")["generations"]
     entry = next((e for e in reversed(entries) if Capability.parse(e["from"]) <= gpu), entries[0])
