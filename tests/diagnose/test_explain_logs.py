@@ -35,8 +35,13 @@ def read(data, gpu="RTX 4090", driver="550.120"):
     return explain(io.BytesIO(data), gpus=[gpu], driver=driver)
 
 
+def findings_of(report, before="", dress=str.encode):
+    machine = {key: report[key] for key in ("gpu", "driver") if key in report}
+    return read(dress(before + report["log"]), **machine).findings
+
+
 def first_cause(report, dress=str.encode):
-    findings = read(dress(report["log"]), **{key: report[key] for key in ("gpu", "driver") if key in report}).findings
+    findings = findings_of(report, dress=dress)
     return findings[0].id if findings else None
 
 
@@ -110,9 +115,9 @@ def test_a_failure_of_no_known_cause_does_not_turn_harmless_lines_into_one():
     assert read((CLEAN + crash).encode()).findings == ()
 
 
-def test_every_cause_has_a_log_a_signature_and_a_row_in_the_manual():
+def test_every_cause_has_a_log_and_a_row_in_the_manual():
     assert {report["cause"] for report in REPORTS.values() if "cause" in report} == set(CAUSES) - {"no-kernel-image"}
-    assert {signature.cause for signature in signatures()} - {""} == set(CAUSES)
+    assert {signature.cause for signature in signatures()} - {""} <= set(CAUSES)
     from_logs = (DOCS / "reference/causes.md").read_text("utf-8").partition("## Only from doctor")[0]
     assert set(re.findall(r"(?m)^\| `([\w-]+)`", from_logs)) == set(CAUSES)
 

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
-from typer import Argument
+from typer import Argument, Option
 
 from gpuenv.cli.common.findings import print_findings
 from gpuenv.cli.common.options import Drivers, Gpus, Json
@@ -20,15 +20,24 @@ if TYPE_CHECKING:
 
 _UNPACKERS = {".gz": "zcat", ".bz2": "bzcat", ".xz": "xzcat", ".zst": "zstdcat", ".zip": "unzip -p"}
 _NAMES = {"gpu": "GPU", "driver": "Driver", "cuda": "CUDA"}
+_UNKNOWN = (
+    "No known fault is in this log. If the program failed, gpuenv does not know why;\n"
+    "`gpuenv doctor -p PREFIX` examines its environment."
+)
 
 
 def command(
     file: Annotated[str | None, Argument(metavar="[FILE|-]", help="The log. Default: standard input.")] = None,
     gpus: Gpus = None,
     drivers: Drivers = None,
+    markdown: Annotated[
+        bool, Option("--markdown", help="Print a report for a bug tracker, without names, folders or credentials.")
+    ] = False,
     as_json: Json = False,
 ) -> Exit:
     """Name the cause of the errors in a log, and the fix."""
+    if markdown and as_json:
+        raise InputError("Choose one of --markdown and --json.")
     with _open_log(file) as log:
         from gpuenv.diagnose.log.explanation import explain
 
@@ -43,6 +52,11 @@ def command(
                 "notes": explanation.notes,
             }
         )
+    elif markdown:
+        from gpuenv.cli.common.bug_report import log_as_markdown
+
+        verdict = "The causes that the log shows, root cause first." if explanation.findings else _UNKNOWN
+        print(log_as_markdown(verdict, explanation.findings, _fact_rows(explanation), explanation.notes))
     else:
         _print(explanation)
     return Exit.NO if explanation.findings else Exit.YES
@@ -64,13 +78,16 @@ def _open_log(file: str | None) -> AbstractContextManager[BinaryIO]:
 def _print(explanation: Explanation) -> None:
     print_findings(explanation.findings)
     if not explanation.findings:
-        print("No known fault is in this log. If the program failed, gpuenv does not know why;")
-        print("`gpuenv doctor -p PREFIX` examines its environment.\n")
+        print(_UNKNOWN, end="\n\n")
     for note in explanation.notes:
         print(f"Note: {note}\n")
     if explanation.facts:
-        sources = {"log": "the log", "machine": "this machine"}
-        print_rows(
-            (_NAMES.get(name, name), f"{value}, from {sources.get(source, f'--{name}')}")
-            for name, value, source in explanation.facts
-        )
+        print_rows(_fact_rows(explanation))
+
+
+def _fact_rows(explanation: Explanation) -> list[tuple[str, str]]:
+    sources = {"log": "the log", "machine": "this machine"}
+    return [
+        (_NAMES.get(name, name), f"{value}, from {sources.get(source, f'--{name}')}")
+        for name, value, source in explanation.facts
+    ]

@@ -24,6 +24,9 @@ _MOST_READ_TWICE = 2000
 _MARGIN = 140
 """How much of a line is quoted on each side of a match."""
 
+_FRAMES, _WIDTH = 80, 600
+"""How many lines before a match may hold its traceback, and how much of each is read."""
+
 _WORDS = f"{string.ascii_letters} ".encode()
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _RETURN_AS_NEWLINE = bytes.maketrans(b"\r", b"\n")
@@ -86,6 +89,15 @@ class Excerpt:
         if len(text) > end + _MARGIN:
             after = after.rpartition(b" ")[0] + b" ..."
         return self._numbers[first], _readable(before + text[start:end] + after)
+
+    def surroundings(self, match: re.Match[bytes]) -> tuple[str, str, str]:
+        """Return the lines before a match, those that hold it, and a few after it."""
+        first, text, start = self._around(match, 0)
+        after = bisect_right(self._starts[match.string is not self.text], match.end() - 1)
+        whole = text[max(start - _WIDTH, 0) : start + len(match[0]) + _WIDTH]
+        parts = self._lines[max(first - _FRAMES, 0) : first], self._lines[after : after + _CONTEXT]
+        earlier, later = (b"\n".join(line[:_WIDTH] for line in part).decode(errors="ignore") for part in parts)
+        return earlier, whole.decode(errors="ignore"), later
 
     def _around(self, match: re.Match[bytes], group: str | int) -> tuple[int, bytes, int]:
         """Return the index of a group's first line, the text of all its lines, and its offset in that text."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import BinaryIO, NamedTuple
 
 from gpuenv.diagnose.finding import Finding
-from gpuenv.diagnose.log.facts import FRAMEWORKS, Fact, Facts, Flags
+from gpuenv.diagnose.log.facts import Fact, Facts, Flags
+from gpuenv.diagnose.log.owners import FRAMEWORKS, Scene
 from gpuenv.diagnose.log.patterns import Hit
+from gpuenv.diagnose.log.readings import RULES
 from gpuenv.diagnose.log.signatures import LogMatches, Signature, Weight, signatures
 from gpuenv.diagnose.log.wording import finding
 from gpuenv.host.fleet import DriverNames
@@ -41,6 +43,8 @@ class _Candidate(NamedTuple):
     weight: Weight
     hits: list[Hit]
     reason: str = ""
+    card: str = ""
+    """What the card may do to the cause, as in the signature."""
 
 
 def explain(binary_file: BinaryIO, *, gpus: Sequence[str] = (), driver: DriverNames = None) -> Explanation:
@@ -48,13 +52,11 @@ def explain(binary_file: BinaryIO, *, gpus: Sequence[str] = (), driver: DriverNa
     flags = Flags(gpus, driver)
     matches = LogMatches(binary_file)
     matched = [(signature, found) for signature in signatures() if (found := matches.of_signature(signature))]
-    if any(entry.cause and entry.weight != Weight.GUESS and entry.card != "confirms" for entry, _ in matched):
-        matched = [(entry, found) for entry, found in matched if entry.weight != Weight.GUESS]
-    needed = {settings("causes")[entry.cause].get("needs") for entry, _ in matched if entry.cause}
-    facts = Facts(matches, flags, needed)
-    candidates = [
-        candidate for entry, found in matched if entry.cause for candidate in _candidates_of(entry, found, facts)
-    ]
+    read = _read(matched, matches)
+    if any(each.weight != Weight.GUESS and each.card != "confirms" for each in read):
+        read = [each for each in read if each.weight != Weight.GUESS]
+    facts = Facts(matches, flags, {settings("causes")[each.cause].get("needs") for each in read})
+    candidates = [candidate for each in read for candidate in _held_against_card(each, facts)]
     clear = [candidate for candidate in candidates if candidate.weight != Weight.GUESS]
     findings = tuple(_findings(_merged(clear or candidates[:1]), facts))
     # A note on a vague message asks for more detail. That is not needed once there is more than a guess.
@@ -63,19 +65,41 @@ def explain(binary_file: BinaryIO, *, gpus: Sequence[str] = (), driver: DriverNa
     return Explanation(findings=findings, facts=tuple(facts.listed()), notes=notes)
 
 
-def _candidates_of(signature: Signature, found: list[Hit], facts: Facts) -> Iterator[_Candidate]:
-    """Yield the cause that a signature names, or the one that the card shows instead."""
-    verdict = None
-    if signature.card and (facts.cards or facts.unlisted):
-        from gpuenv.diagnose.log.missing_kernels import by_build, by_card, by_series
+def _read(matched: Sequence[tuple[Signature, list[Hit]]], matches: LogMatches) -> list[_Candidate]:
+    """Return the causes that the signatures name, and those that their rules find."""
+    named = [
+        _Candidate(entry.cause, entry.weight, [_with(hit, entry.values) for hit in found], card=entry.card)
+        for entry, found in matched
+        if entry.cause and (not entry.system or entry.system in Scene(found[0], matches.text).systems)
+    ]
+    known = {hit.line for each in named if each.weight != Weight.GUESS for hit in each.hits}
+    by_rule = []
+    for entry, found in matched:
+        for hit in found if entry.rule else ():
+            reading = RULES[entry.rule](hit, Scene(hit, matches.text))
+            if reading and not (reading.general and hit.line in known):
+                by_rule.append(_Candidate(reading.cause, entry.weight, [_with(hit, reading.values)]))
+    return by_rule + named
 
-        verdict = by_build(facts)
-        if signature.card == "decides" or (signature.card == "suggests" and not any(map(facts.value, FRAMEWORKS))):
-            verdict = verdict or by_card(facts) or by_series(facts)
+
+def _with(hit: Hit, values: Mapping[str, str]) -> Hit:
+    return hit._replace(values={**hit.values, **values})
+
+
+def _held_against_card(candidate: _Candidate, facts: Facts) -> Iterator[_Candidate]:
+    """Yield the candidate, or the cause that the card shows instead."""
+    verdict = None
+    if candidate.card and (facts.cards or facts.unlisted):
+        from gpuenv.diagnose.log.missing_kernels import by_build, by_card, by_package, by_series
+
+        scene = facts.scene(candidate.hits[0])
+        verdict = by_build(facts, scene)
+        if candidate.card == "decides" or (candidate.card == "suggests" and not any(map(facts.value, FRAMEWORKS))):
+            verdict = verdict or by_package(facts, scene) or by_card(facts, scene) or by_series(facts)
     if verdict:
-        yield _Candidate(verdict.cause, signature.weight, found, verdict.reason)
-    elif signature.card not in ("confirms", "suggests"):
-        yield _Candidate(signature.cause, signature.weight, found)
+        yield candidate._replace(cause=verdict.cause, reason=verdict.reason)
+    elif candidate.card not in ("confirms", "suggests"):
+        yield candidate
 
 
 def _merged(candidates: Iterable[_Candidate]) -> list[_Candidate]:

@@ -7,6 +7,8 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from gpuenv.diagnose.log.owners import FRAMEWORKS, Scene
+from gpuenv.diagnose.log.patterns import Hit
 from gpuenv.diagnose.log.signatures import LogMatches
 from gpuenv.errors import as_input
 from gpuenv.host.fleet import DriverNames, is_auto, pair_drivers
@@ -18,7 +20,6 @@ from gpuenv.rules.toolkit import first_toolkit, toolkits
 from gpuenv.tables import settings
 
 LOG, FLAG, MACHINE = "log", "flag", "machine"
-FRAMEWORKS = ("torch", "jax", "tensorflow")
 _FULL_GPU_NAME = re.compile(r"\s*(?:nvidia|geforce|quadro|tesla|grid)\s.*\d", re.IGNORECASE)
 
 
@@ -71,6 +72,9 @@ class Facts:
 
     def value(self, name: str) -> str | None:
         return next((hit.values[name] for hit in self._matches.of_fact(name)), None)
+
+    def scene(self, hit: Hit) -> Scene:
+        return Scene(hit, self._matches.text)
 
     @property
     def code(self) -> GpuCode:

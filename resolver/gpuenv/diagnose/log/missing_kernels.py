@@ -8,12 +8,14 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from gpuenv.diagnose.log.facts import Facts, is_old_series
+from gpuenv.diagnose.log.owners import Scene
+from gpuenv.diagnose.log.releases import releases_of
 from gpuenv.model.build import PYPI, Build
 from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.target import PLATFORMS
 from gpuenv.model.request import Policy
 from gpuenv.rules.catalog import catalog
-from gpuenv.rules.eligibility import Cause, knows_gpu, obstacles
+from gpuenv.rules.eligibility import Cause, addon_obstacle, knows_gpu, obstacles
 from gpuenv.rules.inference import describe
 from gpuenv.rules.toolkit import toolkit, toolkits
 
@@ -24,8 +26,10 @@ class Verdict(NamedTuple):
     """The reason, as a sentence."""
 
 
-def by_build(facts: Facts) -> Verdict | None:
+def by_build(facts: Facts, scene: Scene) -> Verdict | None:
     """Judge the build that the log describes by the rules. Returns None if it describes none, or one that fits."""
+    if scene.framework == "":
+        return None
     name_of_build, build = _build(facts)
     for card in facts.cards:
         target = replace(card.target, platform=PLATFORMS[0])
@@ -39,7 +43,26 @@ def by_build(facts: Facts) -> Verdict | None:
     return None
 
 
-def by_card(facts: Facts) -> Verdict | None:
+def by_package(facts: Facts, scene: Scene) -> Verdict | None:
+    """Judge the package that failed by the catalog: its release in the log, or else all its releases."""
+    if not (scene.owner and scene.owner.is_extension):
+        return None
+    name, version = scene.owner.name, scene.version_of(scene.owner)
+    for target in (card.target for card in facts.cards):
+        if too_old := addon_obstacle(name, target):
+            return Verdict(Cause.GPU_TOO_OLD.value, too_old)
+        known = [each for each in releases_of(name) if each.facts.has_code]
+        judged = [each for each in known if each.version == version] or known
+        found = (each.obstacle_beside_any_stack([target], Policy()) for each in judged)
+        lacking = [each for each in found if each and each.cause in (Cause.GPU_TOO_NEW, Cause.GPU_TOO_OLD)]
+        if lacking and len(judged) == 1:
+            return Verdict(lacking[0].cause.value, f"PyPI's {judged[0]} {lacking[0].text}.")
+        if len({each.cause for each in lacking}) == 1 and target.capability <= min(toolkits()[-1].targets):
+            return Verdict(lacking[0].cause.value, f"The installed {name} has no kernels for the {target.gpu}.")
+    return None
+
+
+def by_card(facts: Facts, scene: Scene) -> Verdict | None:
     """Guess from the cards alone. Returns None for a mix, and for the oldest card that the newest CUDA supports."""
     newest = toolkits()[-1]
     edge = min(newest.targets)
@@ -52,12 +75,13 @@ def by_card(facts: Facts) -> Verdict | None:
     else:
         return None
     name_of_build, build = _build(facts)
-    if build:
-        reason = (
-            f"{name_of_build} has kernels for the {card.target.gpu}, so a compiled extension or library lacks them."
-        )
+    extension = scene.owner.name if scene.owner and scene.owner.is_extension else None
+    if build and scene.framework != "":
+        lacking = extension or "a compiled extension or library"
+        reason = f"{name_of_build} has kernels for the {card.target.gpu}, so {lacking} lacks them."
     else:
-        reason = f"The build has no kernels for the {card.target.gpu}, and {guess}."
+        lacking = f"installed {extension}" if extension else "build"
+        reason = f"The {lacking} has no kernels for the {card.target.gpu}, and {guess}."
     return Verdict(cause.value, reason)
 
 

@@ -37,6 +37,10 @@ class Hit(NamedTuple):
     quote: str
     values: dict[str, str]
     """The text that each slot matched, and under `match` the whole match."""
+    before: str
+    whole: str
+    after: str
+    """The lines before the match, those that hold it and those after it."""
 
 
 def _letters(text: bytes) -> bytes:
@@ -130,6 +134,7 @@ class Pattern:
                 *excerpt.quote(match),
                 {"match": excerpt.original(match)}
                 | {name: excerpt.original(match, name) for name, value in match.groupdict().items() if value},
+                *excerpt.surroundings(match),
             )
             for match in matches
         ]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from enum import IntEnum
-from functools import cache
+from functools import cache, cached_property
 from typing import BinaryIO
 
 from gpuenv.diagnose.log.excerpts import excerpts
 from gpuenv.diagnose.log.patterns import Hit, Letters, Pattern
 from gpuenv.tables import settings
+
+_MOST_TEXTS, _END = 3, 20_000
 
 
 class Weight(IntEnum):
@@ -31,6 +33,12 @@ class Signature:
         self.weight = Weight[entry.get("weight", "error").upper()]
         self.says, self.beside, self.unless = (_sources(entry.get(key, "")) for key in ("says", "beside", "unless"))
         self.card, self.note = entry.get("card", ""), entry.get("note", "")
+        self.rule = entry.get("rule", "")
+        """The rule that finds the cause from what the message names, for a signature without a cause of its own."""
+        self.system = entry.get("system", "")
+        """The only system on which the message has this cause, if there is one."""
+        self.values = {f"if_{entry['case']}": ""} if "case" in entry else {}
+        self.values |= {"spec": entry["spec"]} if "spec" in entry else {}
 
 
 def _lines(text: str) -> tuple[str, ...]:
@@ -65,8 +73,9 @@ class LogMatches:
 
     def __init__(self, log: BinaryIO) -> None:
         self._found: dict[str, list[Hit]] = {}
+        self._texts: list[bytes] = []
         for excerpt in excerpts(log):
-            letters = Letters(excerpt)
+            letters, known = Letters(excerpt), len(self._found)
             for pattern in patterns():
                 if (
                     pattern.source not in self._found
@@ -74,6 +83,14 @@ class LogMatches:
                     and (found := pattern.find(excerpt))
                 ):
                     self._found[pattern.source] = found
+            if len(self._found) > known or not self._texts:
+                self._texts = [*self._texts[: _MOST_TEXTS - 1], excerpt.text]
+
+    @cached_property
+    def text(self) -> str:
+        """The start of the log and its parts with a match, in lower case and of a bounded size."""
+        ends = (text if len(text) < 2 * _END else text[:_END] + b"\n" + text[-_END:] for text in self._texts)
+        return b"\n".join(ends).decode(errors="ignore")
 
     def of(self, sources: Iterable[str]) -> list[Hit]:
         return [hit for source in sources for hit in self._found.get(source, ())]

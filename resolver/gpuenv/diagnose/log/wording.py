@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from gpuenv.diagnose.finding import Finding
-from gpuenv.diagnose.log.facts import FRAMEWORKS, MACHINE, Facts
+from gpuenv.diagnose.log.facts import Facts
+from gpuenv.diagnose.log.owners import Scene
 from gpuenv.diagnose.log.patterns import Hit
 from gpuenv.diagnose.log.signatures import Weight
 from gpuenv.model.machine.capability import Capability
 from gpuenv.model.machine.driver import Driver
 from gpuenv.model.release import Release
-from gpuenv.rules.gpus import gpu_flag_value
+from gpuenv.rules.eligibility import driver_obstacle
 from gpuenv.rules.toolkit import first_toolkit, toolkit, toolkits
 from gpuenv.tables import settings
+
+if TYPE_CHECKING:
+    from gpuenv.diagnose.log.advice import Advice
 
 _MOST_EVIDENCE = 3
 _CAVEATS = {
@@ -28,23 +34,27 @@ _CAVEATS = {
 def finding(cause: str, hits: Sequence[Hit], facts: Facts, reason: str, weight: Weight) -> Finding:
     entry = settings("causes")[cause]
     values = _values(hits, facts) | ({"reason": reason} if reason else {})
-    summary = _fill(entry["summary"], values) + _CAVEATS.get(weight, "")
-    return Finding(id=cause, summary=summary, evidence=evidence(hits), fix=_fill(entry["fix"], values))
+    # Of several messages, one that names a package says most.
+    scenes = [facts.scene(hit) for hit in hits[:_MOST_EVIDENCE]]
+    scene = next((each for each in scenes if each.owner), scenes[0])
+    case = _Case(values, scene, facts, entry)
+    summary = _fill(entry["summary"], case) + _CAVEATS.get(weight, "")
+    return Finding(id=cause, summary=summary, evidence=evidence(hits), fix=_fill(entry["fix"], case))
 
 
 def evidence(hits: Sequence[Hit]) -> tuple[str, ...]:
     """Quote the first few matching lines, each once however many patterns or ranks it came from."""
     by_line = {hit.line: hit for hit in reversed(hits)}
     distinct = {hit.values["match"]: hit for hit in reversed(by_line.values())}
-    return tuple(f"line {line}: {quote}" for line, quote, _ in sorted(list(distinct.values())[:_MOST_EVIDENCE]))
+    return tuple(f"line {hit.line}: {hit.quote}" for hit in sorted(list(distinct.values())[:_MOST_EVIDENCE]))
 
 
 def _fill(templates: Sequence[str], values: Mapping[str, str]) -> str:
     """Fill in the first template whose values are all known."""
     for template in templates[:-1]:
         with suppress(KeyError):
-            return template.format_map(values)
-    return templates[-1].format_map(values)
+            return " ".join(template.format_map(values).split())
+    return " ".join(templates[-1].format_map(values).split())
 
 
 def _values(hits: Sequence[Hit], facts: Facts) -> dict[str, str]:
@@ -57,7 +67,10 @@ def _values(hits: Sequence[Hit], facts: Facts) -> dict[str, str]:
     if facts.cards:
         values["gpu"] = " or the ".join(card.target.gpu for card in facts.cards)
         values["arch_list"] = shlex.quote(";".join(dict.fromkeys(str(card.capability) for card in facts.cards)))
-    return values | _from_rules(values, facts.driver) | _commands(hits, facts)
+        targets = (replace(card.target, driver=facts.driver) for card in facts.cards)
+        if unfit := next(filter(None, map(driver_obstacle, targets)), None):
+            values["unfit_driver"] = unfit.text
+    return values | _from_rules(values, facts.driver)
 
 
 def _from_rules(values: Mapping[str, str], driver: Driver | None) -> dict[str, str]:
@@ -76,32 +89,30 @@ def _from_rules(values: Mapping[str, str], driver: Driver | None) -> dict[str, s
         if first := first_toolkit(arch):
             last = max(known.cuda for known in toolkits() if arch in known.targets)
             span = f"{first.cuda} and later" if last == toolkits()[-1].cuda else f"{first.cuda} to {last}"
-            found |= {"arch": arch.sm, "arch_cuda": span}
+            found |= {"arch": arch.sm, "arch_cuda": span} | ({"if_dropped": ""} if " to " in span else {})
     return found
 
 
-def _commands(hits: Sequence[Hit], facts: Facts) -> dict[str, str]:
-    """Return the parts of a `gpuenv solve` command. It detects this machine, so flags name only other machines."""
-    quoted = " ".join(hit.quote for hit in hits).lower()
-    framework = next((name for name in FRAMEWORKS if name in quoted), facts.framework or "torch")
-    cards = facts.cards if facts.cards_source != MACHINE else ()
-    flags = [word for card in cards for word in ("--gpu", gpu_flag_value(card.name, card.capability))]
-    if facts.driver and (flags or facts.driver_source != MACHINE):
-        flags += ["--driver", str(facts.driver)]
-    version = facts.value(framework)
-    commands = {
-        "framework": framework,
-        "flags": _as_arguments(flags),
-        # For a named card, `solve` would assume the newest driver.
-        "driver_flags": _as_arguments(flags if facts.driver or not flags else [*flags, "--driver", "VERSION"]),
-        "pinned": f"{framework}=={version}" if version else framework,
-    }
-    if module := re.search(r"(?:-packages[/\\]|\[)(\w+)", quoted):
-        addons = (name for name in settings("addons") if module[1].startswith(name.replace("-", "_")))
-        if addon := next(addons, None):
-            commands["addon"] = addon
-    return commands
+class _Case(dict[str, str]):
+    """The values for a template. Those that need the catalogs are worked out only if a template asks for them."""
 
+    def __init__(self, values: Mapping[str, str], scene: Scene, facts: Facts, entry: Mapping[str, Any]) -> None:
+        super().__init__(values)
+        self._scene, self._facts, self._entry = scene, facts, entry
+        is_jetson = any("Jetson" in (card.name or "") for card in facts.cards)
+        conditions = [*scene.systems, *["jetson"] * is_jetson, *(each.name for each in scene.packages)]
+        if scene.owner and scene.owner.is_extension:
+            self["extension"] = scene.owner.name
+            conditions += ["listed" if scene.owner.listed else "own", *["compiled"] * scene.owner.compile]
+        self.update({f"if_{name.replace('-', '_')}": "" for name in conditions})
 
-def _as_arguments(words: Sequence[str]) -> str:
-    return "".join(f" {shlex.quote(word)}" for word in words)
+    @cached_property
+    def _advice(self) -> Advice:
+        from gpuenv.diagnose.log.advice import Advice
+
+        return Advice(self._scene, self._facts, self._entry, dict(self))
+
+    def __missing__(self, key: str) -> str:
+        if key.startswith("if_") or (value := getattr(self._advice, key, None)) is None:
+            raise KeyError(key)
+        return str(value)

@@ -1,0 +1,220 @@
+"""The command that installs what a log's program needs, in the way that suits its system."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from gpuenv.diagnose.log import releases
+from gpuenv.diagnose.log.facts import MACHINE, Facts
+from gpuenv.diagnose.log.owners import FRAMEWORKS, Owner, Scene, listed_owners, owners_table
+from gpuenv.model.build import Build
+from gpuenv.model.machine.capability import Capability
+from gpuenv.model.machine.target import PLATFORMS, Target
+from gpuenv.rules.eligibility import addon_obstacle, driver_obstacle
+from gpuenv.rules.gpus import gpu_flag_value
+from gpuenv.rules.toolkit import toolkits
+from gpuenv.tables import settings
+
+_COMPANIONS = ("torchvision", "torchaudio")
+_COMMON_CARD, _NEWEST_CARD = Capability.parse("8.6"), Capability.parse("12.0")
+_JETSON = (
+    "on a Jetson, take the builds that NVIDIA publishes for your JetPack release, or one of its containers for it. "
+    "PyPI's are for other GPUs, and the driver and CUDA change only with JetPack"
+)
+
+
+class Installation:
+    """The packages to install, with the versions that the log shows for as long as those can run."""
+
+    def __init__(self, scene: Scene, facts: Facts, spec: str, cause: Mapping[str, Any]) -> None:
+        """`spec` is a requirement to add, if any, and `cause` the entry of data/causes.toml."""
+        self._scene, self._facts, self._spec = scene, facts, spec
+        self._about_driver, self._strict_driver = cause.get("needs") == "driver", cause.get("strict_driver", False)
+        self._named = "" if not spec or spec.startswith("conda:") else Requirement(spec).name
+        self.systems = scene.systems | ({"jetson"} if any("Jetson" in (c.name or "") for c in facts.cards) else set())
+        added = listed_owners().get(self._named)
+        self.adds_gpu_package = bool(added and not added.plain)
+        self._packages = list({each.name: each for each in (*scene.packages, *filter(None, [added]))}.values())
+        known = scene.framework or (added and added.framework) or scene.framework
+        self.is_assumed = known is None and not facts.framework and not added
+        """Whether the log names no package at all, so that torch is only the likeliest."""
+        has_own_kernels = any(each.is_extension for each in self._packages)
+        self.framework = known or ("" if has_own_kernels else facts.framework or "torch")
+        self.version = facts.value(self.framework) if self.framework else None
+
+    @cached_property
+    def targets(self) -> list[Target]:
+        """The log's cards. A driver that cannot run one at all has to be replaced, so it is left out."""
+        wsl = bool(self.systems & {"wsl", "windows"})
+        targets = [replace(card.target, driver=self._facts.driver, wsl=wsl) for card in self._facts.cards]
+        return [replace(target, driver=None) if driver_obstacle(target) else target for target in targets]
+
+    @cached_property
+    def machines(self) -> list[Target]:
+        """The targets or, where only the driver is known, a card that any such driver runs."""
+        if self.targets or not self._facts.driver:
+            return self.targets
+        cards = (Target(capability=Capability.parse(gpu), driver=self._facts.driver) for gpu in ("7.5", "6.0"))
+        return [target for target in cards if not driver_obstacle(target)][:1]
+
+    @property
+    def pip(self) -> str:
+        if self._scene.shows("python_embeded"):
+            return r"python_embeded\python.exe -m pip"
+        return "%pip" if "notebook" in self.systems else "python -m pip"
+
+    @property
+    def uses_pip(self) -> bool:
+        """gpuenv does not run on native Windows, and a hosted notebook cannot change to another environment."""
+        return bool(self.systems & {"windows", "notebook"})
+
+    @property
+    def uses_solve(self) -> bool:
+        return not (self.uses_pip or self.systems & {"jetson", "macos"} or any(each.instead for each in self._packages))
+
+    def __str__(self) -> str:
+        """Return the command in backticks, or a clause on what to do where no command can."""
+        first = next((each for each in self._packages if not each.plain), None)
+        if "jetson" in self.systems:
+            return _JETSON
+        if "macos" in self.systems:
+            return self.pip_install([self._spec or self.framework or self._packages[0].name.removesuffix("-gpu")])
+        if "windows" in self.systems:
+            framework = [listed_owners()[self.framework]] if self.framework else []
+            if advice := next((each.windows for each in (*self._packages, *framework) if each.windows), None):
+                return advice
+        if first and first.instead:
+            return first.instead
+        if self.framework and self.targets and not releases.running_builds(self.framework, self.targets):
+            return f"no published build of {self.framework} runs on that machine, so compile one, or use the CPU"
+        return self._with_pip() if self.uses_pip else self._with_solve()
+
+    def can_run(self, package: Owner) -> bool:
+        """Return whether some release of a package may run on the log's machine."""
+        if any(addon_obstacle(package.name, target) for target in self.targets):
+            return False
+        return not releases.releases_of(package.name) or bool(releases.running_releases(package.name, self.targets))
+
+    @property
+    def flags(self) -> list[str]:
+        """`solve` detects the machine that it runs on, so flags name only what is known of another."""
+        facts = self._facts
+        cards = facts.cards if facts.cards_source != MACHINE and (facts.driver or not self._about_driver) else ()
+        flags = [word for card in cards for word in ("--gpu", gpu_flag_value(card.name, card.capability))]
+        has_driver = facts.driver and all(target.driver for target in self.targets)
+        if has_driver and (flags or facts.driver_source != MACHINE):
+            flags += ["--driver", str(facts.driver)]
+        if cards and "arm" in self.systems and not cards[0].platform:
+            flags += ["--platform", PLATFORMS[1]]
+        return flags + ["--wsl"] * bool(cards and "wsl" in self.systems)
+
+    def _with_solve(self) -> str:
+        others = [each for each in self._packages if each.name not in (*FRAMEWORKS, self._named)]
+        kept = [each for each in others if each.listed and not each.instead and self.can_run(each)]
+        specs = [spec for each in kept for spec in ([self._pinned(each)] if each.specs is None else each.specs)]
+        if self.framework and self.framework != self._named:
+            is_free = any(each.leads for each in kept) or (self._named in _COMPANIONS and self._spec != self._named)
+            specs.insert(0, self.framework if is_free else self._framework_spec())
+        added = listed_owners().get(self._named)
+        if self._spec and (not added or self.can_run(added)):
+            specs += added.specs if added and added.specs is not None else [self._spec]
+        options = ["--relax"] * any("==" in spec for spec in specs)
+        options += self._same_cuda() if specs == [self.framework] else []
+        options += ["--strict-driver"] * self._strict_driver
+        options += ["--no-torch"] * (not self.framework and bool(specs))
+        command = shlex.join(["gpuenv", "solve", *specs, *self.flags, *options, "--verify"])
+        return f"`{command}`" + " (name your own packages, if they are not torch)" * self.is_assumed
+
+    def _same_cuda(self) -> list[str]:
+        """Return the flag that keeps the framework's CUDA, for a log that shows it and no version, if that can run."""
+        cuda = None if self._about_driver else self._facts.cuda
+        builds = releases.running_builds(self.framework, self.machines) if cuda else ()
+        return ["--cuda", str(cuda)] if any(build.cuda == cuda and build.is_wheel for build in builds) else []
+
+    def _framework_spec(self) -> str:
+        running = (build.version for build in releases.running_builds(self.framework, self.machines))
+        version = releases.nearest(self.version, running) if self.version else None
+        return f"{self.framework}=={version}" if version else self.framework
+
+    def _pinned(self, package: Owner) -> str:
+        """Return a package with its version in the log, unless that is what failed or cannot run."""
+        version = self._scene.version_of(package)
+        if package.leads:
+            is_kept = version in {each.version for each in releases.running_releases(package.name, self.machines)}
+        else:
+            is_kept = package.plain and not self._named
+        return f"{package.name}=={version}" if version and is_kept else package.name
+
+    def _with_pip(self) -> str:
+        owner = listed_owners().get(self._named) or self._scene.owner
+        if self._spec.startswith("conda:"):
+            return f'`conda install -c conda-forge "{self._spec.removeprefix("conda:")}"`'
+        if self._spec and self._named not in ("torch", *_COMPANIONS):
+            return self.pip_install([self._wheel(owner) if owner and self._spec == owner.name else self._spec])
+        if owner and owner.is_extension and owner.listed and owner.name not in _COMPANIONS:
+            if owner.compile or owner.from_git:
+                return f"{self.torch_with_pip()}, and then {self.rebuild(owner)}"
+            own = self.pip_install(["--upgrade", self._wheel(owner)])
+            return f"{self.torch_with_pip()}, and then {own}" if owner.name == "xformers" and not self.version else own
+        if self.framework == "torch":
+            return self.torch_with_pip()
+        return self.pip_install(["--upgrade", self._wheel(listed_owners()[self.framework or self._packages[0].name])])
+
+    def _wheel(self, package: Owner) -> str:
+        """Return what to ask pip for: the release that was built for the log's torch, where the catalog has one."""
+        if "windows" in self.systems and package.windows_pip:
+            return package.windows_pip
+        fitting = releases.built_for(releases.releases_of(package.name), self.version) if self.version else []
+        return f"{package.name}=={fitting[-1].version}" if fitting else package.pip or package.name
+
+    def rebuild(self, package: Owner | None) -> str:
+        """Return the command that compiles a package against the installed torch."""
+        options = ["--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation"]
+        if package and package.listed and not package.from_git and package.name != "apex":
+            version = self._scene.version_of(package)
+            spec = f"{package.name}=={version}" if version else package.name
+            return self.pip_install([*options, "--no-binary", package.name, spec])
+        return f"{self.pip_install([*options, '.'])} in its source folder, after deleting the build folder there"
+
+    def torch_with_pip(self) -> str:
+        build = self.index_build()
+        if not build:
+            return "no build of torch that is still published runs on that card and driver"
+        is_same = self.version and Version(self.version).release[:2] == build.version.release[:2]
+        torch = f"torch=={self.version}" if is_same else f"torch=={build.version.major}.{build.version.minor}.*"
+        index = f"{settings('torch')['index']}/cu{build.cuda.major}{build.cuda.minor}"
+        return self.pip_install(["--force-reinstall", torch, *_COMPANIONS, "--index-url", index])
+
+    def index_build(self) -> Build | None:
+        """Return the build on PyTorch's index that is nearest to the log's, and asks least of an unknown machine."""
+        machines = self.machines or [Target(capability=_COMMON_CARD)]
+        builds = [
+            build
+            for build in releases.running_builds("torch", machines, torch_index=True)
+            if str(build.cuda) not in owners_table()["not_for_windows"]
+            and (self._named != "torch" or Requirement(self._spec).specifier.contains(build.version))
+        ]
+        series = ".".join(self.version.split(".")[:2]) if self.version else None
+        wanted = releases.nearest(series, (build.version for build in builds)) if series else None
+        is_open = not self._facts.driver
+
+        def rank(build: Build) -> tuple[object, ...]:
+            needs_newest_driver = is_open and build.cuda.major == toolkits()[-1].cuda.major
+            has_more_cards = not self.targets and not self._about_driver and build.code.runs_on(_NEWEST_CARD)
+            cuda = -build.cuda.major if is_open and self._about_driver else build.cuda.major
+            return build.version == wanted, not needs_newest_driver, has_more_cards, build.version, cuda
+
+        return max(builds, key=rank, default=None)
+
+    def pip_install(self, words: Sequence[str]) -> str:
+        # Double quotes are the only ones that cmd.exe, PowerShell and sh all understand.
+        quoted = (f'"{word}"' if re.search(r"[<>*\[!~,]", word) else word for word in words)
+        return f"`{self.pip} install {' '.join(quoted)}`"

@@ -1,0 +1,171 @@
+"""The package that failed, the packages around it, and the system that it ran on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import takewhile
+from typing import Any
+
+from gpuenv.diagnose.log.patterns import Hit
+from gpuenv.tables import settings
+
+FRAMEWORKS = ("torch", "jax", "tensorflow")
+_MOST_KEPT = 4
+_INSTALLED = re.compile(r"(?:site|dist)-packages/(?:[^/\s]{1,120}\.egg/)?([a-z_]\w*)")
+_BUILT = re.compile(r"(?:/pip-install-\w+/|(?:wheels? for|to build|install for) `?)([a-z][a-z\d-]*(?:_[a-z]+\b)?)")
+_BINARY = re.compile(r"([a-z_]\w*)(?:\.(?:cp|abi3)[\w-]*)?\.(?:so|pyd)\W{1,4}(?:undefined|symbol)")
+# A frame as Python, IPython or rich prints it, and the line after it.
+_FRAME = re.compile(r'(?m)(?:\bfile\s"([^"]{1,400})",|^(?:file )?([~/a-z]\S{1,400}\.py)(?::\d+,?)? in ).*\n?(?=(.*))')
+_IMPORT = re.compile(r"\b(?:from|import) ([a-z_]\w*)")
+
+
+def owners_table() -> dict[str, Any]:
+    return settings("signatures/owners")
+
+
+@dataclass(frozen=True)
+class Owner:
+    """A package, with what data/signatures/owners.toml says of it."""
+
+    name: str
+    framework: str = "torch"
+    modules: Sequence[str] = ()
+    marks: str = ""
+    version: str = ""
+    specs: Sequence[str] | None = None
+    pip: str = ""
+    windows_pip: str = ""
+    windows: str = ""
+    instead: str = ""
+    without: str = ""
+    plain: bool = False
+    leads: bool = False
+    upgrade: bool = False
+    compile: bool = False
+    from_git: bool = False
+    listed: bool = True
+    """False for a module that the table lacks, such as the user's own extension."""
+
+    @property
+    def is_extension(self) -> bool:
+        """Whether it has compiled code of its own, and is not a framework."""
+        return not self.plain and self.name not in FRAMEWORKS
+
+
+@cache
+def listed_owners() -> dict[str, Owner]:
+    return {name: Owner(name, **entry) for name, entry in owners_table()["packages"].items()}
+
+
+@cache
+def _by_module() -> dict[str, Owner]:
+    owners = listed_owners().values()
+    return {module: owner for owner in owners for module in (owner.name.replace("-", "_"), *owner.modules)}
+
+
+def owner_of_module(module: str) -> Owner | None:
+    return _by_module().get(module.lower().partition(".")[0].replace("-", "_"))
+
+
+def _marked(text: str) -> list[Owner]:
+    """Return the packages whose words are in a text, with the frameworks last, since every extension names its own."""
+    found = (owner for owner in listed_owners().values() if owner.marks and re.search(owner.marks, text))
+    return sorted(found, key=lambda owner: owner.name in FRAMEWORKS)
+
+
+class Scene:
+    """What the lines around one message, and failing those the rest of the log, say of where it was printed."""
+
+    def __init__(self, hit: Hit, log: str) -> None:
+        self._log = log
+        self._near = "\n".join([hit.before, hit.whole, hit.after]).lower()
+        message, self._before = (re.sub(r"\\+", "/", text.lower()) for text in (hit.whole, hit.before))
+        # A terminal may have broken the message's line before the match.
+        start = None if "error" in message else re.search(r"\w+error:\s.*(?:\n.*){0,2}\Z", self._before[-600:])
+        self.message = (start[0].replace("\n", "") if start else "") + message
+
+    @cached_property
+    def frames(self) -> list[tuple[str, str]]:
+        """The path and the line of code of each frame that does more than pass a call on, innermost first."""
+        found = _FRAME.finditer(self._before.rpartition("traceback (most recent call last)")[2])
+        frames = [((match[1] or match[2]).replace("\n", ""), match[3]) for match in found]
+        return [frame for frame in reversed(frames) if not re.search(owners_table()["passing_on"], frame[0])]
+
+    @cached_property
+    def callers(self) -> list[str]:
+        """The installed modules of the innermost frames, up to the first frame of the user's own code."""
+        return [found[1] for found in takewhile(bool, (_INSTALLED.search(path) for path, _ in self.frames)) if found]
+
+    @property
+    def caller(self) -> str | None:
+        return next(iter(self.callers), None)
+
+    @cached_property
+    def owner(self) -> Owner | None:
+        """The package whose compiled code the message is about."""
+        return next((owner for owner in self._suspects() if owner and not owner.plain), None)
+
+    def _suspects(self) -> Iterator[Owner | None]:
+        """Yield packages by the strength of the evidence: a file in the message, its words, and then the frames."""
+        modules = _INSTALLED.findall(self.message)
+        yield from map(owner_of_module, modules)
+        for binary in _BINARY.findall(self.message):
+            if not binary.startswith("lib"):
+                yield owner_of_module(binary)
+                yield from (owner for owner in _marked(self.message) if owner.is_extension)
+                yield Owner((modules or [binary])[0], listed=False)
+        marked = _marked(self.message)
+        yield from (owner for owner in marked if owner.is_extension)
+        for path, code in self.frames[:3]:
+            yield from map(owner_of_module, _INSTALLED.findall(path) or path.split("/")[:-1])
+            yield from map(owner_of_module, _IMPORT.findall(code)[:1])
+        yield from map(owner_of_module, _BUILT.findall(self._near))
+        yield from (owner for owner in _marked(self._near) if owner.is_extension and not self.frames)
+        yield from marked
+        yield from _marked(self._near)
+
+    @cached_property
+    def packages(self) -> list[Owner]:
+        """The packages that a fix has to keep: the one that failed, and those that its traceback passes through."""
+        modules = (module for path, _ in self.frames for module in _INSTALLED.findall(path))
+        found = {owner.name: owner for owner in (self.owner, *map(owner_of_module, modules)) if owner}
+        return list(found.values())[:_MOST_KEPT] or _marked(self._log)[:1]
+
+    @cached_property
+    def framework(self) -> str | None:
+        """The framework of those packages. It is empty if they need none, and None if the log names no package."""
+        return next((each.framework for each in self.packages if each.framework), "") if self.packages else None
+
+    def version_of(self, owner: Owner) -> str | None:
+        """Return the release of a package that the log says is installed."""
+        name = owner.name.replace("-", "[-_]")
+        said = rf"(?<![\w.-])(?<!requires )(?<!install ){name}(?:==|-| {{1,40}}|: |(?:\.__| )version_*:? )v?"
+        found = re.search(rf"(?:{said}|{owner.version or said})(\d+\.\d+\.\d+(?:\.post\d+)?)", self._log)
+        return found[1] if found else None
+
+    @cached_property
+    def systems(self) -> set[str]:
+        """The names under [systems] that apply. `windows` means native Windows."""
+        patterns = owners_table()["systems"]
+        near, anywhere = (
+            {name for name, pattern in patterns.items() if re.search(pattern, text)} for text in (self._near, self._log)
+        )
+        found = near | anywhere
+        kernels = near & {"linux", "windows", "macos"} or found
+        if "linux" in kernels or found & {"wsl", "jetson"}:
+            found.discard("windows")
+        if "windows" in found:
+            return {"windows"} | found & {"docker"}
+        return found - {"macos"} if "macos" not in kernels or found & {"wsl", "docker", "slurm"} else found
+
+    @property
+    def python(self) -> str | None:
+        found = re.search(r"(?:[/\\]python|cpython-|\.cp)(3)\.?(\d{1,2})\b", self._near)
+        return f"{found[1]}.{found[2]}" if found else None
+
+    def shows(self, pattern: str) -> bool:
+        """Return whether a regular expression matches near the message."""
+        return bool(re.search(pattern, self._near))
