@@ -70,10 +70,13 @@ class Freshness:
     """Whether only an entry that this run has written will do."""
     started: float = field(default_factory=time.time)
 
+    def holds(self, entry: Entry, lifetime: float = FRESH_SECONDS) -> bool:
+        """Return whether an entry is recent enough."""
+        return self.offline or entry.written_at > (self.started if self.refresh else time.time() - lifetime)
+
     def read(self, entry: Entry, lifetime: float = FRESH_SECONDS) -> str | None:
         """Return the entry's text, or None if it is absent or too old."""
-        oldest = self.started if self.refresh else time.time() - lifetime
-        return entry.read() if self.offline or entry.written_at > oldest else None
+        return entry.read() if self.holds(entry, lifetime) else None
 
 
 def not_cached(names: Sequence[str]) -> ExternalError:

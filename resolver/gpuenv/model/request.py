@@ -26,6 +26,8 @@ CONDA_PREFIX = "conda:"
 
 
 _canonical = cache(canonicalize_name)
+read_requirement = cache(Requirement)
+"""Parse a line once, however many questions have it. The result is shared, so only `altered` may change it."""
 
 
 @cache
@@ -119,7 +121,8 @@ class Request:
 
     def specifier(self, name: str) -> SpecifierSet:
         """Return all that is asked of one package's version."""
-        return SpecifierSet(",".join(str(r.specifier) for r in self._by_name.get(name, ())))
+        asked = [r.specifier for r in self._by_name.get(name, ())]
+        return asked[0] if len(asked) == 1 else SpecifierSet(",".join(map(str, asked)))
 
     def extras(self, name: str) -> set[str]:
         return {extra for r in self._by_name.get(name, ()) for extra in r.extras}

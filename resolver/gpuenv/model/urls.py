@@ -1,6 +1,7 @@
 """The locations of files, which may be URLs or paths."""
 
 import re
+from functools import cache
 from pathlib import Path, PurePosixPath
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -23,6 +24,7 @@ def local_path(location: str) -> Path:
     return Path(unquote(urlsplit(location).path) if location.startswith("file:") else location)
 
 
+@cache
 def filename_of(location: str) -> str:
     return PurePosixPath(unquote(urlsplit(location).path) if "://" in location else location).name
 

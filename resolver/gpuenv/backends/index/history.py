@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date
-from functools import cached_property
-from typing import NamedTuple
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
+from packaging.utils import canonicalize_version
 from packaging.version import InvalidVersion, Version
 
 from gpuenv.backends.index.http import Http
-from gpuenv.backends.index.pages import Page, read_page
+from gpuenv.backends.index.pages import ListedFile, Page, summary_of_page
 from gpuenv.backends.threads import side_by_side
 from gpuenv.model.machine.target import MAC
 
-_PYTHON_3_ON_LINUX = re.compile(r"(\S*\.)?(py|cp)3\S*-(\S*linux\S*|any)")
-_PYTHON_3_ON_MAC = re.compile(r"(\S*\.)?(py|cp)3\S*-macosx\S*")
+_WHEEL_VERSION = re.compile(r"[^-]+-([^-\s]+)(?:-[^-]+){3,4}\.whl")
+_SOURCE_VERSION = re.compile(r".+-(\d[^-\s]*)\.(?:tar\.\w+|tgz|zip)")
+_is_for_linux = cache(re.compile(r"(\S*\.)?(py|cp)3\S*-(\S*linux\S*|any)").fullmatch)
+_is_for_mac = cache(re.compile(r"(\S*\.)?(py|cp)3\S*-macosx\S*").fullmatch)
 
 
 class Published(NamedTuple):
@@ -45,44 +49,57 @@ class Published(NamedTuple):
 class History:
     """The releases on one project's page."""
 
-    def __init__(self, page: Page) -> None:
-        self._page = page
-        self._spellings: dict[Version, list[str]] = defaultdict(list)
-        """The ways in which file names write each version, such as 1.0 and 1.0.0."""
-        for text in page.versions:
-            with suppress(InvalidVersion):
-                self._spellings[Version(text)].append(text)
-        self._summaries: dict[Version, Published] = {}
+    def __init__(self, summary: str) -> None:
+        """`summary` is what `summarise` gives. A pin needs one of its many lines, so each is parsed when asked for."""
+        self._summary = summary
+        self._parsed: dict[str, Published | None] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._spellings)
+        return bool(self._summary)
 
     def get(self, version: Version | str) -> Published | None:
-        with suppress(InvalidVersion):
-            if (parsed := Version(str(version))) in self._spellings:
-                return self._release(parsed)
-        return None
+        if (text := str(version)) not in self._parsed:
+            _, found, rest = self._summary.partition(f"\n{canonicalize_version(text)}\t")
+            self._parsed[text] = _published(json.loads(rest.partition("\n")[0])) if found else None
+        return self._parsed[text]
 
     @cached_property
     def releases(self) -> dict[Version, Published]:
         """Every release, the oldest first."""
-        return {version: self._release(version) for version in sorted(self._spellings)}
+        rows = (line.partition("\t")[2] for line in self._summary.split("\n")[1:])
+        return {Version(row[0]): _published(row) for row in json.loads(f"[{','.join(rows)}]")}
 
-    def _release(self, version: Version) -> Published:
-        if version not in self._summaries:
-            spellings = self._spellings[version]
-            files = [file for text in spellings for file in self._page.files_of(text)]
-            tags = ["-".join(file.filename[:-4].split("-")[-3:]) for file in files if file.filename.endswith(".whl")]
-            self._summaries[version] = Published(
-                version=str(Version(spellings[0])),
-                day=min((file.day for file in files if file.day), default=None),
-                requires_python=next((file.requires_python for file in files if file.requires_python), ""),
-                tags=list(filter(_PYTHON_3_ON_LINUX.fullmatch, tags)),
-                has_source=len(tags) < len(files),
-                yanked=all(file.yanked for file in files),
-                mac_tags=tuple(filter(_PYTHON_3_ON_MAC.fullmatch, tags)),
-            )
-        return self._summaries[version]
+
+def _published(row: list[Any]) -> Published:
+    return Published._make((*row[:-1], tuple(row[-1])))
+
+
+def summarise(page: Page) -> str:
+    """Return a line for each release, the oldest first: its version in one spelling, a tab, and `Published` as JSON."""
+    by_spelling = defaultdict[str, list[ListedFile]](list)
+    by_version = defaultdict[Version, list[ListedFile]](list)
+    for file in page.files:
+        if found := _WHEEL_VERSION.fullmatch(file.filename) or _SOURCE_VERSION.fullmatch(file.filename):
+            by_spelling[found[1]].append(file)
+    # File names may write one version in several ways, such as 1.0 and 1.0.0.
+    for spelling, files in by_spelling.items():
+        with suppress(InvalidVersion):
+            by_version[Version(spelling)] += files
+    releases = ((version, _release(version, by_version[version])) for version in sorted(by_version))
+    return "".join(f"\n{canonicalize_version(version)}\t{json.dumps(release)}" for version, release in releases)
+
+
+def _release(version: Version, files: list[ListedFile]) -> Published:
+    tags = ["-".join(file.filename[:-4].split("-")[-3:]) for file in files if file.filename.endswith(".whl")]
+    return Published(
+        version=str(version),
+        day=min((file.day for file in files if file.day), default=None),
+        requires_python=next((file.requires_python for file in files if file.requires_python), ""),
+        tags=list(filter(_is_for_linux, tags)),
+        has_source=len(tags) < len(files),
+        yanked=all(file.yanked for file in files),
+        mac_tags=tuple(filter(_is_for_mac, tags)),
+    )
 
 
 class Histories:
@@ -98,5 +115,5 @@ class Histories:
 
     def of(self, project: str) -> History:
         if project not in self._known:
-            self._known[project] = History(read_page(self._http.config.index_url, project, self._http))
+            self._known[project] = History(summary_of_page(self._http.config.index_url, project, self._http, summarise))
         return self._known[project]

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urljoin
 
@@ -24,8 +22,6 @@ _JSON = "application/vnd.pypi.simple.v1+json"
 _ACCEPT = f"{_JSON}, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"
 _CACHE_HEADERS = ("Cache-Control", "ETag", "Last-Modified")
 _LISTING = re.compile("links for|index of|directory listing", re.IGNORECASE)
-_WHEEL_VERSION = re.compile(r"[^-]+-([^-\s]+)(?:-[^-]+){3,4}\.whl")
-_SOURCE_VERSION = re.compile(r".+-(\d[^-\s]*)\.(?:tar\.\w+|tgz|zip)")
 
 
 class ListedFile(NamedTuple):
@@ -39,49 +35,11 @@ class ListedFile(NamedTuple):
     size: int | None = None
 
 
-class Page:
-    """The files that a page lists.
-
-    Its text has a line for each file: the version, a tab, and the file as JSON. A project's pins need one release from
-    each of hundreds of long pages, so a line is parsed only when it is asked for.
-    """
-
-    def __init__(self, text: str, *, is_forbidden: bool = False) -> None:
-        """A page that `is_forbidden` is empty because the server answered 403."""
-        self._text, self.is_forbidden = text, is_forbidden
-
-    @cached_property
-    def files(self) -> list[ListedFile]:
-        """All the files, in the page's order."""
-        return _parse_rows([line.partition("\t")[2] for line in self._text.splitlines()])
-
-    @cached_property
-    def _rows(self) -> dict[str, list[str]]:
-        rows = defaultdict(list)
-        for line in self._text.splitlines():
-            version, _, row = line.partition("\t")
-            rows[version].append(row)
-        return rows
-
-    @property
-    def versions(self) -> list[str]:
-        """The versions of the wheels and source distributions, spelled as in their file names."""
-        return list(filter(None, self._rows))
-
-    def files_of(self, version: str) -> list[ListedFile]:
-        return _parse_rows(self._rows[version])
-
-
-def _parse_rows(rows: Sequence[str]) -> list[ListedFile]:
-    return [ListedFile(*row) for row in json.loads(f"[{','.join(rows)}]")]
-
-
-def _page_text(files: Sequence[ListedFile]) -> str:
-    def version(filename: str) -> str:
-        found = _WHEEL_VERSION.fullmatch(filename) or _SOURCE_VERSION.fullmatch(filename)
-        return found[1] if found else ""
-
-    return "".join(f"{version(file.filename)}\t{json.dumps(file)}\n" for file in files)
+class Page(NamedTuple):
+    files: list[ListedFile]
+    """All the files, in the page's order."""
+    is_forbidden: bool = False
+    """Whether it is empty because the server answered 403."""
 
 
 def page_url(source: str, project: str | None) -> str:
@@ -90,21 +48,42 @@ def page_url(source: str, project: str | None) -> str:
 
 
 def read_page(source: str, project: str | None, http: Http, *, forbidden_is_absent: bool = False) -> Page:
-    """Return a page from the cache while it is fresh, and otherwise as `fetch_page` does."""
+    """Return a page from the cache while it is fresh, and otherwise as `fetch_page` does. It is kept for the run."""
+    page = http.pages[page_url(source, project)] = _current_page(source, project, http, forbidden_is_absent)
+    return page
+
+
+def summary_of_page(source: str, project: str, http: Http, summarise: Callable[[Page], str]) -> str:
+    """Return what `summarise` makes of a page. That is cached for as long as the page is.
+
+    A project's pins have hundreds of long pages, which would take much time to parse and much memory to keep.
+    """
+    url = page_url(source, project)
+    whole, summary = _entry(url), Entry("pages", f"summary of {url}")
+    if http.freshness.holds(whole) and summary.written_at >= whole.written_at and (text := summary.read()) is not None:
+        return text
+    summary.write(text := summarise(_current_page(source, project, http, forbidden_is_absent=False)))
+    return text
+
+
+def _current_page(source: str, project: str | None, http: Http, forbidden_is_absent: bool) -> Page:
     url = page_url(source, project)
     page = http.pages.get(url) or _cached_page(url, http)
     if page is None or (page.is_forbidden and not forbidden_is_absent):
         return fetch_page(source, project, http, forbidden_is_absent=forbidden_is_absent)
-    http.pages[url] = page
     return page
 
 
+def _entry(url: str) -> Entry:
+    return Entry("pages", f"files of {url}")
+
+
 def _cached_page(url: str, http: Http) -> Page | None:
-    kind, _, text = (http.freshness.read(Entry("pages", url)) or "").partition("\n")
+    kind, _, text = (http.freshness.read(_entry(url)) or "").partition("\n")
     # The cache has no tokens. Offline a link needs none, since it only names what was downloaded before.
     if not kind or (kind == "signed" and not http.offline):
         return None
-    return Page(text, is_forbidden=kind == "forbidden")
+    return Page(list(map(ListedFile._make, json.loads(text))), kind == "forbidden")
 
 
 def fetch_page(source: str, project: str | None, http: Http, *, forbidden_is_absent: bool = False) -> Page:
@@ -115,16 +94,19 @@ def fetch_page(source: str, project: str | None, http: Http, *, forbidden_is_abs
         raise ExternalError(f"The index's folder {local_path(url).parent} is not there.")
     files = _parse_response(response, url, project) if response.ok else []
     if files:
-        _trait("signed links" if any("?" in file.url for file in files) else "plain links", source).write("True")
+        _note("signed links" if any("?" in file.url for file in files) else "plain links", source, True, http)
         has_headers = any(name in response.headers for name in _CACHE_HEADERS)
-        _trait("no cache headers", source).write(str(is_url(url) and not has_headers))
-    bare = [file._replace(url=redact(file.url)) for file in files]
+        _note("no cache headers", source, is_url(url) and not has_headers, http)
+    links = " ".join(file.url for file in files)
+    bare = files if redact(links) == links else [file._replace(url=redact(file.url)) for file in files]
     is_signed = bare != files and any(
         http.with_token(kept.url) != without_userinfo(file.url) for kept, file in zip(bare, files, strict=True)
     )
-    is_forbidden, text = _is_forbidden(response), _page_text(bare)
-    Entry("pages", url).write(f"{'signed' if is_signed else 'forbidden' if is_forbidden else 'plain'}\n{text}")
-    page = http.pages[url] = Page(text if bare == files else _page_text(files), is_forbidden=is_forbidden)
+    page = Page(files, _is_forbidden(response))
+    _entry(url).write(f"{'signed' if is_signed else 'forbidden' if page.is_forbidden else 'plain'}\n{json.dumps(bare)}")
+    if is_signed or url in http.pages:
+        # The cache cannot give a signed page back, and what the run has kept of any other is now out of date.
+        http.pages[url] = page
     return page
 
 
@@ -144,6 +126,11 @@ def _is_forbidden(response: Response) -> bool:
 def _trait(name: str, source: str) -> Entry:
     """Return the entry that says, as True or False, whether a source's pages were seen to have a trait."""
     return Entry("pages", f"{name} {source.rstrip('/')}")
+
+
+def _note(trait: str, source: str, value: bool, http: Http) -> None:
+    if http.freshness.read(entry := _trait(trait, source)) != str(value):
+        entry.write(str(value))
 
 
 def signs_links(source: str, projects: Sequence[str | None], http: Http) -> bool:

@@ -7,7 +7,9 @@ is not in the cache, uv takes an older release that does without the page, and s
 from __future__ import annotations
 
 import re
+from functools import cache
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from gpuenv.backends.cache import not_cached
@@ -41,6 +43,9 @@ _UNSEEN = re.compile(
 )
 _DEPENDS = re.compile(
     r"([\w.-]+)(?:\[\S*\])?(\S*) depends on ([\w.-]+)(?:\[\S*\])?(?:\{[^}]*\})?([<>=!~][\w<>=!~.,*+]*[\w*])"
+)
+_LOGGED_DEPENDENCY = re.compile(
+    r"Adding transitive dependency for ([\w.-]+)[^=\n]*(?:\{.*?\})?==\S+: ([\w.-]+)(?:\[.*?\])?(?:\{.*\})?(.*)"
 )
 _NO_RELEASE = re.compile(r"there (?:is|are) no versions? of ([\w.-]*\w)|only ([\w.-]*\w)\S* is available")
 
@@ -120,6 +125,24 @@ def _read_conflict(log: str) -> Conflict:
         lacks_wheels=bool(re.search("no (usable )?wheels|requested Python version", log)),
         log=log,
     )
+
+
+def dependencies_in(log: str) -> list[tuple[str, str, str]]:
+    """Return each requirement that uv has come to: who needs which package, and a range for `ranges_in`."""
+    return _LOGGED_DEPENDENCY.findall(log)
+
+
+@cache
+def ranges_in(text: str) -> list[SpecifierSet]:
+    """Return the alternatives of a range as uv logs it, such as `>=1, <2 | >2+`. Unreadable, it is any version.
+
+    A version with a `+` at its end stands for the last of its local versions.
+    """
+    plain = re.sub(r"<([^\s,=]+)\+(?=,|\s|$)", r"<=\1", text)
+    try:
+        return [SpecifierSet(part) for part in re.sub(r"\+(?=,|\s|$)|^\*$", "", plain).split("|")]
+    except InvalidSpecifier:
+        return [SpecifierSet()]
 
 
 def check_pages_were_read(log: str, requirements: str, http: Http) -> None:

@@ -6,20 +6,22 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.http import Http
-from gpuenv.backends.index.pages import lacks_cache_headers
 from gpuenv.backends.problems import WheelProblem
 from gpuenv.backends.sdist_metadata import ReleaseMetadata
+from gpuenv.backends.uv.answers import remembered
+from gpuenv.backends.uv.messages import Result
 from gpuenv.backends.uv.running import Uv, without_tokens
 from gpuenv.backends.uv.source_traits import SourceTraits
 from gpuenv.backends.uv.stubs import BUNDLE, bundle, stub, stub_folder
@@ -34,7 +36,6 @@ from gpuenv.tables import tomllib
 # A dependency's `tool.uv.sources` could name an index of its own. pip passes over that table too.
 _COMPILE = ("pip", "compile", "-", "--no-header", "--no-sources")
 _UV_MANYLINUX = (17, 28, *range(31, 41))
-_UNHASHED_URL = re.compile(r"://(?!\S*#sha256=)")
 
 
 @dataclass(frozen=True)
@@ -68,12 +69,15 @@ class Resolved:
     """If it is a source that is compiled against torch, what its files show."""
     replaced_by: str = ""
     """The package that stands in for it, if there is one. Then it is not installed itself."""
+    needs: tuple[str, ...] = ()
+    """The packages that it is among the `needed_by` of."""
 
-    @property
+    @cached_property
     def day(self) -> date:
         """The day of its first file, or the earliest there is if the index does not say."""
         files = (*self.entry.get("wheels", ()), self.entry.get("sdist", {}))
-        return min((file["upload-time"].date() for file in files if "upload-time" in file), default=date.min)
+        days = (file["upload-time"][:10] for file in files if "upload-time" in file)
+        return min(map(date.fromisoformat, days), default=date.min)
 
     @property
     def wheel_locations(self) -> list[str]:
@@ -87,37 +91,65 @@ class Resolved:
         return not all(filename_of(place).endswith("-any.whl") for place in self.wheel_locations)
 
 
-def compile_wheels(problem: WheelProblem, metadata: Sequence[ReleaseMetadata], http: Http) -> dict[str, Resolved]:
-    """Return the release that uv picks for each package. `metadata` is that which uv cannot read by itself."""
-    annotated, pylock = _remembered(problem, metadata, http)
-    needed_by, stubbed = _read_annotations(annotated), {name for name, *_ in (*problem.provided, *problem.offered)}
+@dataclass(frozen=True)
+class Question:
+    problem: WheelProblem
+    metadata: Sequence[ReleaseMetadata]
+    """What uv is to believe in place of anything that it would read."""
+    sources: Sequence[ReleaseMetadata] = field(default=(), repr=False)
+    """The metadata of the index's source distributions that uv has been unable to read, now or in an earlier run."""
+
+    def remembered(self, purpose: str, ask: Callable[[], Any], http: Http) -> Any:
+        return remembered((purpose, self), ask, http, {(each.name, each.version) for each in self.sources})
+
+
+def compile_wheels(question: Question, http: Http) -> dict[str, Resolved]:
+    """Return the release that uv picks for each package."""
+    stubbed = {name for name, *_ in (*question.problem.provided, *question.problem.offered)}
+    answer = question.remembered("releases", partial(_ask_uv, question, http), http)
+    needs = defaultdict[str, list[str]](list)
+    for entry, users in answer:
+        for user in users:
+            needs[user].append(entry["name"])
     return {
-        entry["name"]: Resolved(
-            {} if entry["name"] in stubbed else entry,
+        name: Resolved(
+            {} if name in stubbed else entry,
             entry.get("version", "0").removesuffix("+stub"),
-            needed_by[entry["name"]][1],
+            tuple(users),
+            needs=tuple(needs[name]),
         )
-        for entry in tomllib.loads(pylock).get("packages", [])
-        if entry["name"] != BUNDLE
+        for entry, users in answer
+        if (name := entry["name"]) != BUNDLE
     }
 
 
-def _remembered(problem: WheelProblem, metadata: Sequence[ReleaseMetadata], http: Http) -> list[str]:
-    """Return what `_ask_uv` does, or did a short while ago.
+def _ask_uv(question: Question, http: Http) -> list[tuple[dict[str, Any], tuple[str, ...]]]:
+    """Return each package's table in pylock.toml, which has the URLs, and who needs it, which only another run says."""
+    with asking(question, http) as (run, write):
+        # An existing output file is how uv takes preferences.
+        pins = write("pins.txt", (f"{name}=={version}" for name, version in question.problem.preferred))
+        annotations = _read_annotations(run(["--annotation-style=line", "--output-file", pins]).output())
+        exact = [line for line, _ in annotations.values() if " @ " not in line]
+        flags = ["--constraints", write("exact.in", exact), "--format=pylock.toml"]
+        try:
+            pylock = run([*flags, "--offline"]).output()
+        except ExternalError:
+            # An index can forbid caching, and uv never looks up a git branch in its cache.
+            pylock = run(flags).output()
+    return [(entry, annotations[entry["name"]][1]) for entry in _tables(pylock)]
 
-    From a mirror that sends no cache headers, uv fetches every page for every question. So gpuenv remembers such a
-    mirror's answers for the lifetime of a page, unless the problem names another source, which may change sooner.
-    """
-    if http.offline or not lacks_cache_headers(http) or _UNHASHED_URL.search(repr(problem)):
-        return _ask_uv(problem, metadata, http)
-    cached = Entry("answers", repr(("uv", http.config.index_url, problem, metadata)))
-    if not (text := http.freshness.read(cached)):
-        cached.write_unless_secret(text := json.dumps(_ask_uv(problem, metadata, http)))
-    return list(json.loads(text))
+
+def _tables(pylock: str) -> list[dict[str, Any]]:
+    """Return the packages of a pylock.toml, with each time as text."""
+    return list(json.loads(json.dumps(tomllib.loads(pylock).get("packages", []), default=str)))
 
 
-def _ask_uv(problem: WheelProblem, metadata: Sequence[ReleaseMetadata], http: Http) -> list[str]:
-    """Return uv's answer as requirements, which say who needs whom, and as a pylock.toml, which has the URLs."""
+@contextmanager
+def asking(
+    question: Question, http: Http
+) -> Iterator[tuple[Callable[[Sequence[str]], Result], Callable[[str, Iterable[str]], str]]]:
+    """Yield a function that puts a question to uv with further flags, and one that writes a file for it to read."""
+    problem = question.problem
     with tempfile.TemporaryDirectory(prefix="gpuenv-") as name:
         folder = Path(name)
 
@@ -146,20 +178,8 @@ def _ask_uv(problem: WheelProblem, metadata: Sequence[ReleaseMetadata], http: Ht
         offered = [
             ReleaseMetadata(name, version, list(requires), "", []) for name, version, requires in problem.offered
         ]
-
-        def ask(*flags: str) -> str:
-            return _compile(requirements, [*arguments, *flags], http, [*metadata, *offered])
-
-        # An existing output file is how uv takes preferences.
-        pins = write("pins.txt", (f"{name}=={version}" for name, version in problem.preferred))
-        annotated = ask("--annotation-style=line", "--output-file", pins)
-        exact = [line for line, _ in _read_annotations(annotated).values() if " @ " not in line]
-        arguments += ["--constraints", write("exact.in", exact), "--format=pylock.toml"]
-        try:
-            return [annotated, ask("--offline")]
-        except ExternalError:
-            # An index can forbid caching, and uv never looks up a git branch in its cache.
-            return [annotated, ask()]
+        metadata = [*question.sources, *question.metadata, *offered]
+        yield (lambda flags: _compile(requirements, [*arguments, *flags], http, metadata)), write
 
 
 def index_options(problem: WheelProblem) -> list[str]:
@@ -174,7 +194,8 @@ def locate(name: str, version: str | None, url: str | None, http: Http, sources:
     made_up = ReleaseMetadata(name or "unnamed", version or "0", [], "", [])
     line = f"{made_up.name} @ {url}" if url else f"{name}=={version}"
     flags = ["--no-deps", "--format=pylock.toml", "--index-strategy=unsafe-best-match", "--python-version=3.99"]
-    (entry,) = tomllib.loads(_compile("\n".join([*sources, line]), flags, http, [made_up]))["packages"]
+    lines = "\n".join([*sources, line])
+    (entry,) = remembered(("source", lines), lambda: _tables(_compile(lines, flags, http, [made_up]).output()), http)
     return source_in(entry, name, version)
 
 
@@ -226,7 +247,7 @@ def _machine(problem: WheelProblem) -> list[str]:
     return [f"--python-version={problem.python}.99", f"--python-platform={system}"]
 
 
-def _compile(requirements: str, flags: Sequence[str], http: Http, metadata: Sequence[ReleaseMetadata]) -> str:
+def _compile(requirements: str, flags: Sequence[str], http: Http, metadata: Sequence[ReleaseMetadata]) -> Result:
     tables = [
         {"name": known.name, "version": known.version, "requires-dist": known.requires, "provides-extra": known.extras}
         | ({"requires-python": known.requires_python} if known.requires_python else {})
@@ -235,8 +256,7 @@ def _compile(requirements: str, flags: Sequence[str], http: Http, metadata: Sequ
     settings = {"dependency-metadata": tables}
     # uv has no flag for the release of macOS.
     variables = {**os.environ, "MACOSX_DEPLOYMENT_TARGET": str(OLDEST_MACOS)}
-    uv = Uv([*_COMPILE, *flags], http, requirements, may_build=False, settings=settings, environment=variables)
-    return uv.run().output()
+    return Uv([*_COMPILE, *flags], http, requirements, may_build=False, settings=settings, environment=variables).run()
 
 
 def _read_annotations(output: str) -> dict[str, tuple[str, tuple[str, ...]]]:
@@ -246,5 +266,5 @@ def _read_annotations(output: str) -> dict[str, tuple[str, tuple[str, ...]]]:
         pin, _, via = (part.strip() for part in line.partition(" # via "))
         if pin:
             parents = tuple(name for name in via.split(", ") if name and not name.startswith("-"))
-            found[str(canonicalize_name(Requirement(pin).name))] = (pin, parents)
+            found[str(canonicalize_name(spec_name(pin)))] = (pin, parents)
     return found

@@ -16,16 +16,17 @@ import tarfile
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from gpuenv.backends.build_tools import ModuleTable, foreseen_modules, missing_module, requirement_for
+from gpuenv.backends.build_tools import ModuleTable, foreseen_modules, machine_state, missing_module, requirement_for
 from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.downloads import fetch_archive
 from gpuenv.backends.index.git import check_out
@@ -63,10 +64,7 @@ _shared_failures: ContextVar[_Failures] = ContextVar("shared_failures")
 
 @contextmanager
 def sharing_failed_builds() -> Iterator[None]:
-    """Keep the solves in the block from running build code that has failed in one of them.
-
-    Failures are not cached, since the user may install what the build lacked and try again at once.
-    """
+    """Keep the solves in the block from running build code that has failed in one of them, even with `--upgrade`."""
     token = _shared_failures.set({})
     try:
         yield
@@ -80,7 +78,8 @@ class SourceReader:
     ) -> None:
         """`python_for` supplies the interpreter under which build code runs."""
         self._requirement_for = partial(requirement_for, package_of=package_of)
-        self._http, self._python_for, self._progress = http, python_for, progress
+        self._http, self._python_for, self.progress = http, python_for, progress
+        self._recording = Lock()
         self._failures = _shared_failures.get({})
 
     def metadata(self, source: Source, python: Release, sources: Sequence[str]) -> ReleaseMetadata:
@@ -89,11 +88,15 @@ class SourceReader:
         `sources` are the options for further indexes, which may hold its build requirements.
         """
         identity = _identity(source)
-        for_any, for_this = (Entry("source-metadata", f"requires {identity} {each}") for each in ("any", python))
+        for_any, for_this = _requirements(source, None), _requirements(source, python)
         if text := for_any.read() or for_this.read():
             return ReleaseMetadata(**json.loads(text))
         if failure := self._failures.get((identity, python)) or self._failures.get((identity, None)):
             raise failure
+        failed_before = Entry("answers", f"failure of {identity} under {python} with {sources} on {machine_state()}")
+        if log := replace(self._http.freshness, offline=False).read(failed_before):
+            self.progress.detail(f"The build code of {source} failed a short while ago, and is not run again.")
+            raise self._noted(BuildFailed(source.name, log), source, python)
         with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
             tree, portable = Path(folder, "source"), True
             tree.mkdir()
@@ -104,11 +107,24 @@ class SourceReader:
                 try:
                     found = self._run_backend(source, root, Path(folder), python, sources)
                 except BuildFailed as failure:
-                    is_final = _lacks_a_package(str(failure)) or source.name in settings("projects")["misnamed"]
-                    self._failures[identity, None if is_final else python] = failure
-                    raise
+                    failed_before.write_unless_secret(str(failure))
+                    raise self._noted(failure, source, python) from None
         (for_any if portable else for_this).write(json.dumps(asdict(found)))
         return found
+
+    def _noted(self, failure: BuildFailed, source: Source, python: Release) -> BuildFailed:
+        """Keep a failure for the rest of the run, and return it."""
+        is_final = _lacks_a_package(str(failure)) or source.name in settings("projects")["misnamed"]
+        self._failures[_identity(source), None if is_final else python] = failure
+        return failure
+
+    def is_written_down(self, source: Source) -> bool:
+        """Return whether `metadata` has no need to run the build code of a source archive."""
+        if not (cached := _requirements(source, None)).read():
+            with suppress(tarfile.TarError, zipfile.BadZipFile):
+                if found := written_metadata(self._archive(source)):
+                    cached.write(json.dumps(asdict(found)))
+        return bool(cached.read())
 
     def build_requirements(self, source: Source, python: Release) -> tuple[str, ...]:
         """Return what a source's build needs and does not ask for, as far as reading its metadata has shown."""
@@ -142,19 +158,22 @@ class SourceReader:
 
     def known_releases(self, problem: WheelProblem) -> list[ReleaseMetadata]:
         """Return the releases of the problem's indexes that were read before. Each saves starting uv over."""
-        return [ReleaseMetadata(**fields) for fields in json.loads(self._releases(problem).read() or "[]")]
+        return list((self._recorded(problem, None) | self._recorded(problem, problem.python)).values())
 
-    def remember_release(self, release: ReleaseMetadata, problem: WheelProblem) -> None:
-        others = [
-            known
-            for known in self.known_releases(problem)
-            if (known.name, known.version) != (release.name, release.version)
-        ]
-        self._releases(problem).write(json.dumps(list(map(asdict, [*others, release]))))
+    def remember_release(self, release: ReleaseMetadata, source: Source, problem: WheelProblem) -> None:
+        """Add to the known releases, for any Python unless the build code may answer otherwise under another."""
+        python = problem.python if _requirements(source, problem.python).read() else None
+        with self._recording:
+            releases = self._recorded(problem, python) | {(release.name, release.version): release}
+            self._record(problem, python).write(json.dumps([vars(each) for each in releases.values()]))
 
-    def _releases(self, problem: WheelProblem) -> Entry:
+    def _recorded(self, problem: WheelProblem, python: Release | None) -> dict[tuple[str, str], ReleaseMetadata]:
+        rows = json.loads(self._record(problem, python).read() or "[]")
+        return {(fields["name"], fields["version"]): ReleaseMetadata(**fields) for fields in rows}
+
+    def _record(self, problem: WheelProblem, python: Release | None) -> Entry:
         sources = [self._http.config.index_url, *problem.indexes, *problem.links]
-        return Entry("source-metadata", f"read from {sources} for {problem.python}")
+        return Entry("source-metadata", f"read from {sources} for {python or 'any'}")
 
     def _written_or_unpacked(self, source: Source, tree: Path) -> ReleaseMetadata | None:
         """Return the metadata that the source has written down, or else put its files into the folder."""
@@ -181,9 +200,9 @@ class SourceReader:
     ) -> ReleaseMetadata:
         system, out, venv = _build_system(source, root), scratch / "out", scratch / "venv"
         out.mkdir()
-        has_failed = any(identity == _identity(source) for identity, _ in self._failures)
+        has_failed = any(identity == _identity(source) for identity, _ in list(self._failures))
         why = f"again, under Python {python}" if has_failed else "to learn what it requires"
-        self._progress.notice(f"Running the build code of {source} {why}.")
+        self.progress.notice(f"Running the build code of {source} {why}.")
         interpreter = self._python_for(python)
         Uv(["venv", "--no-project", f"--python={interpreter}", str(venv)], self._http).run().output()
         # setuptools before 70.1, which is all that an old Python has, would ask for wheel if it were asked.
@@ -245,6 +264,11 @@ class SourceReader:
 
 def _identity(source: Source) -> str:
     return short_digest(f"{source.commit or source.sha256 or source.location} {source.subdirectory}")
+
+
+def _requirements(source: Source, python: Release | None) -> Entry:
+    """Return the record of what a source requires under one Python, or under any."""
+    return Entry("source-metadata", f"requires {_identity(source)} {python or 'any'}")
 
 
 def _undeclared(source: Source) -> Entry:

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
-from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuenv.backends.index.history import Histories
@@ -25,7 +24,7 @@ from gpuenv.backends.uv.families import (
 from gpuenv.backends.uv.resolving import Resolved
 from gpuenv.model.names import spec_name
 from gpuenv.model.outcome import Conflict, Failure
-from gpuenv.model.request import altered, name_of
+from gpuenv.model.request import altered, name_of, read_requirement
 from gpuenv.tables import settings
 
 Answer = dict[str, Resolved]
@@ -48,21 +47,23 @@ class StandIns:
 
     def answer(self, problem: WheelProblem) -> Answer:
         """Solve, and start from a named package's standing in for one that is not. That saves a second question."""
-        named = {name_of(Requirement(text)) for text in problem.requirements}
+        named = {name_of(read_requirement(text)) for text in problem.requirements}
         known = {name: other for name, other in self._learnt.items() if other in named and name not in named}
         return self.solve(problem, known | dict(problem.stand_ins))
 
     def stop_at_plain_names(self, names: Collection[str], problem: WheelProblem) -> None:
         """Raise PlainName if one of the names is a family's, unless the problem says where that is to come from."""
         settled = {name for name, *_ in (*problem.provided, *problem.offered)} | {*problem.compiled, *problem.excluded}
-        settled |= {name_of(requirement) for requirement in map(Requirement, problem.requirements) if requirement.url}
+        settled |= {
+            name_of(requirement) for requirement in map(read_requirement, problem.requirements) if requirement.url
+        }
         for name in sorted(families().keys() & set(names) - settled):
             if not (name in problem.as_published and any(r.tags for r in self._histories.of(name).releases.values())):
                 raise PlainName(name)
 
     def solve(self, problem: WheelProblem, links: Mapping[str, str] | None = None) -> Answer:
         """Return an answer in which each package that another stands in for is marked. `links` has those so far."""
-        links, named = dict(links or {}), [name_of(Requirement(text)) for text in problem.requirements]
+        links, named = dict(links or {}), [name_of(read_requirement(text)) for text in problem.requirements]
         linked = self._linked(problem, links)
         try:
             self.stop_at_plain_names(named, linked)
@@ -109,7 +110,7 @@ class StandIns:
         for name, other in links.items():
             versions = {version for version in self._histories.of(other).releases if not version.local}
             lacking = sorted(set(self._histories.of(name).releases) - versions)
-            asked = [r for r in map(Requirement, problem.requirements) if name_of(r) == name and r.extras]
+            asked = [r for r in map(read_requirement, problem.requirements) if name_of(r) == name and r.extras]
             kept = dict(problem.preferred).get(other)
             problem = replace(
                 problem,

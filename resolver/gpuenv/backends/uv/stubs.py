@@ -12,12 +12,17 @@ from gpuenv.files import short_digest, temporary_sibling
 from gpuenv.user_settings import cache_dir
 
 BUNDLE = "gpuenv-bundle"
+_ENDING = "-py3-none-any.whl"
+
+
+def stub_filename(name: str, version: str) -> str:
+    return f"{name.replace('-', '_')}-{version}{_ENDING}"
 
 
 def stub(name: str, version: str, group: str = "single", requires: Sequence[str] = ()) -> Path:
     """Return an empty wheel of a name and version. It is kept, because uv caches a local wheel by its path."""
-    stem = f"{name.replace('-', '_')}-{version}"
-    path = cache_dir("stubs", group) / f"{stem}-py3-none-any.whl"
+    path = cache_dir("stubs", group) / stub_filename(name, version)
+    stem = path.name.removesuffix(_ENDING)
     if not zipfile.is_zipfile(path):
         draft = temporary_sibling(path)
         with zipfile.ZipFile(draft, "w") as wheel:

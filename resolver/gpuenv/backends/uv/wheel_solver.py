@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Container, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Container, Iterable
+from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
@@ -26,22 +27,36 @@ from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import canonical_file_url
 from gpuenv.backends.problems import AlsoNeeded, BuildFailed, Unsatisfiable, WheelProblem
 from gpuenv.backends.sdist_metadata import ReleaseMetadata
+from gpuenv.backends.threads import side_by_side
+from gpuenv.backends.uv.ahead.clashes import clashes_in
+from gpuenv.backends.uv.ahead.sources import earlier_sources, need_of, pinned_sources
 from gpuenv.backends.uv.amendments import amended, checked_on_import, checking_wheels
 from gpuenv.backends.uv.messages import BuildNeeded
 from gpuenv.backends.uv.placeholders import check_wheels, placeholder
-from gpuenv.backends.uv.resolving import Resolved, Source, compile_wheels, index_options, locate, source_in, static_name
+from gpuenv.backends.uv.resolving import (
+    Question,
+    Resolved,
+    Source,
+    compile_wheels,
+    index_options,
+    locate,
+    source_in,
+    static_name,
+)
 from gpuenv.backends.uv.sdists import SourceReader
 from gpuenv.backends.uv.stand_ins import StandIns
 from gpuenv.credentials import redact
+from gpuenv.errors import ExternalError
 from gpuenv.model.addition import needed_by
 from gpuenv.model.machine.tags import tag_ranks
 from gpuenv.model.outcome import Conflict, Failure
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
-from gpuenv.model.request import name_of
+from gpuenv.model.request import name_of, read_requirement
 from gpuenv.model.urls import filename_of, is_url
 from gpuenv.rules.recipes import is_addon, recipe_for
 from gpuenv.runtime.setup.contents import file_sha256
+from gpuenv.wording import listing
 
 
 class WheelSolver:
@@ -58,28 +73,36 @@ class WheelSolver:
         self._stand_ins = StandIns(self._solve_releases, histories)
         self._at_commit: dict[str, str] = {}
         """From the URL of a git requirement to the same with its commit, which holds for the whole run."""
+        self._read_ahead: set[tuple[str, str, Release]] = set()
+        """The name, version and Python of each source that was read before uv came to it."""
+        self._last_refusal: tuple[str, Question] | None = None
+        """uv's words when it last found no solution, and the question."""
 
     def solve(self, problem: WheelProblem) -> dict[str, Resolved]:
         problem = replace(problem, requirements=tuple(map(self._with_commit, problem.requirements)))
         return self._stand_ins.answer(problem)
 
+    def clashes(self, first: Conflict, movable: Collection[str]) -> list[Conflict]:
+        """Return the conflicts that follow the latest one, as far as `clashes_in` can tell."""
+        if not self._last_refusal or self._last_refusal[0] != first.log:
+            return []
+        found = clashes_in(self._last_refusal[1], movable, self._http)
+        return found[1:] if found and found[0].mentioned(movable) == first.mentioned(movable) else []
+
     def _solve_releases(self, problem: WheelProblem) -> dict[str, Resolved]:
         """Ask uv until its answer rests on all that gpuenv knows of the releases in it."""
         # uv knows metadata by name and version alone, so that of an index's release must not stand for a URL's.
-        asked = list(map(Requirement, problem.requirements))
+        asked = list(map(read_requirement, problem.requirements))
         named, from_urls = set(map(name_of, asked)), {name_of(r) for r in asked if r.url}
         known = [release for release in self._sources.known_releases(problem) if release.name not in from_urls]
         further = tuple(index_options(problem))
         read_before = (each for (*_, sources), each in self._compiled.items() if sources == further)
         known += [each for each in read_before if each.name in set(problem.compiled) - from_urls]
+        stops = defaultdict[str, list[str]](list)
         while True:
-            wheels_only = tuple(sorted(self._with_wheels.union(problem.wheels_only) - set(problem.compiled)))
-            checking = [each for name in sorted(self._checking.keys() - from_urls) for each in self._checking[name]]
-            metadata = [
-                amended(release, next(iter(problem.cudas), None), problem.proven) for release in (*known, *checking)
-            ]
+            question = self._question(problem, known, from_urls)
             try:
-                resolved = compile_wheels(replace(problem, wheels_only=wheels_only), metadata, self._http)
+                resolved = compile_wheels(question, self._http)
             except BuildNeeded as need:
                 if is_addon(need.name) and not (need.url or "").startswith("git+"):
                     raise _addon_needed(need.name, need.version, need.users) from None
@@ -88,9 +111,13 @@ class WheelSolver:
                     known = self._avoid_build(need, problem, known)
                 except BuildFailed as failure:
                     raise Unsatisfiable(replace(failure.conflict, version=need.version)) from None
+                if need.version and need.name not in (*self._with_wheels, *problem.compiled):
+                    stops[need.name].append(need.version)
+                    known += self._read_next_sources(need.name, stops[need.name], problem, known)
                 continue
             except Unsatisfiable as failure:
                 conflict = failure.conflict
+                self._last_refusal = conflict.log, question
                 self._stand_ins.stop_at_plain_names(conflict.unknown | conflict.without_release, problem)
                 for name in sorted(filter(is_addon, conflict.unknown - set(problem.wheels_only))):
                     raise _addon_needed(name, None, [d.user for d in conflict.dependencies if d.name == name]) from None
@@ -112,6 +139,47 @@ class WheelSolver:
                 continue
             check_wheels(resolved, named, self._http)
             return resolved | {s.name: replace(resolved[s.name], extension=self._sources.traits(s)) for s in extensions}
+
+    def _question(self, problem: WheelProblem, known: list[ReleaseMetadata], from_urls: set[str]) -> Question:
+        def with_amendments(releases: Iterable[ReleaseMetadata]) -> list[ReleaseMetadata]:
+            return [amended(release, next(iter(problem.cudas), None), problem.proven) for release in releases]
+
+        wheels_only = tuple(sorted(self._with_wheels.union(problem.wheels_only) - set(problem.compiled)))
+        checking = [each for name in sorted(self._checking.keys() - from_urls) for each in self._checking[name]]
+        on_record = {(each.name, each.version): each for each in self._sources.known_releases(problem)}
+        sources = [each for each in known if on_record.get((each.name, each.version)) == each]
+        others = [each for each in known if on_record.get((each.name, each.version)) != each]
+        return Question(
+            replace(problem, wheels_only=wheels_only), with_amendments([*others, *checking]), with_amendments(sources)
+        )
+
+    def _read_next_sources(
+        self, package: str, seen: list[str], problem: WheelProblem, known: list[ReleaseMetadata]
+    ) -> list[ReleaseMetadata]:
+        """Read, side by side, the sources that uv may stop at after those of a package that it has `seen`.
+
+        Build code is run only for a pin, which uv is sure to come to. What fails here fails again when uv gets there.
+        """
+        if problem.indexes or problem.links:
+            return []
+        pinned = list(pinned_sources(problem, self._histories))
+        earlier = earlier_sources(package, seen, problem, self._histories)
+        done = self._read_ahead | {(each.name, each.version, problem.python) for each in known}
+        wanted = [each for each in (*pinned, *product([package], earlier)) if (*each, problem.python) not in done]
+        self._read_ahead |= {(*each, problem.python) for each in wanted}
+
+        def read(release: tuple[str, str]) -> list[ReleaseMetadata]:
+            with suppress(Unsatisfiable, ExternalError):
+                source = locate(*release, None, self._http)
+                is_harmless = release in pinned or self._sources.is_written_down(source)
+                if is_harmless and not self._sources.traits(source).placeholder:
+                    need = need_of(*release, problem, self._http)
+                    return self._avoid_build(need, problem, [], source) if need else []
+            return []
+
+        if wanted:
+            self._sources.progress.step(f"Reading the sources of {listing(sorted({name for name, _ in wanted}), 3)}")
+        return list(chain.from_iterable(side_by_side(read, wanted)))
 
     def _learn_import_checks(self, resolved: dict[str, Resolved]) -> bool:
         """Read the packages of an answer that check requirements on import. Return whether any was new."""
@@ -150,7 +218,7 @@ class WheelSolver:
 
     def _with_commit(self, text: str) -> str:
         """Return a requirement with a commit in place of its git branch, which then cannot move during the run."""
-        requirement = Requirement(text)
+        requirement = read_requirement(text)
         if not (url := requirement.url) or not url.startswith("git+"):
             return text
         if url not in self._at_commit:
@@ -159,7 +227,7 @@ class WheelSolver:
         return text.replace(url, self._at_commit[url])
 
     def _avoid_build(
-        self, need: BuildNeeded, problem: WheelProblem, known: list[ReleaseMetadata]
+        self, need: BuildNeeded, problem: WheelProblem, known: list[ReleaseMetadata], source: Source | None = None
     ) -> list[ReleaseMetadata]:
         """Rule out the source distribution that uv wants to build, or add its metadata. Returns all that is known."""
         may_avoid = need.name not in (*self._with_wheels, *problem.compiled)
@@ -169,10 +237,10 @@ class WheelSolver:
         if need.is_malformed:
             raise BuildFailed(need.name, str(need))
         # uv has shown the URL without its credentials.
-        asked = (r.url for r in map(Requirement, problem.requirements) if r.url and name_of(r) == need.name)
+        asked = (r.url for r in map(read_requirement, problem.requirements) if r.url and name_of(r) == need.name)
         url = need.url and next(asked, need.url)
         sources = index_options(problem)
-        source = locate(need.name, need.version, url, self._http, sources)
+        source = source or locate(need.name, need.version, url, self._http, sources)
         if self._prefer_wheels(source, problem):
             return known
         # uv goes through the old sources of a package that checks its requirements, only to find each ruled out.
@@ -187,7 +255,7 @@ class WheelSolver:
         if found in known:
             raise BuildFailed(need.name, str(need))
         if need.version and need.name not in problem.compiled:
-            self._sources.remember_release(found, problem)
+            self._sources.remember_release(found, source, problem)
         elif need.version:
             self._compiled[need.name, need.version, tuple(sources)] = found
         return [*(other for other in known if need.version or other.name != need.name), found]
@@ -199,7 +267,7 @@ class WheelSolver:
     def package(self, name: str, resolved: dict[str, Resolved], problem: WheelProblem, kept: Container[str]) -> Package:
         """Return the file of a resolved release that goes into the lock. `kept` has the hashes of an earlier lock."""
         entry = resolved[name].entry
-        needed = [(child, found.replaced_by) for child, found in resolved.items() if name in found.needed_by]
+        needed = [(child, resolved[child].replaced_by) for child in resolved[name].needs if child in resolved]
         children = dict.fromkeys(sorted({child for pair in needed for child in pair} - {"", name}), "*")
         if git := entry.get("vcs"):
             folder = f"#subdirectory={git['subdirectory']}" if "subdirectory" in git else ""

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.names import pip_versions, pypi_name
 from gpuenv.model.origin import Origin
+from gpuenv.model.request import altered, read_requirement
 from gpuenv.project.scan import Kind, Line, Scan
 from gpuenv.tables import settings
 
@@ -72,8 +73,7 @@ def requirement_of(line: Line) -> Requirement | None:
         return None
     name, versions, _ = line.conda_parts
     try:
-        requirement = Requirement(line.text if line.kind == Kind.PIP else name + pip_versions(versions))
+        requirement = read_requirement(line.text if line.kind == Kind.PIP else name + pip_versions(versions))
     except InvalidRequirement:
         return None
-    requirement.name = pypi_name(requirement.name)
-    return requirement
+    return altered(requirement, name=pypi_name(requirement.name))

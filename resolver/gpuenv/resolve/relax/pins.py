@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterable
 from dataclasses import replace
 
 from packaging.requirements import Requirement
@@ -25,8 +25,11 @@ from gpuenv.resolve.project_lines import BUILD_BY_HAND
 from gpuenv.resolve.refusals.placeholders import about_placeholder
 from gpuenv.resolve.refusals.reasons import describe
 from gpuenv.resolve.solve.stack import Attempt, Solved, python_packages, solve_stack, version_in
+from gpuenv.wording import listing
 
 _SERIES_TRIED = 6
+_PAIRS_BEFORE_A_SURVEY = 2
+"""When so many pairs of pins have clashed, each in a solve of its own, all the others are looked for at once."""
 
 
 def specifiers(request: Request) -> dict[str, SpecifierSet]:
@@ -64,6 +67,10 @@ def _conda_lower_bound(spec: str) -> str:
 
 def built_for(build: Build) -> str:
     return f"it must be the one built for {build.framework} {build.version}"
+
+
+def _named_in(conflict: Conflict, names: Iterable[str]) -> list[str]:
+    return [name for name in names if conflict.mentioned([name, pypi_name(name)])]
 
 
 def _why_moved(name: str, conflict: Conflict, attempt: Attempt) -> str:
@@ -136,23 +143,41 @@ class Fitting:
         self._request = request.with_specifiers(moves)
 
     def _solve_freeing(self, solvable: bool) -> Solved | Needs | Conflict:
+        pairs, survey_at = 0, _PAIRS_BEFORE_A_SURVEY
         while isinstance(outcome := self._solve(self._freed), Conflict):
             loose = [
                 name for name in limited_names(self._request) if name not in self._freed and name not in self._firm
             ]
-            culprits = [name for name in loose if outcome.mentioned([name, pypi_name(name)])]
+            culprits = _named_in(outcome, loose)
             if outcome.failure == Failure.SOURCE_BUILD and outcome.package in culprits:
                 if self._move_to_a_wheel(outcome):
                     continue
                 culprits = [outcome.package]
             elif solvable and not culprits:
                 culprits = loose
-            for name in culprits:
-                self._freed[name] = culprits
-                self.reasons.setdefault(name, _why_moved(name, outcome, self._attempt))
+            self._free(culprits, outcome)
             if not culprits and not self._drop_what_cannot_be_had(outcome):
                 break
+            if len(culprits) == 2 and (pairs := pairs + 1) >= survey_at:
+                # A survey costs as much as a solve, so one that finds nothing puts the next further off.
+                survey_at = pairs + 1 if self._free_further_pairs(outcome, loose) else 2 * pairs
         return outcome
+
+    def _free(self, culprits: list[str], conflict: Conflict) -> None:
+        for name in culprits:
+            self._freed[name] = culprits
+            self.reasons.setdefault(name, _why_moved(name, conflict, self._attempt))
+        if culprits:
+            self._context.progress.step(f"Fitting the pins: freeing {listing(culprits, 3)}")
+
+    def _free_further_pairs(self, conflict: Conflict, loose: list[str]) -> bool:
+        """Free, in one step, the pins that the next solves would each fail on. Return whether there were any."""
+        self._context.progress.step("Fitting the pins: looking for all that rule each other out")
+        further = self._context.wheels.clashes(conflict, dict.fromkeys(loose))
+        for clash in further:
+            self._context.progress.detail(clash.log)
+            self._free(_named_in(clash, loose), clash)
+        return bool(further)
 
     def _move_to_a_wheel(self, conflict: Conflict) -> bool:
         """Move a pin that does not build to the nearest other release, at most once. Return whether it has moved."""
@@ -185,26 +210,32 @@ class Fitting:
         self._freed.pop(name, None)
         return True
 
-    def _stays(self, name: str, stack: Solved) -> bool:
-        version, wanted = version_in(stack, name), specifiers(self._request)
-        if version is None:
-            return True
-        if name in wanted:
-            return wanted[name].contains(version, prereleases=True)
-        ranges = [spec.split()[1] for spec in self._request.conda if spec_name(spec) == name and " " in spec]
-        return all(VersionSpec(text).matches(CondaVersion(version)) for text in ranges)
+    def _moved(self, stack: Solved) -> list[str]:
+        """Return the freed pins that a solution does not keep."""
+        wanted = specifiers(self._request)
+
+        def stays(name: str) -> bool:
+            if (version := version_in(stack, name)) is None:
+                return True
+            if name in wanted:
+                return wanted[name].contains(version, prereleases=True)
+            ranges = [spec.split()[1] for spec in self._request.conda if spec_name(spec) == name and " " in spec]
+            return all(VersionSpec(text).matches(CondaVersion(version)) for text in ranges)
+
+        return [name for name in self._freed if not stays(name)]
 
     def _restore(self, stack: Solved) -> Solved:
         """Try each moved pin again, unless it is alone in its clash. A solver may move one that it need not."""
-        for name in list(self._freed):
-            moved = [other for other in self._freed if not self._stays(other, stack)]
-            if name in moved and any(other in moved for other in self._freed[name] if other != name):
+        moved = self._moved(stack)
+        for name, clash in self._freed.items():
+            if name in moved and any(other in moved for other in clash if other != name):
+                self._context.progress.step(f"Fitting the pins: trying to keep {name}")
                 outcome = self._solve(set(moved) - {name})
                 if isinstance(outcome, Solved):
-                    stack = outcome
+                    stack, moved = outcome, self._moved(outcome)
                 elif isinstance(outcome, Conflict):
                     self.reasons[name] = _why_moved(name, outcome, self._attempt)
-        self._freed = {name: clash for name, clash in self._freed.items() if not self._stays(name, stack)}
+        self._freed = {name: self._freed[name] for name in moved}
         return stack
 
     def _come_closer(self, stack: Solved) -> Solved:

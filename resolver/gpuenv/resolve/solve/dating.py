@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from datetime import date, timedelta
 
-from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuenv.backends.problems import Dates
 from gpuenv.model.outcome import Conflict, Needs
-from gpuenv.model.request import name_of
+from gpuenv.model.request import name_of, read_requirement
 from gpuenv.model.versions import pin_of
 from gpuenv.project.specs.parsing import is_framework_part
 from gpuenv.resolve.availability import Availability
@@ -88,7 +87,7 @@ def _limits(stack: Solved, day: date, context: Context) -> Limits:
     What is pinned, upgraded or kept from a lock has no limit. What a later requirement needs may be as late.
     """
     request, problem = stack.attempt.request, stack.problem
-    asked = [Requirement(text) for text in (*problem.requirements, *problem.constraints)]
+    asked = [read_requirement(text) for text in (*problem.requirements, *problem.constraints)]
     fixed = {name_of(r) for r in asked if r.url or pin_of(r.specifier) or is_framework_part(name_of(r))}
     # The installers are conda's, and NVIDIA's libraries are chosen for the GPU.
     fixed |= {"pip", "setuptools", "wheel"} & set(python_packages(stack.conda))

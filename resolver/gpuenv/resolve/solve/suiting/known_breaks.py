@@ -54,7 +54,8 @@ class Break:
 
 def breaks_for(stack: Solved, context: Context) -> list[Break]:
     """Return the breaking releases that matter to a stack, each package's in their order."""
-    request, pins, above = stack.attempt.request, pins_of(stack, context), pins_above(stack, context)
+    request, pins = stack.attempt.request, pins_of(stack, context)
+    above = pins_above(settings("breaking"), pins, stack)
     # Code imports pkg_resources without asking for setuptools, and so may the project's own.
     own = [Pin(day, "the project's", "code")] if (day := context.last_day(request)) else []
     above["setuptools"] = sorted([*pins, *own])

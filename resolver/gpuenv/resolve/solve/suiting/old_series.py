@@ -16,7 +16,7 @@ from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.stack import Solved, python_packages, solve_stack
 from gpuenv.resolve.solve.suiting.known_breaks import first_day
-from gpuenv.resolve.solve.suiting.pins import day_of, is_kept, pins_above
+from gpuenv.resolve.solve.suiting.pins import day_of, is_kept, newest_pins_above
 from gpuenv.tables import settings
 
 _FIRST_YEAR = 2000
@@ -34,11 +34,9 @@ def in_old_series(stack: Solved, context: Context) -> Solved:
     outcome = solve_stack(replace(attempt, preferred=preferred, floors=floors), context)
     if not isinstance(outcome, Solved):
         return stack
-    above = pins_above(stack, context)
+    above = newest_pins_above(stack, context)
     taken = [name for name in older if name in outcome.wheels and outcome.wheels[name].version == older[name].version]
-    return replace(
-        outcome, held={name: f"{above[name][-1]} needs it, and is older than its next series" for name in taken}
-    )
+    return replace(outcome, held={name: f"{above[name]} needs it, and is older than its next series" for name in taken})
 
 
 def _series(version: Version) -> tuple[int, ...]:
@@ -49,7 +47,7 @@ def _series(version: Version) -> tuple[int, ...]:
 class _OlderReleases:
     def __init__(self, stack: Solved, context: Context) -> None:
         self._stack, self._context, self._request = stack, context, stack.attempt.request
-        self._above = pins_above(stack, context)
+        self._above = newest_pins_above(stack, context)
         self._wheels = Availability(self._request, context)
         self._fixed = {name for name in self._request.names() if pin_of(self._request.specifier(name))}
         self._fixed |= {*python_packages(stack.conda), *stack.plan.compiled, *context.previous.upgraded}
@@ -63,7 +61,7 @@ class _OlderReleases:
 
     def _may_move(self, name: str) -> bool:
         found = self._stack.wheels[name]
-        if name in self._fixed or name not in self._above or found.day <= self._above[name][-1].day:
+        if name in self._fixed or name not in self._above or found.day <= self._above[name].day:
             return False
         is_for_gpu = is_framework_part(name) or name.startswith(("nvidia-", "jax-cuda", "cuda-"))
         is_dated = Version(found.version).major >= _FIRST_YEAR
@@ -78,7 +76,7 @@ class _OlderReleases:
 
     def _last_use(self, name: str) -> date:
         """Return the day of a package's newest user. A project that names it, and has a day, is one."""
-        days = [self._above[name][-1].day]
+        days = [self._above[name].day]
         for user in self._stack.wheels[name].needed_by:
             if user in self._stack.wheels:
                 older = self._older(user)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 
@@ -42,17 +44,36 @@ def pins_of(stack: Solved, context: Context) -> list[Pin]:
     return sorted(Pin(day, name, versions[name]) for name in versions if (day := day_of(name, stack, context)))
 
 
-def pins_above(stack: Solved, context: Context) -> dict[str, list[Pin]]:
-    """Return the pins that depend on each package, however indirectly, the oldest first."""
-    needs = {name: list(map(pypi_name, package.dependencies)) for name, package in python_packages(stack.conda).items()}
+def pins_above(names: Iterable[str], pins: list[Pin], stack: Solved) -> dict[str, list[Pin]]:
+    """Return, for each of a few packages, those of the pins that depend on it, however indirectly."""
+    users = defaultdict[str, list[str]](list)
+    for user, name in _edges(stack):
+        users[name].append(user)
+    above = {name: reachable(users[name], users.__getitem__) for name in names}
+    return {name: [pin for pin in pins if pin.name in found] for name, found in above.items()}
+
+
+def newest_pins_above(stack: Solved, context: Context) -> dict[str, Pin]:
+    """Return the newest pin that depends on each package, however indirectly."""
+    needs = defaultdict[str, list[str]](list)
+    for user, name in _edges(stack):
+        needs[user].append(name)
+    newest: dict[str, Pin] = {}
+
+    def unclaimed(user: str) -> list[str]:
+        return [name for name in needs[user] if name not in newest]
+
+    for pin in reversed(pins_of(stack, context)):
+        newest |= dict.fromkeys(reachable(unclaimed(pin.name), unclaimed), pin)
+    return newest
+
+
+def _edges(stack: Solved) -> Iterator[tuple[str, str]]:
+    """Yield each Python package with each one that it needs."""
+    for user, package in python_packages(stack.conda).items():
+        yield from ((user, pypi_name(name)) for name in package.dependencies)
     for name, found in stack.wheels.items():
-        for user in found.needed_by:
-            needs.setdefault(user, []).append(name)
-    above: dict[str, list[Pin]] = {}
-    for pin in pins_of(stack, context):
-        for name in reachable(needs.get(pin.name, ()), lambda name: needs.get(name, ())):
-            above.setdefault(name, []).append(pin)
-    return above
+        yield from ((user, name) for user in found.needed_by)
 
 
 def is_kept(name: str, version: str, context: Context) -> bool:
