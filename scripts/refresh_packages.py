@@ -37,13 +37,18 @@ PACKAGES = {
     "serving": {
         "vllm": ALL,
         "sgl-kernel": 8,
-        "sglang-kernel": 8,
+        "sglang-kernel": ALL,
         "lmdeploy": 20,
         "nixl-cu12": 8,
         "nixl-cu13": 8,
         "onnxruntime-gpu": 30,
         "onnxruntime-genai-cuda": 20,
         "xformers": ALL,
+    },
+    "what the servers need": {
+        **dict.fromkeys(("cuda-tile", "fastsafetensors", "humming-kernels", "instanttensor", "nccl-extensions"), 2),
+        **dict.fromkeys(("nccl4py", "pynvvideocodec", "tokenspeed-mla", "torch-c-dlpack-ext"), 2),
+        **dict.fromkeys(("tilelang", "torch-memory-saver"), 6),
     },
     "speech and text": {"ctranslate2": 50, "torchaudio": ALL, "torchcodec": ALL, "torchtext": ALL},
     "vision and 3D": {

@@ -21,6 +21,9 @@ class Progress:
     def advance(self, text: str, part: float) -> None:
         """So much of a download or build is done, from 0 to 1. This is said many times, and ends with the next step."""
 
+    def setback(self) -> None:
+        """A solver has said no, so the search goes on. In a long search this is said many times."""
+
     def detail(self, text: str) -> None:
         """What only `-v` shows, such as a solver's own words."""
 

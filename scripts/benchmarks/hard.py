@@ -35,6 +35,7 @@ from gpuenv.backends.conda.config import CondaConfig
 from gpuenv.backends.index.pip_config import PipConfig
 from gpuenv.lock.file import read_lock
 from gpuenv.model.machine.tags import MACHINES
+from gpuenv.model.names import pypi_name
 
 COLUMNS = {
     "warm": ["Warm, s", "Over plain"],
@@ -92,14 +93,17 @@ class Measurer:
             words = next((each["args"] for each in offers if each["command"] == "solve"), None)
             case = Case("", shlex.join(words[: words.index("-o")])) if words else PLAIN
         once(self.solve(case, self.kept))
-        lock, final = read_lock(self.out), self.folder / "final.txt"
-        final.write_text("".join(f"{wheel.name}=={wheel.version}\n" for wheel in lock.managed_by("pip")))
+        lock, final, rest = read_lock(self.out), self.folder / "final.txt", self.folder / "rest.txt"
+        wheels = [package for package in lock.packages if package.filename.endswith(".whl")]
+        final.write_text("".join(f"{wheel.name}=={wheel.version}\n" for wheel in wheels))
+        # uv passes over what conda supplies, and over what it would have to build.
+        others = {pypi_name(each.name) for each in lock.packages} | {each.name for each in lock.source_builds}
+        rest.write_text("".join(f"{name}\n" for name in others - {w.name for w in wheels} if name[0].isalnum()))
         listed = yaml.safe_load((self.out / "environment.yml").read_text())["dependencies"]
         conda: list[str | Path] = [tool("micromamba", "micromamba"), "create", "--dry-run", "--yes", "-p", self.out]
         conda += [f"--platform={lock.platform}", "--override-channels", "-c", "conda-forge"]
         conda += [spec for spec in listed if isinstance(spec, str)]
-        # The set is whole. Were uv to follow the wheels' requirements, it would add those that conda supplies.
-        uv = [str(word) for word in (*inputs.uv_compile(final, f"{lock.python}.99"), "--no-deps")]
+        uv = [*map(str, inputs.uv_compile(final, f"{lock.python}.99")), f"--overrides={final}", f"--excludes={rest}"]
         uv = [word.replace("=x86_64-manylinux_2_28", f"={MACHINES[lock.platform]}-manylinux_2_39") for word in uv]
         variables = self.emptied.variables | {"CONDA_OVERRIDE_CUDA": "13.9", "CONDA_OVERRIDE_GLIBC": "2.39"}
         return Run("", [conda, uv], variables, partial(remove, self.out, self.emptied.cache))

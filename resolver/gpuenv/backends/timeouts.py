@@ -23,7 +23,8 @@ class TransientError(ExternalError):
         self.wait, self.advanced = wait, advanced
 
 
-def _setting(name: str, default: int, lowest: int) -> int:
+def whole_number(name: str, default: int, lowest: int) -> int:
+    """Return the number that a variable holds."""
     text = os.environ.get(name, "").strip() or str(default)
     if not re.fullmatch("[0-9]{1,6}", text) or int(text) < lowest:
         raise InputError(f"{name} must be a whole number, {lowest} or more, not {text!r}.")
@@ -32,11 +33,11 @@ def _setting(name: str, default: int, lowest: int) -> int:
 
 def timeout() -> int:
     """Return the seconds without data after which a transfer is given up. One that is merely slow has no limit."""
-    return _setting("GPUENV_HTTP_TIMEOUT", 60, 1)
+    return whole_number("GPUENV_HTTP_TIMEOUT", 60, 1)
 
 
 def retries() -> int:
-    return _setting("GPUENV_HTTP_RETRIES", 3, 0)
+    return whole_number("GPUENV_HTTP_RETRIES", 3, 0)
 
 
 def timeout_message() -> str:

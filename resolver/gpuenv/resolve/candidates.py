@@ -36,6 +36,8 @@ class Candidates:
         self.request, self.context = request, context
         self.framework = framework or next(iter(request.frameworks()), "")
         self.addons = Addons(request, context)
+        self.limits: dict[Build, dict[str, str]] = {}
+        """What `limits_of` has worked out so far."""
         self._wheels_first = wheels_first
         self.published = context.published(self.framework, request) if self.framework else []
         self.requested = self._requested(self.published)

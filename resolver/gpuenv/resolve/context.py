@@ -31,6 +31,7 @@ from gpuenv.model.build import CONDA_FORGE, Build
 from gpuenv.model.machine.cuda_compat import CudaCompat
 from gpuenv.model.machine.target import AnyTarget, CpuTarget, Target
 from gpuenv.model.names import EVERYTHING
+from gpuenv.model.outcome import Conflict
 from gpuenv.model.package import Package
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request
@@ -38,6 +39,8 @@ from gpuenv.packages.framework import Framework
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.progress import Progress
 from gpuenv.project.code.modules import confirmed_package_of
+from gpuenv.resolve.effort.budget import Budget
+from gpuenv.resolve.effort.failures import Failures
 from gpuenv.resolve.parts.same_versions import with_same_versions
 from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.repair.state import Repairs
@@ -96,6 +99,8 @@ class Context:
         self.examiner = Examiner(self.http, self.histories, progress, kept.facts)
         self.repairs = Repairs()
         self.forward_compat = request.forward_compat
+        self.budget = Budget()
+        self._failures = Failures()
         self._solver_name = solver
         self._answers: dict[Hashable, Any] = {}
 
@@ -169,6 +174,9 @@ class Context:
                 self._answers[key] = ask()
             except Unsatisfiable as refusal:
                 self.progress.detail(str(refusal))
+                self.progress.setback()
+                if isinstance(key, WheelProblem):
+                    self._failures.add(key, refusal.conflict)
                 self._answers[key] = refusal
         answer: T = self._answers[key]
         if isinstance(answer, Unsatisfiable):
@@ -187,17 +195,33 @@ class Context:
             problem = replace(problem, constraints=(*problem.constraints, *pins), kept=())
         return self._once(problem, lambda: self._conda.solve(problem))
 
-    def solve_wheels(self, problem: WheelProblem) -> dict[str, Resolved]:
+    def _with_repairs(self, problem: WheelProblem) -> WheelProblem:
         problem = replace(problem, exclusions=self.repairs.constraints)
         if self.cpu:
             excluded = tuple(sorted({*problem.excluded, *self.repairs.only_for_cuda}))
             problem = replace(problem, excluded=excluded, stand_ins=tuple(sorted(self.repairs.for_cpu.items())))
+        return problem
+
+    def solve_wheels(self, problem: WheelProblem) -> dict[str, Resolved]:
+        problem = self._with_repairs(problem)
         return self._once(problem, lambda: self.wheels.solve(problem))
+
+    def known_conflict(self, problem: WheelProblem) -> Conflict | None:
+        """Return a conflict that uv has found before and that a problem has too. Asked, uv might name another."""
+        return self._failures.recurring_in(self._with_repairs(problem))
+
+    def wheels_or_conflict(self, problem: WheelProblem) -> dict[str, Resolved] | Conflict:
+        """Return uv's answer, or any one of the reasons why there is none."""
+        try:
+            return self.known_conflict(problem) or self.solve_wheels(problem)
+        except Unsatisfiable as failure:
+            return failure.conflict
 
     def wheels_or_none(self, problem: WheelProblem) -> dict[str, Resolved] | None:
         """Return uv's answer, for a caller that does not ask why there is none."""
-        with suppress(Unsatisfiable, AlsoNeeded):
-            return self.solve_wheels(problem)
+        with suppress(AlsoNeeded):
+            outcome = self.wheels_or_conflict(problem)
+            return None if isinstance(outcome, Conflict) else outcome
         return None
 
     def published(self, name: str, request: Request) -> list[Build]:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from gpuenv.backends.problems import CondaProblem, Unsatisfiable, virtual_packages
+from gpuenv.backends.problems import AlsoNeeded, CondaProblem, Unsatisfiable, WheelProblem, virtual_packages
 from gpuenv.model.addition import Addition, with_additions, without_additions
-from gpuenv.model.build import PYPI, Build
+from gpuenv.model.build import FRAMEWORKS, PYPI, Build
+from gpuenv.model.names import spec_name
 from gpuenv.model.outcome import Conflict, Dependency, Failure, Needs, Placeholder
 from gpuenv.model.release import Release
 from gpuenv.model.request import Request, name_of
@@ -20,7 +22,9 @@ from gpuenv.packages.torch.companions import exact_pin, is_compiled_dependent
 from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.candidates import Candidates
 from gpuenv.resolve.context import Context
+from gpuenv.resolve.effort.failures import DeadEnd, is_between_builds
 from gpuenv.resolve.open_problem import open_problem
+from gpuenv.resolve.repair.libraries import suppliers_for
 from gpuenv.resolve.solve.stack import Attempt, Solved, python_spec, solve_stack
 from gpuenv.resolve.solve.suiting.suited import suited
 from gpuenv.rules.eligibility import driver_obstacle
@@ -51,9 +55,17 @@ class Choice:
 class Search:
     """Goes through the builds of one framework. Each is tried with the best of the others that share its CUDA."""
 
-    def __init__(self, request: Request, context: Context, framework: str = "", choice: Choice | None = None) -> None:
+    def __init__(
+        self,
+        request: Request,
+        context: Context,
+        framework: str = "",
+        choice: Choice | None = None,
+        dead_ends: Sequence[DeadEnd] = (),
+    ) -> None:
+        """`dead_ends` are what the Choose stage has found for the same request."""
         self.asked, self.context = request, context
-        self._named_framework = framework
+        self._named_framework, self._dead_ends = framework, dead_ends
         self._start(choice or Choice())
 
     def _start(self, choice: Choice) -> None:
@@ -68,6 +80,10 @@ class Search:
         """The first conflict of each build that has been tried. Without a framework, the key is None."""
         # For each framework, Python and source, ranges (above, up to] that the other requirements rule out.
         self._ruled_out: dict[tuple[str, Release, str], list[tuple[Version | None, Version, Conflict]]] = {}
+        self._clashing: dict[tuple[Build, ...], Conflict] = {}
+        """The builds that do not go together on any Python."""
+        self._is_regardless_of_builds = False
+        """Whether the wheels have failed in a way that no framework had a part in."""
 
     def as_asked(self, changed: Request) -> Request:
         """Return a variant of `request` as the user would state it, without what gpuenv added."""
@@ -111,11 +127,17 @@ class Search:
         return None
 
     def solve(self, attempt: Attempt) -> Solved | Needs | Conflict:
-        if conflict := self._known_conflict(attempt):
+        """Make one attempt, unless it is sure to fail. Raises GaveUp once too many have failed."""
+        if conflict := self._known_conflict(attempt) or self._dead_end(attempt):
             return conflict
-        self.context.progress.step(f"Solving {attempt}")
-        outcome = solve_stack(attempt, self.context)
+        context = self.context
+        context.progress.step(context.budget.begin(attempt, self.request))
+        outcome = solve_stack(attempt, context)
         if isinstance(outcome, Conflict):
+            context.budget.failures.append(outcome)
+            if is_between_builds(outcome, self.request):
+                self._clashing[attempt.builds] = outcome
+            self._is_regardless_of_builds |= outcome.failure == Failure.WHEELS and not outcome.mentioned(FRAMEWORKS)
             # Where a conflict names some of the frameworks, the others' releases have no bearing on it.
             named = [build for build in attempt.builds if outcome.mentioned([build.framework])]
             for build in named or attempt.builds:
@@ -125,6 +147,8 @@ class Search:
     def _known_conflict(self, attempt: Attempt) -> Conflict | None:
         """Return a conflict that the tables, the index or an earlier attempt show, with no need for a solver."""
         python = attempt.python
+        if attempt.builds in self._clashing:
+            return self._clashing[attempt.builds]
         if repeated := next((each for each in self.conflicts.values() if self._would_recur(each, attempt)), None):
             return repeated
         applying = self.request.on(python, self.context.platform)
@@ -141,12 +165,48 @@ class Search:
             return Conflict(failure=Failure.WHEELS, package=name_of(lacking[0]), lacks_wheels=True)
         return None
 
+    def _dead_end(self, attempt: Attempt) -> Conflict | None:
+        """Return a conflict that the attempt's Python has with any build, which spares the attempt.
+
+        The first attempt is always made, since a refusal tells of what became of it.
+        """
+        python, context = attempt.python, self.context
+        if not (self.conflicts or self._is_regardless_of_builds):
+            return None
+
+        def holds(end: DeadEnd) -> bool:
+            return end.holds_for(attempt.builds, python, self.request)
+
+        if end := next(filter(holds, self._dead_ends), None):
+            return end.conflict
+        if not context.has_python(python):
+            return Conflict(failure=Failure.CONDA, missing_from_channels=f"python {python}.*")
+        if not self._is_regardless_of_builds:
+            return None
+        problem = self._with_floors(open_problem(self.request, python, context))
+        with suppress(AlsoNeeded):
+            # Where the Choose stage had an answer, the wheels are likely to solve, and a question would be wasted.
+            has_answer = self.choice.floors or self.choice.pythons
+            found = context.known_conflict(problem) if has_answer else context.wheels_or_conflict(problem)
+            if isinstance(found, Conflict) and holds(DeadEnd(python, found)):
+                return found
+        return None
+
+    def _with_floors(self, problem: WheelProblem) -> WheelProblem:
+        floors = (f"{name}>={floor}" for name, floor in self.choice.floors)
+        return replace(problem, constraints=(*problem.constraints, *floors))
+
     def _would_recur(self, conflict: Conflict, attempt: Attempt) -> bool:
         """Return whether a conflict that gpuenv found with another build, or another Python, holds for an attempt."""
         names = self.request.names()
         if any(name_of(r) in conflict.unknown and not r.marker for r in self.wheels.ordinary):
             return True
         match conflict.failure:
+            case Failure.CONDA if absent := conflict.missing_from_channels:
+                # A library that a package links may be on no channel at all.
+                added = suppliers_for(attempt.builds, self.request.policy, self.context)
+                names = [each.addition.name for each in added if each.manager == "conda"]
+                return spec_name(absent) in names and not self.context.releases(spec_name(absent))
             case Failure.TORCH_TOO_NEW:
                 return attempt.builds[0].version not in SpecifierSet(conflict.dependencies[0].versions)
             case Failure.SOURCE_BUILD:
@@ -162,7 +222,8 @@ class Search:
     def _learn(self, build: Build, python: Release, conflict: Conflict) -> None:
         """Record which other builds would fail for the same reason. One question with the framework left open tells."""
         request = self.request
-        if conflict.is_in_wheels and request.names() != request.frameworks():
+        ranges = self._ruled_out.setdefault((build.framework, python, build.source), [])
+        if conflict.is_in_wheels and set(request.names()) != set(request.frameworks()):
             if not build.is_wheel:
                 # On the conda route, what PyPI has of the compiled dependents does not count.
                 names = [name for name in request.names() if is_compiled_dependent(name, request) or is_addon(name)]
@@ -171,11 +232,14 @@ class Search:
             accepted = ask()
             if accepted and accepted > build.version:
                 accepted = ask(build.version)
+            elif accepted != build.version:
+                # The later releases, which may rank lower for want of an nvcc, were open to uv as well.
+                newest = max(each.version for each in self.context.published(build.framework, request))
+                ranges.append((accepted, newest, conflict))
         elif conflict.failure == Failure.CONDA and request.conda and not self.conda_solves(request, python):
             accepted = None
         else:
             return
-        ranges = self._ruled_out.setdefault((build.framework, python, build.source), [])
         ranges.append((accepted, build.version, conflict))
 
     def newest_accepted(
@@ -186,12 +250,11 @@ class Search:
         What it needs itself counts only with `on_pypi`, since the builds of other sources need other things.
         """
         versions = sorted({build.version for build in self.context.published(name, request)})
-        problem = open_problem(request, python, self.context, [name])
+        problem = self._with_floors(open_problem(request, python, self.context, [name]))
         wheels = self.context.wheels_or_none(
             replace(
                 problem,
                 requirements=(f"{name}<={up_to or versions[-1]}", *problem.requirements),
-                constraints=(*problem.constraints, *(f"{other}>={floor}" for other, floor in self.choice.floors)),
                 offered=() if on_pypi else tuple((name, str(version), ()) for version in versions),
             )
         )

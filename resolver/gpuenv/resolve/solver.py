@@ -21,7 +21,7 @@ from gpuenv.resolve.parts.solution import Solution
 from gpuenv.resolve.previous import PreviousLock
 from gpuenv.resolve.refusals.alternatives import alternatives, nvcc_alternatives
 from gpuenv.resolve.refusals.clash import find_clash, project_of
-from gpuenv.resolve.refusals.forward_compat import with_forward_compat
+from gpuenv.resolve.refusals.explaining import within_budget
 from gpuenv.resolve.refusals.groups import kinds_of, split_fleet
 from gpuenv.resolve.refusals.packages import refusal_for_package
 from gpuenv.resolve.refusals.reasons import mismatches, why_none_eligible
@@ -68,6 +68,8 @@ def solve_in(context: Context, request: Request) -> Solution:
             notes = about_markers(request, case, lock.python, lock.platform, context.fleet.platforms)
             return solution_of(lock, outcome.solved, outcome.search, notes)
         failed.append(outcome)
+    for gave_up in filter(None, (each.gave_up for each in failed)):
+        raise gave_up
     raise refusal_for_package(failed[0].unfit, failed[0].search) if failed[0].unfit else refusal_of(failed[0].search)
 
 
@@ -83,12 +85,11 @@ def solution_of(lock: Lock, solved: Solved, search: Search, notes: Iterable[str]
 
 def refusal_of(search: Search) -> Refusal:
     """Explain a search that has run and found nothing."""
-    return with_forward_compat(_refusal_of(search), search)
+    return within_budget(lambda: _refusal_of(search), search)
 
 
 def _refusal_of(search: Search) -> Refusal:
     context = search.context
-    context.progress.step("Looking for the nearest request that works")
     if context.cpu:
         return refusal_without_gpu(search)
     if search.framework and len(kinds_of(context.fleet)) > 1 and (split := split_fleet(search)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from rich.status import Status
 
 JSON_VERSION = 1
+_QUIET_SECONDS = 10
+"""A log hears of a long search no more often than this."""
 
 
 def print_json(fields: Mapping[str, object]) -> None:
@@ -56,6 +59,21 @@ class _Notices(Progress):
         if text != self._download:
             self._download = text
             self.notice(text)
+
+
+class _Log(_Notices):
+    """Leaves out the steps, but now and then tells which one a long search is at."""
+
+    def __init__(self) -> None:
+        self._step, self._quiet_since = "", time.monotonic()
+
+    def step(self, text: str) -> None:
+        self._step = text
+
+    def setback(self) -> None:
+        if time.monotonic() - self._quiet_since >= _QUIET_SECONDS:
+            self._quiet_since = time.monotonic()
+            self.notice(f"Still searching. {self._step}")
 
 
 class _Lines(_Notices):
@@ -128,7 +146,7 @@ def line_progress(verbose: bool) -> Progress:
 def transient_progress(verbose: bool) -> Iterator[Progress]:
     """Report progress that leaves no trace: with a spinner on a terminal, and with only the notices in a log."""
     if verbose or not sys.stderr.isatty():
-        yield line_progress(verbose) if verbose else _Notices()
+        yield line_progress(verbose) if verbose else _Log()
         return
     from rich.console import Console
 

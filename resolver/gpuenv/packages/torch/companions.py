@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
@@ -27,6 +29,7 @@ def _is_pure_python(name: str, request: Request) -> bool:
     return bool(pure) and request.specifier(name).to_range().is_subset(SpecifierSet(pure).to_range())
 
 
+@cache
 def paired_release(name: str, torch: Version) -> Version | None:
     """Return the companion that was released with this torch, or with the last one before it in the table."""
     earlier = [row[name] for row in rows("torch-companions") if Version(row["torch"]) <= torch]

@@ -21,15 +21,16 @@ _ROUNDS = 3
 def choose_and_solve(request: Request, context: Context) -> tuple[Search, Solved | None]:
     """Return the search that solved with its result, or else the most modest search, which a refusal explains."""
     releases, excluded = BestReleases(request, context), list[str]()
+    dead_ends = releases.frameworks.dead_ends
 
     def solve(choice: Choice) -> tuple[Search, Solved | None]:
         """torch is added by default only where it takes nothing from the packages that were named."""
         is_unwanted = request.no_torch or not context.repairs.default_torch
         if not (releases.frameworks.candidates or is_unwanted or releases.clash_by_themselves):
-            search = Search(request, context, choice=replace(choice, additions=(DEFAULT_TORCH,)))
+            search = Search(request, context, choice=replace(choice, additions=(DEFAULT_TORCH,)), dead_ends=dead_ends)
             if (solved := search.run()) or DEFAULT_TORCH not in search.choice.additions:
                 return search, solved
-        search = Search(request, context, choice=choice)
+        search = Search(request, context, choice=choice, dead_ends=dead_ends)
         return search, search.run()
 
     while len(excluded) < _ROUNDS and (choice := releases.find(excluded)):

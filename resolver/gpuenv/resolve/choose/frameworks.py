@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 
-from gpuenv.backends.problems import Unsatisfiable
 from gpuenv.model.addition import Addition, needed_by, with_additions
 from gpuenv.model.build import Build
 from gpuenv.model.outcome import Conflict
@@ -14,8 +13,9 @@ from gpuenv.model.release import Release
 from gpuenv.model.request import Request
 from gpuenv.packages.registry import implied_frameworks
 from gpuenv.resolve.candidates import Candidates
-from gpuenv.resolve.choose.questions import Answer, chosen_by_uv, question
+from gpuenv.resolve.choose.questions import Answer, chosen_by_uv, limits_of, question
 from gpuenv.resolve.context import Context
+from gpuenv.resolve.effort.failures import DeadEnd
 from gpuenv.rules.recipes import is_addon
 from gpuenv.tables import settings
 
@@ -33,6 +33,8 @@ class OpenFrameworks:
         package whose recent releases want that has only an ancient release that accepts the locked one."""
         self.additions: tuple[Addition, ...] = ()
         """The frameworks that are needed and not named."""
+        self.dead_ends: list[DeadEnd] = []
+        """The Pythons on which no releases of the named packages solve."""
         known = context.previous.needed_frameworks.get(request) or implied_frameworks(request)
         self._add(list({each.name: each for each in (*context.repairs.frameworks, *known)}.values()))
 
@@ -60,10 +62,11 @@ class OpenFrameworks:
         while (allowed := self.allowed(python)) != asked and all(allowed.values()):
             self._context.progress.step(f"Choosing the releases for Python {python}")
             offered = allowed or {"torch": [build for build in self.likeliest.eligible if python in build.pythons]}
-            try:
-                wheels = self._context.solve_wheels(question(self.likeliest, python, offered, constraints))
-            except Unsatisfiable as failure:
-                return failure.conflict
+            problem = question(self.likeliest, python, offered, constraints)
+            if isinstance(wheels := self._context.wheels_or_conflict(problem), Conflict):
+                if not (constraints or problem.dates):
+                    self.dead_ends.append(DeadEnd(python, wheels, self._as_uv_saw_them(offered)))
+                return wheels
             answer, asked = Answer(python, wheels), allowed
             self._learn(answer)
             if all(
@@ -72,6 +75,12 @@ class OpenFrameworks:
             ):
                 return answer
         return None
+
+    def _as_uv_saw_them(self, offered: dict[str, list[Build]]) -> list[Build]:
+        """Return the builds that an offer stands for. Each release has the limits of its best build."""
+        builds = [build for each in offered.values() for build in each]
+        best = {(build.framework, build.version): limits_of(build, self.likeliest) for build in reversed(builds)}
+        return [build for build in builds if limits_of(build, self.likeliest) == best[build.framework, build.version]]
 
     def _learn(self, answer: Answer) -> None:
         users = answer.dependents().intersection(self._names)

@@ -68,6 +68,12 @@ class Answer:
 
 def limits_of(build: Build, candidates: Candidates) -> dict[str, str]:
     """Return what gpuenv's tables require of the named packages beside a build, each with a clause on why."""
+    if build not in candidates.limits:
+        candidates.limits[build] = _read_limits(build, candidates)
+    return candidates.limits[build]
+
+
+def _read_limits(build: Build, candidates: Candidates) -> dict[str, str]:
     request, addons = candidates.request, candidates.addons
     limits = {
         str(bound.requirement): f"{build.framework} {build.version} needs {bound.requirement}: {bound.reason}"

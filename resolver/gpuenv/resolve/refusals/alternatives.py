@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, takewhile
 
@@ -14,13 +15,16 @@ from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Brief
 from gpuenv.model.build import Build
 from gpuenv.model.machine.driver import branches
+from gpuenv.model.release import Release
 from gpuenv.model.request import CONDA_PREFIX, Request
 from gpuenv.model.versions import pin_of, steps_from, versions_named
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import COMPANIONS, is_compiled_dependent
 from gpuenv.project.specs.parsing import or_torch
 from gpuenv.resolve.candidates import Candidates
+from gpuenv.resolve.effort.budget import GaveUp
 from gpuenv.resolve.notes import nvidia_channel_may_help
+from gpuenv.resolve.open_problem import usable_cudas
 from gpuenv.resolve.refusals.clash import package_meant, project_of
 from gpuenv.resolve.refusals.refusal import Alternative
 from gpuenv.resolve.refusals.restating import restated
@@ -34,6 +38,7 @@ from gpuenv.tables import settings
 from gpuenv.wording import listing
 
 MOST_OFFERS = 3
+_RECENT_GLIBC = Release(2, 39)
 
 
 def offer(what: str, changed: Request, search: Search, fleet: Fleet | None = None) -> Alternative | None:
@@ -90,6 +95,8 @@ def alternatives(search: Search, clashing: list[str]) -> list[Alternative]:
         solved.setdefault(found.args, found)
         if len(solved) + sum(not other.solved for other in others) >= MOST_OFFERS:
             break
+    if not solved:
+        others += filter(None, (_with_newer_glibc(search), _on_torch_index_for_arm(search)))
     return sorted([*solved.values(), *others], key=lambda alternative: not alternative.solved)
 
 
@@ -137,7 +144,8 @@ def _solved(search: Search, clashing: list[str]) -> Iterator[Alternative | None]
     for what, looser in _one_option_less(request):
         yield offer(what, looser, search)
     for name in sorted(request.frameworks(), key=lambda name: name != search.framework):
-        yield from _nearest_versions(Search(search.asked, context, name, search.choice))
+        with suppress(GaveUp):
+            yield from _nearest_versions(Search(search.asked, context, name, search.choice))
     for spec in clashing:
         name = project_of(spec)
         if not spec.startswith(CONDA_PREFIX) and request.specifier(name):
@@ -213,9 +221,43 @@ def _nearest_versions(search: Search) -> Iterator[Alternative | None]:
 
 def with_other_driver(search: Search, fleet: Fleet) -> Alternative | None:
     """Return the request as it stands under the nearest driver branch on which it solves."""
+    offers = (offer(f"With driver {each.driver}", search.request, search, each) for each in _under_other_drivers(fleet))
+    return next(filter(None, offers), None)
+
+
+def _under_other_drivers(fleet: Fleet) -> list[Fleet]:
+    """Return the fleet under each driver branch, the later ones first and the nearest of those."""
     if not any(target.driver for target in fleet.targets):
-        return None
+        return []
     current = min(target.effective_driver.branch for target in fleet.targets)
     drivers = sorted(branches(), key=lambda branch: (branch.branch < current, abs(branch.branch - current)))
-    offers = (offer(f"With driver {each}", search.request, search, replace(fleet, driver=each)) for each in drivers)
-    return next(filter(None, offers), None)
+    return [replace(fleet, driver=driver) for driver in drivers]
+
+
+def _with_newer_glibc(search: Search) -> Alternative | None:
+    """Return the request for the glibc that its newest releases need, under another driver if it needs that too.
+
+    Unless `--glibc` says more, gpuenv solves for an old one, and recent wheels often need a later.
+    """
+    context, fleet = search.context, search.context.fleet
+    if fleet.glibc or (search.fits_the_machines and not any(each.lacks_wheels for each in search.conflicts.values())):
+        return None
+    for each in [fleet] if search.fits_the_machines else _under_other_drivers(fleet):
+        outcome = solve_and_repair(search.asked, context.for_fleet(replace(each, glibc=_RECENT_GLIBC)))
+        if outcome.lock and (needed := outcome.lock.platforms[0].glibc) and needed > context.glibc:
+            what = f"With driver {each.driver} and glibc {needed}" if each != fleet else f"With glibc {needed}"
+            return offer(what, search.request, search, replace(each, glibc=needed))
+        if outcome.search.fits_the_machines:
+            break
+    return None
+
+
+def _on_torch_index_for_arm(search: Search) -> Alternative | None:
+    """Return the request with PyTorch's index, for an Arm machine with CUDA 12. PyPI's builds there begin at 13."""
+    request, context = search.request, search.context
+    is_wanted = search.framework == "torch" and not (search.builds.runnable or request.torch_index)
+    is_served = context.platform == "linux-aarch64" and any(cuda.major == 12 for cuda in usable_cudas(context))
+    if not (is_wanted and is_served) or request.source == "conda":
+        return None
+    with_index = replace(search.asked, torch_index=settings("torch")["index"])
+    return untried("PyTorch's index has builds for CUDA 12 on Arm", with_index, search)

@@ -21,6 +21,9 @@ from gpuenv.rules.recipes import elsewhere
 from gpuenv.tables import settings
 from gpuenv.wording import listing
 
+_FEW = 2
+"""So many specs are taken out one by one."""
+
 
 def project_of(spec: str) -> str:
     return canonicalize_name(spec_name(spec.removeprefix(CONDA_PREFIX)))
@@ -116,9 +119,15 @@ def _reduce(specs: list[str], search: Search, fails: Callable[[list[str]], bool]
     conflicts = search.conflicts.values()
     named = [spec for spec in specs if any(conflict.mentioned([project_of(spec)]) for conflict in conflicts)]
     core = named if named != specs and fails(named) else specs
-    for spec in list(core):
-        if fails(rest := [other for other in core if other != spec]):
+    # Most of a long list has no part in it, so a half goes at once where it can.
+    waiting = [core]
+    while waiting:
+        part = waiting.pop()
+        is_worth_asking = len(part) == 1 or _FEW < len(part) < len(core)
+        if is_worth_asking and fails(rest := [other for other in core if other not in part]):
             core = rest
+        elif len(part) > 1:
+            waiting += [part[len(part) // 2 :], part[: len(part) // 2]]
     return core
 
 

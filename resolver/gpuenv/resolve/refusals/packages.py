@@ -15,7 +15,7 @@ from gpuenv.model.machine.target import Target
 from gpuenv.packages.torch.companions import COMPANIONS
 from gpuenv.resolve.refusals.alternatives import MOST_OFFERS, offer
 from gpuenv.resolve.refusals.clash import project_of
-from gpuenv.resolve.refusals.forward_compat import with_forward_compat
+from gpuenv.resolve.refusals.explaining import within_budget
 from gpuenv.resolve.refusals.members import with_other_members
 from gpuenv.resolve.refusals.refusal import Alternative, Refusal
 from gpuenv.resolve.repair.outcome import Unfit
@@ -28,9 +28,11 @@ _OF_THE_STACK = (Cause.OTHER_TORCH, Cause.OTHER_CUDA, Cause.SECOND_CUDA)
 
 
 def refusal_for_package(unfit: Unfit, search: Search) -> Refusal:
-    search.context.progress.step("Looking for the nearest request that works")
-    offers = {found.args: found for found in islice(filter(None, _offers(unfit, search)), MOST_OFFERS)}
-    return with_forward_compat(Refusal(why_unfit(unfit, search), list(offers.values())), search)
+    def explain() -> Refusal:
+        offers = {found.args: found for found in islice(filter(None, _offers(unfit, search)), MOST_OFFERS)}
+        return Refusal(why_unfit(unfit, search), list(offers.values()))
+
+    return within_budget(explain, search)
 
 
 def why_unfit(unfit: Unfit, search: Search) -> str:

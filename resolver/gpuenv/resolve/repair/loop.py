@@ -8,6 +8,7 @@ from gpuenv.lock.lock import Lock
 from gpuenv.model.request import Request
 from gpuenv.resolve.choose.choices import choose_and_solve
 from gpuenv.resolve.context import Context
+from gpuenv.resolve.effort.budget import GaveUp
 from gpuenv.resolve.locking import make_lock
 from gpuenv.resolve.parts.without_cuda import solve_without_cuda
 from gpuenv.resolve.repair.clashes import Clashes
@@ -24,8 +25,14 @@ _ROUNDS = 8
 
 def solve_and_repair(request: Request, context: Context, first: tuple[Search, Solved] | None = None) -> Outcome:
     """Return a lock whose packages all run, or why there is none. `first` is a solution to start from."""
-    if context.cpu:
-        return solve_without_cuda(request, context, first)
+    try:
+        with context.budget.afresh():
+            return (solve_without_cuda if context.cpu else _solve_for_gpus)(request, context, first)
+    except GaveUp as refusal:
+        return Outcome(Search(request, context), gave_up=refusal)
+
+
+def _solve_for_gpus(request: Request, context: Context, first: tuple[Search, Solved] | None) -> Outcome:
     outcome = _repair(request, context, first)
     for resort in last_resorts(outcome.unfit, request, outcome.search.context) if outcome.unfit else ():
         again = _repair(request, context.with_repairs(resort.repairs), None)
@@ -50,7 +57,7 @@ def _repair(request: Request, context: Context, first: tuple[Search, Solved] | N
         if solved and lock:
             if _is_sound(lock, solved, search, narrowing, clashes):
                 return Outcome(search, solved, lock)
-        elif narrowing.unfit or narrowing.repairs == context.repairs:
+        elif narrowing.unfit or narrowing.repairs == context.repairs or not search.fits_the_machines:
             return Outcome(search, unfit=narrowing.unfit)
         else:
             # Only a solve without what was learnt beforehand shows whether that is to blame.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gpuenv.graphs import reachable
 from gpuenv.lock.lock import Lock
 from gpuenv.model.names import pypi_name, spec_name
+from gpuenv.resolve.effort.budget import GaveUp
 from gpuenv.resolve.search import Search
 from gpuenv.resolve.solve.stack import Solved
 from gpuenv.rules.eligibility import Obstacle
@@ -37,6 +38,8 @@ class Outcome:
     """These two are there if the request has a lock in which every package runs."""
     unfit: Unfit | None = None
     """It is there if the request has no lock for the sake of a GPU package."""
+    gave_up: GaveUp | None = None
+    """It is there if the search ran out of attempts."""
 
 
 def users_of(package: GpuPackage, lock: Lock) -> tuple[str, ...]:
