@@ -21,6 +21,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 import inputs
 import yaml
@@ -137,9 +138,11 @@ def main(cases: Sequence[Case] = CASES) -> None:
     with tempfile.TemporaryDirectory(prefix="gpuenv-benchmark-") as folder:
         for case in (case for case in (PLAIN, *cases) if case.name in (options.only or [case.name])):
             for number, (label, program) in enumerate(programs.items()):
-                measurer = Measurer(program, Path(folder, str(number)), options.runs, "cpu" if options.cpu else "wall")
-                measurer.folder.mkdir(exist_ok=True)
-                cells = [cell for kind in kinds for cell in getattr(measurer, kind)(case)]
+                with patch.dict(os.environ, case.variables):
+                    clock = "cpu" if options.cpu else "wall"
+                    measurer = Measurer(program, Path(folder, str(number)), options.runs, clock)
+                    measurer.folder.mkdir(exist_ok=True)
+                    cells = [cell for kind in kinds for cell in getattr(measurer, kind)(case)]
                 print(f"| {case.name}{label} | {' | '.join(cells)} |", flush=True)
 
 

@@ -1,6 +1,6 @@
 """The requests that take gpuenv the most work: large stacks, true refusals, and a fleet that must be split."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -10,6 +10,8 @@ class Case:
     """What follows `gpuenv solve`, as a shell would take it."""
     code: int = 0
     """The exit code, which is 1 for a refusal."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """What is set for gpuenv and for its peers."""
 
 
 PLAIN = Case("plain", "--gpu 'RTX 3080' --driver 550.120")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cache, cached_property
@@ -41,10 +40,11 @@ def name_of(requirement: Requirement) -> str:
 
 def altered(requirement: Requirement, **parts: object) -> Requirement:
     """Return a copy of a requirement with another `specifier`, `marker` or `extras`."""
-    requirement = copy(requirement)
-    for part, value in parts.items():
-        setattr(requirement, part, value)
-    return requirement
+    # `copy` would print the requirement and parse it again.
+    other = Requirement.__new__(Requirement)
+    for part in ("name", "url", "extras", "specifier", "marker"):
+        setattr(other, part, parts.get(part, getattr(requirement, part)))
+    return other
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,8 @@ class _LeastChange:
         """Return how far each release of a framework is from one that was meant. Going back is a little further."""
         request = self._request
         published = self._context.published(name, request)
-        anchors = {build.version for build in published if BY_NAME[name].admits(build, replace(request, cuda=None))}
+        for_any_cuda = replace(request, cuda=None)
+        anchors = {build.version for build in published if BY_NAME[name].admits(build, for_any_cuda)}
         anchors = anchors or {b.version for b in published if request.specifier(name).contains(b.version, True)}
         anchors = anchors or versions_named(request.specifier(name))
         steps = steps_from(anchors, (build.version for build in published))
