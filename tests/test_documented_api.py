@@ -245,6 +245,7 @@ def test_install_verify_and_doctor(lock, fleet, profile, capfd):
     assert (bool(report.checks), report.verified) == (True, False)
 
     options = {"hosts": [profile], "lock": api.write_outputs(lock, ".")[1], "for_build": False, "timeout": 60}
+    options |= {"offline": False, "progress": listener}
     diagnosis = call("doctor", prefix="env", gpus=["K80"], driver="470", **options)
     assert (diagnosis.exit_code, bool(diagnosis.findings), bool(diagnosis.seen)) == (1, True, True)
     assert capfd.readouterr() == ("", "")

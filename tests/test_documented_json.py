@@ -105,7 +105,17 @@ CHECK = {
 }
 VERIFY = {"verified": bool, "checks": [{"name": str, "status": STATUS, "detail": str, "blocked": bool}]}
 FINDING = {"id": str, "summary": str, "evidence": SENTENCES, "fix": str, "consequences": list}
-DOCTOR = {"findings": [FINDING], "seen": dict, "notes": SENTENCES}
+WAY_OUT = {
+    "command": str,
+    "args": [str],
+    "prefix": str,
+    "solved": bool,
+    "why_not_solved": TEXT_OR_NULL,
+    "changes": SENTENCES,
+    "left_out": SENTENCES,
+    "remaining": SENTENCES,
+}
+DOCTOR = {"findings": [FINDING], "seen": dict, "notes": SENTENCES, "way_out": (None, WAY_OUT)}
 EXPLAIN = {
     "findings": [FINDING],
     "installation_at_fault": bool,

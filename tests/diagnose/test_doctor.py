@@ -121,8 +121,8 @@ def test_a_preloaded_library_goes_before_any_search_path(doctor, tmp_path, monke
 def test_a_second_wheel_wrote_over_nccl(doctor, patient):
     patient.package("nvidia-nccl-cu11", "2.14.3", {"nvidia/nccl/lib/libnccl.so.2": nccl(21403)})
     result = doctor()
-    assert outline(result) == ["nccl-version-mismatch > import-failed"]
-    assert "nvidia-nccl-cu11 2.14.3, nvidia-nccl-cu12 2.21.5" in first(result)
+    assert outline(result) == ["packages-overlap > nccl-version-mismatch > import-failed"]
+    assert "and nvidia-nccl-cu11 2.14.3 has written over the other" in first(result)
 
 
 def test_an_older_cudnn_in_place(doctor, patient):
@@ -211,7 +211,9 @@ def test_mkl_in_a_conda_environment(doctor, patient):
     assert f"`conda install -p '{patient.prefix}' 'mkl<2024.1'`" in first(result)
 
 
-@pytest.mark.parametrize(("source", "expected"), [("from pyramid import x", ["wrong-apex-package"]), ("", [])])
+@pytest.mark.parametrize(
+    ("source", "expected"), [("from pyramid import x", ["wrong-apex-package > import-failed"]), ("", [])]
+)
 def test_apex(doctor, patient, source, expected):
     patient.package("apex", "0.9.10.dev0", {"apex/__init__.py": source})
     assert outline(doctor()) == expected

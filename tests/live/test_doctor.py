@@ -43,7 +43,7 @@ def site(environment):
 @pytest.fixture
 def faults(active, scratch):
     def examine(*flags, **variables):
-        result = command("doctor", *(flags or RTX_3080), "--json", cwd=scratch, env=active | variables)
+        result = command("doctor", *(flags or RTX_3080), "--offline", "--json", cwd=scratch, env=active | variables)
         findings = json.loads(result.stdout)["findings"]
         assert result.returncode == bool(findings), result.stderr
         return [finding["id"] for finding in findings]

@@ -26,8 +26,8 @@ def patient(tmp_path):
 
 
 @pytest.fixture
-def doctor(patient, machine, tmp_path, monkeypatch, capfd):
-    """Examines the patient on the stand-in machine, whose nvcc and gcc suit it."""
+def doctor(request, patient, machine, tmp_path, monkeypatch, capfd):
+    """Examines the patient on the stand-in machine, whose nvcc and gcc suit it. Without a world, it is offline."""
     for name in [
         name for name in os.environ if name.startswith(("CONDA_PREFIX", "CUDA_", "TORCH_", "XLA_", "KUBERNETES"))
     ]:
@@ -42,7 +42,8 @@ def doctor(patient, machine, tmp_path, monkeypatch, capfd):
 
     def run(*arguments, json=True):
         prefix = [] if "-p" in arguments else ["-p", str(patient.prefix)]
-        code = execute(["doctor", *prefix, *map(str, arguments), *["--json"] * json])
+        offline = ["--offline"] * ("world" not in request.fixturenames)
+        code = execute(["doctor", *prefix, *offline, *map(str, arguments), *["--json"] * json])
         return Result(code, *capfd.readouterr())
 
     return run

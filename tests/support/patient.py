@@ -4,6 +4,8 @@ They are laid out as PyPI's are, and have the same search paths: torch's RPATH c
 RUNPATH of NVIDIA's libraries after it.
 """
 
+import base64
+import hashlib
 import json
 import shutil
 import sys
@@ -64,9 +66,19 @@ def put(path, content):
     """Replace a file, and never write into it: it may be a hard link into a cache."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    path.write_bytes(_as_bytes(content))
     path.chmod(0o755)
     return path
+
+
+def _as_bytes(content):
+    return content.encode() if isinstance(content, str) else content
+
+
+def _listed(content):
+    """The hash and size of a file, as a wheel's RECORD has them."""
+    data = _as_bytes(content)
+    return f"sha256={base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip('=')},{len(data)}"
 
 
 class Patient:
@@ -86,12 +98,19 @@ class Patient:
         for old in self.site.glob(f"{stem}-*.dist-info"):
             shutil.rmtree(old)
         lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {line}" for line in requires)]
-        record = {"METADATA": "\n".join(lines), "INSTALLER": installer, "RECORD": "".join(f"{f},,\n" for f in files)}
+        rows = (f"{file},{_listed(content)}\n" for file, content in dict(files).items())
+        record = {"METADATA": "\n".join(lines), "INSTALLER": installer, "RECORD": "".join(rows)}
         for file, content in (dict(files) | {f"{stem}-{version}.dist-info/{k}": v for k, v in record.items()}).items():
             self.put(file, content)
 
-    def conda_package(self, name, version, build="0", depends=(), channel="conda-forge"):
+    def conda_package(self, name, version, build="0", depends=(), channel="conda-forge", files=()):
+        """`files` are below site-packages."""
         record = {"channel": f"https://channels.example/{channel}/linux-64", "depends": depends}
+        data = {f"{SITE}/{file}": self.put(file, content).read_bytes() for file, content in dict(files).items()}
+        paths = [
+            {"_path": k, "sha256": hashlib.sha256(v).hexdigest(), "size_in_bytes": len(v)} for k, v in data.items()
+        ]
+        record |= {"files": list(data), "paths_data": {"paths": paths}}
         put(self.prefix / f"conda-meta/{name}-{version}-{build}.json", json.dumps(record))
 
     def nvidia(self):

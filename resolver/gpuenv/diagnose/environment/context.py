@@ -12,12 +12,16 @@ from gpuenv.diagnose.environment.checks.lock_drift import FoundLock, find_lock
 from gpuenv.diagnose.environment.checks.machine import Machine
 from gpuenv.diagnose.environment.fixes import Fixes
 from gpuenv.diagnose.environment.probes import Probes
+from gpuenv.diagnose.environment.way_out.remedies import Remedies
 from gpuenv.errors import InputError
 from gpuenv.host.fleet import DriverNames, Fleet, fleet_of, host_targets, is_auto, one_driver, select_fleet
 from gpuenv.host.profile import Host, Status
+from gpuenv.install.installed.dependencies import Dependencies
 from gpuenv.install.installed.frameworks import installed_frameworks
-from gpuenv.install.installed.packages import Packages
+from gpuenv.install.installed.packages import InstalledPackage, Packages
 from gpuenv.model.machine.target import PORTABLE_GLIBC, Target
+from gpuenv.model.names import pypi_name, spec_name
+from gpuenv.model.release import Release
 from gpuenv.model.request import Policy
 from gpuenv.runtime.cuda_compat import FOLDER
 
@@ -54,6 +58,11 @@ class Context:
         """The file that Python would import for each name that doctor asks about."""
         self.packages = Packages(self.prefix, self.path)
         self.frameworks = installed_frameworks(self.modules, self.packages)
+        self.dependencies = Dependencies(self.packages, Release.parse(self.python))
+        self.extensions: set[str] = set()
+        """The packages that are compiled against a framework, once those have been looked for."""
+        self.remedies = Remedies()
+        """What a new environment must do differently. The checks add to it."""
         self.notes: list[str] = []
         """What is worth knowing and is no fault. The checks add to it."""
         self.locked = self._find_lock(given, lock)
@@ -71,18 +80,83 @@ class Context:
             return None
 
     @cached_property
+    def owners(self) -> dict[str, list[InstalledPackage]]:
+        """The packages that list each file, by its whole path. Those of pip come before those of conda."""
+        found: dict[str, list[InstalledPackage]] = {}
+        # Two folders of Python's path may be one, as lib and lib64 are in a venv.
+        for package in {each.record.resolve(): each for each in (*self.packages.python, *self.packages.conda)}.values():
+            for file in package.files:
+                found.setdefault(file, []).append(package)
+        return found
+
+    def _conda_owners(self, package: InstalledPackage) -> list[InstalledPackage]:
+        record = package.record.resolve()
+        files = (str(path) for path in (record, record / "METADATA", record / "PKG-INFO"))
+        return [owner for file in files for owner in self.owners.get(file, ()) if owner.is_conda]
+
+    def came_with_conda(self, package: InstalledPackage) -> bool:
+        """Return whether a Python package's metadata is part of a conda package, and pip has not written it anew."""
+        if package.installer == "conda":
+            return True
+        record = package.record.resolve() / "RECORD"
+        sizes = [owner.files[str(record)].size for owner in self._conda_owners(package) if str(record) in owner.files]
+        return (
+            sizes[0] in (None, record.stat().st_size)
+            if sizes and record.exists()
+            else bool(self._conda_owners(package))
+        )
+
+    @cached_property
+    def _own_packages(self) -> set[str]:
+        """The Python packages that were installed for this environment, and not for the system or another Python."""
+        installed = self.dependencies.installed.values()
+        if (self.prefix / "pyvenv.cfg").exists() or self.packages.conda:
+            return {package.name for package in installed if self.contains(package.record)}
+        return {package.name for package in installed if not package.record.is_relative_to("/usr/lib")}
+
+    @cached_property
+    def in_use(self) -> list[InstalledPackage]:
+        """The environment's own Python packages, and those from outside that they need."""
+        names = {name for own in self._own_packages for name in self.dependencies.below(own)}
+        return [package for package in self.dependencies.installed.values() if package.name in names]
+
+    @cached_property
+    def asked_for(self) -> set[str]:
+        """The Python packages that the user chose: the lock's request, or those that pip marks or nothing needs."""
+        installed, lock = self.dependencies.installed, self.lock
+        needed = {spec_name(spec) for package in self.packages.conda for spec in package.requires}
+        names = {
+            name
+            for name in self.dependencies.roots
+            if not any(p.name in needed for p in self._conda_owners(installed[name]))
+        }
+        # uv and conda leave this mark on every package.
+        marked = (
+            each for each in installed.values() if each.installer == "pip" and (each.record / "REQUESTED").exists()
+        )
+        names |= {package.name for package in marked if not self.came_with_conda(package)}
+        names &= self._own_packages
+        if not lock:
+            return names
+        locked = {pypi_name(package.name) for package in lock.packages}
+        added = (
+            name for name in names - locked if not any(lock.find(p.name) for p in self._conda_owners(installed[name]))
+        )
+        return {*lock.request.names(), *added}
+
+    @cached_property
     def machine(self) -> Machine:
         compat = self.lock.cuda_compat if self.lock else None
         return Machine(self._host.result(), self.probes.build_tools.result().facts, self._root, compat)
 
     @cached_property
-    def _targets_and_flags(self) -> tuple[Sequence[Target], list[str] | None]:
-        """The GPUs to check the environment against, and the flags that name them to `gpuenv solve`."""
+    def _targets_and_fleet(self) -> tuple[Sequence[Target], Fleet | None]:
+        """The GPUs to check the environment against, and the fleet to solve for, unless that is just this machine."""
         named, machine, host = self.named, self.machine, self.machine.host
         if named.members:
-            return named.actual_targets, named.args()
+            return named.actual_targets, named
         if named.cpu_targets:
-            return (), named.args()
+            return (), named
         known = tuple(gpu for gpu in host.gpus if gpu.capability and str(gpu.capability) not in machine.display_cards)
         if known:
             local = host_targets(replace(host, status=Status.OK, gpus=known), None)
@@ -91,15 +165,25 @@ class Context:
             targets = [named.with_driver(replace(target, driver=driver)) for target in local]
             # Without flags, `gpuenv solve` is for every card of this machine, or beside a lock for that lock's.
             if host.status == Status.OK and tuple(targets) == local and not machine.display_cards:
-                return targets, ["--gpu", "auto"] if self.locked else []
+                return targets, None
             # As in any solve for this machine, a newer glibc than the portable one is not asked for.
-            return targets, fleet_of([replace(t, glibc=min(t.glibc, PORTABLE_GLIBC)) for t in targets]).args()
+            return targets, fleet_of([replace(t, glibc=min(t.glibc, PORTABLE_GLIBC)) for t in targets])
         targets = list(map(named.with_driver, self.locked.lock.targets)) if self.locked else []
-        return targets, fleet_of(targets).args() if targets else None
+        return targets, fleet_of(targets) if targets else None
+
+    @property
+    def machine_flags(self) -> list[str] | None:
+        """The flags that name the GPUs to `gpuenv solve`. None if no GPU is known."""
+        targets, fleet = self._targets_and_fleet
+        return fleet.args() if fleet else ["--gpu", "auto"] * bool(self.locked) if targets else None
+
+    def fleet(self) -> Fleet:
+        """Return the machines that those flags name."""
+        return self._targets_and_fleet[1] or select_fleet()
 
     @cached_property
     def targets(self) -> Sequence[Target]:
-        targets = self._targets_and_flags[0]
+        targets = self._targets_and_fleet[0]
         return self.lock.as_run(targets) if self.lock else targets
 
     @property
@@ -111,7 +195,9 @@ class Context:
 
     @cached_property
     def fixes(self) -> Fixes:
-        return Fixes(self.probes.environment, self.packages, self.frameworks, self.locked, self._targets_and_flags[1])
+        return Fixes(
+            self.probes.environment, self.packages, self.frameworks, self.locked, self.machine_flags, self.extensions
+        )
 
     def contains(self, path: Path | str) -> bool:
         return Path(path).resolve().is_relative_to(self.prefix.resolve())

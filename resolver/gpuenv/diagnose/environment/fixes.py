@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from gpuenv.binaries.catalog import is_catalogued
 from gpuenv.diagnose.environment.checks.lock_drift import FoundLock
 from gpuenv.files import LOCK_NAME
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
 from gpuenv.install.installed.frameworks import InstalledFramework
-from gpuenv.install.installed.packages import Packages
-from gpuenv.model.names import conda_name
-from gpuenv.model.request import Request
+from gpuenv.install.installed.packages import InstalledPackage, Packages
+from gpuenv.model.names import conda_name, pypi_name
+from gpuenv.model.request import CONDA_PREFIX, Request
 from gpuenv.tables import settings
 
 
@@ -34,6 +35,18 @@ def _matched_to_torch() -> list[str]:
     return [*settings("torch")["compiled_dependents"], *settings("addons")]
 
 
+def with_specs(request: Request, specs: Sequence[str]) -> Request:
+    """Return the request with these specs in place of what it asks of their packages."""
+    for spec in specs:
+        if spec.startswith(CONDA_PREFIX):
+            request = replace(request, conda=(*request.conda, spec.removeprefix(CONDA_PREFIX)))
+        elif (wanted := Requirement(spec)).name in request.names():
+            request = request.with_specifier(wanted.name, str(wanted.specifier))
+        else:
+            request = replace(request, requirements=(*request.requirements, wanted))
+    return request
+
+
 @dataclass(frozen=True)
 class Fixes:
     """Words the fixes for one environment. Each public method returns a sentence."""
@@ -44,6 +57,8 @@ class Fixes:
     locked: FoundLock | None
     machine_flags: Sequence[str] | None
     """The flags that name the GPUs. Empty for this machine's own, and None if no GPU is known."""
+    extensions: Container[str]
+    """The packages that are compiled against a framework."""
 
     def _request(self, *names: str) -> Request:
         """Return the request that describes this environment, with the named extensions added."""
@@ -52,10 +67,11 @@ class Fixes:
             for f in self.frameworks
         ]
         specs += filter(self.packages.get, _matched_to_torch())
-        request = Request(requirements=tuple(map(Requirement, specs or ["torch"])))
+        request = Request(requirements=tuple(map(Requirement, specs if specs or names else ["torch"])))
+        request = replace(request, no_torch=not request.requirements)
         request = self.locked.lock.request if self.locked else request
         added = [name for name in names if name not in request.names()]
-        unknown = {name: self.packages.get(name) for name in added if name not in _matched_to_torch()}
+        unknown = {name: self.packages.get(name) for name in added if self._must_be_compiled(name)}
         folders = {name: package.project for name, package in unknown.items() if package and package.project}
         return replace(
             request,
@@ -64,9 +80,13 @@ class Fixes:
             folders=request.folders | folders,
         )
 
+    def _must_be_compiled(self, name: str) -> bool:
+        """Return whether a package is an extension of which the solver knows no build for each framework."""
+        return name in self.extensions and name not in _matched_to_torch() and not is_catalogued(name)
+
     def _solver_cannot_build(self, name: str) -> bool:
         """Return whether the solver cannot compile a package. It needs torch, and a name that it can ask for."""
-        return name not in _matched_to_torch() and not (self.packages.get(name) and self.packages.get("torch"))
+        return self._must_be_compiled(name) and not (self.packages.get(name) and self.packages.get("torch"))
 
     def _solve(self, request: Request, purpose: str) -> str:
         folder = self.locked and self.locked.project
@@ -127,15 +147,47 @@ class Fixes:
             words += ["-p", link]
         return _command("gpuenv", "install", *words, *options)
 
-    def change_version(self, name: str, versions: str) -> str:
-        """Say how to install another version of one package, with the tool that installed it."""
-        if self.locked and self.locked.lock.find(name, conda_name(name)):
-            return self.reinstall_lock()
-        package, python = self.packages.get(name), self.environment.python
+    def with_specs(self, purpose: str, *specs: str) -> str:
+        """Say how to make an environment with the same frameworks and these packages."""
+        return self._solve(with_specs(self._request(*filter(self.packages.get, specs)), specs), purpose)
+
+    def _installer(self, package: InstalledPackage | None, verb: str, *words: str) -> str:
+        """Return a command of the tool that installed a package. For one that is not there, it is that of the rest."""
+        package = package or next((each for each in self.packages.python if each.installer == "uv"), None)
         if package and package.is_conda:
-            command = _command("conda", "install", "-p", self.environment.prefix, f"{package.name}{versions}")
-        elif package and package.installer == "uv":
-            command = _command("uv", "pip", "install", "--python", python, f"{name}{versions}")
-        else:
-            command = _command(python, "-m", "pip", "install", f"{name}{versions}")
-        return f"Run {command}. Or {self.recreate('that keeps to this bound')}"
+            return _command("conda", verb, "-p", self.environment.prefix, *words)
+        if package and package.installer == "uv":
+            return _command("uv", "pip", verb, "--python", self.environment.python, *words)
+        return _command(self.environment.python, "-m", "pip", verb, *words)
+
+    def _reinstalling(self, package: InstalledPackage) -> str:
+        spec = f"{package.name}=={package.version}"
+        return self._installer(package, "install", "--force-reinstall", "--no-deps", spec)
+
+    def reinstall(self, package: InstalledPackage) -> str:
+        if self.locked and self.locked.lock.find(package.name, conda_name(package.name)):
+            return f"{self._install('--force')} makes the environment anew from its lock, with a whole {package.name}."
+        if not package.is_from_index:
+            return f"Install {package.name} again, from where you had it."
+        return f"Run {self._reinstalling(self.packages.get(package.name) or package)}."
+
+    def keep_one(self, kept: InstalledPackage, other: InstalledPackage) -> str:
+        """Say how to part two packages that own the same files. Removing one takes the files of both."""
+        if pypi_name(kept.name) == pypi_name(other.name) and kept.is_conda == other.is_conda:
+            return f"Uninstall {kept.name} until no record of it is left, and then install it once."
+        removal, again = self._installer(other, "uninstall", other.name), self._reinstalling(kept)
+        return f"Keep only {kept}: run {removal}, which takes the files of both, and then {again}."
+
+    def change_version(self, name: str, versions: str, *users: str) -> str:
+        """Say how to install another version of one package, with the tool that installed it, for these others."""
+        locked = self.locked and self.locked.lock.find(name, conda_name(name))
+        if locked and (not users or SpecifierSet(versions).contains(locked.version, prereleases=True)):
+            return f"{self._install()} installs the lock again, with its {name} {locked.version}."
+        package = self.packages.get(name)
+        command = self._installer(package, "install", f"{package.name if package else name}{versions}")
+        anew = (
+            self.with_specs("that keeps to this", *users, name + versions)
+            if users
+            else self.recreate("that keeps to this bound")
+        )
+        return f"Run {command}. Or {anew}"

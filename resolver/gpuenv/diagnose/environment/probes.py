@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import signal
 import subprocess
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from gpuenv.binaries.loading import TRACE, loaded_files
@@ -62,6 +66,7 @@ class Probe:
         try:
             code = self.process.wait(timeout)
             ending = f"crashed ({signal.strsignal(-code)})" if code < 0 else f"ended with status {code}"
+            ending = "hung" if code == -signal.SIGALRM else ending
         except subprocess.TimeoutExpired:
             ending = f"hung for {timeout:g} s"
         facts: dict[str, Any] = {}
@@ -86,6 +91,7 @@ class Probes:
 
     def __init__(self, environment: Environment, stack: ExitStack) -> None:
         self.environment, self.variables, self._stack = environment, _variables(environment), stack
+        self._turn, self._is_closed = Lock(), False
         self.survey = self._survey()
         self._imports = {name: self._start("imports", name) for name in FRAMEWORKS if name in self.survey["modules"]}
         self.build_tools = self._start("build_tools")
@@ -110,6 +116,21 @@ class Probes:
     def load_packages(self, plan: object) -> ProbeResult:
         """Load the libraries of GPU packages, as runtime/probe/doctor/packages.py describes."""
         return self._start("packages", plan).result()
+
+    def import_modules(self, modules: Sequence[tuple[str, bool]], timeout: float) -> ProbeResult:
+        """Import modules in one process, as runtime/probe/doctor/modules.py describes. `timeout` is for each."""
+        with self._turn:
+            if self._is_closed:
+                raise CancelledError
+            probe = self._start("modules", modules, math.ceil(timeout))
+        assert probe.process.stdin
+        probe.process.stdin.close()
+        return probe.result(timeout * (len(modules) + 1))
+
+    def close(self) -> None:
+        """Let no other thread start a script, since nothing would stop it any more."""
+        with self._turn:
+            self._is_closed = True
 
     def finish_import(self, framework: str, plan: object, timeout: float) -> ProbeResult:
         """Have a framework's probe carry out the plan. If the import ends it, another loads just the libraries."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -19,7 +20,7 @@ from packaging.version import Version
 from gpuenv.binaries.library import LIBRARY_NAME
 from gpuenv.model.names import pypi_name
 from gpuenv.model.versions import as_version
-from gpuenv.runtime.setup.contents import wheel_listing
+from gpuenv.runtime.setup.contents import Listed, conda_package, wheel_listing
 
 
 def text_of(path: Path) -> str:
@@ -77,6 +78,21 @@ class InstalledPackage:
             root, names = self.record.parent, (name for name, _ in wheel_listing(self.record / "RECORD"))
         files = {name: root / name for name in names if LIBRARY_NAME.search(name) and "/sysroot/" not in name}
         return {name: path for name, path in files.items() if not (self.is_conda and path.is_symlink())}
+
+    @cached_property
+    def files(self) -> dict[str, Listed]:
+        """What its record says of each of its files, by the file's whole path."""
+        if self.is_conda:
+            root, rows = self.record.parent.parent, list(conda_package(self.record).files.items())
+        else:
+            root, rows = self.record.parent, list(wheel_listing(self.record / "RECORD"))
+        folder = os.path.realpath(root)
+        return {os.path.normpath(f"{folder}/{name}"): listed for name, listed in rows if not name.endswith(".pyc")}
+
+    @property
+    def is_from_index(self) -> bool:
+        """Whether it was installed by its name, and not from a folder, a repository or a file."""
+        return self.installer == "conda" or not (self.record / "direct_url.json").exists()
 
     @cached_property
     def project(self) -> Path | None:

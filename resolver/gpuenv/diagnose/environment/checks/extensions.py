@@ -15,7 +15,9 @@ from gpuenv.diagnose.environment.checks.libraries import Libraries, cuda_familie
 from gpuenv.diagnose.environment.checks.load_errors import loader_finding
 from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.finding import Finding
+from gpuenv.install.installed.frameworks import InstalledFramework
 from gpuenv.install.installed.packages import Packages
+from gpuenv.model.request import name_of
 from gpuenv.runtime.probe.package_code import names_a_release
 
 _SKIPPED_FOLDERS = re.compile(
@@ -85,6 +87,17 @@ def _load_errors(libraries: Libraries, extension: Extension) -> list[LoaderError
     return [e for file, e in errors.items() if e and not (chooses and names_a_release(str(file)[shared:]))]
 
 
+def built_for_another(context: Context, name: str, framework: InstalledFramework, *evidence: str) -> Finding:
+    unmet = (each for each in context.dependencies.unmet(name) if name_of(each) == framework.name)
+    return Finding(
+        id="extension-abi-mismatch",
+        summary=f"{context.packages.get(name) or name} was compiled for another {framework.name}"
+        + (f": it needs what {framework} does not have." if evidence else f" than {framework.version}."),
+        evidence=(*evidence, *(f"It requires {framework.name}{each.specifier}" for each in unmet)),
+        fix=context.fixes.recreate(f"with a {name} that is built for its {framework.name}", name),
+    )
+
+
 def load_finding(libraries: Libraries, extension: Extension) -> Finding | None:
     """Return why an extension does not load. A library for its optional parts, such as FFmpeg, may be missing."""
     context, framework, own = libraries.context, libraries.framework, framework_family(extension.framework)
@@ -94,14 +107,13 @@ def load_finding(libraries: Libraries, extension: Extension) -> Finding | None:
             # The package may load that one by its path first, as torch does.
             continue
         if own.is_blamed(error) or (error.fault == Fault.NOT_FOUND and own.has(error.name)):
-            return Finding(
-                id="extension-abi-mismatch",
-                summary=f"{extension.label} was compiled for another {framework.name}: "
-                f"it needs what {framework} does not have.",
-                evidence=(loader_evidence(error),),
-                fix=context.fixes.recreate(f"with one that is built for its {framework.name}", extension.package),
-            )
+            return built_for_another(context, extension.package, framework, loader_evidence(error))
         causes = (libraries.mismatch(family, error) for family in cuda_families() if family.is_blamed(error))
         if cause := loader_finding(libraries, extension.label, error, extension.package) or next(causes, None):
             return replace(cause, evidence=(*cause.evidence, f"That keeps {extension.label} from loading"))
+    # Its symbols may all be there, while the layout of a class has changed. conda's own pairs are trusted.
+    package, version = context.packages.get(extension.package), framework.version
+    is_comparable = package and not package.is_conda and version and not version.is_prerelease
+    if is_comparable and framework.name in map(name_of, context.dependencies.unmet(extension.package)):
+        return built_for_another(context, extension.package, framework)
     return None

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gpuenv.binaries.loading import loader_error
+from gpuenv.binaries.loading import LoaderError, loader_error
 from gpuenv.diagnose.environment.checks.extensions import Extension
+from gpuenv.diagnose.environment.checks.libraries import Libraries, cuda_families
 from gpuenv.diagnose.environment.checks.load_errors import file_finding
 from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.finding import Finding
@@ -71,6 +72,7 @@ def verdict_finding(context: Context, examined: Examined) -> Finding | None:
             with_code = [library for library in counted(package.libraries, target.capability) if library.code]
             blamed = [library for library in with_code if not library.code.runs_on(target.capability)] or with_code
             held = [f"Its library {library.path} holds {library.code}" for library in blamed[:1]]
+            context.remedies.any_cuda.add(package.name)
             return Finding(
                 id=_cause(package, target, obstacle),
                 summary=_summary(package, obstacle.text),
@@ -97,6 +99,23 @@ def _loading_arguments(context: Context, examined: Examined) -> dict[str, Any]:
     return {"libraries": libraries, "sonames": sonames, "locked": settings["locked"]}
 
 
+def _wrong_copies(
+    context: Context, package: GpuPackage, opened: Mapping[str, str | None], errors: Sequence[LoaderError]
+) -> Iterator[Finding]:
+    """Yield a finding for each CUDA library that lacks what a package needs, or that a variable takes from outside."""
+    if installed := context.packages.get(package.name):
+        # A library that fails to load takes its search path with it, which may have led to the environment's copy.
+        own = Libraries.of_package(context, installed, {}).own_copy
+        taken = {soname: file or str(own(soname) or "") for soname, file in opened.items()}
+        libraries = Libraries.of_package(context, installed, taken)
+        for family in cuda_families():
+            error = next(filter(family.is_blamed, errors), None)
+            # Where the loader would find only the machine's copy, a package may load the environment's by its path.
+            is_brought = any(file and family.has(file) and context.variable_fix(file) for file in opened.values())
+            if (error or is_brought) and (finding := libraries.mismatch(family, error)):
+                yield finding
+
+
 def library_findings(context: Context, packages: Sequence[Examined]) -> Iterator[tuple[str, Finding]]:
     """Yield the names of the packages whose libraries do not load or lack one of NVIDIA's, each with the finding."""
     plan = {each.package.name: _loading_arguments(context, each) for each in packages if each.package.sonames}
@@ -104,9 +123,11 @@ def library_findings(context: Context, packages: Sequence[Examined]) -> Iterator
     for package in (each.package for each in packages if each.package.name in outcomes):
         absent, errors = (
             outcomes[package.name]["absent"],
-            filter(None, map(loader_error, outcomes[package.name]["errors"])),
+            list(filter(None, map(loader_error, outcomes[package.name]["errors"]))),
         )
-        if absent:
+        if finding := next(_wrong_copies(context, package, outcomes[package.name]["opened"], errors), None):
+            yield package.name, finding
+        elif absent:
             evidence = [
                 f"{soname} is only on this machine, as {path}" if path else f"The loader finds no {soname}"
                 for soname, path in absent.items()
@@ -120,7 +141,9 @@ def library_findings(context: Context, packages: Sequence[Examined]) -> Iterator
                     fix=context.fixes.other_release(package.name, "with the libraries that it needs"),
                 ),
             )
-        elif finding := next(filter(None, (file_finding(context, package, error) for error in errors)), None):
+        elif finding := next(
+            filter(None, (file_finding(context, package, error, package.name) for error in errors)), None
+        ):
             yield package.name, finding
 
 

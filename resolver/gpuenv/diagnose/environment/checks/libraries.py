@@ -5,7 +5,7 @@ from __future__ import annotations
 import filecmp
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
@@ -88,6 +88,16 @@ class Libraries:
     framework: InstalledFramework
     result: ProbeResult
 
+    @classmethod
+    def of_package(cls, context: Context, package: InstalledPackage, opened: Mapping[str, str | None]) -> Libraries:
+        """Return the same for a package that is no framework. `opened` has the file that it gets for each soname."""
+        site = next(
+            (folder for folder in context.path if folder.name == "site-packages" and context.contains(folder)),
+            context.prefix,
+        )
+        user = InstalledFramework(package.name, package.release, site, package, None, "")
+        return cls(context, user, ProbeResult({"opened": opened}, "", "", []))
+
     @cached_property
     def own(self) -> list[Path]:
         """The environment's libraries, with those that were installed for this framework first."""
@@ -97,6 +107,11 @@ class Libraries:
         bundled = sorted(site.glob(f"{self.framework.name}/lib/*.so*"))
         found = [*bundled, *conda, *wheels] if self.framework.is_conda else [*bundled, *wheels, *conda]
         return list(filter(Path.exists, found))
+
+    @property
+    def _owner(self) -> list[str]:
+        """The name that a fix must ask for beside the frameworks."""
+        return [] if self.framework in self.context.frameworks else [self.framework.name]
 
     def own_copy(self, name: str) -> Path | None:
         return next((path for path in self.own if fnmatchcase(path.name, name)), None)
@@ -164,7 +179,7 @@ class Libraries:
             id=family.id,
             summary=f"{self.framework} gets {what}{version}.",
             evidence=(*evidence, *faults),
-            fix=fix or self.context.fixes.recreate(f"with the right {family.name}"),
+            fix=fix or self.context.fixes.recreate(f"with the right {family.name}", *self._owner),
         )
 
     def _can_substitute(self, family: LibraryFamily, loaded: LoadedLibrary, wanted: Version | None, own: Path) -> bool:

@@ -16,7 +16,8 @@ _SYSTEM_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI|GCC)_")
 _STANDARD_CXX = re.compile(r"_Z[A-Z]*St|__cxa_")
 
 
-def import_failed(context: Context, name: str, errors: list[str]) -> Finding:
+def import_failed(context: Context, name: str, errors: list[str], *owner: str) -> Finding:
+    """Return the finding for a module that does not import. `owner` is the package at fault, if it is no framework."""
     # Masking comes before the cuts, because half a URL would hide its password from `redact`.
     lines = [" ".join(redact(error).split()) for error in errors]
     brief = re.sub(r" \(in /.*\)$", "", lines[0])
@@ -24,7 +25,7 @@ def import_failed(context: Context, name: str, errors: list[str]) -> Finding:
         id="import-failed",
         summary=f"`import {name}` fails: {brief[:200].rstrip('.')}.",
         evidence=tuple(line if len(line) < 600 else f"{line[:300]} ... {line[-300:]}" for line in lines),
-        fix=context.fixes.recreate(f"with a whole {name}"),
+        fix=context.fixes.recreate(f"with a whole {owner[0] if owner else name}", *owner),
     )
 
 

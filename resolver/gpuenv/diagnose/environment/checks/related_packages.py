@@ -137,17 +137,36 @@ def wrong_apex(context: Context) -> Iterator[Finding]:
         )
 
 
+def _own_folder(context: Context, site: Path, module: str) -> Path | None:
+    """Return the environment's folder with a module, if `site` is outside and comes before it on Python's path."""
+    later = context.path[context.path.index(site) + 1 :] if site in context.path and not context.contains(site) else ()
+    files = (f"{module}/__init__.py", f"{module}.py")
+    return next((f for f in later if context.contains(f) and any((f / file).exists() for file in files)), None)
+
+
+def _shadow_finding(context: Context, cause: str, module: str, what: object, site: Path) -> Finding | None:
+    if not (own := _own_folder(context, site, module)):
+        return None
+    fix = f"Set PYTHONNOUSERSITE=1, or uninstall that copy of {module}."
+    if site in map(Path, context.variables.get("PYTHONPATH", "").split(":")):
+        fix = f"Take {site} out of PYTHONPATH, or remove its {module}."
+    return Finding(
+        id=cause,
+        summary=f"Python imports another {module} than the environment's.",
+        evidence=(f"It takes {what} from {site}", f"The environment's own is in {own}"),
+        fix=fix,
+    )
+
+
 def shadowed(context: Context, framework: InstalledFramework) -> Iterator[Finding]:
     """Yield a finding if a framework from ~/.local or PYTHONPATH comes before the environment's own."""
-    later = context.path[context.path.index(framework.site) + 1 :] if framework.site in context.path else ()
-    own = next((f for f in later if context.contains(f) and (f / framework.name / "__init__.py").exists()), None)
-    if own and not context.contains(framework.site):
-        fix = "Set PYTHONNOUSERSITE=1, or uninstall that copy."
-        if framework.site in map(Path, context.variables.get("PYTHONPATH", "").split(":")):
-            fix = f"Take {framework.site} out of PYTHONPATH."
-        yield Finding(
-            id="framework-shadowed",
-            summary=f"Python imports another {framework.name} than the environment's.",
-            evidence=(f"It takes {framework} from {framework.site}", f"The environment's own is in {own}"),
-            fix=fix,
-        )
+    yield from filter(None, [_shadow_finding(context, "framework-shadowed", framework.name, framework, framework.site)])
+
+
+def outside_copy(context: Context, file: str) -> Finding | None:
+    """Return a finding if a file is part of a module that comes before the environment's own of that name."""
+    path = Path(file).resolve()
+    if not (site := next((folder for folder in context.path if path.is_relative_to(folder.resolve())), None)):
+        return None
+    module = path.relative_to(site.resolve()).parts[0].partition(".")[0]
+    return _shadow_finding(context, "module-shadowed", module, module, site)

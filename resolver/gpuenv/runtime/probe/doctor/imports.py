@@ -29,19 +29,32 @@ from ..frameworks.xla_frameworks import Jax
 from ..library_search import find, mapped, path_of
 
 
-def failure(work: Callable[[], Any]) -> List[str]:
-    """Return the error with the file that raised it, then the errors that led to it. Empty if the work succeeds."""
+def describe_errors(last: BaseException) -> List[str]:
+    """Return the error with the file that raised it, then the errors that led to it."""
     lines: List[str] = []
+    error: Optional[BaseException] = last
+    while error and len(lines) < 5:
+        files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+        files = [name for name in files if os.path.isabs(name) and "gpuenv_runtime" not in name]
+        lines.append(f"{type(error).__name__}: {str(error).strip()}" + (f" (in {files[-1]})" if files else ""))
+        error = error.__cause__ or error.__context__
+    return lines
+
+
+def failure(work: Callable[[], Any]) -> List[str]:
+    """Return the errors that the work ends in. Empty if it succeeds."""
     try:
         work()
-    except BaseException as last:
-        error: Optional[BaseException] = last
-        while error and len(lines) < 5:
-            files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
-            files = [name for name in files if os.path.isabs(name) and "gpuenv_runtime" not in name]
-            lines.append(f"{type(error).__name__}: {str(error).strip()}" + (f" (in {files[-1]})" if files else ""))
-            error = error.__cause__ or error.__context__
-    return lines
+    except BaseException as error:
+        return describe_errors(error)
+    return []
+
+
+def keep_to_this_folder() -> None:
+    """Have what packages write when they are imported, such as Keras's settings, go to the current folder."""
+    homes = ("HOME", "KERAS_HOME", "NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME")
+    os.environ.update(dict.fromkeys(homes, os.getcwd()))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
 def _import(name: str, opens: List[str]) -> None:
@@ -88,9 +101,7 @@ def _open(opens: List[str], plan: Dict[str, Any], errors: List[str]) -> None:
 
 
 def main(framework: str, crashed: str = "") -> None:
-    # Keras writes its settings under HOME when it is imported.
-    os.environ["HOME"] = os.environ["KERAS_HOME"] = os.getcwd()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    keep_to_this_folder()
     # The loader has read these. A child would write its trace to whichever folder it ran in.
     del os.environ["LD_DEBUG"], os.environ["LD_DEBUG_OUTPUT"]
     tell(pid=os.getpid())

@@ -12,4 +12,4 @@ def main(packages: Dict[str, Dict[str, Any]]) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for name, arguments in packages.items():
         loading = Loading(**arguments)
-        tell(**{name: {"errors": loading.errors, "absent": loading.absent}})
+        tell(**{name: {"errors": loading.errors, "absent": loading.absent, "opened": loading.places}})

@@ -78,13 +78,14 @@ class Loading:
         self.notes: List[str] = []
         self._locked = locked
         self._own = {_major_name(str(path)): path for path in reversed(cuda_libraries(Path(sys.prefix)))}
-        self._places: Dict[str, Optional[str]] = {}
+        self.places: Dict[str, Optional[str]] = {}
+        """The file that the loader takes for each soname."""
         self._loaded: Dict[str, str] = {}
         for path, needed in libraries.items():
             self._try(path, needed)
-        self._try(None, [soname for soname in sonames if soname not in self._places])
-        majors = set(map(_major_name, self._places))
-        self._places.update((name, file) for name, file in self._loaded.items() if name not in majors)
+        self._try(None, [soname for soname in sonames if soname not in self.places])
+        majors = set(map(_major_name, self.places))
+        self.places.update((name, file) for name, file in self._loaded.items() if name not in majors)
         self._judge_places(sonames)
 
     def _try(self, path: Optional[str], sonames: List[str]) -> None:
@@ -106,12 +107,12 @@ class Loading:
         cuda_errors = (error for error in outcome["cuda_errors"] if not NO_DRIVER.search(error))
         # Outside a lock's environment, the package may load what such a library lacks by its path.
         self.errors += [error for error in cuda_errors if self._locked or _LOAD_FAULT.search(error)]
-        self._places.update((name, file) for name, file in outcome["found"].items() if not self._places.get(name))
+        self.places.update((name, file) for name, file in outcome["found"].items() if not self.places.get(name))
         self._loaded.update((_major_name(file), file) for file in outcome["loaded"])
 
     def _judge_places(self, sonames: List[str]) -> None:
         inside = []
-        for soname, file in sorted(self._places.items()):
+        for soname, file in sorted(self.places.items()):
             own = self._own.get(_major_name(soname))
             if file and is_inside(file):
                 inside += [soname] * (soname in sonames)

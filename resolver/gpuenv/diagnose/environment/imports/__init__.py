@@ -1,0 +1,1 @@
+"""Importing an environment's packages, and finding out why one fails."""

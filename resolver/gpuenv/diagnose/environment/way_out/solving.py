@@ -1,0 +1,190 @@
+"""Solving the command that doctor ends with."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import requests
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from gpuenv.backends.index.history import Histories
+from gpuenv.backends.index.http import Http
+from gpuenv.backends.index.pip_config import PipConfig
+from gpuenv.diagnose.environment.context import Context
+from gpuenv.diagnose.environment.fixes import with_specs
+from gpuenv.diagnose.environment.report import WayOut
+from gpuenv.diagnose.environment.way_out.remedies import Mismatch
+from gpuenv.diagnose.environment.way_out.wanted import Wanted
+from gpuenv.diagnose.finding import Finding
+from gpuenv.errors import ExternalError, GpuenvError
+from gpuenv.install.environment import DEFAULT_PREFIX
+from gpuenv.lock.lock import Lock
+from gpuenv.model.brief import Brief
+from gpuenv.model.names import pypi_name
+from gpuenv.model.request import Request, name_of
+from gpuenv.progress import Progress
+from gpuenv.project.specs.parsing import is_framework_part
+from gpuenv.resolve.project import solve_project
+from gpuenv.resolve.refusals.refusal import Refusal
+from gpuenv.rules.recipes import is_addon
+from gpuenv.tables import settings
+from gpuenv.user_settings import user_settings
+
+_FOLDER = "gpuenv-fixed"
+_SECONDS_TO_ANSWER = 5
+
+
+def _new_folder(context: Context) -> Path:
+    """Return a folder outside the examined environment that is not there yet, so that nothing is replaced."""
+    parent = Path()
+    if context.contains(parent):
+        parent = context.locked.link.parent if context.locked and context.locked.link else context.prefix.parent
+        parent = Path.home() if parent == parent.parent else parent
+    names = (_FOLDER + f"-{number}" * (number > 1) for number in count(1))
+    return next(parent / name for name in names if not os.path.lexists(parent / name))
+
+
+def _versions(lock: Lock) -> dict[str, str]:
+    return {pypi_name(package.name): package.version.partition("+")[0] for package in lock.packages}
+
+
+def _holds(spec: str, lock: Lock) -> bool:
+    wanted = Requirement(spec)
+    version = _versions(lock).get(wanted.name)
+    return version is not None and wanted.specifier.contains(version, prereleases=True)
+
+
+class _Solver:
+    def __init__(self, context: Context, progress: Progress) -> None:
+        self._context, self._progress, self._http = context, progress, Http(PipConfig.load())
+        self._histories = Histories(self._http)
+
+    def reach_index(self) -> None:
+        """Raise at once if there is no network, which a solve would wait and try again for."""
+        arguments = self._http.request_for(self._http.config.index_url)
+        arguments["timeout"] = _SECONDS_TO_ANSWER
+        try:
+            self._http.session.head(**arguments)
+        except requests.RequestException as error:
+            raise ExternalError("the package index does not answer") from error
+
+    def unpublished(self, request: Request) -> list[str]:
+        """Return the packages whose installed release the index lacks. Its package of that name may be a stranger's."""
+        installed, lock = self._context.dependencies.installed, self._context.lock
+        names = [name for name in request.names() if name in installed and not (lock and name in lock.request.names())]
+        names = [
+            n for n in names if not (is_framework_part(n) or is_addon(n) or self._context.came_with_conda(installed[n]))
+        ]
+        self._histories.fetch(names)
+        return [name for name in names if not self._histories.of(name).get(installed[name].version.partition("+")[0])]
+
+    def _newest_beside(self, name: str, other: str, version: str) -> Version | None:
+        """Return the newest release of a package on the day when a release of another came out."""
+        release, releases = self._histories.of(other).get(version), self._histories.of(name).releases
+        day = release.date if release else None
+        out = [
+            v
+            for v, each in releases.items()
+            if day and each.date and each.date <= day and not (v.is_prerelease or each.yanked)
+        ]
+        return out[-1] if out else None
+
+    def ways(self, mismatch: Mismatch) -> list[str]:
+        """Return the specs that would each end a mismatch: first the one that moves the provider, then the user."""
+        user, provider = mismatch.user, self._context.dependencies.installed.get(mismatch.provider)
+        later = f"{user.name}>{user.version.partition('+')[0]}"
+        if mismatch.bound or not provider or not provider.release:
+            return [mismatch.bound or mismatch.provider, later]
+        then = self._newest_beside(provider.name, user.name, user.version)
+        if then and then > provider.release:
+            ways = [f"{provider.name}=={then}"]
+            earlier = self._newest_beside(user.name, provider.name, provider.version)
+            ways += [f"{user.name}=={earlier}"] if earlier else []
+        else:
+            now = self._newest_beside(user.name, provider.name, provider.version)
+            ways = [f"{provider.name}=={then}"] if then and then < provider.release else []
+            ways += [f"{user.name}>={now}" if now and user.release and now > user.release else later]
+        # The framework stays where it can, since all that is compiled against it would move with it.
+        return sorted(ways, key=lambda spec: is_framework_part(Requirement(spec).name))
+
+    def solve(self, request: Request) -> tuple[Request, Lock]:
+        """Solve with the first way out of each mismatch, and again with the second where the first had to give."""
+        ways = [self.ways(mismatch) for mismatch in dict.fromkeys(self._context.remedies.mismatches)]
+        own, fleet = user_settings(), self._context.fleet()
+        while True:
+            asked = with_specs(request, [specs[0] for specs in ways])
+            given = replace(
+                asked, channels=asked.channels or tuple(own.channels), torch_index=asked.torch_index or own.torch_index
+            )
+            lock = solve_project(Brief(given=given, relax=True), fleet, progress=self._progress).lock
+            if not (lost := [specs for specs in ways if not _holds(specs[0], lock)]):
+                return asked, lock
+            if stuck := [specs[0] for specs in lost if not specs[1:]]:
+                raise Refusal(f"{stuck[0]}, which would mend an import, does not go with the other packages")
+            ways = [specs[1:] if specs in lost else specs for specs in ways]
+
+
+def _changes(context: Context, request: Request, lock: Lock) -> Iterator[str]:
+    """Yield how the solved environment differs from the examined one, in the packages that are asked for."""
+    versions, python = _versions(lock), request.python
+    if str(lock.python) != python:
+        yield f"Python {python} -> {lock.python}"
+    for name in dict.fromkeys([*map(name_of, request.requirements), *sorted(context.remedies.unpinned)]):
+        before, after = context.dependencies.installed.get(name), versions.get(name)
+        if before and not after:
+            yield f"{before} is left out"
+        elif after and not (before and before.release and before.release.public == after):
+            yield f"{before} -> {after}" if before else f"{name} {after} is added"
+    for name, kept in context.remedies.in_place_of.items():
+        yield from [f"{name} is left out"] * (name not in versions and name not in request.names() and kept != name)
+
+
+def _outlasts_environment(finding: Finding) -> bool:
+    """Return whether a fault lies in the machine or in a variable, and so would be there in any environment."""
+    return finding.id in settings("doctor")["of_the_machine"] or " out of LD_PRELOAD" in finding.fix
+
+
+def way_out(
+    context: Context, faults: Sequence[Finding], gpu_packages: set[str], *, offline: bool, progress: Progress
+) -> WayOut | None:
+    """Return the command that makes a working environment, or None if no fault is one that an environment can mend."""
+    # A Python without any GPU package is most likely not the one that was meant.
+    if all(_outlasts_environment(each) or (each.id == "framework-missing" and not context.lock) for each in faults):
+        return None
+    wanted, folder = Wanted(context, gpu_packages), _new_folder(context)
+    request = with_specs(wanted.request, sorted(context.remedies.added))
+    left_out = [f"{package}, which was not installed from an index" for package in wanted.left_out]
+    reason, changes = None, []
+    try:
+        if offline or context.machine_flags is None:
+            raise ExternalError(
+                "--offline was given" if offline else "no GPU is known. Run it on the GPU machine, or add --gpu"
+            )
+        solver = _Solver(context, progress)
+        solver.reach_index()
+        unpublished = solver.unpublished(request)
+        left_out += [f"{context.dependencies.installed[name]}, which the index does not have" for name in unpublished]
+        request, lock = solver.solve(request.without_names(unpublished))
+        changes = list(_changes(context, request, lock))
+    except GpuenvError as error:
+        reason = " ".join(str(error).split()).rstrip(".")
+        request = with_specs(request, [each.bound for each in context.remedies.mismatches if each.bound])
+    words = [
+        f"python={request.python}",
+        *replace(request, python=None).args(),
+        "--relax",
+        *(context.machine_flags or ()),
+    ]
+    return WayOut(
+        args=("solve", *words, "-o", str(folder), "--install"),
+        prefix=folder / DEFAULT_PREFIX,
+        why_not_solved=reason,
+        changes=tuple(changes),
+        left_out=tuple(left_out),
+        remaining=tuple(dict.fromkeys(finding.id for finding in faults if _outlasts_environment(finding))),
+    )

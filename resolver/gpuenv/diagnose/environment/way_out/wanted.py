@@ -1,0 +1,121 @@
+"""The request that asks for what the user put into an environment, at the versions that it has."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from gpuenv.backends.uv.families import families, plain_name
+from gpuenv.binaries.catalog import is_catalogued
+from gpuenv.binaries.signs import is_skipped
+from gpuenv.diagnose.environment.context import Context
+from gpuenv.install.installed.packages import InstalledPackage
+from gpuenv.model.names import spec_name
+from gpuenv.model.request import Request, altered, name_of
+from gpuenv.packages.torch.companions import COMPANIONS
+from gpuenv.rules.nvidia import nvidia_libraries
+from gpuenv.rules.recipes import is_addon
+from gpuenv.tables import settings
+
+
+def _is_solvers_choice(name: str) -> bool:
+    """Return whether a package is a tool or a CUDA library, which the solver adds where it is needed."""
+    is_library = name.startswith(("nvidia-", "jax-cuda")) and is_skipped("wheels", name)
+    return is_library or any(fnmatchcase(name, pattern) for pattern in settings("doctor")["not_carried"])
+
+
+def _conda_specs(context: Context) -> Iterator[str]:
+    """Yield the specs of conda's programs and libraries that nothing else needs, such as ffmpeg."""
+    of_cuda = {name for library in nvidia_libraries().values() for name in library.conda}
+    needed = {spec_name(spec) for package in context.packages.conda for spec in package.requires}
+    for package in context.packages.conda:
+        name = package.name
+        is_other = name in needed | of_cuda or is_skipped("conda", name) or _is_solvers_choice(name)
+        is_metapackage_or_python = not package.files or any("/site-packages/" in file for file in package.files)
+        if not (is_other or is_metapackage_or_python or (context.lock and context.lock.find(name))):
+            yield f"{name} {package.version}.*"
+
+
+class Wanted:
+    """`request` is what to solve, and `left_out` the packages that cannot be asked for by name."""
+
+    def __init__(self, context: Context, gpu_packages: set[str]) -> None:
+        self._context, self._installed = context, context.dependencies.installed
+        base = context.lock.request if context.lock else Request()
+        frameworks = [framework.name for framework in context.frameworks]
+        asked = context.asked_for - base.folders.keys()
+        self.left_out = [
+            package
+            for name in sorted(asked - {*base.names(), *frameworks})
+            if (package := self._installed.get(name))
+            and (not package.is_from_index or package.is_editable)
+            and not is_addon(name)
+        ]
+        asked |= {name_of(each) for package in self.left_out for each in context.dependencies.required[package.name]}
+        asked -= {package.name for package in self.left_out}
+        self._asked = asked
+        # These are named even where they only came with another, since their versions matter most.
+        weighty = {*settings("doctor")["always_carried"], *filter(is_catalogued, gpu_packages)}
+        loose = {name for name in weighty & self._installed.keys() if not self._is_pinned_by_another(name)}
+        others = {context.remedies.in_place_of.get(name, name) for name in asked | loose} - {
+            p.name for p in self.left_out
+        }
+        others = {name for name in others if name in base.names() or not _is_solvers_choice(name)}
+        # Named packages rank in their order, and a framework can follow the packages that need it.
+        names = dict.fromkeys(
+            [
+                *(name for name in base.names() if name in others),
+                *sorted(others - {*frameworks}, key=lambda name: (name not in gpu_packages, name)),
+                *frameworks,
+            ]
+        )
+        given = {name_of(each): each for each in base.requirements}
+        requirements = tuple(self._requirement(given.get(name) or Requirement(name)) for name in names)
+        self.request = replace(
+            base,
+            requirements=requirements,
+            conda=(*base.conda, *_conda_specs(context)),
+            python=".".join(context.python.split(".")[:2]),
+            from_specs=("python",),
+            no_torch=not {*frameworks, *base.frameworks()} and "torch" not in names,
+            groups=(),
+        )
+
+    def _requirements_on(self, name: str) -> Iterator[Requirement]:
+        """Yield what the packages that the user asked for require of another, leaving out a framework's companions."""
+        required = self._context.dependencies.required
+        users = (user for user in self._asked if user not in COMPANIONS)
+        return (each for user in users for each in required.get(user, ()) if name_of(each) == name)
+
+    def _is_pinned_by_another(self, name: str) -> bool:
+        required = self._context.dependencies.required.values()
+        return any(
+            name_of(each) == name and re.match("==", str(each.specifier)) for needs in required for each in needs
+        )
+
+    def _version(self, name: str) -> str | None:
+        """Return the version to ask for. There is none for one that is at fault, or that no index has."""
+        context = self._context
+        framework = next((each for each in context.frameworks if each.name == name), None)
+        package: InstalledPackage | None = self._installed.get(name)
+        version = framework.version if framework else package.release if package else None
+        is_refused = not all(map(context.dependencies.is_met, self._requirements_on(name)))
+        if not version or version.is_devrelease or is_refused or name in context.remedies.unpinned:
+            return None
+        if framework:
+            return None if version.is_prerelease else version.base_version
+        return None if name == "apex" else version.public
+
+    def _requirement(self, given: Requirement) -> Requirement:
+        name = name_of(given)
+        if given.url:
+            return given
+        version = self._version(name)
+        if name in self._context.remedies.any_cuda and plain_name(name) in families():
+            given = altered(given, name=plain_name(name))
+        return altered(given, specifier=SpecifierSet(f"=={version}")) if version else given
