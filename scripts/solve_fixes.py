@@ -42,7 +42,9 @@ def checks_of(report: dict[str, Any]) -> Iterator[tuple[str, Check]]:
     for finding in explain(io.BytesIO(report["log"].encode()), gpus=[gpu], driver=driver).findings:
         for command in re.findall(r"`((?:gpuenv solve|conda install|[^`]*pip install) [^`]+)`", finding.fix):
             words = shlex.split(re.split(r" (?:install|solve) ", command, maxsplit=1)[1])
-            if command.startswith("gpuenv"):
+            if command.startswith("CMAKE_ARGS"):
+                yield command, (*SOLVE, words[-1], "--no-torch", "--gpu", gpu)
+            elif command.startswith("gpuenv"):
                 yield command, (*SOLVE, *(word for word in words if word != "--verify"))
             elif command.startswith("conda"):
                 specs = (f"conda:{word}" for word in words if word not in ("-c", "conda-forge"))

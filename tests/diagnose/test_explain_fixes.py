@@ -38,7 +38,7 @@ def test_native_windows_gets_no_command_for_linux():
 @pytest.mark.parametrize("module", ["jax", "tensorflow", "onnxruntime"])
 def test_no_one_is_given_torch_who_does_not_use_it(module):
     of_torch = "torch|apex|xformers|vllm|flash|mmcv|triton|deepspeed|bitsandbytes|cuda.setup|THC|aten|c10|rasterize"
-    of_torch += "|detectron|pyramid|zope|unencrypted|peft|diffusers|fused_|amp_c|cryptacular|velruse"
+    of_torch += "|mamba|detectron|pyramid|zope|unencrypted|peft|diffusers|fused_|amp_c|cryptacular|velruse"
     fixes = dict(fixes_under(f"/env/lib/python3.11/site-packages/{module}/core.py", of_torch))
     assert sum(f"gpuenv solve {module}" in fix for fix in fixes.values()) > 50
     assert {name: fix for name, fix in fixes.items() if re.search(r"(solve|install)[^`]* '?\"?torch", fix)} == {}

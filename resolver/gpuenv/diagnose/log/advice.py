@@ -10,7 +10,7 @@ from typing import Any
 from gpuenv.diagnose.log import releases
 from gpuenv.diagnose.log.commands import Installation
 from gpuenv.diagnose.log.facts import Facts
-from gpuenv.diagnose.log.owners import FRAMEWORKS, Scene
+from gpuenv.diagnose.log.owners import FRAMEWORKS, Scene, listed_owners
 from gpuenv.rules.nvidia import FIRST_SPLIT_TOOLKIT, cudas_of, library_of, soname_parts
 from gpuenv.tables import settings
 
@@ -54,12 +54,16 @@ class Advice:
         return f"Or start clean: {self.install}." if self.install.uses_solve else ""
 
     @property
+    def or_in_place(self) -> str:
+        return self.install.in_place()
+
+    @property
     def or_published(self) -> str:
         is_published = self._owner and self._owner.listed and self.install.uses_solve
         return f"Or take the published build: {self.install}." if is_published else ""
 
     @property
-    def in_place(self) -> str:
+    def or_rebuild(self) -> str:
         return f"Or compile it in the environment that you have: {self.rebuild}." if self.install.uses_solve else ""
 
     @property
@@ -89,8 +93,9 @@ class Advice:
         caller, provider = (self._values.get(f"{role}_on_pypi") for role in ("caller", "provider"))
         if not caller or not provider:
             return None
-        if caller == "torch":
-            return f"Install torch again, with the {provider} that it requires: {self.install}."
+        compiled = {name for name, owner in listed_owners().items() if not owner.plain}
+        if caller in compiled and (provider in (*compiled, "numpy") or caller in FRAMEWORKS):
+            return f"Install {caller} together with the {provider} that it was made for: {self.install}."
         # A new framework would be another CUDA too, which pip knows nothing about.
         names = [caller] if provider in (*FRAMEWORKS, "triton", "torchvision", "torchaudio") else [caller, provider]
         return f"Upgrade {' and '.join(names)}: {self.install.pip_install(['--upgrade', *names])}."
@@ -99,7 +104,7 @@ class Advice:
     def wanted_release(self) -> str:
         """A sentence with the command for the requirement that an installer found no file of."""
         is_possible = self._spec and not self.install.systems & {"macos"}
-        return f"This takes the nearest that runs: {self.install}." if is_possible else ""
+        return f"This takes the nearest that runs: {self.install}. {self.or_in_place}" if is_possible else ""
 
     @property
     def python_headers(self) -> str:

@@ -40,7 +40,8 @@ class Installation:
         self._about_driver, self._strict_driver = cause.get("needs") == "driver", cause.get("strict_driver", False)
         self._named = "" if not spec or spec.startswith("conda:") else Requirement(spec).name
         self.systems = scene.systems | ({"jetson"} if any("Jetson" in (c.name or "") for c in facts.cards) else set())
-        added = listed_owners().get(self._named)
+        self._family = re.sub(r"-cu(?:da)?\d+x?$", "", self._named)
+        added = listed_owners().get(self._named) or listed_owners().get(self._family)
         self.adds_gpu_package = bool(added and not added.plain)
         self._packages = list({each.name: each for each in (*scene.packages, *filter(None, [added]))}.values())
         known = scene.framework or (added and added.framework) or scene.framework
@@ -67,7 +68,7 @@ class Installation:
 
     @property
     def pip(self) -> str:
-        if self._scene.shows("python_embeded"):
+        if self._scene.shows("python_embeded|comfyui_windows_portable"):
             return r"python_embeded\python.exe -m pip"
         return "%pip" if "notebook" in self.systems else "python -m pip"
 
@@ -87,15 +88,30 @@ class Installation:
             return _JETSON
         if "macos" in self.systems:
             return self.pip_install([self._spec or self.framework or self._packages[0].name.removesuffix("-gpu")])
-        if "windows" in self.systems:
-            framework = [listed_owners()[self.framework]] if self.framework else []
-            if advice := next((each.windows for each in (*self._packages, *framework) if each.windows), None):
-                return advice
+        if "windows" in self.systems and self._windows_advice:
+            return self._windows_advice
         if first and first.instead:
             return first.instead
         if self.framework and self.targets and not releases.running_builds(self.framework, self.targets):
             return f"no published build of {self.framework} runs on that machine, so compile one, or use the CPU"
         return self._with_pip() if self.uses_pip else self._with_solve()
+
+    @property
+    def _windows_advice(self) -> str:
+        framework = [listed_owners()[self.framework]] if self.framework else []
+        return next((each.windows for each in (*self._packages, *framework) if each.windows), "")
+
+    def in_place(self) -> str:
+        """Return a sentence on doing without a new environment, which a log that shows no system may have to."""
+        if not self.uses_solve:
+            return ""
+        may_be_windows = not self.systems
+        if self._windows_advice:
+            return f"On native Windows: {self._windows_advice}." * may_be_windows
+        is_only_torch = all(each.plain or each.name in ("torch", *_COMPANIONS) for each in self._packages)
+        if self.framework != "torch" or not is_only_torch or not self.index_build() or "arm" in self.systems:
+            return ""
+        return f"Or in the environment that you have{', and on Windows' * may_be_windows}: {self.torch_with_pip()}."
 
     def can_run(self, package: Owner) -> bool:
         """Return whether some release of a package may run on the log's machine."""
@@ -117,7 +133,7 @@ class Installation:
         return flags + ["--wsl"] * bool(cards and "wsl" in self.systems)
 
     def _with_solve(self) -> str:
-        others = [each for each in self._packages if each.name not in (*FRAMEWORKS, self._named)]
+        others = [each for each in self._packages if each.name not in (*FRAMEWORKS, self._named, self._family)]
         kept = [each for each in others if each.listed and not each.instead and self.can_run(each)]
         specs = [spec for each in kept for spec in ([self._pinned(each)] if each.specs is None else each.specs)]
         if self.framework and self.framework != self._named:

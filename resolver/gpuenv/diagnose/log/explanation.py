@@ -55,7 +55,9 @@ def explain(binary_file: BinaryIO, *, gpus: Sequence[str] = (), driver: DriverNa
     read = _read(matched, matches)
     if any(each.weight != Weight.GUESS and each.card != "confirms" for each in read):
         read = [each for each in read if each.weight != Weight.GUESS]
-    facts = Facts(matches, flags, {settings("causes")[each.cause].get("needs") for each in read})
+    facts = Facts(
+        matches, flags, {settings("causes")[each.cause].get("needs") for each in read if each.card != "postdates"}
+    )
     candidates = [candidate for each in read for candidate in _held_against_card(each, facts)]
     clear = [candidate for candidate in candidates if candidate.weight != Weight.GUESS]
     findings = tuple(_findings(_merged(clear or candidates[:1]), facts))
@@ -90,15 +92,15 @@ def _held_against_card(candidate: _Candidate, facts: Facts) -> Iterator[_Candida
     """Yield the candidate, or the cause that the card shows instead."""
     verdict = None
     if candidate.card and (facts.cards or facts.unlisted):
-        from gpuenv.diagnose.log.missing_kernels import by_build, by_card, by_package, by_series
+        from gpuenv.diagnose.log.missing_kernels import by_build, by_card, by_generation, by_package, by_series
 
         scene = facts.scene(candidate.hits[0])
-        verdict = by_build(facts, scene)
+        verdict = by_generation(facts) if candidate.card == "postdates" else by_build(facts, scene)
         if candidate.card == "decides" or (candidate.card == "suggests" and not any(map(facts.value, FRAMEWORKS))):
             verdict = verdict or by_package(facts, scene) or by_card(facts, scene) or by_series(facts)
     if verdict:
         yield candidate._replace(cause=verdict.cause, reason=verdict.reason)
-    elif candidate.card not in ("confirms", "suggests"):
+    elif candidate.card not in ("confirms", "suggests", "postdates"):
         yield candidate
 
 

@@ -28,9 +28,7 @@ class Verdict(NamedTuple):
 
 def by_build(facts: Facts, scene: Scene) -> Verdict | None:
     """Judge the build that the log describes by the rules. Returns None if it describes none, or one that fits."""
-    if scene.framework == "":
-        return None
-    name_of_build, build = _build(facts)
+    name_of_build, build = _build(facts) if scene.framework != "" else ("", None)
     for card in facts.cards:
         target = replace(card.target, platform=PLATFORMS[0])
         for obstacle in obstacles(build, target, Policy()) if build else ():
@@ -40,6 +38,14 @@ def by_build(facts: Facts, scene: Scene) -> Verdict | None:
             older = card.capability < min(toolkit(facts.cuda).targets)
             cause, verb = (Cause.GPU_TOO_OLD, "has dropped") if older else (Cause.GPU_TOO_NEW, "predates")
             return Verdict(cause.value, f"The build's CUDA {facts.cuda} {verb} the {card.target.gpu}.")
+    return None
+
+
+def by_generation(facts: Facts) -> Verdict | None:
+    """Find a card of a later generation than any that the build's CUDA knows. No machine code of it can run there."""
+    for card in facts.cards:
+        if facts.cuda and card.capability.major > max(toolkit(facts.cuda).targets).major:
+            return Verdict(Cause.GPU_TOO_NEW.value, f"The build's CUDA {facts.cuda} predates the {card.target.gpu}.")
     return None
 
 

@@ -13,12 +13,13 @@ from gpuenv.diagnose.log.patterns import Hit
 from gpuenv.tables import settings
 
 FRAMEWORKS = ("torch", "jax", "tensorflow")
+_KERNELS = ("windows", "macos", "linux")
 _MOST_KEPT = 4
 _INSTALLED = re.compile(r"(?:site|dist)-packages/(?:[^/\s]{1,120}\.egg/)?([a-z_]\w*)")
 _BUILT = re.compile(r"(?:/pip-install-\w+/|(?:wheels? for|to build|install for) `?)([a-z][a-z\d-]*(?:_[a-z]+\b)?)")
 _BINARY = re.compile(r"([a-z_]\w*)(?:\.(?:cp|abi3)[\w-]*)?\.(?:so|pyd)\W{1,4}(?:undefined|symbol)")
 # A frame as Python, IPython or rich prints it, and the line after it.
-_FRAME = re.compile(r'(?m)(?:\bfile\s"([^"]{1,400})",|^(?:file )?([~/a-z]\S{1,400}\.py)(?::\d+,?)? in ).*\n?(?=(.*))')
+_FRAME = re.compile(r'(?m)(?:"([^"]{1,400}[y>])\n?"\n?,|^(?:file )?([~/a-z]\S{1,400}\.py)(?::\d+,?)? in ).*\n?(?=(.*))')
 _IMPORT = re.compile(r"\b(?:from|import) ([a-z_]\w*)")
 
 
@@ -50,6 +51,11 @@ class Owner:
     """False for a module that the table lacks, such as the user's own extension."""
 
     @property
+    def own_name(self) -> str:
+        """A regular expression for its name, as a package or as a module."""
+        return self.name.replace("-", "[-_]")
+
+    @property
     def is_extension(self) -> bool:
         """Whether it has compiled code of its own, and is not a framework."""
         return not self.plain and self.name not in FRAMEWORKS
@@ -72,8 +78,14 @@ def owner_of_module(module: str) -> Owner | None:
 
 def _marked(text: str) -> list[Owner]:
     """Return the packages whose words are in a text, with the frameworks last, since every extension names its own."""
-    found = (owner for owner in listed_owners().values() if owner.marks and re.search(owner.marks, text))
+    compiled = (owner for owner in listed_owners().values() if not owner.plain)
+    found = (owner for owner in compiled if re.search(owner.marks or owner.own_name, text))
     return sorted(found, key=lambda owner: owner.name in FRAMEWORKS)
+
+
+def _with_slashes(text: str) -> str:
+    """Return a text in lower case, with slashes in all paths, and without the escapes of JSON's quotes."""
+    return re.sub(r"\\+", "/", text.lower().replace('\\"', '"'))
 
 
 class Scene:
@@ -82,7 +94,7 @@ class Scene:
     def __init__(self, hit: Hit, log: str) -> None:
         self._log = log
         self._near = "\n".join([hit.before, hit.whole, hit.after]).lower()
-        message, self._before = (re.sub(r"\\+", "/", text.lower()) for text in (hit.whole, hit.before))
+        message, self._before = map(_with_slashes, (hit.whole, hit.before))
         # A terminal may have broken the message's line before the match.
         start = None if "error" in message else re.search(r"\w+error:\s.*(?:\n.*){0,2}\Z", self._before[-600:])
         self.message = (start[0].replace("\n", "") if start else "") + message
@@ -141,7 +153,7 @@ class Scene:
 
     def version_of(self, owner: Owner) -> str | None:
         """Return the release of a package that the log says is installed."""
-        name = owner.name.replace("-", "[-_]")
+        name = owner.own_name
         said = rf"(?<![\w.-])(?<!requires )(?<!install ){name}(?:==|-| {{1,40}}|: |(?:\.__| )version_*:? )v?"
         found = re.search(rf"(?:{said}|{owner.version or said})(\d+\.\d+\.\d+(?:\.post\d+)?)", self._log)
         return found[1] if found else None
@@ -150,16 +162,17 @@ class Scene:
     def systems(self) -> set[str]:
         """The names under [systems] that apply. `windows` means native Windows."""
         patterns = owners_table()["systems"]
-        near, anywhere = (
-            {name for name, pattern in patterns.items() if re.search(pattern, text)} for text in (self._near, self._log)
-        )
-        found = near | anywhere
-        kernels = near & {"linux", "windows", "macos"} or found
-        if "linux" in kernels or found & {"wsl", "jetson"}:
-            found.discard("windows")
-        if "windows" in found:
-            return {"windows"} | found & {"docker"}
-        return found - {"macos"} if "macos" not in kernels or found & {"wsl", "docker", "slurm"} else found
+        found = {name for name, pattern in patterns.items() if re.search(pattern, f"{self._near}\n{self._log}")}
+        # A log may mention another system's files, so the one with the most signs wins, and those nearby count first.
+        signs = {
+            name: [len(re.findall(patterns[name], text)) for text in (self._near, self._log)]
+            for name in _KERNELS
+            if name in found
+        }
+        kernel = "linux" if found & {"wsl", "jetson"} else max(signs, key=signs.__getitem__, default="linux")
+        if kernel == "linux":
+            return found - {"windows", "macos"}
+        return {kernel} | found & {"docker"}
 
     @property
     def python(self) -> str | None:
@@ -168,4 +181,4 @@ class Scene:
 
     def shows(self, pattern: str) -> bool:
         """Return whether a regular expression matches near the message."""
-        return bool(re.search(pattern, self._near))
+        return any(re.search(pattern, text) for text in (self._near, self._near.replace("\n", "")))

@@ -66,6 +66,10 @@ def by_soname(hit: Hit, scene: Scene) -> Reading | None:
 def by_module(hit: Hit, scene: Scene) -> Reading | None:
     """Say why a module, or a name in one, is not there."""
     module, name = hit.values.get("module", ""), hit.values.get("name", "")
+    if not module and "cannot import" in scene.message:
+        # Before 3.7, Python did not say from where.
+        imports = re.findall(rf"from ([\w.]+) import [^\n]*\b{name}\b", hit.before)
+        module = "" if not imports or imports[-1].startswith(".") else imports[-1]
     dotted = ".".join(filter(None, (module, name)))
     top, values = dotted.partition(".")[0], {"missing": dotted}
     if changed := _by_known_change(dotted):
@@ -166,7 +170,7 @@ def by_requirement(hit: Hit, scene: Scene) -> Reading:
 
 def by_dll(hit: Hit, scene: Scene) -> Reading:
     """Tell an extension for another torch from a missing DLL. Windows words both alike, in the user's language."""
-    name, owner = hit.values.get("name", "").lower(), scene.owner
+    name, owner = hit.values.get("imported", "").lower(), scene.owner
     if owner and owner.name == "torchvision":
         return Reading("torchvision-mismatch", general=True)
     links_torch = owner and owner.is_extension and owner.framework == "torch" and owner.name != "triton"
@@ -179,7 +183,7 @@ def by_dll(hit: Hit, scene: Scene) -> Reading:
 
 def by_own_library(hit: Hit, scene: Scene) -> Reading:
     """Say why a package lacks its own library for torch's CUDA."""
-    if "-packages" in hit.values.get("path", "-packages"):
+    if scene.shows(r"-packages[/\\]+bitsandbytes") or not scene.shows(r"[/\\]bitsandbytes[/\\]"):
         return Reading("missing-cuda-library", {"if_own_library": ""})
     return Reading("source-checkout-imported")
 
