@@ -233,12 +233,16 @@ class Connection:
             self._check_platform(platform)
         return records
 
-    def _query(self, names: Sequence[str], platform: str) -> list[RepoDataRecord]:
+    def reachable(self, names: Sequence[str], platform: str) -> list[RepoDataRecord]:
+        """Return every build of the packages, and of all that any of those builds can lead to."""
+        return self._query(names, platform, recursive=True)
+
+    def _query(self, names: Sequence[str], platform: str, *, recursive: bool = False) -> list[RepoDataRecord]:
         subdirs = [Subdir(platform), Subdir("noarch")]
         groups = self.ask(
             platform,
             lambda gateway, sources: gateway.query(
-                sources, subdirs, names, recursive=False, channel_relations="disabled"
+                sources, subdirs, names, recursive=recursive, channel_relations="disabled"
             ),
         )
         return [record for group in groups for record in group]
