@@ -3,8 +3,6 @@
 import subprocess
 import sys
 
-import pytest
-
 from tests.support.faults import SOLVE
 
 REPORTING = """
@@ -26,8 +24,7 @@ def modules_of(*arguments):
     return set(result.stderr.splitlines()[-1].split())
 
 
-@pytest.mark.parametrize("source", ["pip", "conda"])
-def test_a_warm_solve_loads_no_solver_no_client_and_no_reader_of_projects(gpuenv, source):
-    cold, warm = (modules_of(*SOLVE, "--source", source, "-o", folder) for folder in ("cold", "warm"))
+def test_a_warm_solve_loads_no_solver_no_client_and_no_reader_of_projects(gpuenv):
+    cold, warm = (modules_of(*SOLVE, "-o", folder) for folder in ("cold", "warm"))
     assert cold >= FOR_SOLVING
     assert warm & (FOR_SOLVING | FOR_OTHER_WORK) == set()

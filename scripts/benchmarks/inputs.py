@@ -6,7 +6,7 @@ import json
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -18,6 +18,7 @@ from uv import find_uv_bin
 
 from gpuenv.backends.conda.config import CondaConfig
 
+_MARK = "@copy@"
 KINDS = [("Tesla T4", "7.5", "535.54"), ("GeForce RTX 3080", "8.6", "550.120"), ("H100", "9.0", "580.95")]
 # What a researcher's machine collects. With their dependencies they come to more than 300 packages.
 COLLECTED = """
@@ -61,27 +62,40 @@ class _Quiet(SimpleHTTPRequestHandler):
         pass
 
 
-def _write_channel(folder: Path, factor: int) -> None:
+class _Server(ThreadingHTTPServer):
+    def handle_error(self, *_: object) -> None:
+        """gpuenv hangs up on the first download of an index that turns out to be large."""
+
+
+def _write_channels(folder: Path, factors: Sequence[int]) -> None:
     for subdir in ("linux-64", "noarch"):
         url = f"{CondaConfig.load().channel('conda-forge').fetch_url}/{subdir}/repodata.json"
         document = requests.get(url, timeout=600).json()
-        for key in ("packages", "packages.conda"):
-            document[key] |= {
-                f"copy{copy}-{filename}": record | {"name": f"copy{copy}-{record['name']}"}
-                for copy in range(1, factor)
-                for filename, record in document[key].items()
-            }
-        (folder / "conda-forge" / subdir).mkdir(parents=True)
-        (folder / "conda-forge" / subdir / "repodata.json").write_text(json.dumps(document))
+        # Each record once, with a mark in its names for the number of the copy.
+        records = {
+            key: json.dumps({_MARK + file: record | {"name": _MARK + record["name"]} for file, record in table.items()})
+            for key in ("packages", "packages.conda")
+            if (table := document.pop(key))
+        }
+        for factor in factors:
+            path = folder / str(factor) / "conda-forge" / subdir / "repodata.json"
+            path.parent.mkdir(parents=True)
+            with path.open("w") as index:
+                index.write(json.dumps(document)[:-1])
+                for key, text in records.items():
+                    index.write(f', "{key}": {{{text[1:-1].replace(_MARK, "")}')
+                    index.writelines(f", {text[1:-1].replace(_MARK, f'copy{copy}-')}" for copy in range(1, factor))
+                    index.write("}")
+                index.write("}")
 
 
 @contextmanager
-def larger_channel(folder: Path, factor: int) -> Iterator[str]:
-    """Serve conda-forge's index with renamed copies of each record, and yield the channel alias."""
+def larger_channels(folder: Path, factors: Sequence[int]) -> Iterator[list[str]]:
+    """Serve conda-forge's index without shards, with renamed copies of each record. Yield an alias for each factor."""
     # In another process, since this one's peak size is the floor of its children's.
     with ProcessPoolExecutor(1) as pool:
-        pool.submit(_write_channel, folder, factor).result()
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Quiet, directory=str(folder))) as server:
+        pool.submit(_write_channels, folder, factors).result()
+    with _Server(("127.0.0.1", 0), partial(_Quiet, directory=str(folder))) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
+        yield [f"http://127.0.0.1:{server.server_port}/{factor}" for factor in factors]
         server.shutdown()

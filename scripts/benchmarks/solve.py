@@ -27,7 +27,7 @@ from gpuenv.progress import SILENT
 
 RTX_3080 = ("--gpu", "RTX 3080", "--driver", "550.120")
 H100 = ("--gpu", "H100", "--driver", "580.159")
-WORKS = ("warm", "cold", "larger", "refusal", "start", "scale", "freeze")
+WORKS = ("warm", "new", "cold", "larger", "refusal", "start", "scale", "freeze")
 
 
 def tool(name: str, *specs: str) -> Path:
@@ -98,21 +98,39 @@ class Bench:
         self.compare("Warm solve", self.with_conda(), self.times)
         self.compare("Warm solve, torch from conda", self.with_conda("--source", "conda"), self.times)
 
-    def cold(self) -> None:
-        def empty() -> None:
-            for path in (self.cache, self.out):
-                shutil.rmtree(path, ignore_errors=True)
+    def _afresh(self, run: Run, *folders: Path) -> Run:
+        """Return the run with these folders deleted before each time, as well as the earlier lock."""
 
-        self.compare(
-            "Cold solve", [replace(run, prepare=empty) for run in self.with_conda()], self.times, warm_up=False
-        )
+        def prepare() -> None:
+            for folder in (*folders, self.out):
+                shutil.rmtree(folder, ignore_errors=True)
+
+        return replace(run, prepare=prepare)
+
+    def new(self) -> None:
+        ours, *peers = self.with_conda()
+        ours = self._afresh(ours, self.cache / "gpuenv" / "answers")
+        self.compare("Nothing remembered, indexes cached", [ours, *peers[1:]], self.times)
+
+    def cold(self) -> None:
+        runs = [self._afresh(run, self.cache) for run in self.with_conda()]
+        self.compare("Cold solve", runs, self.times, warm_up=False)
 
     def larger(self) -> None:
-        with inputs.larger_channel(self.folder / "channels", 10) as alias:
-            usual = self.variables
-            self.variables = usual | dict.fromkeys(("CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"), alias)
-            self.compare("Warm solve, 10x the index", self.with_conda(), self.times)
-            self.variables = usual
+        factors = (10, 1)
+        with inputs.larger_channels(self.folder / "channels", factors) as aliases:
+            for work, deleted, times in (
+                ("cold", "", min(self.times, 3)),
+                ("nothing remembered", "answers", self.times),
+            ):
+                runs = []
+                for factor, alias in zip(factors, aliases, strict=True):
+                    cache, run = self.folder / f"cache-{factor}", self.solve(f"{factor}x the index", *RTX_3080)
+                    variables = self.variables | {"CONDA_CHANNEL_ALIAS": alias, "GPUENV_CACHE_DIR": str(cache)}
+                    runs.append(self._afresh(replace(run, variables=variables), cache / deleted))
+                self.compare(f"10x the index, {work}", runs, times, warm_up=False)
+        for folder in ("channels", "cache-10"):
+            shutil.rmtree(self.folder / folder)
 
     def refusal(self) -> None:
         runs = [
