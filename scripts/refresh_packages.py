@@ -47,8 +47,8 @@ PACKAGES = {
     },
     "what the servers need": {
         **dict.fromkeys(("cuda-tile", "fastsafetensors", "humming-kernels", "instanttensor", "nccl-extensions"), 2),
-        **dict.fromkeys(("nccl4py", "pynvvideocodec", "tokenspeed-mla", "torch-c-dlpack-ext"), 2),
-        **dict.fromkeys(("tilelang", "torch-memory-saver"), 6),
+        **dict.fromkeys(("nccl4py", "pynvvideocodec", "torch-c-dlpack-ext"), 2),
+        **dict.fromkeys(("tilelang", "tokenspeed-mla", "torch-memory-saver"), 12),
     },
     "speech and text": {"ctranslate2": 50, "torchaudio": ALL, "torchcodec": ALL, "torchtext": ALL},
     "vision and 3D": {

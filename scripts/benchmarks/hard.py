@@ -3,7 +3,8 @@
 Warm is the same request again. New is a request with the indexes in the cache and no answer remembered. Each is set
 against the plain request in the same state. Cold starts from an empty cache, and is set against micromamba and then
 `uv pip compile` of the final set, from empty caches too. For a refusal that set is of its first offer, or else the
-plain one. Calls and transfers are counted in one more cold run, through a mirror on loopback.
+plain one. Calls and transfers are counted in one more cold run, through a mirror on loopback, for which uv
+gets no head start.
 """
 
 from __future__ import annotations

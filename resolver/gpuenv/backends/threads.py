@@ -7,7 +7,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
-_AT_ONCE = 8
+AT_ONCE = 8
 
 
 def in_background(work: Callable[[], T]) -> Callable[[], T]:
@@ -35,7 +35,7 @@ def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
             results[place] = work(item)
 
     try:
-        for wait in [in_background(worker) for _ in range(min(count, _AT_ONCE))]:
+        for wait in [in_background(worker) for _ in range(min(count, AT_ONCE))]:
             wait()
     finally:
         # After a failure, the workers that are left start nothing more.

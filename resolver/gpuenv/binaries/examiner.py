@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, timedelta
@@ -17,12 +17,13 @@ from gpuenv.backends.index.history import Histories
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pages import read_page
 from gpuenv.backends.routes import route
-from gpuenv.backends.threads import side_by_side
+from gpuenv.backends.threads import AT_ONCE, in_background, side_by_side
 from gpuenv.binaries.catalog import catalogued_facts, is_catalogued
 from gpuenv.binaries.facts import facts_of
 from gpuenv.binaries.measure import cached_libraries, read_libraries
 from gpuenv.binaries.signs import Outline, cached_outline, has_sign, is_skipped, read_outline
 from gpuenv.binaries.torch_abi import Provenance
+from gpuenv.errors import GpuenvError
 from gpuenv.graphs import reachable
 from gpuenv.model.build import FRAMEWORKS, PYPI
 from gpuenv.model.gpu_facts import Evidence, GpuFacts, LibraryFacts
@@ -37,6 +38,8 @@ from gpuenv.rules.nvidia import nvidia_libraries, wheel_cuda_major
 
 _LARGE = 5_000_000
 """A wheel of this size may hold libraries, though its name says that it is for any platform."""
+_SMALL = 100_000_000
+"""Files up to this size are examined side by side. A larger one keeps the network and the disk busy by itself."""
 _AHEAD_OF_TORCH = timedelta(days=3)
 """A package may be published so long before the torch that it was built for."""
 CONDA_SIGNS = ("__cuda", "cuda-version", "cudatoolkit", "cuda-cudart", "pytorch-cuda")
@@ -49,20 +52,35 @@ class Examiner:
         """`known` has the facts of the files in an earlier lock, by their hashes."""
         self._http, self._histories, self._progress = http, histories, progress
         self._facts = dict(known)
+        self._reading: list[Callable[[], object]] = []
+        """Each waits for some outlines that are being read ahead."""
+
+    def read_ahead(self, wheels: Sequence[Package]) -> None:
+        """Start to read the outlines that `with_facts` would, unless they are so few that one round will do."""
+        self._finish_reading()
+        unread = [each for each in filter(_is_wheel_candidate, wheels) if not self._has_sign(each)]
+        if len(unread := [each for each in unread if not cached_outline(each.sha256)]) > AT_ONCE:
+            self._reading.append(in_background(lambda: side_by_side(self.outline, unread)))
+
+    def _finish_reading(self) -> None:
+        while self._reading:
+            # A failure counts only for a wheel that is really wanted, and then it comes again.
+            with suppress(GpuenvError):
+                self._reading.pop()()
 
     def with_facts(self, packages: Sequence[Package], named: Collection[str]) -> tuple[Package, ...]:
         """Return the packages, with the facts of each that has a part in the GPU. The frameworks are left alone.
 
         Of the conda packages, only those that are `named` and what they need are examined.
         """
+        self._finish_reading()
         wanted = [*_conda_candidates(packages, named), *filter(_is_wheel_candidate, packages)]
         unread = [package for package in wanted if package.manager == "pip" and not self._has_sign(package)]
         side_by_side(self.outline, [package for package in unread if not cached_outline(package.sha256)])
-        found: dict[Package, GpuFacts | None] = {
-            package: facts
-            for package in wanted
-            if (package not in unread or self.outline(package).may_have_gpu_code) and (facts := self.facts(package))
-        }
+        wanted = [package for package in wanted if package not in unread or self.outline(package).may_have_gpu_code]
+        small = [each for each in wanted if 0 < (each.size or 0) <= _SMALL and not self.is_known(each)]
+        side_by_side(self.facts, small)
+        found: dict[Package, GpuFacts | None] = {package: facts for package in wanted if (facts := self.facts(package))}
         found |= {package: self.facts(package) for package in _unclaimed(packages, found, named)}
         return tuple(replace(package, gpu=found[package]) if package in found else package for package in packages)
 

@@ -71,6 +71,8 @@ class Conflict:
     failure: Failure
     names: frozenset[str] = frozenset()
     """Every package that has a part in it."""
+    reached: frozenset[str] = frozenset()
+    """Every package that uv had come to by then, whether or not it has a part."""
     dependencies: tuple[Dependency, ...] = ()
     unknown: frozenset[str] = frozenset()
     """The names that no index has."""

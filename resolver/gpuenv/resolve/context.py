@@ -231,14 +231,21 @@ class Context:
 
     def _read_published(self, framework: Framework, request: Request) -> list[Build]:
         # rattler lets go of the interpreter while it loads the channels, which even the pip route needs for nvcc.
-        read = framework.cpu_wheel_builds if self.cpu else framework.wheel_builds
-        wheels = in_background(
-            lambda: [] if request.source == "conda" else list(read(request, self.platform, self.http))
-        )
+        wheels = self.wheel_builds(framework.name, request)
         self.releases("cuda-nvcc")
         conda = framework.conda_builds(self.channels, self.platform, for_gpu=not self.cpu)
         on_conda = [] if request.source == "pip" else list(conda)
         return [*wheels(), *on_conda]
+
+    def wheel_builds(self, name: str, request: Request) -> Callable[[], list[Build]]:
+        """Start to read those of a framework's builds that are wheels, and return a function that waits for them."""
+        read = BY_NAME[name].cpu_wheel_builds if self.cpu else BY_NAME[name].wheel_builds
+
+        def listed() -> list[Build]:
+            return [] if request.source == "conda" else list(read(request, self.platform, self.http))
+
+        key = ("wheels", name, self.platform, request.source, request.torch_index)
+        return self._once(key, lambda: in_background(listed))
 
     def has_python(self, python: Release) -> bool:
         """Return whether the channels have a Python. They are not asked about that of the earlier lock."""

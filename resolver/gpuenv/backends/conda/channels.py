@@ -92,6 +92,10 @@ class Channels:
         """Return whether the next question that is not remembered will fetch an index, as its lifetime is over."""
         return self.remembers and not all(self.is_fresh(channel, platform) for channel in self.channels)
 
+    def will_fetch(self, platform: str) -> bool:
+        """Return whether even a listing will fetch an index."""
+        return self.has_expired(platform) and not self._old_listings
+
     def answer_to(self, question: object) -> Entry:
         """Return the entry for these channels' answer to a question."""
         return Entry("answers", repr(([(each.name, each.fetch_url) for each in self.channels], question)))

@@ -32,14 +32,15 @@ def remembered(question: object, ask: Callable[[], Any], http: Http, read: Conta
     if cached.written_at > pages_read_since(http) and (text := http.freshness.read(cached)):
         failure, answer = json.loads(text)
         try:
-            return Result(1, "", failure).output() if failure else answer
+            return Result(1, "", failure).output(reached=answer or ()) if failure else answer
         except BuildNeeded as need:
             if (need.name, need.version) not in read:
                 raise
     try:
         answer = ask()
     except (Unsatisfiable, BuildNeeded) as error:
-        cached.write_unless_secret(json.dumps([str(error), None]))
+        reached = sorted(error.conflict.reached) if isinstance(error, Unsatisfiable) else None
+        cached.write_unless_secret(json.dumps([str(error), reached]))
         raise
     cached.write_unless_secret(json.dumps([None, answer]))
     return answer

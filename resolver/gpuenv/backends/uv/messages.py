@@ -7,6 +7,8 @@ is not in the cache, uv takes an older release that does without the page, and s
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -71,14 +73,18 @@ class Result:
         """What uv said from its first error on, without credentials."""
         self.transfer_failed = bool(_TRANSFER_FAILED.search(self.said))
 
-    def output(self) -> str:
-        """Return what uv printed. Raises BuildNeeded or Unsatisfiable only if it has seen all that it asked for."""
+    def output(self, reached: Iterable[str] = ()) -> str:
+        """Return what uv printed. Raises BuildNeeded or Unsatisfiable only if it has seen all that it asked for.
+
+        `reached` has the packages that uv came to, for a run whose log was not kept.
+        """
         if not self.failed:
             return self.stdout
         if (build := _BUILD_FAILED.search(self.said)) and not self.transfer_failed:
             raise BuildNeeded(build[1], build[2], build[3], self.said)
         if self.said.startswith("error: No solution found") and not _UNSEEN.search(self.said):
-            raise Unsatisfiable(_read_conflict(self.said))
+            logged = (name for _, name, _ in dependencies_in(self.log))
+            raise Unsatisfiable(replace(_read_conflict(self.said), reached=frozenset((*reached, *logged))))
         raise ExternalError(f"uv could not read the package index. It said:\n{self.said}")
 
     def check_network_and_disk(self, index_url: str) -> None:

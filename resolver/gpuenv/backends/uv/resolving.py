@@ -165,7 +165,7 @@ def asking(
             *("--directory", name),
             *("--constraints", write("constraints.in", (*problem.constraints, *problem.exclusions, *stubs))),
             *(["--overrides", write("overrides.in", problem.overrides)] if problem.overrides else []),
-            *_machine(problem),
+            *machine_options(problem),
             *_choices(problem),
             *(f"--only-binary={name}" for name in problem.wheels_only),
             *(f"--no-binary={name}" for name in problem.compiled),
@@ -240,7 +240,7 @@ def _choices(problem: WheelProblem) -> list[str]:
     return arguments + ["--index-strategy=unsafe-best-match"] * bool(problem.indexes)
 
 
-def _machine(problem: WheelProblem) -> list[str]:
+def machine_options(problem: WheelProblem) -> list[str]:
     minor = max((known for known in _UV_MANYLINUX if known <= problem.glibc.minor), default=_UV_MANYLINUX[0])
     # A bare 3.9 would mean 3.9.0, which many packages exclude; conda supplies a late patch release.
     system = "aarch64-apple-darwin" if problem.platform == MAC else f"{MACHINES[problem.platform]}-manylinux_2_{minor}"

@@ -49,15 +49,16 @@ def warn(text: str) -> None:
 
 
 class _Notices(Progress):
-    _download = ""
+    _downloads: frozenset[str] = frozenset()
 
     def notice(self, text: str) -> None:
-        print(text, file=sys.stderr)
+        # In one piece, since several threads may have something to say.
+        sys.stderr.write(f"{text}\n")
 
     def advance(self, text: str, part: float) -> None:
         """A log gets one line for each download or compiled file, in place of a bar."""
-        if text != self._download:
-            self._download = text
+        if text not in self._downloads:
+            self._downloads |= {text}
             self.notice(text)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 
+from gpuenv.backends.problems import WheelProblem
+from gpuenv.backends.uv.resolving import Resolved
 from gpuenv.model.addition import Addition, needed_by, with_additions
 from gpuenv.model.build import Build
 from gpuenv.model.outcome import Conflict
@@ -15,7 +17,7 @@ from gpuenv.packages.registry import implied_frameworks
 from gpuenv.resolve.candidates import Candidates
 from gpuenv.resolve.choose.questions import Answer, chosen_by_uv, limits_of, question
 from gpuenv.resolve.context import Context
-from gpuenv.resolve.effort.failures import DeadEnd
+from gpuenv.resolve.effort.failures import DeadEnd, is_proof, narrowed
 from gpuenv.rules.recipes import is_addon
 from gpuenv.tables import settings
 
@@ -35,6 +37,8 @@ class OpenFrameworks:
         """The frameworks that are needed and not named."""
         self.dead_ends: list[DeadEnd] = []
         """The Pythons on which no releases of the named packages solve."""
+        self._failed: dict[tuple[str, ...], Conflict] = {}
+        """For some constraints, the conflict on the Python that was last asked in full."""
         known = context.previous.needed_frameworks.get(request) or implied_frameworks(request)
         self._add(list({each.name: each for each in (*context.repairs.frameworks, *known)}.values()))
 
@@ -63,7 +67,7 @@ class OpenFrameworks:
             self._context.progress.step(f"Choosing the releases for Python {python}")
             offered = allowed or {"torch": [build for build in self.likeliest.eligible if python in build.pythons]}
             problem = question(self.likeliest, python, offered, constraints)
-            if isinstance(wheels := self._context.wheels_or_conflict(problem), Conflict):
+            if isinstance(wheels := self._solve(problem), Conflict):
                 if not (constraints or problem.dates):
                     self.dead_ends.append(DeadEnd(python, wheels, self._as_uv_saw_them(offered)))
                 return wheels
@@ -75,6 +79,17 @@ class OpenFrameworks:
             ):
                 return answer
         return None
+
+    def _solve(self, problem: WheelProblem) -> dict[str, Resolved] | Conflict:
+        """What has failed on one Python mostly fails on the next for the same reason, which is quick to check."""
+        context, earlier = self._context, self._failed.get(problem.constraints)
+        part = narrowed(problem, earlier) if earlier else None
+        if part and isinstance(found := context.wheels_or_conflict(part), Conflict) and is_proof(found):
+            return found
+        outcome = context.wheels_or_conflict(problem)
+        if isinstance(outcome, Conflict) and is_proof(outcome):
+            self._failed[problem.constraints] = outcome
+        return outcome
 
     def _as_uv_saw_them(self, offered: dict[str, list[Build]]) -> list[Build]:
         """Return the builds that an offer stands for. Each release has the limits of its best build."""

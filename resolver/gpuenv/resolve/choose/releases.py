@@ -18,6 +18,7 @@ from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.choose.frameworks import OpenFrameworks
 from gpuenv.resolve.choose.questions import Answer, chosen_by_uv, limits_of
 from gpuenv.resolve.context import Context
+from gpuenv.resolve.effort.head_start import read_outlines_ahead
 from gpuenv.resolve.search import Choice
 
 _MOST_INSISTING = 4
@@ -42,7 +43,9 @@ class BestReleases:
         answers = self._ask_each_python(constraints) if self._has_something_to_decide() else {}
         self.frameworks.presume_torch()
         if found := [answer for answer in answers.values() if answer]:
-            return self._choice(max(found, key=self._rank), answers)
+            best = max(found, key=self._rank)
+            read_outlines_ahead(best.wheels, best.python, self._context)
+            return self._choice(best, answers)
         is_limited = constraints or self.frameworks.candidates or self._context.last_day(self._request)
         self.clash_by_themselves = bool(answers) and not is_limited
         return None

@@ -23,6 +23,18 @@ from gpuenv.rules.recipes import is_addon, recipe_for
 
 _MOST_KEPT = 30
 """Only so many of the latest failures are compared with a question, which has to stay far cheaper than asking."""
+_WORTH_LEAVING_OUT = 10
+"""With fewer packages to leave out, a narrowed question costs about as much as the whole."""
+
+
+def is_proof(conflict: Conflict) -> bool:
+    """Return whether a conflict is uv's own finding that there is no solution."""
+    return conflict.failure == Failure.WHEELS and bool(conflict.log)
+
+
+def _may_be_replaced(name: str) -> bool:
+    """Return whether another package may stand in for one. What is asked of that one then matters too."""
+    return may_have_relatives(name) and not is_nvidia_library(name)
 
 
 class Failures:
@@ -32,9 +44,7 @@ class Failures:
         self._known: list[tuple[WheelProblem, Conflict]] = []
 
     def add(self, problem: WheelProblem, conflict: Conflict) -> None:
-        # Where another package may take one's place, several questions were asked, and the proof is of one of them.
-        is_one_proof = all(is_nvidia_library(name) or not may_have_relatives(name) for name in conflict.names)
-        if conflict.failure == Failure.WHEELS and conflict.log and is_one_proof:
+        if is_proof(conflict) and not any(map(_may_be_replaced, conflict.names)):
             self._known = [(problem, conflict), *self._known[: _MOST_KEPT - 1]]
 
     def recurring_in(self, problem: WheelProblem) -> Conflict | None:
@@ -67,6 +77,18 @@ def _about(names: Collection[str], problem: WheelProblem) -> WheelProblem:
     )
 
 
+def narrowed(problem: WheelProblem, conflict: Conflict) -> WheelProblem | None:
+    """Return a question that passes over all but the packages of a conflict, or None if that saves little.
+
+    uv then fetches next to nothing. If even so there is no solution, the whole question has none.
+    """
+    named = {canonicalize_name(spec_name(text)) for text in problem.requirements}
+    others = (conflict.reached | named) - conflict.names - set(problem.excluded)
+    if len(others) < _WORTH_LEAVING_OUT or any(map(_may_be_replaced, conflict.names)):
+        return None
+    return replace(problem, excluded=tuple(sorted({*problem.excluded, *others})))
+
+
 @dataclass(frozen=True)
 class DeadEnd:
     """A Python on which the requested wheels do not solve, though no build of a framework was fixed."""
@@ -89,8 +111,7 @@ class DeadEnd:
             is_of_build = name == "jaxlib" or is_compiled_dependent(name, request)
             return name in request.from_source or request.is_from_git(name) or (is_of_build and not are_on_pypi)
 
-        is_proof = python == self.python and conflict.failure == Failure.WHEELS and bool(conflict.log)
-        return is_proof and not any(map(has_another_way, conflict.names))
+        return python == self.python and is_proof(conflict) and not any(map(has_another_way, conflict.names))
 
 
 def is_between_builds(conflict: Conflict, request: Request) -> bool:

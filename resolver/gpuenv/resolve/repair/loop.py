@@ -9,6 +9,7 @@ from gpuenv.model.request import Request
 from gpuenv.resolve.choose.choices import choose_and_solve
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.effort.budget import GaveUp
+from gpuenv.resolve.effort.head_start import load_channels
 from gpuenv.resolve.locking import make_lock
 from gpuenv.resolve.parts.without_cuda import solve_without_cuda
 from gpuenv.resolve.repair.clashes import Clashes
@@ -46,6 +47,8 @@ def _repair(request: Request, context: Context, first: tuple[Search, Solved] | N
     clashes = Clashes(narrowing)
     if not first:
         narrowing.look_ahead()
+    if not (first or narrowing.is_hopeless):
+        load_channels(request, narrowing.context)
     for _ in range(_ROUNDS):
         if narrowing.is_hopeless:
             break
