@@ -1,12 +1,18 @@
 """A search skips what is sure to fail, says what it is trying, and gives up after a stated number of attempts."""
 
+import json
 import re
+import time
+from itertools import product
 from pathlib import Path
 
 import pytest
 
+from gpuenv.backends.threads import in_background
 from gpuenv.cli.common import output
-from tests.conftest import RTX_3080
+from gpuenv.resolve.effort import head_start
+from tests.conftest import RTX_3080, pick, version_in
+from tests.support.servers.server import MUTE
 from tests.support.servers.world import tag
 
 
@@ -89,3 +95,57 @@ def test_a_refusal_with_nothing_else_to_try_offers_a_newer_driver_and_glibc(gpue
     (offer,) = (each for each in result["alternatives"] if each["solved"])
     assert offer["description"] == "With driver 580 and glibc 2.34: torch 2.11.0 (CUDA 13.0, PyPI)"
     assert gpuenv("solve", *offer["args"]).code == 0
+
+
+def test_on_arm_with_cuda_12_pytorchs_index_is_suggested(gpuenv, growing):
+    forge = growing.folder / "conda" / "conda-forge"
+    records = json.loads((forge / "linux-64/repodata.json").read_text())["packages"]
+    pythons = {name: each | {"subdir": "linux-aarch64"} for name, each in records.items() if each["name"] == "python"}
+    (forge / "linux-aarch64/repodata.json").write_text(json.dumps({"packages": pythons}))
+    growing.wheel("torch", "2.11.0", tag=tag("3.13", "manylinux_2_28_aarch64"))
+    result = gpuenv("solve", "torch", "--gpu", "GH200", "--driver", "550.90.07", "--json").json
+    assert "needs driver 580" in result["reason"]
+    (offer,) = result["alternatives"]
+    assert (offer["solved"], "--torch-index" in offer["args"]) == (False, True)
+
+
+@pytest.fixture
+def large(growing):
+    """A package with twelve compiled dependencies for each Python, and a last one that the caller publishes."""
+    parts = [f"part{number}" for number in range(12)]
+    for name, python in product(parts, ("3.10", "3.11", "3.12", "3.13", "3.14")):
+        growing.wheel(name, "1.0", tag=tag(python))
+    growing.wheel("large", "1.0", ["torch", *parts])
+    growing.wheel("large", "2.0", ["torch", *parts, "wrapper"])
+    growing.wheel("wrapper", "1.0", ["zcore"])
+    return growing
+
+
+def test_a_failure_is_confirmed_on_other_pythons_without_fetching_their_wheels(solved, large):
+    large.wheel("zcore", "1.0", tag="py3-none-manylinux_2_34_x86_64")
+    lock = solved("large", *RTX_3080)
+    assert (version_in(lock, "large"), str(lock.python)) == ("1.0", "3.13")
+    assert {found[0] for path in large.requests if (found := re.search(r"(?<=part0-1.0-)cp\d+", path))} == {"cp313"}
+
+
+def test_a_python_on_which_the_failure_is_not_confirmed_is_asked_in_full(solved, large):
+    large.wheel("zcore", "1.0", tag=tag("3.11"))
+    lock = solved("large", *RTX_3080)
+    assert (version_in(lock, "large"), str(lock.python), version_in(lock, "part0")) == ("2.0", "3.11", "1.0")
+
+
+def test_uv_fetches_while_condas_index_is_on_its_way(solved, world, monkeypatch):
+    monkeypatch.setattr(head_start, "_THIS_MACHINE", ())
+    world.faults["repodata"] = MUTE
+
+    def let_the_index_through():
+        """Only uv asks for NumPy's page, which trainer needs."""
+        deadline = time.monotonic() + 25
+        while not (was_asked := "/simple/numpy/" in world.requests) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        world.mend(resume=True)
+        return was_asked
+
+    was_early = in_background(let_the_index_through)
+    assert pick(solved("trainer", *RTX_3080)) == ("2.10.0", "12.8", "pypi")
+    assert was_early()

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from packaging.requirements import Requirement
 from packaging.version import Version
 
 from gpuenv.backends.index.http import Http
@@ -16,7 +15,7 @@ from gpuenv.model.addition import Addition
 from gpuenv.model.build import NO_CUDA, Build
 from gpuenv.model.names import conda_name
 from gpuenv.model.release import Release
-from gpuenv.model.request import Request
+from gpuenv.model.request import Request, read_requirement
 from gpuenv.model.versions import as_version
 from gpuenv.packages.plan import Plan
 from gpuenv.packages.published import with_cudnn
@@ -81,14 +80,14 @@ class Framework(ABC):
 
     def applies(self, when: str, build: Build, request: Request) -> bool:
         """Return whether the `when` of a rule in the tables holds for the build."""
-        condition = Requirement(when)
+        condition = read_requirement(when)
         version = self.version_of(condition.name, build, request)
         return version is not None and condition.specifier.contains(version, prereleases=True)
 
     def bounds(self, build: Build, request: Request) -> list[Addition]:
         """Return the limits on other packages that the build needs, and that their own metadata lacks."""
         return [
-            Addition(Requirement(rule["require"]), rule["reason"], "bound")
+            Addition(read_requirement(rule["require"]), rule["reason"], "bound")
             for rule in settings(self.name)["bounds"]
             if self.applies(rule["when"], build, request) and build.source.endswith(rule.get("source", ""))
         ]

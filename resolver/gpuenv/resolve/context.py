@@ -128,7 +128,7 @@ class Context:
         targets = () if self.cpu else self.fleet.targets
         if not (self.forward_compat and targets):
             return targets
-        return self._once(("targets", targets), lambda: at_best(targets, self.cuda_compats))
+        return self.once(("targets", targets), lambda: at_best(targets, self.cuda_compats))
 
     @property
     def cuda_compats(self) -> list[CudaCompat]:
@@ -168,7 +168,8 @@ class Context:
     def _python(self, python: Release) -> Path:
         return tool_python(f"python-{python}", [f"python {python}.*"], self.channels, self.progress)
 
-    def _once(self, key: Hashable, ask: Callable[[], T]) -> T:
+    def once(self, key: Hashable, ask: Callable[[], T]) -> T:
+        """Return what `ask` gives, or what it gave earlier in this run for the same key."""
         if key not in self._answers:
             try:
                 self._answers[key] = ask()
@@ -190,10 +191,10 @@ class Context:
     def _solve_conda(self, problem: CondaProblem) -> list[Package]:
         if problem.kept and self._solver_name == "libmamba":
             # libmamba cannot be given preferences, so it is held to what rattler is able to keep.
-            same = set(self._once(problem, lambda: RattlerSolver(self.channels).solve(problem))) & set(problem.kept)
+            same = set(self.once(problem, lambda: RattlerSolver(self.channels).solve(problem))) & set(problem.kept)
             pins = sorted(f"{package.name} =={package.version} {package.build}" for package in same)
             problem = replace(problem, constraints=(*problem.constraints, *pins), kept=())
-        return self._once(problem, lambda: self._conda.solve(problem))
+        return self.once(problem, lambda: self._conda.solve(problem))
 
     def _with_repairs(self, problem: WheelProblem) -> WheelProblem:
         problem = replace(problem, exclusions=self.repairs.constraints)
@@ -204,7 +205,7 @@ class Context:
 
     def solve_wheels(self, problem: WheelProblem) -> dict[str, Resolved]:
         problem = self._with_repairs(problem)
-        return self._once(problem, lambda: self.wheels.solve(problem))
+        return self.once(problem, lambda: self.wheels.solve(problem))
 
     def known_conflict(self, problem: WheelProblem) -> Conflict | None:
         """Return a conflict that uv has found before and that a problem has too. Asked, uv might name another."""
@@ -227,7 +228,7 @@ class Context:
     def published(self, name: str, request: Request) -> list[Build]:
         """Return a framework's builds for this kind of machine on the request's sources, whatever their version."""
         key = (name, self.platform, request.source, request.torch_index)
-        return self._once(key, lambda: self._read_published(BY_NAME[name], request))
+        return self.once(key, lambda: self._read_published(BY_NAME[name], request))
 
     def _read_published(self, framework: Framework, request: Request) -> list[Build]:
         # rattler lets go of the interpreter while it loads the channels, which even the pip route needs for nvcc.
@@ -245,7 +246,7 @@ class Context:
             return [] if request.source == "conda" else list(read(request, self.platform, self.http))
 
         key = ("wheels", name, self.platform, request.source, request.torch_index)
-        return self._once(key, lambda: in_background(listed))
+        return self.once(key, lambda: in_background(listed))
 
     def has_python(self, python: Release) -> bool:
         """Return whether the channels have a Python. They are not asked about that of the earlier lock."""
@@ -253,4 +254,4 @@ class Context:
 
     def releases(self, name: str) -> set[Release]:
         """Return the minor releases of a conda package that the channels have."""
-        return self._once(("releases", name, self.platform), lambda: self.channels.minor_releases(name, self.platform))
+        return self.once(("releases", name, self.platform), lambda: self.channels.minor_releases(name, self.platform))

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from gpuenv.model.gpu_facts import GpuFacts, LibraryFacts
-from gpuenv.model.machine.capability import Arch, Capability, machine_code_for
+from gpuenv.model.machine.capability import Arch, Capability, GpuCode, machine_code_for
 from gpuenv.model.release import Release
 from gpuenv.rules.nvidia import is_optional_soname, library_of, nvidia_libraries, soname_parts
 from gpuenv.rules.toolkit import toolkits
@@ -52,20 +52,23 @@ def code_names(gpu: Capability) -> dict[str, Any]:
 def in_use(facts: GpuFacts, cuda: Release | None, torch: str = "") -> list[LibraryFacts]:
     """Return the libraries that a package loads beside a CUDA and a torch. Optional ones are left out."""
     nearest = nearest_libraries([library.path for library in facts.libraries], str(cuda or ""), torch)
-    return [
-        library
-        for library in facts.libraries
-        if library.path in nearest
-        and not is_optional(library.path, optional_libraries())
-        and not any(map(is_optional_soname, library.needs))
-    ]
+    return [each for each in facts.libraries if each.path in nearest and not _can_do_without(each.path, each.needs)]
+
+
+@cache
+def _can_do_without(path: str, needs: tuple[str, ...]) -> bool:
+    return is_optional(path, optional_libraries()) or any(map(is_optional_soname, needs))
 
 
 def counted(libraries: Sequence[LibraryFacts], gpu: Capability) -> list[LibraryFacts]:
     """Return those of the libraries in use that the package cannot work without on a GPU."""
-    code = {library.path: frozenset(library.code.names) for library in libraries if library.code}
-    needed = needed_libraries(code, code_names(gpu), ())
+    needed = _needed_on(gpu, tuple((library.path, library.code) for library in libraries if library.code))
     return [library for library in libraries if library.path in needed or not library.code]
+
+
+@cache
+def _needed_on(gpu: Capability, libraries: tuple[tuple[str, GpuCode], ...]) -> frozenset[str]:
+    return frozenset(needed_libraries({path: frozenset(code.names) for path, code in libraries}, code_names(gpu), ()))
 
 
 def cuda_of(libraries: Sequence[LibraryFacts]) -> Release | None:

@@ -82,9 +82,10 @@ class OpenFrameworks:
 
     def _solve(self, problem: WheelProblem) -> dict[str, Resolved] | Conflict:
         """What has failed on one Python mostly fails on the next for the same reason, which is quick to check."""
-        context, earlier = self._context, self._failed.get(problem.constraints)
+        context, earlier = self._context, self._failed.pop(problem.constraints, None)
         part = narrowed(problem, earlier) if earlier else None
-        if part and isinstance(found := context.wheels_or_conflict(part), Conflict) and is_proof(found):
+        if earlier and part and isinstance(found := context.wheels_or_conflict(part), Conflict) and is_proof(found):
+            self._failed[problem.constraints] = earlier
             return found
         outcome = context.wheels_or_conflict(problem)
         if isinstance(outcome, Conflict) and is_proof(outcome):

@@ -221,17 +221,20 @@ def _nearest_versions(search: Search) -> Iterator[Alternative | None]:
 
 def with_other_driver(search: Search, fleet: Fleet) -> Alternative | None:
     """Return the request as it stands under the nearest driver branch on which it solves."""
-    offers = (offer(f"With driver {each.driver}", search.request, search, each) for each in _under_other_drivers(fleet))
+    fleets = _under_other_drivers(search, fleet)
+    offers = (offer(f"With driver {each.driver}", search.request, search, each) for each in fleets)
     return next(filter(None, offers), None)
 
 
-def _under_other_drivers(fleet: Fleet) -> list[Fleet]:
-    """Return the fleet under each driver branch, the later ones first and the nearest of those."""
+def _under_other_drivers(search: Search, fleet: Fleet) -> Iterator[Fleet]:
+    """Yield the fleet under each driver branch on which some build runs, the nearest of the later ones first."""
     if not any(target.driver for target in fleet.targets):
-        return []
+        return
     current = min(target.effective_driver.branch for target in fleet.targets)
     drivers = sorted(branches(), key=lambda branch: (branch.branch < current, abs(branch.branch - current)))
-    return [replace(fleet, driver=driver) for driver in drivers]
+    for other in (replace(fleet, driver=driver) for driver in drivers):
+        if Search(search.request, search.context.for_fleet(other), search.framework).fits_the_machines:
+            yield other
 
 
 def _with_newer_glibc(search: Search) -> Alternative | None:
@@ -242,14 +245,12 @@ def _with_newer_glibc(search: Search) -> Alternative | None:
     context, fleet = search.context, search.context.fleet
     if fleet.glibc or (search.fits_the_machines and not any(each.lacks_wheels for each in search.conflicts.values())):
         return None
-    for each in [fleet] if search.fits_the_machines else _under_other_drivers(fleet):
-        outcome = solve_and_repair(search.asked, context.for_fleet(replace(each, glibc=_RECENT_GLIBC)))
-        if outcome.lock and (needed := outcome.lock.platforms[0].glibc) and needed > context.glibc:
-            what = f"With driver {each.driver} and glibc {needed}" if each != fleet else f"With glibc {needed}"
-            return offer(what, search.request, search, replace(each, glibc=needed))
-        if outcome.search.fits_the_machines:
-            break
-    return None
+    other = fleet if search.fits_the_machines else next(_under_other_drivers(search, fleet), None)
+    lock = other and solve_and_repair(search.asked, context.for_fleet(replace(other, glibc=_RECENT_GLIBC))).lock
+    if not (other and lock and (needed := lock.platforms[0].glibc) and needed > context.glibc):
+        return None
+    what = f"With glibc {needed}" if other == fleet else f"With driver {other.driver} and glibc {needed}"
+    return offer(what, search.request, search, replace(other, glibc=needed))
 
 
 def _on_torch_index_for_arm(search: Search) -> Alternative | None:

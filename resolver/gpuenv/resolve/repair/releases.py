@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 from packaging.specifiers import SpecifierSet
@@ -42,7 +43,8 @@ class Releases:
     ) -> None:
         """`model` is any release of the package. Where a release has a wheel for `python`, that one is read."""
         self._model, self._judge, self._context = model, judge, context
-        self._wheels = _wheels_by_version(model.name, python, request, context)
+        key = ("wheels by version", model.name, python, context.platform, context.glibc, request.indexes, request.links)
+        self._wheels = context.once(key, partial(_wheels_by_version, model.name, python, request, context))
         self._all = frozenset((*context.histories.of(model.name).releases, *self._wheels))
         earlier = context.repairs.exclusions.get(model.name)
         self._reasons: dict[Version, str | None] = dict(earlier.reasons) if earlier else {}
