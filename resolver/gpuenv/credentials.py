@@ -45,11 +45,13 @@ def redact(text: str) -> str:
     text = _without_logins(text)
     for secret, masked in sorted(_masks.items(), reverse=True):
         text = re.sub(rf"{re.escape(secret)}(?![\w-])", masked.replace("\\", r"\\"), text)
-    return _QUERY.sub(r"\1", text)
+    return _QUERY.sub(r"\1", text) if "?" in text else text
 
 
 def _without_logins(text: str) -> str:
-    return _HTTP_URL.sub(lambda url: url[1] + _T_FOLDER.sub(_unless_token, url[2]), without_userinfo(text))
+    # A page or an answer has thousands of URLs, and hardly ever one with a login.
+    text = without_userinfo(text) if "@" in text else text
+    return _HTTP_URL.sub(lambda url: url[1] + _T_FOLDER.sub(_unless_token, url[2]), text) if "/t/" in text else text
 
 
 def has_token(url: str) -> bool:

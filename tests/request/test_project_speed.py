@@ -108,3 +108,12 @@ def test_a_failed_build_is_not_run_again_until_the_machine_changes(relax, growin
     assert (again.json["changes"], "Running the build code" in again.err, runs) == (first.json["changes"], False, 0)
     Path(tools, "dbi-config").touch(0o755)
     assert relax("--python", "3.9")[0].json["changes"] == []
+
+
+def test_a_search_that_gave_up_calls_no_pin_a_blocker(gpuenv, growing, monkeypatch):
+    """Each Python costs an attempt, since the build might work under it."""
+    source(growing, "dbi", "1.0", code="assert False")
+    write("torch==2.0.1\ndbi==1.0\n")
+    monkeypatch.setenv("GPUENV_MAX_ATTEMPTS", "1")
+    result = gpuenv("solve", "--from", "requirements.txt", *RTX_3080)
+    assert (result.code, "gave up after 1 failed attempt" in result.out, "Fix:" in result.out) == (1, True, False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import tarfile
 import tempfile
@@ -14,8 +15,10 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from gpuenv.backends.cache import Entry
 from gpuenv.errors import InputError
 from gpuenv.files import read_input
+from gpuenv.runtime.setup.contents import file_sha256
 from gpuenv.tables import tomllib
 
 _METADATA = re.compile(r"[^/]+/(PKG-INFO|(?:src/)?[^/]+\.egg-info/requires\.txt|pyproject\.toml)")
@@ -32,6 +35,18 @@ class Metadata:
 
 
 def of_archive(path: Path) -> Metadata:
+    """Return what a source archive says of itself. That is cached, since finding it means unpacking all the rest."""
+    cached = Entry("source-metadata", f"stated in {file_sha256(path)} {path.name}")
+    if not (text := cached.read()):
+        found = _read_archive(path)
+        cached.write_unless_secret(
+            text := json.dumps([found.name, list(map(str, found.requires)), found.requires_python])
+        )
+    name, requires, python = json.loads(text)
+    return Metadata(name, tuple(map(Requirement, requires)), python)
+
+
+def _read_archive(path: Path) -> Metadata:
     with tempfile.TemporaryDirectory(prefix="gpuenv-") as folder:
         try:
             for name, content in archive_files(path, _METADATA.fullmatch):

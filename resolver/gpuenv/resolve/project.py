@@ -119,6 +119,10 @@ def _solve_part(
         failed.append((draft, own, outcome, context.project))
     else:
         draft, own, outcome, context.project = failed[0]
+        # The pins may run as they are, so none of them can be called a blocker.
+        if not brief.relax and (gave_up := next(filter(None, (each.gave_up for _, _, each, _ in failed)), None)):
+            gave_up.account = _account(project, draft, list(draft.changes))
+            raise gave_up
     needed, first_search = list(draft.changes), outcome.search
     try:
         search, solved, lock = _with_least_change(outcome, _firm(brief, draft.given), needed)
@@ -169,6 +173,8 @@ def _with_least_change(outcome: Outcome, firm: set[str], needed: list[Change]) -
         return outcome.search, outcome.solved, outcome.lock
     if outcome.unfit:
         raise refusal_for_package(outcome.unfit, outcome.search)
+    if outcome.gave_up:
+        raise outcome.gave_up
     loose = Search(loosened(asked.asked, firm), asked.context, choice=asked.choice)
     loose.run()
     raise refusal_of(loose)

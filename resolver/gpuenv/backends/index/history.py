@@ -19,8 +19,10 @@ from gpuenv.backends.index.pages import ListedFile, Page, summary_of_page
 from gpuenv.backends.threads import side_by_side
 from gpuenv.model.machine.target import MAC
 
-_WHEEL_VERSION = re.compile(r"[^-]+-([^-\s]+)(?:-[^-]+){3,4}\.whl")
-_SOURCE_VERSION = re.compile(r".+-(\d[^-\s]*)\.(?:tar\.\w+|tgz|zip)")
+_File = tuple[ListedFile, str]
+"""A file with its tag, which is empty for a source distribution."""
+_WHEEL = re.compile(r"[^-]+-([^-\s]+)-(?:[^-]+-)??([^-]+-[^-]+-[^-]+)\.whl")
+_SOURCE = re.compile(r".+-(\d[^-\s]*)\.(?:tar\.\w+|tgz|zip)")
 _is_for_linux = cache(re.compile(r"(\S*\.)?(py|cp)3\S*-(\S*linux\S*|any)").fullmatch)
 _is_for_mac = cache(re.compile(r"(\S*\.)?(py|cp)3\S*-macosx\S*").fullmatch)
 
@@ -76,12 +78,14 @@ def _published(row: list[Any]) -> Published:
 
 def summarise(page: Page) -> str:
     """Return a line for each release, the oldest first: its version in one spelling, a tab, and `Published` as JSON."""
-    by_spelling = defaultdict[str, list[ListedFile]](list)
-    by_version = defaultdict[Version, list[ListedFile]](list)
+    by_spelling = defaultdict[str, list[_File]](list)
     for file in page.files:
-        if found := _WHEEL_VERSION.fullmatch(file.filename) or _SOURCE_VERSION.fullmatch(file.filename):
-            by_spelling[found[1]].append(file)
+        if found := _WHEEL.fullmatch(file.filename):
+            by_spelling[found[1]].append((file, found[2]))
+        elif found := _SOURCE.fullmatch(file.filename):
+            by_spelling[found[1]].append((file, ""))
     # File names may write one version in several ways, such as 1.0 and 1.0.0.
+    by_version = defaultdict[Version, list[_File]](list)
     for spelling, files in by_spelling.items():
         with suppress(InvalidVersion):
             by_version[Version(spelling)] += files
@@ -89,15 +93,16 @@ def summarise(page: Page) -> str:
     return "".join(f"\n{canonicalize_version(version)}\t{json.dumps(release)}" for version, release in releases)
 
 
-def _release(version: Version, files: list[ListedFile]) -> Published:
-    tags = ["-".join(file.filename[:-4].split("-")[-3:]) for file in files if file.filename.endswith(".whl")]
+def _release(version: Version, tagged: list[_File]) -> Published:
+    files, tags = zip(*tagged, strict=True)
+    _, _, _, pythons, days, yanked, _ = zip(*files, strict=True)
     return Published(
         version=str(version),
-        day=min((file.day for file in files if file.day), default=None),
-        requires_python=next((file.requires_python for file in files if file.requires_python), ""),
+        day=min(filter(None, days), default=None),
+        requires_python=next(filter(None, pythons), ""),
         tags=list(filter(_is_for_linux, tags)),
-        has_source=len(tags) < len(files),
-        yanked=all(file.yanked for file in files),
+        has_source="" in tags,
+        yanked=all(yanked),
         mac_tags=tuple(filter(_is_for_mac, tags)),
     )
 
