@@ -47,7 +47,8 @@ PACKAGES = {
     },
     "what the servers need": {
         **dict.fromkeys(("cuda-tile", "fastsafetensors", "humming-kernels", "instanttensor", "nccl-extensions"), 2),
-        **dict.fromkeys(("nccl4py", "pynvvideocodec", "torch-c-dlpack-ext"), 2),
+        # Not torch-c-dlpack-ext, whose wheels for different Pythons hold different libraries.
+        **dict.fromkeys(("nccl4py", "pynvvideocodec"), 2),
         **dict.fromkeys(("tilelang", "tokenspeed-mla", "torch-memory-saver"), 12),
     },
     "speech and text": {"ctranslate2": 50, "torchaudio": ALL, "torchcodec": ALL, "torchtext": ALL},

@@ -152,8 +152,8 @@ def _solved(search: Search, clashing: list[str]) -> Iterator[Alternative | None]
             yield offer(f"With any version of {name}", request.with_specifier(name, ""), search)
     if not search.fits_the_machines:
         yield with_other_driver(search, context.fleet)
-        if search.framework and not request.allow_ptx_jit:
-            jit = replace(request, allow_ptx_jit=True)
+        jit = replace(request, allow_ptx_jit=True)
+        if search.framework and jit != request and Search(jit, context, search.framework).fits_the_machines:
             yield offer("Through PTX, which the driver compiles slowly at first use", jit, search)
     if clashing:
         yield offer(f"Without {listing(list(map(project_of, clashing)))}", request.without(clashing), search)
