@@ -1,13 +1,10 @@
 """`gpuenv doctor` against `python -c "import torch"` in the same environment.
 
-Both run with bytecode in place, which is the peer's best case. From Python 3.8 it is kept outside the
-environment.
+Both use the bytecode that the installer left, and write none. pip and gpuenv leave all of it, and uv none.
 """
 
 import argparse
-import os
 import subprocess
-import tempfile
 from pathlib import Path
 
 from measure import GPUENV, HEADER, Run, compare
@@ -22,23 +19,15 @@ def main() -> None:
     options = parser.parse_args()
     print(HEADER)
     for prefix in options.prefixes:
-        with tempfile.TemporaryDirectory() as bytecode:
-            variables = {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
-            python, doctor = str(Environment.at(prefix).python), [GPUENV, "doctor", "-p", str(prefix)]
-            version = subprocess.run(
-                [python, "-c", "import torch; print(torch.__version__)"],
-                env=os.environ | variables,
-                stdout=subprocess.PIPE,
-                text=True,
-                check=True,
-            ).stdout.strip()
-            # 0 with a GPU and 3 without. A fault would make it another measurement.
-            code = 3 if subprocess.run(doctor, capture_output=True).returncode == 3 else 0
-            runs = [
-                Run("`gpuenv doctor`", [doctor], variables, code=code),
-                Run('`python -c "import torch"`', [[python, "-c", "import torch"]], variables),
-            ]
-            compare(f"torch {version}", runs, options.runs)
+        python, doctor = str(Environment.at(prefix).python), [GPUENV, "doctor", "-p", str(prefix), "--offline"]
+        version = subprocess.check_output([python, "-B", "-c", "import torch; print(torch.__version__)"], text=True)
+        # 0 with a GPU and 3 without. A fault would make it another measurement.
+        code = 3 if subprocess.run(doctor, capture_output=True).returncode == 3 else 0
+        runs = [
+            Run("`gpuenv doctor`", [doctor], code=code),
+            Run('`python -c "import torch"`', [[python, "-B", "-c", "import torch"]]),
+        ]
+        compare(f"torch {version.strip()}", runs, options.runs)
 
 
 if __name__ == "__main__":

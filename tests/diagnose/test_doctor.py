@@ -245,7 +245,7 @@ def test_a_refused_executable_stack(doctor, patient):
     ],
 )
 def test_an_import_that_fails_before_it_loads_a_library_hides_no_other_fault(doctor, patient, machine, source, words):
-    patient.put("torch/__init__.py", source)
+    patient.package("torch", "2.6.0", {"torch/__init__.py": source})
     patient.extension("my-ops", symbol=OTHER_TORCH_SYMBOL, code="sm_120")
     put(machine.root / "libnvJitLink.so.12", elf("libnvJitLink.so.12", defines=("__nvJitLinkAddData_12_4", "other")))
     result = doctor("--gpu", "RTX 5090", *["--timeout", 1] * ("sleep" in source))
@@ -256,7 +256,7 @@ def test_an_import_that_fails_before_it_loads_a_library_hides_no_other_fault(doc
 def test_a_torch_that_has_lost_its_version_file_is_no_cpu_build(doctor, patient):
     patient.torch(then="from .version import cuda")
     patient.put("torch/version.py", "")
-    assert outline(doctor()) == ["import-failed"]
+    assert outline(doctor()) == ["package-damaged > import-failed"]
 
 
 def test_a_torch_on_pythonpath_is_the_cause_of_its_own_faults(doctor, tmp_path, monkeypatch):

@@ -162,6 +162,19 @@ class TestImports:
         result = doctor()
         assert (outline(result), words in first(result)) == ([f"{expected} > import-failed"], True)
 
+    def test_numpy_prints_why_an_old_build_does_not_load(self, doctor, patient):
+        patient.package("numpy", "2.1.0", {"numpy/__init__.py": ""})
+        patient.package("app", "1.0", {"app.py": "print('_ARRAY_API not found', flush=True); raise ImportError"})
+        assert outline(doctor()) == ["numpy2-with-old-build > import-failed"]
+
+    def test_the_framework_lacks_a_package_that_it_requires(self, doctor, patient):
+        patient.torch(then="import sympy")
+        metadata = patient.site / "torch-2.6.0.dist-info/METADATA"
+        put(metadata, metadata.read_text() + "\nRequires-Dist: sympy>=1.13")
+        result = doctor()
+        assert outline(result) == ["dependency-mismatch > import-failed"]
+        assert "torch 2.6.0 needs sympy>=1.13, and it is not installed" in first(result)
+
     def test_a_name_that_is_loaded_on_demand(self, doctor, patient):
         source = "__all__ = ['LLM']\ndef __getattr__(name):\n    from numpy import gone"
         patient.package("app", "1.0", {"app/__init__.py": source}, ["numpy"])

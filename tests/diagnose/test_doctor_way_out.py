@@ -52,6 +52,12 @@ def test_the_user_moves_if_the_provider_cannot(gpuenv, doctor, patient, growing)
     assert [version_in(lock, name) for name in ("app", "base", "other")] == ["2.0", "2.0", "1.0"]
 
 
+def test_a_command_that_would_bring_the_same_fault_is_not_called_solved(doctor, patient, growing):
+    growing.wheel("other", "1.0", ["base>=2"], day="2022-02-01")
+    patient.package("other", "1.0", requires=["base>=2"])
+    assert "no releases of app and base" in doctor(*RTX_3080).json["way_out"]["why_not_solved"]
+
+
 def test_it_leaves_a_lock_and_its_environment_alone_and_keeps_what_was_added(gpuenv, doctor, growing):
     growing.wheel("added", "1.0")
     growing.wheel("added", "2.0")

@@ -29,7 +29,9 @@ def active(environment, scratch):
     """Its variables. Bytecode, kept outside it, halves the time of each import."""
     variables = environment.variables() | {"PYTHONPYCACHEPREFIX": str(scratch / "bytecode")}
     subprocess.run(
-        [environment.python, "-c", "import torch"], env=variables | {"PYTHONDONTWRITEBYTECODE": ""}, check=True
+        [environment.python, "-c", "import torchvision, networkx, setuptools, sympy"],
+        env=variables | {"PYTHONDONTWRITEBYTECODE": ""},
+        check=True,
     )
     return variables
 
@@ -122,8 +124,10 @@ def test_an_extension_that_nvcc_compiled_for_an_older_card(faults, active, site,
         assert faults() == ["gpu-too-new"]
 
 
-def test_pip_installs_another_torchvision(faults, environment, active):
+def test_pip_installs_another_torchvision(environment, active, scratch):
     """This is not undone, so it comes last."""
     words = [environment.python, "-m", "pip", "install", "-q", "--no-deps", "--no-compile", "torchvision==0.21.0"]
     subprocess.run(words, env=active, check=True)
-    assert faults() == ["torchvision-mismatch", "lock-drift"]
+    report = json.loads(command("doctor", *RTX_3080, "--json", cwd=scratch, env=active).stdout)
+    assert [finding["id"] for finding in report["findings"]] == ["torchvision-mismatch", "lock-drift"]
+    assert (report["way_out"]["solved"], report["way_out"]["changes"]) == (True, ["torchvision 0.21.0 -> 0.25.0"])

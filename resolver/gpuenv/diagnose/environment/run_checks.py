@@ -112,6 +112,10 @@ def run_checks(context: Context, threads: Executor, timeout: float) -> tuple[Dia
     files = list(package_files.overlaps(context, names | {check.framework.name for check in checks}))
     files += package_files.damage(context, {name for fault in files for name in fault.names})
     faults = [*_with_file_faults(faults, files), *imports.outside_copies(names)]
+    for check in checks:
+        unexplained = [each for each in check.failed_import() if each in faults and not check.is_fatal]
+        if unexplained and (cause := imports.cause_for(check.framework.name, files)):
+            faults = _with_effects([each for each in faults if each not in unexplained], cause, unexplained)
     for cause, effects in imports.findings(files, known):
         faults = _with_effects(faults, cause, effects)
     # These imports fail only because there is no driver.

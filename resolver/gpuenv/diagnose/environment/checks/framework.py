@@ -63,6 +63,11 @@ class FrameworkCheck:
         """Old builds link libcuda, and so cannot be imported on a machine without a driver."""
         return bool(self.error and self.error.fault == Fault.NOT_FOUND and self.error.name == "libcuda.so.1")
 
+    @property
+    def is_fatal(self) -> bool:
+        """Whether the import crashed or hung Python."""
+        return any(error.startswith("Python ") for error in self.errors[:1])
+
     def failed_import(self) -> list[Finding]:
         return [import_failed(self.context, self.framework.name, self.errors)] if self.errors else []
 

@@ -22,6 +22,7 @@ from gpuenv.diagnose.environment.imports.running import Imported
 from gpuenv.diagnose.environment.way_out.remedies import Mismatch
 from gpuenv.diagnose.finding import Finding
 from gpuenv.install.installed.packages import InstalledPackage
+from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.request import CONDA_PREFIX, name_of
 from gpuenv.project.code.modules import packages_with
 from gpuenv.tables import settings
@@ -83,7 +84,7 @@ class FailedImport:
     @property
     def _is_wanted(self) -> bool:
         """Whether the user will import it. A package that only came with another may be an unused plug-in."""
-        return self._is_essential and self.package.name in self._context.asked_for
+        return self._is_essential and self.package.name in {*self._context.asked_for, *FRAMEWORKS}
 
     @cached_property
     def _missing_module(self) -> str | None:
@@ -97,7 +98,7 @@ class FailedImport:
             return not self._is_wanted or bool(
                 self._may_supply(self._missing_module) & self._context.dependencies.optional(self._user.name)
             )
-        return not self._is_essential and not self.names <= needed
+        return not self._is_wanted and not self.names <= needed
 
     @staticmethod
     def _may_supply(module: str) -> set[str]:
@@ -125,7 +126,8 @@ class FailedImport:
     def _known_break(self) -> Iterator[Finding]:
         """Yield a finding if the error is one that data/ knows a package's later releases to cause."""
         known = settings("doctor")["import_errors"]["bounds"] | settings("import-fixes")["messages"]
-        for spec in (specs[0] for pattern, specs in known.items() if re.search(pattern, self._text)):
+        texts = (self._text, self.imported.output)
+        for spec in (specs[0] for text in texts for pattern, specs in known.items() if re.search(pattern, text)):
             if spec.startswith(CONDA_PREFIX) or self._context.dependencies.is_met(bound := Requirement(spec)):
                 continue
             has = self._context.dependencies.installed.get(bound.name)
@@ -201,20 +203,17 @@ class FailedImport:
                 id="dependency-mismatch",
                 summary=f"{user} was written for another release of {provider.name} than {provider.version}.",
                 evidence=(f"It uses a name that {provider} does not have",),
-                fix=f"Upgrade the older of {user.name} and {provider.name}. Or "
-                + context.fixes.with_specs("with recent releases of both", user.name, provider.name),
+                fix=f"Upgrade the older of {user.name} and {provider.name}, or take the newer back. "
+                "The way out finds releases of the same time.",
             )
-        elif self._missing_module:
-            # Only a table may name the package, since a module's name on the index may be anybody's.
-            known = packages_with(self._missing_module)[:1]
-            context.remedies.added.update(known)
+        # Only a table may name the package, since a module's name on the index may be anybody's.
+        elif self._missing_module and (known := packages_with(self._missing_module)):
+            context.remedies.added.add(known[0])
             yield Finding(
                 id="dependency-mismatch",
                 summary=f"{user} imports {self._missing_module} without requiring it, and no installed package has it.",
                 evidence=(),
-                fix=context.fixes.change_version(known[0], "", user.name)
-                if known
-                else f"Install the package that has {self._missing_module}, or another release of {user.name}.",
+                fix=context.fixes.change_version(known[0], "", user.name),
             )
 
     def _causes(self) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ from gpuenv.diagnose.environment.checks.package_files import FileFault
 from gpuenv.diagnose.environment.checks.related_packages import outside_copy
 from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.environment.imports.causes import FailedImport
+from gpuenv.diagnose.environment.imports.modules import Module
 from gpuenv.diagnose.environment.imports.running import Imported, Importer
 from gpuenv.diagnose.finding import Finding
 from gpuenv.install.installed.packages import InstalledPackage
@@ -72,6 +73,13 @@ class ImportCheck:
         )
         confirmed = FailedImport(self._context, again)
         return confirmed if again.errors and not confirmed.is_about_machine else None
+
+    def cause_for(self, framework: str, files: Sequence[FileFault]) -> Finding | None:
+        """Return why a framework does not import, if the cause is in its files or in a package that it needs."""
+        if not (package := self._context.dependencies.installed.get(framework)):
+            return None
+        failure = FailedImport(self._context, self._importer.alone(Module(framework, package, is_main=True)))
+        return (_of_files(failure, files) or failure.cause()) if failure.imported.errors else None
 
     def _may_count(self, failure: FailedImport) -> bool:
         with self._context.remedies.on_trial():

@@ -23,6 +23,8 @@ class Imported:
     """The files that were running when it failed, the innermost last."""
     is_fatal: bool = False
     """Whether it crashed or hung Python."""
+    output: str = ""
+    """What it printed, if it had a process to itself. NumPy gives its reasons there, and not in the error."""
 
 
 class Importer:
@@ -37,7 +39,7 @@ class Importer:
             if (outcome := result.facts.get(f"import {module.name}")) is None:
                 ending = f"hung for {self._timeout:g} s" if result.ending == "hung" else result.ending
                 return [*found, Imported(module, errors=[f"Python {ending}", *result.crash_evidence], is_fatal=True)]
-            found.append(Imported(module, **outcome))
+            found.append(Imported(module, **outcome, output="" if modules[1:] else result.output))
         return found
 
     def together(self, packages: Collection[InstalledPackage], first: Sequence[str] = ()) -> Iterator[Imported]:

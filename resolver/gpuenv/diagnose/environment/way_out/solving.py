@@ -15,6 +15,7 @@ from packaging.version import Version
 from gpuenv.backends.index.history import Histories
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
+from gpuenv.backends.uv.families import plain_name
 from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.environment.fixes import with_specs
 from gpuenv.diagnose.environment.report import WayOut
@@ -59,6 +60,10 @@ def _holds(spec: str, lock: Lock) -> bool:
     return version is not None and wanted.specifier.contains(version, prereleases=True)
 
 
+def _moves_framework(spec: str) -> bool:
+    return is_framework_part(Requirement(spec).name)
+
+
 class _Solver:
     def __init__(self, context: Context, progress: Progress) -> None:
         self._context, self._progress, self._http = context, progress, Http(PipConfig.load())
@@ -97,36 +102,38 @@ class _Solver:
     def ways(self, mismatch: Mismatch) -> list[str]:
         """Return the specs that would each end a mismatch: first the one that moves the provider, then the user."""
         user, provider = mismatch.user, self._context.dependencies.installed.get(mismatch.provider)
-        later = f"{user.name}>{user.version.partition('+')[0]}"
-        if mismatch.bound or not provider or not provider.release:
-            return [mismatch.bound or mismatch.provider, later]
-        then = self._newest_beside(provider.name, user.name, user.version)
-        if then and then > provider.release:
-            ways = [f"{provider.name}=={then}"]
-            earlier = self._newest_beside(user.name, provider.name, provider.version)
-            ways += [f"{user.name}=={earlier}"] if earlier else []
-        else:
-            now = self._newest_beside(user.name, provider.name, provider.version)
-            ways = [f"{provider.name}=={then}"] if then and then < provider.release else []
-            ways += [f"{user.name}>={now}" if now and user.release and now > user.release else later]
+        ways = [mismatch.bound] if mismatch.bound else []
+        if not (provider and provider.release and user.release):
+            return ways
+        then = self._newest_beside(provider.name, user.name, user.release.public)
+        now = self._newest_beside(user.name, provider.name, provider.release.public)
+        if not ways and then and then.public != provider.release.public:
+            ways.append(f"{provider.name}=={then}")
+        if now and now.public != user.release.public:
+            ways.append(f"{user.name}=={now}")
+        elif any(not each.is_prerelease and each > user.release for each in self._histories.of(user.name).releases):
+            ways.append(f"{user.name}>{user.release.public}")
         # The framework stays where it can, since all that is compiled against it would move with it.
-        return sorted(ways, key=lambda spec: is_framework_part(Requirement(spec).name))
+        return sorted(ways, key=_moves_framework)
 
     def solve(self, request: Request) -> tuple[Request, Lock]:
         """Solve with the first way out of each mismatch, and again with the second where the first had to give."""
-        ways = [self.ways(mismatch) for mismatch in dict.fromkeys(self._context.remedies.mismatches)]
+        ways = {mismatch: self.ways(mismatch) for mismatch in self._context.remedies.mismatches}
         own, fleet = user_settings(), self._context.fleet()
-        while True:
-            asked = with_specs(request, [specs[0] for specs in ways])
+        while not (stuck := [mismatch for mismatch, specs in ways.items() if not specs]):
+            chosen = [specs[0] for specs in ways.values()]
+            free = filter(is_framework_part, request.names()) if any(map(_moves_framework, chosen)) else ()
+            asked = with_specs(request.with_specifiers(dict.fromkeys(free, "")), chosen)
             given = replace(
                 asked, channels=asked.channels or tuple(own.channels), torch_index=asked.torch_index or own.torch_index
             )
             lock = solve_project(Brief(given=given, relax=True), fleet, progress=self._progress).lock
-            if not (lost := [specs for specs in ways if not _holds(specs[0], lock)]):
+            if all(_holds(spec, lock) for spec in chosen):
                 return asked, lock
-            if stuck := [specs[0] for specs in lost if not specs[1:]]:
-                raise Refusal(f"{stuck[0]}, which would mend an import, does not go with the other packages")
-            ways = [specs[1:] if specs in lost else specs for specs in ways]
+            ways = {mismatch: specs if _holds(specs[0], lock) else specs[1:] for mismatch, specs in ways.items()}
+        raise Refusal(
+            f"no releases of {stuck[0].user.name} and {stuck[0].provider} were found that go together and with the rest"
+        )
 
 
 def _changes(context: Context, request: Request, lock: Lock) -> Iterator[str]:
@@ -140,8 +147,9 @@ def _changes(context: Context, request: Request, lock: Lock) -> Iterator[str]:
             yield f"{before} is left out"
         elif after and not (before and before.release and before.release.public == after):
             yield f"{before} -> {after}" if before else f"{name} {after} is added"
-    for name, kept in context.remedies.in_place_of.items():
-        yield from [f"{name} is left out"] * (name not in versions and name not in request.names() and kept != name)
+    for name in sorted({*context.remedies.in_place_of, *context.remedies.any_cuda} - {*versions, *request.names()}):
+        sibling = next((other for other in versions if plain_name(other) == plain_name(name)), None)
+        yield f"{name} -> {sibling}" if sibling and name not in context.remedies.in_place_of else f"{name} is left out"
 
 
 def _outlasts_environment(finding: Finding) -> bool:
