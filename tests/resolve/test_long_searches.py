@@ -149,3 +149,14 @@ def test_uv_fetches_while_condas_index_is_on_its_way(solved, world, monkeypatch)
     was_early = in_background(let_the_index_through)
     assert pick(solved("trainer", *RTX_3080)) == ("2.10.0", "12.8", "pypi")
     assert was_early()
+
+
+def test_a_build_whose_nvidia_libraries_do_not_solve_is_tried_on_one_python(gpuenv, growing):
+    needs = ["nvidia-cuda-runtime-cu12==12.8.90", "nvidia-cudnn-cu12==9.10.2.21", "nvidia-nccl-cu12==2.99"]
+    for python in ("3.11", "3.12", "3.13"):
+        growing.wheel("torch", "2.10.1", needs, tag(python))
+    result = gpuenv("solve", "torch", *RTX_3080, "-v")
+    assert (result.code, attempts(result)) == (
+        0,
+        [f"torch {version} (CUDA 12.8, PyPI) with Python 3.13" for version in ("2.10.1", "2.10.0")],
+    )

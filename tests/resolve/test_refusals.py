@@ -112,8 +112,8 @@ class TestFleets:
     def test_a_thousand_hosts_ask_the_solvers_no_more_than_their_kinds(self, gpuenv, monkeypatch):
         kinds = [("Tesla K80", "3.7", "470.82"), ("NVIDIA H100", "9.0", "580.95"), ("Tesla T4", "7.5", "535.54")]
         questions = []
-        ask = context.Context._once
-        monkeypatch.setattr(context.Context, "_once", lambda *a: questions.append(a[1]) or ask(*a))
+        ask = context.Context.once
+        monkeypatch.setattr(context.Context, "once", lambda *a: questions.append(a[1]) or ask(*a))
         gpuenv("solve", *profiles(kinds, 3))
         few = len(questions)
         result = gpuenv("solve", *profiles(kinds, 1000))

@@ -52,7 +52,7 @@ def test_solving_again_beside_a_lock(gpuenv, solve_within, specs, uv, conda):
     ("specs", "uv", "conda"),
     [
         pytest.param(["torch==1.4.0"], 2, 2, id="no code for the card"),
-        pytest.param(["high", "low==1.0"], 42, 9, id="two packages clash"),
+        pytest.param(["high", "low==1.0"], 27, 2, id="two packages clash"),
     ],
 )
 def test_a_refusal_with_its_alternatives(solve_within, specs, uv, conda):
