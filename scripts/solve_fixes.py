@@ -1,7 +1,8 @@
 """Solve each installation that `gpuenv explain` offers for the logs in tests/logs. Nothing is installed.
 
 A `gpuenv solve` is run with --dry-run, a pip command is resolved by uv for the log's system, and a conda command's
-packages are solved on conda-forge. Commands that name PyTorch's index or the user's own folder are only counted.
+packages by micromamba, which must be on PATH.
+Commands that name PyTorch's index or the user's own folder are only counted.
 """
 
 from __future__ import annotations
@@ -45,10 +46,11 @@ def checks_of(report: dict[str, Any]) -> Iterator[tuple[str, Check]]:
             if command.startswith("CMAKE_ARGS"):
                 yield command, (*SOLVE, words[-1], "--no-torch", "--gpu", gpu)
             elif command.startswith("gpuenv"):
-                yield command, (*SOLVE, *(word for word in words if word != "--verify"))
+                # Without --gpu it would detect the card.
+                card = () if "--gpu" in words else ("--gpu", "T4")
+                yield command, (*SOLVE, *card, *(word for word in words if word != "--verify"))
             elif command.startswith("conda"):
-                specs = (f"conda:{word}" for word in words if word not in ("-c", "conda-forge"))
-                yield command, (*SOLVE, *specs, "--no-torch", "--gpu", "T4")
+                yield command, ("micromamba", "create", "--dry-run", "-q", "-p", "./env", "-c", "conda-forge", *words)
             else:
                 yield command, _with_uv(words, on_windows=bool(re.search(r"(?i)\.dll|dll load|:\\", report["log"])))
 

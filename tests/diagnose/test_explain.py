@@ -223,9 +223,8 @@ def test_tensorrt_warnings_are_harmless(explain):
         "Traceback (most recent call last):\nKeyError: 'label'\n",
         "slurmstepd: error: *** JOB 7 CANCELLED DUE TO TIME LIMIT ***\nsrun: task 0: Exited with exit code 137\n",
         "Retrying (Retry(total=0)) after connection broken\nERROR: No matching distribution found for torch\n",
-        "triton.runtime.errors.OutOfResources: out of resource: shared memory, Required: 131072\n",
     ],
-    ids=["clean", "empty", "program", "time-limit", "network", "kernel-shared-memory"],
+    ids=["clean", "empty", "program", "time-limit", "network"],
 )
 def test_it_says_when_it_does_not_know(explain, log):
     result = explain(log)

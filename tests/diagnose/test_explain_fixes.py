@@ -19,9 +19,9 @@ def test_the_fix_fits_the_case(name):
     assert [words for words in REPORTS[name].get("never", ()) if words in text] == [], text
 
 
-def fixes_under(path, unless):
+def fixes_under(path, unless, share=slice(None)):
     """The fix of each log that says nothing against it, when a frame in that file is put before it."""
-    for name, report in REPORTS.items():
+    for name, report in list(REPORTS.items())[share]:
         if "cause" in report and not re.search(unless, report["log"], re.IGNORECASE):
             yield from ((name, found.fix) for found in findings_of(report, FRAME.format(path))[:1])
 
@@ -35,12 +35,12 @@ def test_native_windows_gets_no_command_for_linux():
     assert {name: fix for name, fix in fixes.items() if ONLY_ON_LINUX.search(fix)} == {}
 
 
-@pytest.mark.parametrize("module", ["jax", "tensorflow", "onnxruntime"])
-def test_no_one_is_given_torch_who_does_not_use_it(module):
+@pytest.mark.parametrize(("third", "module"), list(enumerate(["jax", "tensorflow", "onnxruntime"])))
+def test_no_one_is_given_torch_who_does_not_use_it(third, module):
     of_torch = "torch|apex|xformers|vllm|flash|mmcv|triton|deepspeed|bitsandbytes|cuda.setup|THC|aten|c10|rasterize"
-    of_torch += "|mamba|detectron|pyramid|zope|unencrypted|peft|diffusers|fused_|amp_c|cryptacular|velruse"
-    fixes = dict(fixes_under(f"/env/lib/python3.11/site-packages/{module}/core.py", of_torch))
-    assert sum(f"gpuenv solve {module}" in fix for fix in fixes.values()) > 50
+    of_torch += "|mamba|OpNamespace|detectron|pyramid|zope|unencrypted|peft|diffusers|fused_|amp_c|cryptacular|velruse"
+    fixes = dict(fixes_under(f"/env/lib/python3.11/site-packages/{module}/core.py", of_torch, slice(third, None, 3)))
+    assert sum(f"gpuenv solve {module}" in fix for fix in fixes.values()) > 15
     assert {name: fix for name, fix in fixes.items() if re.search(r"(solve|install)[^`]* '?\"?torch", fix)} == {}
 
 

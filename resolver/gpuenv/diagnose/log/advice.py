@@ -29,6 +29,8 @@ class Advice:
         self._owner = scene.owner if scene.owner and scene.owner.is_extension else None
         self._is_windows = "windows" in scene.systems
         self.search_path = "PATH" if self._is_windows else "LD_LIBRARY_PATH"
+        self.prebuilt = next((each.prebuilt for each in scene.packages if each.prebuilt), "")
+        self.loading = self._owner.loading if self._owner else ""
         self.without = self._owner.without if self._owner else ""
 
     @property
@@ -59,7 +61,7 @@ class Advice:
 
     @property
     def or_published(self) -> str:
-        is_published = self._owner and self._owner.listed and self.install.uses_solve
+        is_published = self._owner and self._owner.is_solved and self.install.uses_solve
         return f"Or take the published build: {self.install}." if is_published else ""
 
     @property
@@ -83,6 +85,37 @@ class Advice:
         return str(self.install) if self.install.adds_gpu_package else self.install.pip_install([self._spec])
 
     @property
+    def or_add(self) -> str:
+        """The same with pip, for where `add` makes a new environment."""
+        is_new = self.install.adds_gpu_package and self.install.uses_solve
+        return f"Or in the environment that you have: {self.install.with_pip()}." if is_new else ""
+
+    @property
+    def conda(self) -> str | None:
+        return self._spec.removeprefix("conda:") if self._spec.startswith("conda:") else None
+
+    @property
+    def its_pythons(self) -> str:
+        """A sentence on the Pythons that the wanted release of a framework has wheels for."""
+        name, _, version = self._spec.partition("==")
+        pythons = releases.pythons_of(name, version) if name in FRAMEWORKS and version else []
+        return f"For {name} {version}, those go from {pythons[0]} to {pythons[-1]}." if pythons else ""
+
+    @property
+    def is_unplaced(self) -> str | None:
+        """Empty if the log shows no system."""
+        return None if self._scene.systems else ""
+
+    @property
+    def is_alone(self) -> str | None:
+        """Empty if the missing library can simply be added. An extension has to share torch's CUDA instead."""
+        return None if self._owner and self._owner.framework else ""
+
+    @property
+    def missing_dll(self) -> str | None:
+        return dll[0] if (dll := _DLL.search(f"{self._values['match']} {self._scene.message}".lower())) else None
+
+    @property
     def upgrade(self) -> str | None:
         is_open = self._spec and self._spec.isalnum()
         return self.install.pip_install(["--upgrade", self._spec]) if is_open else self.add
@@ -91,8 +124,10 @@ class Advice:
     def together(self) -> str | None:
         """A sentence on installing a package and the one that it uses in releases that go together."""
         caller, provider = (self._values.get(f"{role}_on_pypi") for role in ("caller", "provider"))
-        if not caller or not provider:
+        if not caller:
             return None
+        if not provider:
+            return f"Upgrade {caller}: {self.install.pip_install(['--upgrade', caller])}."
         compiled = {name for name, owner in listed_owners().items() if not owner.plain}
         if caller in compiled and (provider in (*compiled, "numpy") or caller in FRAMEWORKS):
             return f"Install {caller} together with the {provider} that it was made for: {self.install}."
@@ -153,7 +188,7 @@ class Advice:
     @property
     def _soname(self) -> str:
         """The first library that the message names, with a DLL's name turned into the same library's soname."""
-        if dll := _DLL.search(f"{self._values['match']} {self._scene.message}".lower()):
+        if dll := _DLL.search(self.missing_dll or ""):
             stem, number = dll[1].replace("cublaslt", "cublas"), dll[2]
             # cudart64_101.dll is of CUDA 10.1, and nvrtc64_120_0.dll of CUDA 12.
             return f"lib{stem}.so.{number if len(number) < 3 else f'{number[:2]}.{number[2]}'}".replace(".12.0", ".12")

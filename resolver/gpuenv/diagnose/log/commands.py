@@ -94,7 +94,7 @@ class Installation:
             return first.instead
         if self.framework and self.targets and not releases.running_builds(self.framework, self.targets):
             return f"no published build of {self.framework} runs on that machine, so compile one, or use the CPU"
-        return self._with_pip() if self.uses_pip else self._with_solve()
+        return self.with_pip() if self.uses_pip else self._with_solve()
 
     @property
     def _windows_advice(self) -> str:
@@ -134,13 +134,13 @@ class Installation:
 
     def _with_solve(self) -> str:
         others = [each for each in self._packages if each.name not in (*FRAMEWORKS, self._named, self._family)]
-        kept = [each for each in others if each.listed and not each.instead and self.can_run(each)]
+        kept = [each for each in others if each.is_solved and self.can_run(each)]
         specs = [spec for each in kept for spec in ([self._pinned(each)] if each.specs is None else each.specs)]
         if self.framework and self.framework != self._named:
             is_free = any(each.leads for each in kept) or (self._named in _COMPANIONS and self._spec != self._named)
             specs.insert(0, self.framework if is_free else self._framework_spec())
         added = listed_owners().get(self._named)
-        if self._spec and (not added or self.can_run(added)):
+        if self._spec and (not added or (added.is_solved and self.can_run(added))):
             specs += added.specs if added and added.specs is not None else [self._spec]
         options = ["--relax"] * any("==" in spec for spec in specs)
         options += self._same_cuda() if specs == [self.framework] else []
@@ -169,12 +169,16 @@ class Installation:
             is_kept = package.plain and not self._named
         return f"{package.name}=={version}" if version and is_kept else package.name
 
-    def _with_pip(self) -> str:
+    def with_pip(self) -> str:
+        """Return the command that changes the environment which the user has."""
         owner = listed_owners().get(self._named) or self._scene.owner
         if self._spec.startswith("conda:"):
             return f'`conda install -c conda-forge "{self._spec.removeprefix("conda:")}"`'
         if self._spec and self._named not in ("torch", *_COMPANIONS):
-            return self.pip_install([self._wheel(owner) if owner and self._spec == owner.name else self._spec])
+            if owner and owner.from_git and owner.name == self._named:
+                return self.rebuild(owner)
+            wheel = self._wheel(owner) if owner and self._spec == owner.name else self._spec
+            return self.pip_install(["--no-build-isolation"] * bool(owner and owner.compile) + [wheel])
         if owner and owner.is_extension and owner.listed and owner.name not in _COMPANIONS:
             if owner.compile or owner.from_git:
                 return f"{self.torch_with_pip()}, and then {self.rebuild(owner)}"
@@ -203,7 +207,7 @@ class Installation:
     def torch_with_pip(self) -> str:
         build = self.index_build()
         if not build:
-            return "no build of torch that is still published runs on that card and driver"
+            return "no such build of torch runs on that card and driver"
         is_same = self.version and Version(self.version).release[:2] == build.version.release[:2]
         torch = f"torch=={self.version}" if is_same else f"torch=={build.version.major}.{build.version.minor}.*"
         index = f"{settings('torch')['index']}/cu{build.cuda.major}{build.cuda.minor}"
@@ -215,8 +219,7 @@ class Installation:
         builds = [
             build
             for build in releases.running_builds("torch", machines, torch_index=True)
-            if str(build.cuda) not in owners_table()["not_for_windows"]
-            and (self._named != "torch" or Requirement(self._spec).specifier.contains(build.version))
+            if str(build.cuda) not in owners_table()["not_for_windows"] and self._allows(build.version)
         ]
         series = ".".join(self.version.split(".")[:2]) if self.version else None
         wanted = releases.nearest(series, (build.version for build in builds)) if series else None
@@ -229,6 +232,14 @@ class Installation:
             return build.version == wanted, not needs_newest_driver, has_more_cards, build.version, cuda
 
         return max(builds, key=rank, default=None)
+
+    def _allows(self, torch: Version) -> bool:
+        """Return whether the added requirement, if it is one on torch or a companion, goes with a series of torch."""
+        wanted = Requirement(self._spec).specifier if self._named in ("torch", *_COMPANIONS) else None
+        if not wanted or self._named == "torch":
+            return not wanted or not (wanted & f"=={torch.major}.{torch.minor}.*").is_unsatisfiable()
+        fitting = releases.built_for(releases.releases_of(self._named), str(torch))
+        return any(each.version in wanted for each in fitting)
 
     def pip_install(self, words: Sequence[str]) -> str:
         # Double quotes are the only ones that cmd.exe, PowerShell and sh all understand.

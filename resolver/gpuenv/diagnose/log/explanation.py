@@ -81,7 +81,8 @@ def _read(matched: Sequence[tuple[Signature, list[Hit]]], matches: LogMatches) -
             reading = RULES[entry.rule](hit, Scene(hit, matches.text))
             if reading and not (reading.general and hit.line in known):
                 by_rule.append(_Candidate(reading.cause, entry.weight, [_with(hit, reading.values)]))
-    return by_rule + named
+    # Of the guesses only the first counts, and one from a message's subject is better than one from its frames.
+    return sorted(by_rule + named, key=lambda each: each.weight == Weight.GUESS and each in by_rule)
 
 
 def _with(hit: Hit, values: Mapping[str, str]) -> Hit:

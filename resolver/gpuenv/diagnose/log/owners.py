@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuenv.diagnose.log.patterns import Hit
 from gpuenv.tables import settings
@@ -20,6 +20,7 @@ _BUILT = re.compile(r"(?:/pip-install-\w+/|(?:wheels? for|to build|install for) 
 _BINARY = re.compile(r"([a-z_]\w*)(?:\.(?:cp|abi3)[\w-]*)?\.(?:so|pyd)\W{1,4}(?:undefined|symbol)")
 # A frame as Python, IPython or rich prints it, and the line after it.
 _FRAME = re.compile(r'(?m)(?:"([^"]{1,400}[y>])\n?"\n?,|^(?:file )?([~/a-z]\S{1,400}\.py)(?::\d+,?)? in ).*\n?(?=(.*))')
+_MISSING = re.compile(r"(?:module named|while importing|' from) '?(\w+)")
 _IMPORT = re.compile(r"\b(?:from|import) ([a-z_]\w*)")
 
 
@@ -42,9 +43,10 @@ class Owner:
     windows: str = ""
     instead: str = ""
     without: str = ""
+    loading: str = ""
+    prebuilt: str = ""
     plain: bool = False
     leads: bool = False
-    upgrade: bool = False
     compile: bool = False
     from_git: bool = False
     listed: bool = True
@@ -54,6 +56,11 @@ class Owner:
     def own_name(self) -> str:
         """A regular expression for its name, as a package or as a module."""
         return self.name.replace("-", "[-_]")
+
+    @property
+    def is_solved(self) -> bool:
+        """Whether `gpuenv solve` can get a GPU build of it by its name."""
+        return self.listed and not (self.instead or self.from_git)
 
     @property
     def is_extension(self) -> bool:
@@ -83,6 +90,13 @@ def _marked(text: str) -> list[Owner]:
     return sorted(found, key=lambda owner: owner.name in FRAMEWORKS)
 
 
+class Frame(NamedTuple):
+    path: str
+    code: str
+    is_import: bool
+    """Whether it is the top level of a module."""
+
+
 def _with_slashes(text: str) -> str:
     """Return a text in lower case, with slashes in all paths, and without the escapes of JSON's quotes."""
     return re.sub(r"\\+", "/", text.lower().replace('\\"', '"'))
@@ -100,16 +114,23 @@ class Scene:
         self.message = (start[0].replace("\n", "") if start else "") + message
 
     @cached_property
-    def frames(self) -> list[tuple[str, str]]:
-        """The path and the line of code of each frame that does more than pass a call on, innermost first."""
+    def frames(self) -> list[Frame]:
+        """The frames that do more than pass a call on, innermost first."""
         found = _FRAME.finditer(self._before.rpartition("traceback (most recent call last)")[2])
-        frames = [((match[1] or match[2]).replace("\n", ""), match[3]) for match in found]
-        return [frame for frame in reversed(frames) if not re.search(owners_table()["passing_on"], frame[0])]
+        frames = [Frame((each[1] or each[2]).replace("\n", ""), each[3], "<module>" in each[0]) for each in found]
+        return [frame for frame in reversed(frames) if not re.search(owners_table()["passing_on"], frame.path)]
 
     @cached_property
     def callers(self) -> list[str]:
         """The installed modules of the innermost frames, up to the first frame of the user's own code."""
-        return [found[1] for found in takewhile(bool, (_INSTALLED.search(path) for path, _ in self.frames)) if found]
+        modules = (_INSTALLED.search(frame.path) for frame in self.frames)
+        return [found[1] for found in takewhile(bool, modules) if found]
+
+    @property
+    def importer(self) -> str | None:
+        """The innermost installed module that was being imported, if any."""
+        modules = (module for frame in self.frames if frame.is_import for module in _INSTALLED.findall(frame.path))
+        return next((module for module in modules if module != self.caller), None)
 
     @property
     def caller(self) -> str | None:
@@ -129,12 +150,13 @@ class Scene:
                 yield owner_of_module(binary)
                 yield from (owner for owner in _marked(self.message) if owner.is_extension)
                 yield Owner((modules or [binary])[0], listed=False)
+        yield from map(owner_of_module, _MISSING.findall(self.message))
         marked = _marked(self.message)
         yield from (owner for owner in marked if owner.is_extension)
-        for path, code in self.frames[:3]:
+        yield from map(owner_of_module, _BUILT.findall(self._near))
+        for path, code, _ in self.frames[:3]:
             yield from map(owner_of_module, _INSTALLED.findall(path) or path.split("/")[:-1])
             yield from map(owner_of_module, _IMPORT.findall(code)[:1])
-        yield from map(owner_of_module, _BUILT.findall(self._near))
         yield from (owner for owner in _marked(self._near) if owner.is_extension and not self.frames)
         yield from marked
         yield from _marked(self._near)
@@ -142,7 +164,7 @@ class Scene:
     @cached_property
     def packages(self) -> list[Owner]:
         """The packages that a fix has to keep: the one that failed, and those that its traceback passes through."""
-        modules = (module for path, _ in self.frames for module in _INSTALLED.findall(path))
+        modules = (module for frame in self.frames for module in _INSTALLED.findall(frame.path))
         found = {owner.name: owner for owner in (self.owner, *map(owner_of_module, modules)) if owner}
         return list(found.values())[:_MOST_KEPT] or _marked(self._log)[:1]
 

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from gpuenv.diagnose.log.owners import FRAMEWORKS, Scene, owner_of_module, owners_table
+from gpuenv.diagnose.log.owners import FRAMEWORKS, Scene, listed_owners, owner_of_module, owners_table
 from gpuenv.diagnose.log.patterns import Hit
 from gpuenv.model.names import pypi_name
 from gpuenv.tables import records, rows, settings
 
-_IN_BUILD = r"pip-build-env|get_requires_for_build|getting requirements to build|builds-v0|build.isolation|egg_info"
+_ISOLATED = r"pip-build-env|get_requires_for_build|getting requirements to build|builds-v0|build_meta|pep.?517"
+_OFTEN_OWN = ("datasets", "evaluate", "diffusion", "ldm")
 _CAUSE_OF_CHANGE_IN = {"setuptools": "setuptools-too-new", "numpy<2.0": "numpy2-with-old-build"}
 
 
@@ -46,17 +47,23 @@ def by_symbol(hit: Hit, scene: Scene) -> Reading | None:
     return Reading(cause)
 
 
+def by_number(hit: Hit, scene: Scene) -> Reading | None:
+    """Look up one of CUDA's error numbers."""
+    cause = owners_table()["error_numbers"].get(hit.values["status"])
+    return Reading(cause, general=True) if cause else None
+
+
 def by_soname(hit: Hit, scene: Scene) -> Reading | None:
     """Say what a library is part of, if the loader cannot find it and it is none of NVIDIA's."""
     soname = hit.values["soname"]
     if re.match(r"lib(?:av[a-z]+|sw(?:scale|resample))\.", soname):
-        return Reading("system-library-missing", {"spec": "conda:ffmpeg<8", "conda": "ffmpeg<8", "if_ffmpeg": ""})
+        return Reading("system-library-missing", {"spec": "conda:ffmpeg<8", "if_ffmpeg": ""})
     if soname.startswith("libpython"):
         return Reading("other-python", general=True)
     if soname.startswith(("libtorch", "libc10")):
         return Reading("extension-abi-mismatch", {"if_unloaded": ""}, general=True)
     if package := settings("import-fixes")["libraries"].get(soname):
-        return Reading("system-library-missing", {"spec": f"conda:{package}", "conda": package}, general=True)
+        return Reading("system-library-missing", {"spec": f"conda:{package}"}, general=True)
     is_drivers = re.match(r"lib(?:nvidia-|nvcuvid|nvoptix)", soname)
     if is_drivers:
         return Reading("driver-not-visible", {"if_capability": ""}, general=True)
@@ -74,16 +81,20 @@ def by_module(hit: Hit, scene: Scene) -> Reading | None:
     top, values = dotted.partition(".")[0], {"missing": dotted}
     if changed := _by_known_change(dotted):
         return changed._replace(values={**changed.values, **_caller(scene, top)})
+    if module == top and "(unknown location)" in scene.message and owner_of_module(top):
+        return Reading("source-checkout-imported", values, general=True)
     if re.search(owners_table()["compiled_module"], dotted.lower()) and top not in FRAMEWORKS:
         return _unbuilt(hit, scene, values)
     if dotted == top:
         return _absent(top, scene) if module else None
-    is_installed = scene.shows(rf"-packages[/\\]+{re.escape(top.lower())}\b") or owner_of_module(top)
+    is_seen = scene.shows(rf"-packages[/\\]+{re.escape(top.lower())}\b") or owner_of_module(top)
+    package = _package_of(dotted)
+    # An import got as far as this package, so it is installed, unless the project has a folder of that name.
+    is_installed = is_seen or (package and "attribute" not in scene.message and top not in _OFTEN_OWN)
     if not (is_installed or scene.caller) or "partially initialized" in scene.message:
         return None
     if scene.caller == "torchvision" and top == "torch":
         return Reading("torchvision-mismatch")
-    package = _package_of(top)
     values |= {"provider": package or top} | ({"provider_on_pypi": package} if package else {})
     if scene.caller == top.lower() and "no attribute" not in scene.message:
         values["if_itself"] = ""
@@ -93,6 +104,8 @@ def by_module(hit: Hit, scene: Scene) -> Reading | None:
 def _caller(scene: Scene, provider: str) -> dict[str, str]:
     """Return the installed package whose code used a module of another, if the traceback shows one."""
     module = next((module for module in scene.callers if module != provider.lower()), None)
+    # Triton is torch's own dependency, whoever else is on the way.
+    module = module or ("torch" if provider == "triton" else None)
     package = _package_of(module) if module else None
     return ({"caller": package or module} if module else {}) | ({"caller_on_pypi": package} if package else {})
 
@@ -124,16 +137,18 @@ def _by_known_change(dotted: str) -> Reading | None:
 def _unbuilt(hit: Hit, scene: Scene, values: dict[str, str]) -> Reading:
     """Tell a checkout that hides the installed package from a package that was installed without its compiled part."""
     top = values["missing"].partition(".")[0].lower()
-    paths = [*re.findall(r"\((\S+)/__init__\.py\)", scene.message), *(f"{path}/" for path, _ in scene.frames[:1])]
+    paths = [*re.findall(r"\((\S+)/__init__\.py\)", scene.message), *(frame.path for frame in scene.frames[:1])]
     is_checkout = any(f"/{top}/" in f"{path}/" and "-packages/" not in path for path in paths)
     return Reading("source-checkout-imported" if is_checkout else "extension-not-built", values, general=True)
 
 
 def _absent(module: str, scene: Scene) -> Reading:
-    if module in ("torch", "numpy", "packaging", "psutil", "Cython", "wheel") and scene.shows(_IN_BUILD):
-        return Reading("build-isolation", {"missing": module})
+    if scene.shows(_ISOLATED):
+        return Reading("build-isolation", {"missing": module}, general=True)
     package = _package_of(module)
     values = {"missing": module} | ({"spec": package} if package else {})
+    if scene.shows(r"setup\.py"):
+        values["if_building"] = ""
     if not package:
         from gpuenv.project.code.modules import why_not_installed
 
@@ -144,8 +159,7 @@ def _absent(module: str, scene: Scene) -> Reading:
 def by_bound(hit: Hit, scene: Scene) -> Reading | None:
     """Take the range of versions that a package asks of another when it is imported."""
     name = pypi_name(hit.values["package"].lower())
-    is_package = any(row["package"] == name for row in rows("modules"))
-    package = name if is_package else _package_of(name.replace("-", "_"))
+    package = _known_package(name)
     if "bound" in hit.values:
         bound = re.sub(r"[^\w.<>=!~*]+", ",", re.sub(r"(?<=[<>=]) +|\band\b", "", hit.values["bound"])).strip(",.")
     else:
@@ -160,12 +174,59 @@ def by_bound(hit: Hit, scene: Scene) -> Reading | None:
     return Reading("import-time-bound", values, general=True) if package else None
 
 
+def by_request(hit: Hit, scene: Scene) -> Reading | None:
+    """Take the package that a message tells the user to install, if it is a known one."""
+    package = _known_package(hit.values["package"])
+    return Reading("module-missing", {"spec": package}, general=True) if package else None
+
+
+def _known_package(word: str) -> str | None:
+    """Return the package that a message means by its name, its module's name or its title."""
+    name = pypi_name(word.lower())
+    if any(row["package"] == name for row in rows("modules")):
+        return name
+    titled = (owner.name for owner in listed_owners().values() if re.fullmatch(owner.marks, name.replace("-", "")))
+    return _package_of(name.replace("-", "_")) or next(titled, None)
+
+
+def by_removal(hit: Hit, scene: Scene) -> Reading | None:
+    """Take the release in which a package itself says that it removed a name."""
+    package, edge = _package_of(hit.values["package"].lower()), hit.values["release"]
+    if not package or "error" not in scene.message:
+        return None
+    values = {"missing": hit.values["module"], "provider": package, "edge": edge, "spec": f"{package}<{edge}"}
+    return Reading("api-removed", values | _caller(scene, package), general=True)
+
+
+def by_member(hit: Hit, scene: Scene) -> Reading | None:
+    """Blame a change of release for a missing attribute or argument, if it is one between packages."""
+    name, owner = hit.values["name"], owner_of_module(hit.values.get("module", ""))
+    if owner and "." in hit.values["module"]:
+        values = {"missing": name, "provider": owner.name, "provider_on_pypi": owner.name}
+        return Reading("api-removed", values | _caller(scene, owner.name), general=True)
+    if "module" not in hit.values and scene.caller:
+        return Reading("api-removed", {"argument": name} | _caller(scene, ""), general=True)
+    return None
+
+
+def by_import(hit: Hit, scene: Scene) -> Reading | None:
+    """Suspect the versions when one installed package fails inside another while it is being imported."""
+    inner, importer = scene.caller, scene.importer
+    if not inner or not importer or inner in (importer, *FRAMEWORKS):
+        return None
+    package = _package_of(inner)
+    values = {"provider": package or inner} | ({"provider_on_pypi": package} if package else {})
+    return Reading("package-too-new", values | _caller(scene, inner))
+
+
 def by_requirement(hit: Hit, scene: Scene) -> Reading:
     """Take the requirement for which an installer found no file."""
     name, pin = pypi_name(hit.values["package"].lower()), re.search(r"==([\d.]*\d)", hit.values.get("pin", ""))
-    is_solved = name in FRAMEWORKS or name in settings("torch")["compiled_dependents"] or records(f"packages/{name}")
+    owner = listed_owners().get(name)
+    is_solved = owner.is_solved and not owner.plain if owner else records(f"packages/{name}")
     spec = {"spec": f"{name}=={pin[1]}" if pin else name} if is_solved else {}
-    return Reading("conflicting-pins", {"if_no_wheel": ""} | spec, general=True)
+    local = {"if_local": ""} if "+" in hit.values.get("pin", "") else {}
+    return Reading("conflicting-pins", {"if_no_wheel": ""} | local | spec, general=True)
 
 
 def by_dll(hit: Hit, scene: Scene) -> Reading:
@@ -190,10 +251,15 @@ def by_own_library(hit: Hit, scene: Scene) -> Reading:
 
 RULES: dict[str, Callable[[Hit, Scene], Reading | None]] = {
     "symbol": by_symbol,
+    "number": by_number,
     "soname": by_soname,
     "module": by_module,
     "bound": by_bound,
     "requirement": by_requirement,
+    "removal": by_removal,
+    "member": by_member,
+    "import": by_import,
+    "request": by_request,
     "dll": by_dll,
     "own_library": by_own_library,
 }

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import groupby
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from gpuenv.model.build import TORCH_INDEX, Build
+from gpuenv.model.build import PYPI, TORCH_INDEX, Build
 from gpuenv.model.gpu_facts import Evidence, GpuFacts
 from gpuenv.model.machine.target import PLATFORMS, Target
+from gpuenv.model.release import Release
 from gpuenv.model.request import Policy
-from gpuenv.model.versions import steps_from
+from gpuenv.model.versions import as_version, steps_from
 from gpuenv.rules.catalog import catalog
 from gpuenv.rules.eligibility import is_eligible
 from gpuenv.rules.nvidia import library_of, plain_soname
@@ -35,6 +37,12 @@ def nearest(version: str, releases: Iterable[Version]) -> Version | None:
     return min(known, key=steps_from({Version(version)}, known), default=None)
 
 
+def pythons_of(framework: str, version: str) -> list[Release]:
+    builds = (build for build in catalog(framework, Evidence.MEASURED) if build.source == PYPI)
+    return sorted({python for build in builds if build.version == as_version(version) for python in build.pythons})
+
+
+@cache
 def releases_of(name: str) -> list[GpuPackage]:
     """Return the catalog's releases of a package, oldest first, each with the facts of its first file."""
     from gpuenv.model.codec import from_json

@@ -103,7 +103,8 @@ class _Case(dict[str, str]):
         conditions = [*scene.systems, *["jetson"] * is_jetson, *(each.name for each in scene.packages)]
         if scene.owner and scene.owner.is_extension:
             self["extension"] = scene.owner.name
-            conditions += ["listed" if scene.owner.listed else "own", *["compiled"] * scene.owner.compile]
+            is_published = scene.owner.listed and not scene.owner.from_git
+            conditions += ["listed" if is_published else "own", *["compiled"] * scene.owner.compile]
         self.update({f"if_{name.replace('-', '_')}": "" for name in conditions})
 
     @cached_property
