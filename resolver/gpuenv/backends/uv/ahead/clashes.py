@@ -7,9 +7,9 @@ all the pins, and its log says what each needs. That only picks the suspects: uv
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path
 
@@ -41,8 +41,11 @@ def clashes_in(question: Question, movable: Collection[str], http: Http) -> list
         limits[name_of(requirement)] &= requirement.specifier
     lines = [(name_of(read_requirement(text)), text) for text in problem.requirements]
     pins = {name: pin for name, _ in lines if (pin := pin_of(limits[name]))}
+    if not pins:
+        return []
     needs = question.remembered("needs of the pins", partial(_survey, question, pins, http), http)
 
+    @cache
     def confirmed(names: tuple[str, ...]) -> Conflict | None:
         few = tuple(text for name, text in lines if name in names)
         try:
@@ -54,16 +57,21 @@ def clashes_in(question: Question, movable: Collection[str], http: Http) -> list
             pass
         return None
 
-    suspects = _suspects(needs, {name: pins[name] for name in pins if name in movable}, limits)
+    suspects = _suspects(needs, {name: pins[name] for name in pins if name in movable}, limits, confirmed)
     return list(filter(None, takewhile(bool, side_by_side(confirmed, suspects))))
 
 
 def _survey(question: Question, pins: Mapping[str, str], http: Http) -> Needs:
-    """Return what the pins need, as far as uv gets."""
-    versions = {name: as_version(pin) for name, pin in pins.items()}
-    twins = [ReleaseMetadata(name, f"{v}+stub", [], "", []) for name, v in versions.items() if v and not v.local]
+    """Return what the pins need, as far as uv gets. The last is made to rule out itself, so that uv stops there."""
+    *others, last = pins
+    versions = {name: as_version(pins[name]) for name in others}
     # A twin's version is above the real one. With its metadata given, uv never opens its file.
-    with_twins = Question(replace(question.problem, lowest=tuple(pins)), [*question.metadata, *twins], question.sources)
+    twins = [ReleaseMetadata(name, f"{v}+stub", [], "", []) for name, v in versions.items() if v and not v.local]
+    with_twins = Question(
+        replace(question.problem, lowest=tuple(pins)),
+        [ReleaseMetadata(last, pins[last], [f"{last}!={pins[last]}"], "", []), *twins, *question.metadata],
+        [each for each in question.sources if each.name != last],
+    )
     with asking(with_twins, http) as (run, write):
         page = write("twins.html", (f'<a href="{stub_filename(twin.name, twin.version)}"></a>' for twin in twins))
         log = run([f"--find-links={Path(page).as_uri()}"]).log
@@ -74,8 +82,13 @@ def _survey(question: Question, pins: Mapping[str, str], http: Http) -> Needs:
     return needs
 
 
-def _suspects(needs: Needs, pins: dict[str, str], limits: dict[str, SpecifierSet]) -> Iterator[tuple[str, ...]]:
-    """Yield each pin that rules out others, with those others. Both arguments follow the freeing of the pins."""
+def _suspects(
+    needs: Needs,
+    pins: dict[str, str],
+    limits: dict[str, SpecifierSet],
+    confirmed: Callable[[tuple[str, ...]], Conflict | None],
+) -> Iterator[tuple[str, ...]]:
+    """Yield each pin that rules out others, with those others. `pins` and `limits` change as the pins are freed."""
     freed = set[str]()
     for user in (user for user in needs if user not in freed):
         ranges = [(name, ranges_in(text)) for name, text in needs[user]]
@@ -91,11 +104,12 @@ def _suspects(needs: Needs, pins: dict[str, str], limits: dict[str, SpecifierSet
             if len(fitting) == 1 and not ruled_out and name not in pins:
                 limits[name] = fitting[0]
         if ruled_out:
-            yield user, *sorted(ruled_out)
-            # Of several, only uv can tell which one it would name.
-            if len(ruled_out) > 1:
+            yield (names := (user, *sorted(ruled_out)))
+            # Of several, only uv can tell which one it names.
+            conflict = confirmed(names) if len(ruled_out) > 1 else None
+            if len(pair := conflict.mentioned(names) if conflict else names) != 2:
                 return
-            for name in (user, *ruled_out):
+            for name in pair:
                 freed.add(name)
                 del pins[name]
                 limits[name] = _asked_of(name, needs, until=user, freed=freed)
