@@ -22,6 +22,7 @@ def _pypi_names() -> dict[str, str]:
     return {**{conda: pypi for pypi, conda in names["conda"].items()}, **names["pypi"]}
 
 
+@cache
 def pypi_name(conda: str) -> str:
     return _pypi_names().get(conda) or canonicalize_name(conda)
 

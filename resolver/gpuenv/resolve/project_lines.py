@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from rattler import MatchSpec
 
 from gpuenv.backends.problems import BuildFailed
+from gpuenv.backends.threads import in_background
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.names import spec_name
 from gpuenv.model.request import altered, name_of
@@ -21,9 +22,11 @@ from gpuenv.project.remarks import Change, Remark
 from gpuenv.project.scan import Line
 from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
+from gpuenv.resolve.effort.head_start import load_channels
 from gpuenv.resolve.git_lines import take_released_copies
 
 BUILD_BY_HAND = "it cannot be built on its own; clone it"
+_MANY_PAGES = 50
 
 
 def check_against_sources(draft: Draft, context: Context) -> None:
@@ -33,7 +36,11 @@ def check_against_sources(draft: Draft, context: Context) -> None:
     for name, line in months.items():
         _pin_to_month(name, line, draft, context)
     wheels = Availability(draft.request, context)
-    context.histories.fetch(map(name_of, wheels.ordinary))
+    if len(wheels.ordinary) >= _MANY_PAGES:
+        context.progress.step(f"Checking {len(wheels.ordinary):,} requirements against the index")
+    pages = in_background(lambda: context.histories.fetch(map(name_of, wheels.ordinary)))
+    load_channels(draft.request, context)
+    pages()
     weak = {name_of(requirement) for requirement, line in draft.accepted if not line.is_firm}
     firm = draft.origins.keys() - weak | {name_of(requirement) for requirement, line in draft.accepted if line.is_firm}
     for requirement in wheels.ordinary:

@@ -56,16 +56,13 @@ class Http:
 
     @cached_property
     def session(self) -> requests.Session:
-        import requests
         from urllib3.exceptions import InsecureRequestWarning
 
-        from gpuenv.backends.index.folders import FolderAdapter
+        from gpuenv.backends.index.session import Session
 
         if self.config.trusted_hosts:
             warnings.simplefilter("ignore", InsecureRequestWarning)
-        session = requests.Session()
-        session.mount("file://", FolderAdapter())
-        return session
+        return Session()
 
     def request_for(self, url: str) -> dict[str, Any]:
         """Return the keyword arguments of a request for the URL, which has its token back."""

@@ -70,7 +70,8 @@ def built_for(build: Build) -> str:
 
 
 def _named_in(conflict: Conflict, names: Iterable[str]) -> list[str]:
-    return [name for name in names if conflict.mentioned([name, pypi_name(name)])]
+    named = {*conflict.names, conflict.package}
+    return [name for name in names if name in named or pypi_name(name) in named]
 
 
 def _why_moved(name: str, conflict: Conflict, attempt: Attempt) -> str:
