@@ -13,7 +13,18 @@ main()
 """
 FOR_SOLVING = {"rattler", "asyncio", "requests"}
 FOR_OTHER_WORK = {
-    *("elftools", "cramjam", "sqlite3", "remotezip", "pypi_simple", "pydantic", "rich", "filelock", "http.server"),
+    *(
+        "cattrs",
+        "elftools",
+        "cramjam",
+        "sqlite3",
+        "remotezip",
+        "pypi_simple",
+        "pydantic",
+        "rich",
+        "filelock",
+        "http.server",
+    ),
     *("tomlkit", "tree_sitter", "dockerfile_parse", "poetry", "pip._internal.commands"),
     *("gpuenv.project.project", "gpuenv.resolve.project", "gpuenv.install.installer", "gpuenv.diagnose"),
 }

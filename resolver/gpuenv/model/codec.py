@@ -1,16 +1,19 @@
-"""Values to and from JSON. Reading is strict, so that an edited file is refused before anything uses it."""
+"""Values to and from JSON. Reading is strict, so that an edited file is refused before anything uses it.
+
+cattrs does the reading. Writing needs no checks, and every solve writes a lock, so it is spared cattrs' slow start.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass
 from datetime import date
+from enum import Enum
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from cattrs import BaseValidationError, Converter, transform_error
-from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 from packaging.requirements import Requirement
 from packaging.version import Version
 
@@ -19,9 +22,11 @@ from gpuenv.model.brief import Brief
 from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.capability import Capability, GpuCode
 from gpuenv.model.machine.driver import Driver
-from gpuenv.model.machine.target import Target
 from gpuenv.model.release import Release
 from gpuenv.model.request import CONDA_PREFIX, Request
+
+if TYPE_CHECKING:
+    from cattrs import Converter
 
 T = TypeVar("T")
 
@@ -35,15 +40,50 @@ _PARSERS: dict[type, Callable[[str], Any]] = {
     str: str,
 }
 """The values that are written as text, and how each is read."""
+_KEYS: dict[type, dict[str, str | None]] = {
+    Request: {"from_source": "build", "origins": None},
+    Brief: {"paths": "from", "digests": "files"},
+}
+"""The fields whose keys are named after the arguments of `gpuenv solve`. Those with None are not written."""
+_ONLY_IF_SET = ("from_specs", "cuda_compat")
+"""These fields of a request and of a target come last, and are left out if they are empty."""
 
 
 def to_json(value: object, folder: Path = Path()) -> Any:
     """Return a value as lists and dictionaries, without credentials and with its paths relative to `folder`."""
-    return _converter(folder.resolve()).unstructure(value)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, tuple(_PARSERS)):
+        return redact(str(value))
+    if isinstance(value, Path):
+        return os.path.relpath(value.resolve(), folder.resolve())
+    if isinstance(value, GpuCode):
+        return value.names
+    if isinstance(value, Mapping):
+        return {to_json(key): to_json(item, folder) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_json(item, folder) for item in value]
+    return to_json(_entries(value), folder) if is_dataclass(value) else value
+
+
+def _entries(value: Any) -> dict[str, object]:
+    """Return the fields of a dataclass that are written, by their keys."""
+    entries = {
+        key: getattr(value, field.name)
+        for field in sorted(fields(value), key=lambda field: field.name in _ONLY_IF_SET)
+        if (key := _KEYS.get(type(value), {}).get(field.name, field.name))
+        if getattr(value, field.name) or field.name not in _ONLY_IF_SET
+    }
+    if isinstance(value, Request):
+        del entries["requirements"], entries["conda"]
+        return {"specs": list(value.specs), **entries}
+    return entries
 
 
 def from_json(data: Any, kind: type[T], folder: Path = Path()) -> T:
     """Return the value that `to_json` wrote. Raises ValueError, which names the entry that is wrong."""
+    from cattrs import BaseValidationError, transform_error
+
     try:
         return _converter(folder.resolve()).structure(data, kind)
     except BaseValidationError as error:
@@ -63,14 +103,15 @@ def _exactly(kind: type[T], data: object) -> T:
 
 @cache
 def _converter(folder: Path) -> Converter:
-    converter = Converter(unstruct_collection_overrides={Sequence: list})
+    from cattrs import Converter
 
-    def register(kind: type, read: Callable[[Any], Any], write: Callable[[Any], Any]) -> None:
+    converter = Converter()
+
+    def register(kind: type, read: Callable[[Any], Any]) -> None:
         converter.register_structure_hook(kind, lambda data, _: read(data))
-        converter.register_unstructure_hook(kind, write)
 
     def register_text(kind: type, parse: Callable[[str], Any]) -> None:
-        register(kind, lambda data: parse(_exactly(str, data)), lambda value: redact(str(value)))
+        register(kind, lambda data: parse(_exactly(str, data)))
 
     for kind, parse in _PARSERS.items():
         register_text(kind, parse)
@@ -82,28 +123,23 @@ def _converter(folder: Path) -> Converter:
         return tuple(converter.structure(item, kind.__args__[0]) for item in _exactly(list, data))
 
     converter.register_structure_hook_func(lambda kind: getattr(kind, "__origin__", None) is tuple, read_tuple)
-    # An Evidence is a str, whose hooks would write its name and read it back as plain text.
-    register(Evidence, Evidence, lambda evidence: evidence.value)
-    register(GpuCode, lambda data: GpuCode.of(converter.structure(data, tuple[str, ...])), lambda code: code.names)
-    register(Path, lambda data: (folder / data).resolve(), lambda path: os.path.relpath(path.resolve(), folder))
-    write_target = make_dict_unstructure_fn(Target, converter, cuda_compat=override(omit_if_default=True))
-    converter.register_unstructure_hook(Target, write_target)
+    # An Evidence is a str, whose hook would read it as plain text.
+    register(Evidence, Evidence)
+    register(GpuCode, lambda data: GpuCode.of(converter.structure(data, tuple[str, ...])))
+    register(Path, lambda data: (folder / data).resolve())
     _register_request(converter)
     return converter
 
 
 def _register_request(converter: Converter) -> None:
-    """Register Request and Brief, whose keys are named after the arguments of `gpuenv solve`."""
-    keys: dict[str, Any] = {"from_source": override(rename="build"), "origins": override(omit=True)}
-    keys["from_specs"] = override(omit_if_default=True)
-    read, write = (
-        make_dict_structure_fn(Request, converter, **keys),
-        make_dict_unstructure_fn(Request, converter, **keys),
-    )
+    """Register Request and Brief, whose keys differ from their fields."""
+    from cattrs.gen import make_dict_structure_fn, override
 
-    def with_specs(request: Request) -> dict[str, Any]:
-        others = {key: value for key, value in write(request).items() if key not in ("requirements", "conda")}
-        return {"specs": list(map(redact, request.specs)), **others}
+    def reader(kind: type[T]) -> Callable[[Any, Any], T]:
+        keys: dict[str, Any] = {name: override(rename=key, omit=not key) for name, key in _KEYS[kind].items()}
+        return make_dict_structure_fn(kind, converter, **keys)
+
+    read = reader(Request)
 
     def from_specs(data: dict[str, Any], kind: type) -> Request:
         specs = converter.structure(data["specs"], tuple[str, ...])
@@ -111,8 +147,5 @@ def _register_request(converter: Converter) -> None:
         wheels = [spec for spec in specs if not spec.startswith(CONDA_PREFIX)]
         return read(data | {"requirements": wheels, "conda": conda}, kind)
 
-    converter.register_unstructure_hook(Request, with_specs)
     converter.register_structure_hook(Request, from_specs)
-    keys = {"paths": override(rename="from"), "digests": override(rename="files")}
-    converter.register_unstructure_hook(Brief, make_dict_unstructure_fn(Brief, converter, **keys))
-    converter.register_structure_hook(Brief, make_dict_structure_fn(Brief, converter, **keys))
+    converter.register_structure_hook(Brief, reader(Brief))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 from packaging.tags import Tag
 from packaging.utils import (
@@ -30,8 +31,7 @@ from gpuenv.model.urls import filename_of
 _USABLE = re.compile(r"((linux.*|-any|macosx.*(arm64|universal2))\.whl|\.tar\.gz|\.zip)$")
 
 
-@dataclass(frozen=True)
-class IndexWheel:
+class IndexWheel(NamedTuple):
     url: str
     version: Version
     python: Release
@@ -39,8 +39,7 @@ class IndexWheel:
     glibc: Release | None
 
 
-@dataclass(frozen=True)
-class IndexFile:
+class IndexFile(NamedTuple):
     url: str
     version: Version
     sha256: str | None
@@ -52,13 +51,18 @@ class IndexFile:
 def cpython_wheels(index_url: str, project: str, http: Http) -> Iterator[IndexWheel]:
     """Yield the wheels for CPython 3 with the GIL, in the index's order. Yanked ones are left out."""
     for wheel in tagged_wheels(index_url, project, http):
-        for tag in sorted(wheel.tags, key=str):
-            python, platform = re.fullmatch(r"cp3(\d+)", tag.interpreter), platform_of(tag)
-            if python and platform and not tag.abi.endswith("t"):
-                yield IndexWheel(
-                    wheel.url, wheel.version, Release(3, int(python[1])), platform, glibc_floor(wheel.tags)
-                )
-                break
+        if needs := _cpython_needs(wheel.tags):
+            yield IndexWheel(wheel.url, wheel.version, *needs)
+
+
+@cache
+def _cpython_needs(tags: frozenset[Tag]) -> tuple[Release, str, Release | None] | None:
+    """Return the Python, the platform and the glibc of a wheel for CPython 3 with the GIL, or else None."""
+    for tag in sorted(tags, key=str):
+        python, platform = re.fullmatch(r"cp3(\d+)", tag.interpreter), platform_of(tag)
+        if python and platform and not tag.abi.endswith("t"):
+            return Release(3, int(python[1])), platform, glibc_floor(tags)
+    return None
 
 
 def tagged_wheels(index_url: str, project: str | None, http: Http) -> Iterator[IndexFile]:
@@ -83,7 +87,7 @@ def source_distributions(index_url: str, project: str, http: Http) -> Iterator[I
 
 
 def has_files(index_url: str, project: str, http: Http) -> bool:
-    return bool(_files(index_url, project, http))
+    return any(_files(index_url, project, http))
 
 
 def on_mirror(url: str, project: str, http: Http) -> str:
@@ -129,10 +133,10 @@ def signed_links(
     return {url: link for url, link in found.items() if url in projects}
 
 
-def _files(index_url: str, project: str | None, http: Http) -> list[ListedFile]:
+def _files(index_url: str, project: str | None, http: Http) -> Iterator[ListedFile]:
     """Return a project's files for Linux or a Mac that are not yanked, each with the token that its link needs."""
-    return [
+    return (
         file._replace(url=http.with_token(without_userinfo(file.url)))
         for file in read_page(index_url, project, http).files
         if _USABLE.search(file.filename) and not file.yanked
-    ]
+    )
