@@ -2,7 +2,7 @@
 
 A `gpuenv solve` is run with --dry-run, a pip command is resolved by uv for the log's system, and a conda command's
 packages by micromamba, which must be on PATH.
-Commands that name PyTorch's index or the user's own folder are only counted.
+Commands that need PyTorch's or NVIDIA's own index, or the user's own folder, are only counted.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from typing import Any
 from uv import find_uv_bin
 
 from gpuenv.diagnose.log.explanation import explain
+from gpuenv.diagnose.log.owners import listed_owners
 from gpuenv.tables import tomllib
 
 LOGS = Path(__file__).parents[1] / "tests/logs"
@@ -35,6 +36,13 @@ Check = tuple[str, ...]
 def reports() -> dict[str, dict[str, Any]]:
     tables = (tomllib.loads(path.read_text("utf-8")) for path in sorted(LOGS.glob("*.toml")))
     return {name: report for table in tables for name, report in table.items()}
+
+
+def package_reports() -> Iterator[dict[str, Any]]:
+    """Yield, for each package that explain knows, a log of a failure inside it."""
+    for owner in listed_owners().values():
+        frame = f'File "/env/site-packages/{owner.name.replace("-", "_")}/core.py", line 1, in run'
+        yield {"log": f"{frame}\nRuntimeError: cuDNN version incompatibility\n"}
 
 
 def checks_of(report: dict[str, Any]) -> Iterator[tuple[str, Check]]:
@@ -56,7 +64,7 @@ def checks_of(report: dict[str, Any]) -> Iterator[tuple[str, Check]]:
 
 
 def _with_uv(words: list[str], *, on_windows: bool) -> Check:
-    if {"--index-url", "."} & set(words):
+    if {"--index-url", "."} & set(words) or words[0].startswith("tensorrt"):
         return ()
     specs = dict.fromkeys(word for word in words if not word.startswith("-"))
     if "--no-binary" in words:
@@ -84,8 +92,10 @@ def distinct_checks(logs: Iterable[dict[str, Any]]) -> dict[str, Check]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="solve only the commands that hold one of these")
-    words = parser.parse_args().words or [""]
-    everything = distinct_checks(reports().values())
+    parser.add_argument("--packages", action="store_true", help="take a log for each package that explain knows")
+    options = parser.parse_args()
+    words = options.words or [""]
+    everything = distinct_checks(package_reports() if options.packages else reports().values())
     checks = {command: check for command, check in everything.items() if any(word in command for word in words)}
     failed = 0
     for command, check in checks.items():

@@ -60,6 +60,16 @@ class Advice:
         return self.install.in_place()
 
     @property
+    def or_these(self) -> str:
+        """A sentence with the command for the GPU packages that a message names, if it names any."""
+        is_named = self._scene.owner and self._scene.owner.is_solved and self.install.uses_solve
+        return f"Without a project, for the GPU packages alone: {self.install}." if is_named else ""
+
+    @property
+    def or_revive(self) -> str:
+        return "In a repository, `gpuenv revive` finds the releases of its time." * self.install.uses_solve
+
+    @property
     def or_published(self) -> str:
         is_published = self._owner and self._owner.is_solved and self.install.uses_solve
         return f"Or take the published build: {self.install}." if is_published else ""
@@ -131,8 +141,10 @@ class Advice:
         compiled = {name for name, owner in listed_owners().items() if not owner.plain}
         if caller in compiled and (provider in (*compiled, "numpy") or caller in FRAMEWORKS):
             return f"Install {caller} together with the {provider} that it was made for: {self.install}."
-        # A new framework would be another CUDA too, which pip knows nothing about.
-        names = [caller] if provider in (*FRAMEWORKS, "triton", "torchvision", "torchaudio") else [caller, provider]
+        if provider in compiled:
+            both = Installation(self._scene, self._facts, provider, {})
+            return f"Either may be the older, so upgrade {caller}, or take the newest {provider} that runs: {both}."
+        names = [caller, provider]
         return f"Upgrade {' and '.join(names)}: {self.install.pip_install(['--upgrade', *names])}."
 
     @property

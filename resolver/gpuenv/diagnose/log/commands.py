@@ -12,6 +12,7 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from gpuenv.backends.uv.families import plain_name
 from gpuenv.diagnose.log import releases
 from gpuenv.diagnose.log.facts import MACHINE, Facts
 from gpuenv.diagnose.log.owners import FRAMEWORKS, Owner, Scene, listed_owners, owners_table
@@ -24,7 +25,7 @@ from gpuenv.rules.toolkit import toolkits
 from gpuenv.tables import settings
 
 _COMPANIONS = ("torchvision", "torchaudio")
-_COMMON_CARD, _NEWEST_CARD = Capability.parse("8.6"), Capability.parse("12.0")
+_COMMON_CARD, _NEWEST_CARD = "8.6", Capability.parse("12.0")
 _JETSON = (
     "on a Jetson, take the builds that NVIDIA publishes for your JetPack release, or one of its containers for it. "
     "PyPI's are for other GPUs, and the driver and CUDA change only with JetPack"
@@ -38,9 +39,10 @@ class Installation:
         """`spec` is a requirement to add, if any, and `cause` the entry of data/causes.toml."""
         self._scene, self._facts, self._spec = scene, facts, spec
         self._about_driver, self._strict_driver = cause.get("needs") == "driver", cause.get("strict_driver", False)
+        self._about_machine, self._likely_card = "needs" in cause, cause.get("likely_card")
         self._named = "" if not spec or spec.startswith("conda:") else Requirement(spec).name
-        self.systems = scene.systems | ({"jetson"} if any("Jetson" in (c.name or "") for c in facts.cards) else set())
-        self._family = re.sub(r"-cu(?:da)?\d+x?$", "", self._named)
+        self.systems = scene.systems
+        self._family = plain_name(self._named)
         added = listed_owners().get(self._named) or listed_owners().get(self._family)
         self.adds_gpu_package = bool(added and not added.plain)
         self._packages = list({each.name: each for each in (*scene.packages, *filter(None, [added]))}.values())
@@ -49,7 +51,7 @@ class Installation:
         """Whether the log names no package at all, so that torch is only the likeliest."""
         has_own_kernels = any(each.is_extension for each in self._packages)
         self.framework = known or ("" if has_own_kernels else facts.framework or "torch")
-        self.version = facts.value(self.framework) if self.framework else None
+        self.version = facts.value(self.framework) if self.framework and self.framework != spec else None
 
     @cached_property
     def targets(self) -> list[Target]:
@@ -91,9 +93,10 @@ class Installation:
         if "windows" in self.systems and self._windows_advice:
             return self._windows_advice
         if first and first.instead:
-            return first.instead
-        if self.framework and self.targets and not releases.running_builds(self.framework, self.targets):
-            return f"no published build of {self.framework} runs on that machine, so compile one, or use the CPU"
+            return first.instead.replace("python -m pip", self.pip)
+        if self.framework and not self._has_build():
+            wanted = self._spec if self._named == self.framework else self.framework
+            return f"gpuenv knows no build of {wanted} that runs there, so that takes a build from source, or the CPU"
         return self.with_pip() if self.uses_pip else self._with_solve()
 
     @property
@@ -112,6 +115,12 @@ class Installation:
         if self.framework != "torch" or not is_only_torch or not self.index_build() or "arm" in self.systems:
             return ""
         return f"Or in the environment that you have{', and on Windows' * may_be_windows}: {self.torch_with_pip()}."
+
+    def _has_build(self) -> bool:
+        """Return whether a build of the framework runs on the cards, within the added range. A pin may be relaxed."""
+        is_range = self._named == self.framework and "==" not in self._spec
+        wanted = Requirement(self._spec if is_range else self.framework).specifier
+        return any(build.version in wanted for build in releases.running_builds(self.framework, self.targets))
 
     def can_run(self, package: Owner) -> bool:
         """Return whether some release of a package may run on the log's machine."""
@@ -142,10 +151,12 @@ class Installation:
         added = listed_owners().get(self._named)
         if self._spec and (not added or (added.is_solved and self.can_run(added))):
             specs += added.specs if added and added.specs is not None else [self._spec]
+        if not specs:
+            return "no published release of it runs on that machine"
         options = ["--relax"] * any("==" in spec for spec in specs)
         options += self._same_cuda() if specs == [self.framework] else []
         options += ["--strict-driver"] * self._strict_driver
-        options += ["--no-torch"] * (not self.framework and bool(specs))
+        options += ["--no-torch"] * (not self.framework)
         command = shlex.join(["gpuenv", "solve", *specs, *self.flags, *options, "--verify"])
         return f"`{command}`" + " (name your own packages, if they are not torch)" * self.is_assumed
 
@@ -181,19 +192,24 @@ class Installation:
             return self.pip_install(["--no-build-isolation"] * bool(owner and owner.compile) + [wheel])
         if owner and owner.is_extension and owner.listed and owner.name not in _COMPANIONS:
             if owner.compile or owner.from_git:
-                return f"{self.torch_with_pip()}, and then {self.rebuild(owner)}"
-            own = self.pip_install(["--upgrade", self._wheel(owner)])
-            return f"{self.torch_with_pip()}, and then {own}" if owner.name == "xformers" and not self.version else own
+                return f"{self.torch_with_pip()}, and then " * self._about_machine + self.rebuild(owner)
+            if owner.on_torch_index and (self._about_machine or not self.version):
+                # From PyPI it would bring its own torch, which on Windows is one for the CPU.
+                return self.torch_with_pip(owner.name)
+            return self.pip_install(["--upgrade", self._wheel(owner)])
         if self.framework == "torch":
             return self.torch_with_pip()
         return self.pip_install(["--upgrade", self._wheel(listed_owners()[self.framework or self._packages[0].name])])
 
     def _wheel(self, package: Owner) -> str:
-        """Return what to ask pip for: the release that was built for the log's torch, where the catalog has one."""
+        """Return what to ask pip for: by the catalog, the newest release for the log's torch and machine."""
         if "windows" in self.systems and package.windows_pip:
             return package.windows_pip
-        fitting = releases.built_for(releases.releases_of(package.name), self.version) if self.version else []
-        return f"{package.name}=={fitting[-1].version}" if fitting else package.pip or package.name
+        name, running = package.pip or package.name, releases.running_releases(package.name, self.machines)
+        if self.version and (fitting := releases.built_for(running, self.version)):
+            return f"{name}=={fitting[-1].version}"
+        is_held_back = running and running[-1] != releases.releases_of(package.name)[-1]
+        return f"{name}=={running[-1].version}" if is_held_back else name
 
     def rebuild(self, package: Owner | None) -> str:
         """Return the command that compiles a package against the installed torch."""
@@ -204,18 +220,18 @@ class Installation:
             return self.pip_install([*options, "--no-binary", package.name, spec])
         return f"{self.pip_install([*options, '.'])} in its source folder, after deleting the build folder there"
 
-    def torch_with_pip(self) -> str:
+    def torch_with_pip(self, *others: str) -> str:
         build = self.index_build()
         if not build:
             return "no such build of torch runs on that card and driver"
         is_same = self.version and Version(self.version).release[:2] == build.version.release[:2]
         torch = f"torch=={self.version}" if is_same else f"torch=={build.version.major}.{build.version.minor}.*"
         index = f"{settings('torch')['index']}/cu{build.cuda.major}{build.cuda.minor}"
-        return self.pip_install(["--force-reinstall", torch, *_COMPANIONS, "--index-url", index])
+        return self.pip_install(["--force-reinstall", torch, *_COMPANIONS, *others, "--index-url", index])
 
     def index_build(self) -> Build | None:
         """Return the build on PyTorch's index that is nearest to the log's, and asks least of an unknown machine."""
-        machines = self.machines or [Target(capability=_COMMON_CARD)]
+        machines = self.machines or [Target(capability=Capability.parse(self._likely_card or _COMMON_CARD))]
         builds = [
             build
             for build in releases.running_builds("torch", machines, torch_index=True)

@@ -74,7 +74,8 @@ class Facts:
         return next((hit.values[name] for hit in self._matches.of_fact(name)), None)
 
     def scene(self, hit: Hit) -> Scene:
-        return Scene(hit, self._matches.text)
+        # A card's name tells a Jetson, even if only --gpu gives it.
+        return Scene(hit, "\n".join([self._matches.text, *((card.name or "").lower() for card in self.cards)]))
 
     @property
     def code(self) -> GpuCode:

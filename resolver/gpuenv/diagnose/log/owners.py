@@ -21,6 +21,7 @@ _BINARY = re.compile(r"([a-z_]\w*)(?:\.(?:cp|abi3)[\w-]*)?\.(?:so|pyd)\W{1,4}(?:
 # A frame as Python, IPython or rich prints it, and the line after it.
 _FRAME = re.compile(r'(?m)(?:"([^"]{1,400}[y>])\n?"\n?,|^(?:file )?([~/a-z]\S{1,400}\.py)(?::\d+,?)? in ).*\n?(?=(.*))')
 _MISSING = re.compile(r"(?:module named|while importing|' from) '?(\w+)")
+_OWN_KERNEL = re.compile(r"(?<![\w.])(_c|_ext|_backend|\w+_cuda)\.\w+\(")
 _IMPORT = re.compile(r"\b(?:from|import) ([a-z_]\w*)")
 
 
@@ -49,6 +50,7 @@ class Owner:
     leads: bool = False
     compile: bool = False
     from_git: bool = False
+    on_torch_index: bool = False
     listed: bool = True
     """False for a module that the table lacks, such as the user's own extension."""
 
@@ -149,7 +151,8 @@ class Scene:
             if not binary.startswith("lib"):
                 yield owner_of_module(binary)
                 yield from (owner for owner in _marked(self.message) if owner.is_extension)
-                yield Owner((modules or [binary])[0], listed=False)
+                framework = "tensorflow" if "tensorflow" in self.message else "torch"
+                yield Owner((modules or [binary])[0], framework, listed=False)
         yield from map(owner_of_module, _MISSING.findall(self.message))
         marked = _marked(self.message)
         yield from (owner for owner in marked if owner.is_extension)
@@ -157,6 +160,8 @@ class Scene:
         for path, code, _ in self.frames[:3]:
             yield from map(owner_of_module, _INSTALLED.findall(path) or path.split("/")[:-1])
             yield from map(owner_of_module, _IMPORT.findall(code)[:1])
+            if path == self.frames[0].path and (call := _OWN_KERNEL.search(code)):
+                yield owner_of_module(call[1]) or Owner(self.caller or call[1], listed=False)
         yield from (owner for owner in _marked(self._near) if owner.is_extension and not self.frames)
         yield from marked
         yield from _marked(self._near)

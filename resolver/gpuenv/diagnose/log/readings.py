@@ -121,9 +121,9 @@ def _by_known_change(dotted: str) -> Reading | None:
     from gpuenv.project.code.versioned import releases_with, versioned_name
 
     # An import stops at the first part of a name that is missing, so `torch.func.vmap` says nothing of `torch.func`.
-    if versioned_name(dotted) != dotted:
+    if not (known := releases_with(dotted) if versioned_name(dotted) == dotted else _removed_by_break(dotted)):
         return None
-    package, versions = releases_with(dotted)
+    package, versions = known
     values = {"missing": dotted, "provider": package, "edge": versions.lstrip("<>=")}
     if package == "python":
         before = f"3.{int(values['edge'].partition('.')[2]) - 1}"
@@ -132,6 +132,14 @@ def _by_known_change(dotted: str) -> Reading | None:
     if cause := _CAUSE_OF_CHANGE_IN.get(package) or _CAUSE_OF_CHANGE_IN.get(package + versions):
         return Reading(cause)
     return Reading("api-removed" if "<" in versions else "dependency-too-old", values | {"spec": package + versions})
+
+
+def _removed_by_break(dotted: str) -> tuple[str, str] | None:
+    """Return the package and the releases that have a name, if data/breaking.toml says which one removed it."""
+    package = _package_of(dotted) if "." in dotted else None
+    changes = settings("breaking").get(package or "", {}).items()
+    removed = re.compile(rf"removed .*[`.]{re.escape(dotted.rpartition('.')[2])}`")
+    return next(((package, f"<{release}") for release, what in changes if package and removed.match(what)), None)
 
 
 def _unbuilt(hit: Hit, scene: Scene, values: dict[str, str]) -> Reading:
@@ -221,7 +229,7 @@ def by_import(hit: Hit, scene: Scene) -> Reading | None:
 
 def by_requirement(hit: Hit, scene: Scene) -> Reading:
     """Take the requirement for which an installer found no file."""
-    name, pin = pypi_name(hit.values["package"].lower()), re.search(r"==([\d.]*\d)", hit.values.get("pin", ""))
+    name, pin = pypi_name(hit.values["package"].lower()), re.search(r"==(\d+(?:\.\d+)*)", hit.values.get("pin", ""))
     owner = listed_owners().get(name)
     is_solved = owner.is_solved and not owner.plain if owner else records(f"packages/{name}")
     spec = {"spec": f"{name}=={pin[1]}" if pin else name} if is_solved else {}

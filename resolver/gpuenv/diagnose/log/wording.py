@@ -99,8 +99,7 @@ class _Case(dict[str, str]):
     def __init__(self, values: Mapping[str, str], scene: Scene, facts: Facts, entry: Mapping[str, Any]) -> None:
         super().__init__(values)
         self._scene, self._facts, self._entry = scene, facts, entry
-        is_jetson = any("Jetson" in (card.name or "") for card in facts.cards)
-        conditions = [*scene.systems, *["jetson"] * is_jetson, *(each.name for each in scene.packages)]
+        conditions = [*scene.systems, *(each.name for each in scene.packages)]
         if scene.owner and scene.owner.is_extension:
             self["extension"] = scene.owner.name
             is_published = scene.owner.listed and not scene.owner.from_git
