@@ -7,6 +7,7 @@ import io
 import json
 import random
 import subprocess
+import sys
 import threading
 import zipfile
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from contextlib import contextmanager
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
 
 import inputs
 import yaml
@@ -163,6 +165,11 @@ def generated_index(real_index: str, port: int = 0) -> Iterator[str]:
 
     class Server(ThreadingHTTPServer):
         request_queue_size = 128
+
+        def handle_error(self, *arguments: Any) -> None:
+            # uv drops its connections when it meets a clash.
+            if not isinstance(sys.exc_info()[1], ConnectionError):
+                super().handle_error(*arguments)
 
     with Server(("127.0.0.1", port), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
