@@ -60,7 +60,7 @@ def to_json(value: object, folder: Path = Path()) -> Any:
     if isinstance(value, GpuCode):
         return value.names
     if isinstance(value, Mapping):
-        return {to_json(key): to_json(item, folder) for key, item in value.items()}
+        return {to_json(key, folder): to_json(item, folder) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_json(item, folder) for item in value]
     return to_json(_entries(value), folder) if is_dataclass(value) else value
