@@ -67,7 +67,7 @@ def _with_uv(words: list[str], *, on_windows: bool) -> Check:
     if {"--index-url", "."} & set(words) or words[0].startswith("tensorrt"):
         return ()
     specs = dict.fromkeys(word for word in words if not word.startswith("-"))
-    if "--no-binary" in words:
+    if "--no-build-isolation" in words:
         # uv would run its setup.py. gpuenv has the metadata of such a source without that.
         return (*SOLVE, "torch", list(specs)[-1], "--gpu", GPU, "--driver", DRIVER)
     platform = "windows" if on_windows else "x86_64-manylinux_2_28"

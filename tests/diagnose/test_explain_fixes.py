@@ -19,6 +19,12 @@ def test_the_fix_fits_the_case(name):
     assert [words for words in REPORTS[name].get("never", ()) if words in text] == [], text
 
 
+def test_pypis_apex_is_never_offered():
+    (found,) = findings_of(REPORTS["apex-is-not-installed"])
+    assert "solve torch apex" in found.fix
+    assert not re.search("pip install[^`]* apex", found.fix)
+
+
 def fixes_under(path, unless, share=slice(None)):
     """The fix of each log that says nothing against it, when a frame in that file is put before it."""
     for name, report in list(REPORTS.items())[share]:

@@ -186,12 +186,12 @@ class Installation:
         if self._spec.startswith("conda:"):
             return f'`conda install -c conda-forge "{self._spec.removeprefix("conda:")}"`'
         if self._spec and self._named not in ("torch", *_COMPANIONS):
-            if owner and owner.from_git and owner.name == self._named:
+            if owner and owner.pip_needs_checkout and owner.name == self._named:
                 return self.rebuild(owner)
             wheel = self._wheel(owner) if owner and self._spec == owner.name else self._spec
             return self.pip_install(["--no-build-isolation"] * bool(owner and owner.compile) + [wheel])
         if owner and owner.is_extension and owner.listed and owner.name not in _COMPANIONS:
-            if owner.compile or owner.from_git:
+            if owner.compile or owner.pip_needs_checkout:
                 return f"{self.torch_with_pip()}, and then " * self._about_machine + self.rebuild(owner)
             if owner.on_torch_index and (self._about_machine or not self.version):
                 # From PyPI it would bring its own torch, which on Windows is one for the CPU.
@@ -214,7 +214,7 @@ class Installation:
     def rebuild(self, package: Owner | None) -> str:
         """Return the command that compiles a package against the installed torch."""
         options = ["--force-reinstall", "--no-deps", "--no-cache-dir", "--no-build-isolation"]
-        if package and package.listed and not package.from_git and package.name != "apex":
+        if package and package.listed and not package.pip_needs_checkout:
             version = self._scene.version_of(package)
             spec = f"{package.name}=={version}" if version else package.name
             return self.pip_install([*options, "--no-binary", package.name, spec])

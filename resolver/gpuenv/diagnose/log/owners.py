@@ -50,6 +50,7 @@ class Owner:
     leads: bool = False
     compile: bool = False
     from_git: bool = False
+    name_is_taken: bool = False
     on_torch_index: bool = False
     listed: bool = True
     """False for a module that the table lacks, such as the user's own extension."""
@@ -58,6 +59,10 @@ class Owner:
     def own_name(self) -> str:
         """A regular expression for its name, as a package or as a module."""
         return self.name.replace("-", "[-_]")
+
+    @property
+    def pip_needs_checkout(self) -> bool:
+        return self.from_git or self.name_is_taken
 
     @property
     def is_solved(self) -> bool:
