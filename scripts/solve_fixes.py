@@ -82,7 +82,7 @@ def failure_of(check: Check) -> str | None:
         Path(folder, "requirements.txt").write_text(CLASHING_PROJECT)
         given = "\n".join(check[end + 1 :])
         result = subprocess.run(check[:end], input=given, cwd=folder, capture_output=True, text=True)
-    return result.stdout + result.stderr if result.returncode else None
+    return f"{result.stdout}{result.stderr}It exited with {result.returncode}.\n" if result.returncode else None
 
 
 def distinct_checks(logs: Iterable[dict[str, Any]]) -> dict[str, Check]:

@@ -11,9 +11,11 @@ from gpuenv.diagnose.log import releases
 from gpuenv.diagnose.log.commands import Installation
 from gpuenv.diagnose.log.facts import Facts
 from gpuenv.diagnose.log.owners import FRAMEWORKS, Scene, listed_owners
+from gpuenv.model.release import Release
 from gpuenv.rules.nvidia import FIRST_SPLIT_TOOLKIT, cudas_of, library_of, soname_parts
 from gpuenv.tables import settings
 
+_FIRST_ON_CONDA_FORGE = Release(9, 2)
 _DLL = re.compile(r"(\w+?)64_(\d{1,3})(?:_\d)?\.dll")
 
 
@@ -131,6 +133,14 @@ class Advice:
         return self.install.pip_install(["--upgrade", self._spec]) if is_open else self.add
 
     @property
+    def newer(self) -> str | None:
+        """The command that upgrades the package which lacks a name. pip alone would not mind the GPU."""
+        if not (provider := self._values.get("provider_on_pypi")):
+            return None
+        install = Installation(self._scene, self._facts, provider, {})
+        return str(install) if install.adds_gpu_package else install.pip_install(["--upgrade", provider])
+
+    @property
     def together(self) -> str | None:
         """A sentence on installing a package and the one that it uses in releases that go together."""
         caller, provider = (self._values.get(f"{role}_on_pypi") for role in ("caller", "provider"))
@@ -142,8 +152,7 @@ class Advice:
         if caller in compiled and (provider in (*compiled, "numpy") or caller in FRAMEWORKS):
             return f"Install {caller} together with the {provider} that it was made for: {self.install}."
         if provider in compiled:
-            both = Installation(self._scene, self._facts, provider, {})
-            return f"Either may be the older, so upgrade {caller}, or take the newest {provider} that runs: {both}."
+            return f"Either may be older. Upgrade {caller}, or take the newest {provider} that runs: {self.newer}."
         names = [caller, provider]
         return f"Upgrade {' and '.join(names)}: {self.install.pip_install(['--upgrade', *names])}."
 
@@ -229,6 +238,8 @@ class Advice:
         if not library or not version or not (cudas or library.own_releases):
             return None
         cuda = cudas[0] if cudas else self._facts.cuda or FIRST_SPLIT_TOOLKIT
+        if cuda < _FIRST_ON_CONDA_FORGE or (library.name == "cudnn" and int(version) < 7):
+            return None
         if cudas and cuda < FIRST_SPLIT_TOOLKIT:
             return f"`conda install -c conda-forge cudatoolkit={cuda if cuda.major < 11 else 11}`"
         if library.name == "cudnn" and int(version) < 8:
