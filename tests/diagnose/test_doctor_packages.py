@@ -66,6 +66,11 @@ class TestSharedFiles:
             uninstalled,
         )
 
+    def test_what_an_interrupted_uninstall_left_is_passed_over(self, doctor, patient):
+        patient.package("~ast", "1.0", {"fast/libfast.so": elf("old.so")})
+        patient.package("fast", "2.0", {"fast/libfast.so": elf("new.so")}, ["?", "six; os_name ~= 'x'"])
+        assert outline(doctor()) == []
+
     def test_files_that_went_with_the_twin(self, doctor, patient):
         patient.package("opencv-python", "4.0", {"cv2/__init__.py": "", "cv2/cv2.abi3.so": elf("cv2.so")})
         (patient.site / "cv2/cv2.abi3.so").unlink()
@@ -152,6 +157,7 @@ class TestImports:
         [
             ("from numpy import later", ["numpy>=2"], "dependency-mismatch", "needs numpy>=2, and numpy 1.24.4 is"),
             ("from numpy import gone", ["numpy"], "dependency-mismatch", "for another release of numpy than 1.24.4"),
+            ("raise ImportError", ["numpy>=2"], "dependency-mismatch", "needs numpy>=2, and numpy 1.24.4 is"),
             ("import yaml", ["PyYAML"], "dependency-mismatch", "needs pyyaml, and it is not installed"),
             ("import yaml", [], "dependency-mismatch", "pip install pyyaml"),
             ("import ctypes; ctypes.CDLL('libGLU.so.1.none')", [], "system-library-missing", "app 1.0 needs libGLU"),
@@ -174,6 +180,11 @@ class TestImports:
         result = doctor()
         assert outline(result) == ["dependency-mismatch > import-failed"]
         assert "torch 2.6.0 needs sympy>=1.13, and it is not installed" in first(result)
+
+    def test_a_release_that_nothing_wants_is_blamed_before_what_it_lacks(self, doctor, patient):
+        patient.package("middle", "1.0", {"middle.py": "raise ImportError('numpy is too new')"}, ["numpy<1"])
+        patient.package("app", "1.0", {"app.py": "import middle"}, ["middle>=2"])
+        assert "app 1.0 needs middle>=2, and middle 1.0 is installed" in first(doctor())
 
     def test_a_name_that_is_loaded_on_demand(self, doctor, patient):
         source = "__all__ = ['LLM']\ndef __getattr__(name):\n    from numpy import gone"

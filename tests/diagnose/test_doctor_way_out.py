@@ -1,6 +1,7 @@
 """The command that doctor ends with, solved and run in the loopback world."""
 
 import json
+import platform
 import shlex
 from pathlib import Path
 
@@ -46,6 +47,7 @@ def test_the_command_makes_an_environment_in_which_the_import_works(gpuenv, doct
 
 def test_the_user_moves_if_the_provider_cannot(gpuenv, doctor, patient, growing):
     growing.wheel("app", "2.0", ["base"], day="2021-12-01", files={"app.py": ""})
+    growing.wheel("app", "3.0", ["base"], tag="cp27-cp27m-win32", day="2021-12-02")
     growing.wheel("other", "1.0", ["base>=2"], day="2022-02-01")
     patient.package("other", "1.0", requires=["base>=2"])
     lock = follow(gpuenv, doctor(*RTX_3080).json["way_out"])
@@ -71,6 +73,14 @@ def test_it_leaves_a_lock_and_its_environment_alone_and_keeps_what_was_added(gpu
     assert (Path("conda-lock.yml").read_bytes(), Path(".gpuenv/env").resolve()) == before
 
 
+def test_a_source_that_only_a_lock_names_is_not_contacted(gpuenv, doctor, world):
+    index = f"{world.url}/whl"
+    assert gpuenv("solve", "app", "--no-torch", "--torch-index", index, *RTX_3080, "-o", "theirs").code == 0
+    assert doctor("--lock", "theirs").json["way_out"]["solved"]
+    clone = Path("theirs").rename("clone")
+    assert f"the lock names {index}" in doctor("--lock", clone).json["way_out"]["why_not_solved"]
+
+
 def test_from_inside_the_environment_it_writes_beside_it(doctor, patient, monkeypatch):
     monkeypatch.chdir(patient.site)
     assert doctor().json["way_out"]["prefix"] == str(patient.prefix.parent / "gpuenv-fixed/.gpuenv/env")
@@ -84,6 +94,16 @@ def test_a_private_package_is_not_asked_of_the_index(doctor, patient, growing):
     way_out = doctor(*RTX_3080).json["way_out"]
     assert [text.partition(",")[0] for text in way_out["left_out"]] == ["mine 0.1", "private 1.0"]
     assert (way_out["solved"], way_out["args"][2:5]) == (True, ["app==1.0", "pillow", "base==1.0"])
+
+
+def test_a_wheel_for_a_newer_glibc_than_the_portable_one_stays(doctor, patient, growing):
+    tag = f"py3-none-manylinux_2_31_{platform.machine()}"
+    growing.wheel("recent", "1.0", tag=tag)
+    patient.package("recent", "1.0")
+    patient.put("recent-1.0.dist-info/WHEEL", f"Tag: {tag}\r\n")
+    way_out = doctor(*RTX_3080).json["way_out"]
+    assert (way_out["solved"], way_out["changes"]) == (True, ["base 2.0 -> 1.0"])
+    assert "--glibc 2.31" in way_out["command"]
 
 
 def test_the_framework_moves_as_little_as_the_card_needs(doctor, patient):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpuenv.backends.uv.families import stands_in
@@ -19,9 +19,12 @@ from gpuenv.model.request import name_of
 
 
 def _declared(package: InstalledPackage) -> Iterator[Requirement]:
+    """Yield a package's requirements, but for those that cannot be read or whose marker makes no sense."""
     for line in package.requires:
-        with suppress(InvalidRequirement):
-            yield Requirement(line)
+        with suppress(ValueError):
+            if (requirement := Requirement(line)).marker:
+                requirement.marker.evaluate()
+            yield requirement
 
 
 class Dependencies:

@@ -14,11 +14,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpuenv.binaries.library import LIBRARY_NAME
+from gpuenv.model.machine.tags import glibc_floor
 from gpuenv.model.names import pypi_name
+from gpuenv.model.release import Release
 from gpuenv.model.versions import as_version
 from gpuenv.runtime.setup.contents import Listed, conda_package, wheel_listing
 
@@ -90,6 +93,12 @@ class InstalledPackage:
         return {os.path.normpath(f"{folder}/{name}"): listed for name, listed in rows if not name.endswith(".pyc")}
 
     @property
+    def glibc(self) -> Release | None:
+        """The oldest glibc that its wheel is for, if it came as a manylinux wheel."""
+        tags = re.findall(r"^Tag: *([\w.]+-[\w.]+-[\w.]+)\s*$", text_of(self.record / "WHEEL"), re.MULTILINE)
+        return glibc_floor(tag for text in tags for tag in parse_tag(text))
+
+    @property
     def is_from_index(self) -> bool:
         """Whether it was installed by its name, and not from a folder, a repository or a file."""
         return self.installer == "conda" or not (self.record / "direct_url.json").exists()
@@ -115,7 +124,8 @@ def _python_records(folder: Path) -> Iterator[InstalledPackage]:
     records = [*folder.glob("*.dist-info"), *folder.glob("*.egg-info")]
     for record, label in [*((record, record.stem) for record in sorted(records)), (folder / "EGG-INFO", folder.stem)]:
         name, version, *_ = *label.split("-"), ""
-        if record.exists():
+        # An uninstall that was cut short leaves a record such as ~umpy-1.26.4.dist-info, which pip passes over too.
+        if record.exists() and re.fullmatch(r"[a-zA-Z0-9]([\w.]*[a-zA-Z0-9])?", name, re.ASCII):
             yield InstalledPackage(canonicalize_name(name), version, record)
 
 

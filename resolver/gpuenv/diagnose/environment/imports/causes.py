@@ -104,8 +104,11 @@ class FailedImport:
     def _may_supply(module: str) -> set[str]:
         return {*packages_with(module), canonicalize_name(module.partition(".")[0])}
 
-    def _unmet_requirement(self) -> Iterator[Finding]:
-        """Yield a finding for each requirement on the import's way that is not met, and that the error bears out."""
+    def _unmet_requirement(self, *, on_suspicion: bool = False) -> Iterator[Finding]:
+        """Yield a finding for each requirement on the import's way that is not met, and that the error bears out.
+
+        `on_suspicion` is for an error that points nowhere. Any of the package that raised it then counts.
+        """
         context = self._context
         suspects = self.names | (self._may_supply(self._missing_module) if self._missing_module else set())
         for user in dict.fromkeys(reversed(self.chain)):
@@ -113,15 +116,27 @@ class FailedImport:
                 name = name_of(requirement)
                 has = context.dependencies.installed.get(name)
                 is_named = re.search(rf"(?<![\w/-]){name.replace('-', '[-_]')}(?![\w/-])", self._text, re.IGNORECASE)
-                if name in suspects or is_named or (self._missing_module and self._is_essential and not has):
-                    context.remedies.unpinned.add(name)
-                    yield Finding(
-                        id="dependency-mismatch",
-                        summary=f"{user} needs {name}{requirement.specifier}, and "
-                        + (f"{has} is installed." if has else "it is not installed."),
-                        evidence=(f"{user.record} requires it",),
-                        fix=context.fixes.change_version(name, str(requirement.specifier), user.name),
+                may_be_missing = self._missing_module and self._is_essential and not has
+                if name in suspects or is_named or may_be_missing or (on_suspicion and user == self.chain[-1]):
+                    # If the package is itself not the release that another asks for, that is where to start.
+                    above = (
+                        (other, each)
+                        for other in context.in_use
+                        for each in context.dependencies.unmet(other.name)
+                        if name_of(each) == user.name and other.name in context.asked_for
                     )
+                    yield self._unmet(*next(above, (user, requirement)))
+
+    def _unmet(self, user: InstalledPackage, requirement: Requirement) -> Finding:
+        context, name = self._context, name_of(requirement)
+        has = context.dependencies.installed.get(name)
+        context.remedies.unpinned.add(name)
+        return Finding(
+            id="dependency-mismatch",
+            summary=f"{user} needs {name}{requirement.specifier}, and {has or 'it'} is{' not' * (not has)} installed.",
+            evidence=(f"{user.record} requires it",),
+            fix=context.fixes.change_version(name, str(requirement.specifier), user.name),
+        )
 
     def _known_break(self) -> Iterator[Finding]:
         """Yield a finding if the error is one that data/ knows a package's later releases to cause."""
@@ -225,6 +240,8 @@ class FailedImport:
             yield from self._known_break()
             yield from self._library_fault()
             yield from self._lacking_name()
+        if self.counts_without_cause:
+            yield from self._unmet_requirement(on_suspicion=True)
 
     def cause(self) -> Finding | None:
         """Return the likeliest cause, if one can be named. What would mend it joins the context's remedies."""

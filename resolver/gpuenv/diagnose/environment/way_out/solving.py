@@ -22,13 +22,17 @@ from gpuenv.diagnose.environment.report import WayOut
 from gpuenv.diagnose.environment.way_out.remedies import Mismatch
 from gpuenv.diagnose.environment.way_out.wanted import Wanted
 from gpuenv.diagnose.finding import Finding
-from gpuenv.errors import ExternalError, GpuenvError
+from gpuenv.errors import ExternalError, GpuenvError, InputError
+from gpuenv.host.detect import this_glibc
 from gpuenv.install.environment import DEFAULT_PREFIX
 from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Brief
+from gpuenv.model.machine.target import PORTABLE_GLIBC
 from gpuenv.model.names import pypi_name
 from gpuenv.model.request import Request, name_of
+from gpuenv.model.versions import as_version, pin_of
 from gpuenv.progress import Progress
+from gpuenv.project.specs import consent
 from gpuenv.project.specs.parsing import is_framework_part
 from gpuenv.resolve.project import solve_project
 from gpuenv.resolve.refusals.refusal import Refusal
@@ -50,13 +54,25 @@ def _new_folder(context: Context) -> Path:
     return next(parent / name for name in names if not os.path.lexists(parent / name))
 
 
+def _newer_glibc(context: Context) -> str | None:
+    """Return the glibc that the installed wheels are for, if this machine has it and a solve would assume an older."""
+    if {"--host", "--glibc"}.intersection(context.machine_flags or ()):
+        return None
+    here = this_glibc() or PORTABLE_GLIBC
+    floors = (floor for package in context.in_use if (floor := package.glibc) and PORTABLE_GLIBC < floor <= here)
+    return str(needed) if (needed := max(floors, default=None)) else None
+
+
 def _versions(lock: Lock) -> dict[str, str]:
     return {pypi_name(package.name): package.version.partition("+")[0] for package in lock.packages}
 
 
-def _holds(spec: str, lock: Lock) -> bool:
-    wanted = Requirement(spec)
-    version = _versions(lock).get(wanted.name)
+def _holds(spec: str, mismatch: Mismatch, lock: Lock) -> bool:
+    """Return whether a spec has done its work. The user of a package may stop short, at a release that runs."""
+    wanted, before = Requirement(spec), mismatch.user.release
+    version, pin = as_version(_versions(lock).get(wanted.name, "")), pin_of(wanted.specifier)
+    if version and before and pin and wanted.name == mismatch.user.name:
+        return version > before if Version(pin) > before else version < before
     return version is not None and wanted.specifier.contains(version, prereleases=True)
 
 
@@ -119,7 +135,7 @@ class _Solver:
     def solve(self, request: Request) -> tuple[Request, Lock]:
         """Solve with the first way out of each mismatch, and again with the second where the first had to give."""
         ways = {mismatch: self.ways(mismatch) for mismatch in self._context.remedies.mismatches}
-        own, fleet = user_settings(), self._context.fleet()
+        own, fleet = user_settings(), self._context.fleet().with_flags(glibc=_newer_glibc(self._context))
         while not (stuck := [mismatch for mismatch, specs in ways.items() if not specs]):
             chosen = [specs[0] for specs in ways.values()]
             free = filter(is_framework_part, request.names()) if any(map(_moves_framework, chosen)) else ()
@@ -128,9 +144,9 @@ class _Solver:
                 asked, channels=asked.channels or tuple(own.channels), torch_index=asked.torch_index or own.torch_index
             )
             lock = solve_project(Brief(given=given, relax=True), fleet, progress=self._progress).lock
-            if all(_holds(spec, lock) for spec in chosen):
+            if not (rest := {each: specs[1:] for each, specs in ways.items() if not _holds(specs[0], each, lock)}):
                 return asked, lock
-            ways = {mismatch: specs if _holds(specs[0], lock) else specs[1:] for mismatch, specs in ways.items()}
+            ways |= rest
         raise Refusal(
             f"no releases of {stuck[0].user.name} and {stuck[0].provider} were found that go together and with the rest"
         )
@@ -157,6 +173,18 @@ def _outlasts_environment(finding: Finding) -> bool:
     return finding.id in settings("doctor")["of_the_machine"] or " out of LD_PRELOAD" in finding.fix
 
 
+def _refuse_to_solve(context: Context, request: Request, offline: bool) -> None:
+    """Raise if doctor cannot or may not solve. A lock that came with a clone cannot send it to another source."""
+    folder = (context.locked and context.locked.project) or Path()
+    if offline:
+        raise ExternalError("--offline was given")
+    if context.machine_flags is None:
+        raise InputError("no GPU is known. Run it on the GPU machine, or add --gpu")
+    for source in consent.other_sources(Brief(given=request)):
+        if not consent.is_allowed(source, folder):
+            raise InputError(f"the lock names {source}, which you have not allowed here")
+
+
 def way_out(
     context: Context, faults: Sequence[Finding], gpu_packages: set[str], *, offline: bool, progress: Progress
 ) -> WayOut | None:
@@ -169,10 +197,7 @@ def way_out(
     left_out = [f"{package}, which was not installed from an index" for package in wanted.left_out]
     reason, changes = None, []
     try:
-        if offline or context.machine_flags is None:
-            raise ExternalError(
-                "--offline was given" if offline else "no GPU is known. Run it on the GPU machine, or add --gpu"
-            )
+        _refuse_to_solve(context, request, offline)
         solver = _Solver(context, progress)
         solver.reach_index()
         unpublished = solver.unpublished(request)
@@ -188,6 +213,7 @@ def way_out(
         "--relax",
         *(context.machine_flags or ()),
     ]
+    words += ["--glibc", glibc] if (glibc := _newer_glibc(context)) else []
     return WayOut(
         args=("solve", *words, "-o", str(folder), "--install"),
         prefix=folder / DEFAULT_PREFIX,

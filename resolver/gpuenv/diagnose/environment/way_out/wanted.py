@@ -54,7 +54,7 @@ class Wanted:
             for name in sorted(asked - {*base.names(), *frameworks})
             if (package := self._installed.get(name))
             and (not package.is_from_index or package.is_editable)
-            and not is_addon(name)
+            and not (is_addon(name) or context.came_with_conda(package))
         ]
         asked |= {name_of(each) for package in self.left_out for each in context.dependencies.required[package.name]}
         asked -= {package.name for package in self.left_out}
@@ -83,7 +83,13 @@ class Wanted:
             python=".".join(context.python.split(".")[:2]),
             from_specs=("python",),
             no_torch=not {*frameworks, *base.frameworks()} and "torch" not in names,
+            # Only a project's files can say these, and the command names none.
             groups=(),
+            constraints=(),
+            overrides=(),
+            indexes=(),
+            links=(),
+            origins={},
         )
 
     def _requirements_on(self, name: str) -> Iterator[Requirement]:
