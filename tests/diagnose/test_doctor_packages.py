@@ -26,7 +26,7 @@ class TestSharedFiles:
         gpu_package(patient)
         patient.package("onnxruntime", "1.1", {"onnxruntime/__init__.py": "", "onnxruntime/libcore.so": elf("cpu.so")})
         result = doctor(*RTX_3080)
-        assert outline(result)[0] == "packages-overlap"
+        assert outline(result) == ["packages-overlap > cpu-build-installed"]
         assert "onnxruntime 1.1 has written over the other" in first(result)
         assert "Keep only onnxruntime-gpu 1.0" in first(result)
         assert [word for word in result.json["way_out"]["args"] if "onnx" in word] == ["onnxruntime-gpu==1.0"]

@@ -106,6 +106,15 @@ def test_a_wheel_for_a_newer_glibc_than_the_portable_one_stays(doctor, patient, 
     assert "--glibc 2.31" in way_out["command"]
 
 
+def test_of_a_conda_environment_it_asks_for_what_nothing_else_brought(doctor, patient):
+    for conda, name in {"matplotlib-base": "matplotlib", "cycler": "cycler"}.items():
+        files = {f"{name}-3.0.dist-info/METADATA": f"Name: {name}", f"{name}-3.0.dist-info/INSTALLER": "conda"}
+        patient.conda_package(conda, "3.0", depends=["cycler"] * (name != "cycler"), files=files)
+    patient.conda_package("matplotlib", "3.0", depends=["matplotlib-base 3.0"])
+    put(patient.prefix / "conda-meta/ffmpeg-6.1-0.json", json.dumps({"files": ["bin/ffmpeg"]}))
+    assert doctor().json["way_out"]["args"][2:6] == ["app==1.0", "matplotlib==3.0", "conda:ffmpeg 6.1.*", "--no-torch"]
+
+
 def test_the_framework_moves_as_little_as_the_card_needs(doctor, patient):
     patient.torch()
     way_out = doctor("--gpu", "RTX 5090", "--driver", "575").json["way_out"]

@@ -124,7 +124,10 @@ class Context:
     def asked_for(self) -> set[str]:
         """The Python packages that the user chose: the lock's request, or those that pip marks or nothing needs."""
         installed, lock = self.dependencies.installed, self.lock
-        needed = {spec_name(spec) for package in self.packages.conda for spec in package.requires}
+        edges = [(package.name, spec_name(spec)) for package in self.packages.conda for spec in package.requires]
+        below = {name for _, name in edges}
+        # conda's cupy and matplotlib have their code in cupy-core and matplotlib-base.
+        needed = {name for user, name in edges if user in below or not name.startswith(f"{user}-")}
         names = {
             name
             for name in self.dependencies.roots

@@ -120,7 +120,7 @@ def overlaps(context: Context, gpu_packages: Collection[str]) -> Iterator[FileFa
         (other,) = set(pair) - {kept}
         both = f"{_label(pair[0])} and {_label(pair[1])}"
         if len(names) > 1:
-            context.remedies.in_place_of[pypi_name(other.name)] = pypi_name(kept.name)
+            context.remedies.in_place_of[pypi_name(other.name)] = None if kept.is_conda else kept.name
         elif kept.is_conda == other.is_conda:
             context.remedies.unpinned.add(kept.name)
         if len(names) > 1 and plain_name(kept.name) == plain_name(other.name):

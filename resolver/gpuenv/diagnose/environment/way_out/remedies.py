@@ -22,8 +22,8 @@ class Mismatch:
 
 @dataclass
 class Remedies:
-    in_place_of: dict[str, str] = field(default_factory=dict)
-    """From each package that must go to the one whose files it shares."""
+    in_place_of: dict[str, str | None] = field(default_factory=dict)
+    """From each package that must go to the one whose files it shares, or to None if that is conda's."""
     any_cuda: set[str] = field(default_factory=set)
     """The packages, such as cupy-cuda13x, that may give way to the same release for another CUDA."""
     unpinned: set[str] = field(default_factory=set)

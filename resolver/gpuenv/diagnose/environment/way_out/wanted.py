@@ -62,10 +62,9 @@ class Wanted:
         # These are named even where they only came with another, since their versions matter most.
         weighty = {*settings("doctor")["always_carried"], *filter(is_catalogued, gpu_packages)}
         loose = {name for name in weighty & self._installed.keys() if not self._is_pinned_by_another(name)}
-        others = {context.remedies.in_place_of.get(name, name) for name in asked | loose} - {
-            p.name for p in self.left_out
-        }
-        others = {name for name in others if name in base.names() or not _is_solvers_choice(name)}
+        kept = set(filter(None, (context.remedies.in_place_of.get(name, name) for name in asked | loose)))
+        kept -= {package.name for package in self.left_out}
+        others = {name for name in kept if name in base.names() or not _is_solvers_choice(name)}
         # Named packages rank in their order, and a framework can follow the packages that need it.
         names = dict.fromkeys(
             [
