@@ -117,3 +117,16 @@ def test_a_search_that_gave_up_calls_no_pin_a_blocker(gpuenv, growing, monkeypat
     monkeypatch.setenv("GPUENV_MAX_ATTEMPTS", "1")
     result = gpuenv("solve", "--from", "requirements.txt", *RTX_3080)
     assert (result.code, "gave up after 1 failed attempt" in result.out, "Fix:" in result.out) == (1, True, False)
+
+
+def test_going_back_through_a_packages_sources_reads_ahead_and_runs_no_code(relax, growing, monkeypatch):
+    for number in range(1, 9):
+        info = f"Metadata-Version: 2.1\nName: walker\nVersion: {number}\nRequires-Dist: low>={1 + (number > 2)}\n"
+        files = {"PKG-INFO": info, "setup.py": "from setuptools import setup\nsetup()\n"}
+        Index(growing.folder / "simple").add_sdist("walker", str(number), files)
+    write("torch==2.0.1\nlow==1.0\nwalker\n")
+    starts, ask = [], resolving._ask_uv
+    monkeypatch.setattr(resolving, "_ask_uv", lambda question, http: starts.append(question) or ask(question, http))
+    result, _ = relax()
+    assert (read_lock("out").find("walker").version, "Running the build code" in result.err) == ("2", False)
+    assert len({len(question.sources) for question in starts}) < 6
