@@ -183,7 +183,7 @@ class Bench:
                 Run("`uv pip compile`", [command], self.variables),
                 Run("`uv pip compile --offline`", [[*command, "--offline"]], self.variables),
             ]
-            self.compare(work, [ours, *peers], self.times)
+            self.compare(work, [ours, *peers], min(self.times, 3))
 
 
 def main() -> None:
