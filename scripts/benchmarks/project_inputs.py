@@ -119,7 +119,7 @@ def _page(number: int) -> bytes:
         filename, content = f"generated_{number}-{version}-{tag}.whl", _wheel(number, version)
         return {
             "filename": filename,
-            "url": f"/files/{number}/{version}/{filename}",
+            "url": f"../../files/{number}/{version}/{filename}",
             "hashes": {"sha256": hashlib.sha256(content).hexdigest()},
             "core-metadata": True,
             "size": len(content),
