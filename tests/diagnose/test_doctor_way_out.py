@@ -115,6 +115,16 @@ def test_of_a_conda_environment_it_asks_for_what_nothing_else_brought(doctor, pa
     assert doctor().json["way_out"]["args"][2:6] == ["app==1.0", "matplotlib==3.0", "conda:ffmpeg 6.1.*", "--no-torch"]
 
 
+def test_a_dependency_is_named_only_if_it_would_change_its_major_release(doctor, patient, growing):
+    for name, newest in {"far": "2.0", "near": "1.1"}.items():
+        growing.wheel(name, "1.0")
+        growing.wheel(name, newest)
+        patient.package(name, "1.0")
+    growing.wheel("tool", "1.0", ["far", "near"], day="2022-01-01")
+    patient.package("tool", "1.0", requires=["far", "near"])
+    assert [word for word in doctor(*RTX_3080).json["way_out"]["args"] if "ar==" in word] == ["far==1.0"]
+
+
 def test_the_framework_moves_as_little_as_the_card_needs(doctor, patient):
     patient.torch()
     way_out = doctor("--gpu", "RTX 5090", "--driver", "575").json["way_out"]

@@ -43,3 +43,8 @@ def steps_from(wanted: set[Version], releases: Iterable[Version]) -> Callable[[V
     return lambda version: min(
         ((abs(places[version] - places[anchor]), version < anchor) for anchor in wanted), default=(0, False)
     )
+
+
+def series_of(version: Version) -> tuple[int, ...]:
+    """Return the numbers that change when a release breaks with the past. Before 1.0 the second is one of them."""
+    return (version.major,) if version.major else (0, version.minor)

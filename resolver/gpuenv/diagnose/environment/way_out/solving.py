@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -20,7 +21,7 @@ from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.environment.fixes import with_specs
 from gpuenv.diagnose.environment.report import WayOut
 from gpuenv.diagnose.environment.way_out.remedies import Mismatch
-from gpuenv.diagnose.environment.way_out.wanted import Wanted
+from gpuenv.diagnose.environment.way_out.wanted import Wanted, strayed_dependencies
 from gpuenv.diagnose.finding import Finding
 from gpuenv.errors import ExternalError, GpuenvError, InputError
 from gpuenv.host.detect import this_glibc
@@ -132,18 +133,30 @@ class _Solver:
         # The framework stays where it can, since all that is compiled against it would move with it.
         return sorted(ways, key=_moves_framework)
 
+    def _lock_for(self, asked: Request) -> Lock:
+        own, fleet = user_settings(), self._context.fleet().with_flags(glibc=_newer_glibc(self._context))
+        channels, index = asked.channels or tuple(own.channels), asked.torch_index or own.torch_index
+        brief = Brief(given=replace(asked, channels=channels, torch_index=index), relax=True)
+        return solve_project(brief, fleet, progress=self._progress).lock
+
+    def come_closer(self, request: Request, lock: Lock) -> tuple[Request, Lock]:
+        """Pin the dependencies that would end up in another series, unless that moves what was asked for."""
+        versions = _versions(lock)
+        if pins := strayed_dependencies(self._context, request, versions):
+            with suppress(Refusal):
+                closer = self._lock_for(pinned := with_specs(request, pins))
+                if all(_versions(closer).get(name) == versions.get(name) for name in request.names()):
+                    return pinned, closer
+        return request, lock
+
     def solve(self, request: Request) -> tuple[Request, Lock]:
         """Solve with the first way out of each mismatch, and again with the second where the first had to give."""
         ways = {mismatch: self.ways(mismatch) for mismatch in self._context.remedies.mismatches}
-        own, fleet = user_settings(), self._context.fleet().with_flags(glibc=_newer_glibc(self._context))
         while not (stuck := [mismatch for mismatch, specs in ways.items() if not specs]):
             chosen = [specs[0] for specs in ways.values()]
             free = filter(is_framework_part, request.names()) if any(map(_moves_framework, chosen)) else ()
             asked = with_specs(request.with_specifiers(dict.fromkeys(free, "")), chosen)
-            given = replace(
-                asked, channels=asked.channels or tuple(own.channels), torch_index=asked.torch_index or own.torch_index
-            )
-            lock = solve_project(Brief(given=given, relax=True), fleet, progress=self._progress).lock
+            lock = self._lock_for(asked)
             if not (rest := {each: specs[1:] for each, specs in ways.items() if not _holds(specs[0], each, lock)}):
                 return asked, lock
             ways |= rest
@@ -202,7 +215,7 @@ def way_out(
         solver.reach_index()
         unpublished = solver.unpublished(request)
         left_out += [f"{context.dependencies.installed[name]}, which the index does not have" for name in unpublished]
-        request, lock = solver.solve(request.without_names(unpublished))
+        request, lock = solver.come_closer(*solver.solve(request.without_names(unpublished)))
         changes = list(_changes(context, request, lock))
     except GpuenvError as error:
         reason = " ".join(str(error).split()).rstrip(".")

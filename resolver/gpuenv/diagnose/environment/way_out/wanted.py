@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -17,6 +17,7 @@ from gpuenv.diagnose.environment.context import Context
 from gpuenv.install.installed.packages import InstalledPackage
 from gpuenv.model.names import spec_name
 from gpuenv.model.request import Request, altered, name_of
+from gpuenv.model.versions import as_version, series_of
 from gpuenv.packages.torch.companions import COMPANIONS
 from gpuenv.rules.nvidia import nvidia_libraries
 from gpuenv.rules.recipes import is_addon
@@ -39,6 +40,28 @@ def _conda_specs(context: Context) -> Iterator[str]:
         is_metapackage_or_python = not package.files or any("/site-packages/" in file for file in package.files)
         if not (is_other or is_metapackage_or_python or (context.lock and context.lock.find(name))):
             yield f"{name} {package.version}.*"
+
+
+def strayed_dependencies(context: Context, request: Request, versions: Mapping[str, str]) -> list[str]:
+    """Return pins for the sound dependencies that a solve took from another series than the installed one.
+
+    What a package needs is left to the solver if that package has itself moved.
+    """
+    dependencies, remedies = context.dependencies, context.remedies
+    pairs = {
+        name: (package.release, solved)
+        for name, package in dependencies.installed.items()
+        if package.release and (solved := as_version(versions.get(name, "")))
+    }
+    changed = {name for name, (before, after) in pairs.items() if before.public != after.public}
+    moved = (changed & set(request.names())) | remedies.unpinned
+    free = {*request.names(), *(below for name in moved for below in dependencies.below(name))}
+    free |= {name_of(each) for name in dependencies.installed for each in dependencies.unmet(name)}
+    return [
+        f"{name}=={before.public}"
+        for name, (before, after) in sorted(pairs.items())
+        if series_of(before) != series_of(after) and not (name in free or _is_solvers_choice(name) or before.local)
+    ]
 
 
 class Wanted:

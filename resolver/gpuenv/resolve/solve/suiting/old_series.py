@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from gpuenv.backends.index.history import Published
 from gpuenv.model.names import EVERYTHING
-from gpuenv.model.versions import pin_of
+from gpuenv.model.versions import pin_of, series_of
 from gpuenv.project.specs.parsing import is_framework_part
 from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
@@ -37,11 +37,6 @@ def in_old_series(stack: Solved, context: Context) -> Solved:
     above = newest_pins_above(stack, context)
     taken = [name for name in older if name in outcome.wheels and outcome.wheels[name].version == older[name].version]
     return replace(outcome, held={name: f"{above[name]} needs it, and is older than its next series" for name in taken})
-
-
-def _series(version: Version) -> tuple[int, ...]:
-    """Return the numbers that change when a release breaks with the past. Before 1.0 the second is one of them."""
-    return (version.major,) if version.major else (0, version.minor)
 
 
 class _OlderReleases:
@@ -91,11 +86,11 @@ class _OlderReleases:
         if day >= self._stack.wheels[name].day or any(first and day < first for first in listed):
             return None
         releases = [r for r in self._wheels.matching(Requirement(name + str(self._request.specifier(name)))) if r.date]
-        current = next((_series(Version(r.version)) for r in releases if (r.date or day) <= day), None)
-        if not current or current >= _series(locked):
+        current = next((series_of(Version(r.version)) for r in releases if (r.date or day) <= day), None)
+        if not current or current >= series_of(locked):
             return None
         last = max(day, attempt.dates.default) if attempt.dates else date.max
-        same = (r for r in releases if _series(Version(r.version)) == current and (r.date or day) <= last)
+        same = (r for r in releases if series_of(Version(r.version)) == current and (r.date or day) <= last)
         # Wheels for a platform may bring a library along that an older one for any platform expects of the machine.
         is_compiled = not all(place.endswith("-any.whl") for place in self._stack.wheels[name].wheel_locations)
         alike = (r for r in same if any(not (is_compiled and tag.endswith("-any")) for tag in r.tags))
