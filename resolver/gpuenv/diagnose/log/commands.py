@@ -209,7 +209,7 @@ class Installation:
         if self.version and (fitting := releases.built_for(running, self.version)):
             return f"{name}=={fitting[-1].version}"
         is_held_back = running and running[-1] != releases.releases_of(package.name)[-1]
-        return f"{name}=={running[-1].version}" if is_held_back else name
+        return f"{name}<={running[-1].version}" if is_held_back else name
 
     def rebuild(self, package: Owner | None) -> str:
         """Return the command that compiles a package against the installed torch."""
