@@ -233,3 +233,9 @@ class TestImports:
         fetch = f"import urllib.request; urllib.request.urlopen('{world.url}/simple/'); 1 / 0"
         patient.package("calls", "1.0", {"calls.py": fetch})
         assert (outline(doctor()), list(patient.site.glob("*.cache"))) == ([], [])
+
+    def test_what_an_import_puts_in_the_temporary_folder_does_not_stay(self, doctor, patient, tmp_path, monkeypatch):
+        (folder := tmp_path / "temporary").mkdir()
+        monkeypatch.setenv("TMPDIR", str(folder))
+        patient.package("litters", "1.0", {"litters.py": "import tempfile; tempfile.mkdtemp('litter')"})
+        assert (outline(doctor()), list(folder.glob("*litter"))) == ([], [])

@@ -52,7 +52,7 @@ def failure(work: Callable[[], Any]) -> List[str]:
 
 def keep_to_this_folder() -> None:
     """Have what packages write when they are imported, such as Keras's settings, go to the current folder."""
-    homes = ("HOME", "KERAS_HOME", "NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME")
+    homes = ("HOME", "KERAS_HOME", "NUMBA_CACHE_DIR", "TMPDIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME")
     os.environ.update(dict.fromkeys(homes, os.getcwd()))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
