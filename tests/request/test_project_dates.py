@@ -137,3 +137,14 @@ def test_a_later_edit_of_the_readme_does_not_move_the_date(solved, releases):
     commit("2023-11-01", {"train.py": ""})
     commit("2026-07-01", {"README.md": "# Install\n`pip install torch kit part`"})
     assert versions(solved(*FROM)) == ("2.1.0", "2", "2")
+
+
+def test_the_date_holds_for_nvidias_wheels_that_are_no_part_of_cuda(solved, growing):
+    names = ("nvidia-kernel-language", "nvidia-cuda-tool")
+    for name in names:
+        growing.wheel(name, "1.0", day="2021-01-01")
+        growing.wheel(name, "1.1", day="2025-01-01")
+    growing.wheel("kernels", "1.0", list(names), day="2021-01-01")
+    commit("2023-11-01", {"requirements.txt": "torch\nkernels"})
+    lock = solved(*FROM)
+    assert [version_in(lock, name) for name in names] == ["1.0", "1.1"]

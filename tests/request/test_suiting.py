@@ -105,3 +105,12 @@ def test_an_open_python_goes_back_to_one_that_has_a_release_before_the_break(sol
     lock = solved("webui==3.0", *RELAX)
     assert (str(lock.python), version_in(lock, "pydantic")) == ("3.11", "1.10")
     assert version_in(solved("--python", "3.13"), "pydantic") == "2.0"
+
+
+def test_of_nvidias_wheels_only_cudas_own_parts_are_spared(solved, history):
+    names = ("nvidia-kernel-language", "nvidia-cuda-tool")
+    for name in names:
+        history.wheel(name, "1.0", day="2019-01-01")
+        history.wheel(name, "2.0", day="2022-01-01")
+    history.wheel("kernels", "1.0", list(names), day="2020-01-01")
+    assert versions(solved("kernels==1.0", *RELAX), " ".join(names)) == "1.0 2.0"

@@ -13,6 +13,7 @@ from gpuenv.backends.archives import wheel_outline
 from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.http import Http
 from gpuenv.binaries.library import LIBRARY_NAME
+from gpuenv.rules.nvidia import is_part_of_cuda
 from gpuenv.tables import settings
 
 
@@ -39,7 +40,7 @@ def has_sign(kind: Literal["name", "library", "metadata"], text: str) -> bool:
 
 def is_skipped(kind: Literal["wheels", "conda"], name: str) -> bool:
     """Return whether a package is one that a solve does not examine."""
-    return bool(_skipped(kind).match(name))
+    return bool(_skipped(kind).match(name)) or (kind == "wheels" and is_part_of_cuda(name))
 
 
 @cache

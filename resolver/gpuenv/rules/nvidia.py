@@ -110,6 +110,11 @@ def library_in_wheel(name: str) -> NvidiaLibrary | None:
     return library if library and library.standalone else None
 
 
+def is_part_of_cuda(name: str) -> bool:
+    """Return whether a wheel is one that the solver adds for the framework's build or for a package's libraries."""
+    return any(fnmatchcase(name, pattern) for pattern in settings("nvidia")["parts_of_cuda"])
+
+
 def wheel_cuda_major(name: str, version: str) -> int | None:
     """Return the least CUDA that one of NVIDIA's wheels is for, going by its name and version. None for any other."""
     if name in settings("nvidia")["numbered_as_cuda"]:

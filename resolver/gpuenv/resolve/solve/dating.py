@@ -16,6 +16,7 @@ from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.cutoff import cutoff
 from gpuenv.resolve.solve.stack import Solved, python_packages, solve_stack
+from gpuenv.rules.nvidia import is_part_of_cuda
 
 _STEP = timedelta(days=365)
 _TRIES = 8
@@ -91,7 +92,7 @@ def _limits(stack: Solved, day: date, context: Context) -> Limits:
     fixed = {name_of(r) for r in asked if r.url or pin_of(r.specifier) or is_framework_part(name_of(r))}
     # The installers are conda's, and NVIDIA's libraries are chosen for the GPU.
     fixed |= {"pip", "setuptools", "wheel"} & set(python_packages(stack.conda))
-    fixed |= {name for name in stack.wheels if name.startswith(("nvidia-", "jax-cuda")) or not stack.wheels[name].entry}
+    fixed |= {name for name in stack.wheels if is_part_of_cuda(name) or not stack.wheels[name].entry}
     fixed |= set(stack.plan.compiled)
     if not request.exclude_newer:
         kept = {name for name, found in stack.wheels.items() if context.previous.wheels.get(name) == found.version}

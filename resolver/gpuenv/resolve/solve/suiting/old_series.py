@@ -17,6 +17,7 @@ from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.stack import Solved, python_packages, solve_stack
 from gpuenv.resolve.solve.suiting.known_breaks import first_day
 from gpuenv.resolve.solve.suiting.pins import day_of, is_kept, newest_pins_above
+from gpuenv.rules.nvidia import is_part_of_cuda
 from gpuenv.tables import settings
 
 _FIRST_YEAR = 2000
@@ -58,7 +59,7 @@ class _OlderReleases:
         found = self._stack.wheels[name]
         if name in self._fixed or name not in self._above or found.day <= self._above[name].day:
             return False
-        is_for_gpu = is_framework_part(name) or name.startswith(("nvidia-", "jax-cuda", "cuda-"))
+        is_for_gpu = is_framework_part(name) or is_part_of_cuda(name) or name.startswith("cuda-")
         is_dated = Version(found.version).major >= _FIRST_YEAR
         return not (is_for_gpu or is_dated or found.replaced_by or is_kept(name, found.version, self._context))
 
