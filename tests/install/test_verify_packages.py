@@ -33,7 +33,8 @@ NUMPY = "import types\ndiag = zeros = lambda *_: types.SimpleNamespace(astype=st
 @pytest.fixture
 def add(verify, patient):
     """Installs a package with one library, in an environment that has NVIDIA's wheels and no framework."""
-    shutil.rmtree(patient.site / "torch")
+    for folder in (patient.site / "torch", *patient.site.glob("torch-*.dist-info")):
+        shutil.rmtree(folder)
 
     def package(name="ops", init=LOAD, module=None, code="sm_75", needs=("libcudart.so.12",), **details):
         library = elf("kernels.so", needs=needs, code=(code,), **{"path": BESIDE_WHEELS, **details})
