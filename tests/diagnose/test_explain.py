@@ -183,7 +183,7 @@ def test_a_complaint_counts_only_on_its_subjects_line():
 
 def test_a_guess_keeps_the_request_for_more_detail():
     explanation = read(REPORTS["nccl-without-debug"]["log"].encode())
-    assert [found.id for found in explanation.findings] == ["shm-too-small"]
+    assert [found.id for found in explanation.findings] == ["nccl-transport"]
     assert "NCCL_DEBUG=INFO" in explanation.notes[0]
 
 

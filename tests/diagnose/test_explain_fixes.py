@@ -35,7 +35,7 @@ def fixes_under(path, unless, share=slice(None)):
 def test_native_windows_gets_no_command_for_linux():
     of_linux = r"\.so\b|/\w+/|glibc|wsl|tegra|manylinux|docker|container|nvml|nvrm|modprobe|slurm|srun|shm|shared mem"
     of_linux += r"|bus error|sigbus|signal 7|exitcode|nccl|lcuda"
-    of_linux += r"|fabric|system.not|executable stack|libcuda|shared.library|cdi|runtime"
+    of_linux += r"|fabric|system.not|executable stack|libcuda|shared.library|cdi|runtime|cuinit"
     fixes = dict(fixes_under(r"C:\work\train.py", of_linux))
     assert len(fixes) > 100
     assert {name: fix for name, fix in fixes.items() if ONLY_ON_LINUX.search(fix)} == {}
@@ -45,7 +45,8 @@ def test_native_windows_gets_no_command_for_linux():
 def test_no_one_is_given_torch_who_does_not_use_it(third, module):
     of_torch = "torch|apex|xformers|vllm|flash|mmcv|triton|deepspeed|bitsandbytes|cuda.setup|THC|aten|c10|rasterize"
     of_torch += "|mamba|pointops|OpNamespace|detectron|pyramid|zope|unencrypted|peft|diffusers|fused_|amp_c"
-    of_torch += "|cryptacular|velruse"
+    of_torch += "|cryptacular|velruse|cpu_?adam|transformer_inference|gloo|memory_efficient"
+    of_torch += "|async_io|TH/|bfloat16|no kernel found|half|_plugin|tinycudann|local-rank"
     fixes = dict(fixes_under(f"/env/lib/python3.11/site-packages/{module}/core.py", of_torch, slice(third, None, 3)))
     assert sum(f"gpuenv solve {module}" in fix for fix in fixes.values()) > 15
     assert {name: fix for name, fix in fixes.items() if re.search(r"(solve|install)[^`]* '?\"?torch", fix)} == {}

@@ -28,6 +28,7 @@ class Advice:
         self.install = Installation(scene, facts, self._spec, entry)
         self.framework = self.install.framework or None
         self.pip = self.install.pip
+        self.torch_index = settings("torch")["index"]
         self._owner = scene.owner if scene.owner and scene.owner.is_extension else None
         self._is_windows = "windows" in scene.systems
         self.search_path = "PATH" if self._is_windows else "LD_LIBRARY_PATH"
@@ -54,8 +55,36 @@ class Advice:
 
     @property
     def or_clean(self) -> str:
-        """A sentence that offers a new environment, where gpuenv can make one."""
-        return f"Or start clean: {self.install}." if self.install.uses_solve else ""
+        """A sentence that offers a new environment, where gpuenv can make one and the log shows what belongs in it."""
+        return f"Or start clean: {self.install}." if self.install.uses_solve and not self.install.is_assumed else ""
+
+    @property
+    def in_place(self) -> str:
+        """The command that changes the environment which the user has."""
+        return self.install.with_pip() if self.install.uses_solve else str(self.install)
+
+    @property
+    def matching(self) -> str | None:
+        """A sentence with the command for the release of the failed package that was built for the log's torch."""
+        torch = self._facts.value("torch")
+        if not (self._owner and torch) or self.install.systems & {"jetson", "macos"}:
+            return None
+        fitting = releases.built_for(releases.releases_of(self._owner.name), torch)
+        if not fitting:
+            return None
+        # The catalog knows the series of torch, and pip the very release that a wheel pins.
+        command = self.install.pip_install(["-U", f"{self._owner.name}<={fitting[-1].version}", f"torch=={torch}"])
+        source = "For a torch from PyTorch's index, give pip the same `--index-url`."
+        return f"Take the {self._owner.name} that was built for torch {torch}: {command}. {source}"
+
+    @property
+    def add_cudnn(self) -> str:
+        """A sentence with the command for the cuDNN that the message asks for."""
+        major, _, minor = self._values.get("cudnn", "").partition(".")
+        if major == "9":
+            return f"Run {self.install.pip_install([f'nvidia-cudnn-cu12>=9.{minor},<10'])}, with your CUDA's number."
+        is_on_conda = major in ("7", "8")
+        return f'Run `conda install -c conda-forge "cudnn>={major}.{minor},<{int(major) + 1}"`.' if is_on_conda else ""
 
     @property
     def or_in_place(self) -> str:
@@ -84,6 +113,8 @@ class Advice:
     def or_compile(self) -> str:
         """A sentence on compiling the package that failed for the card, if that is a usual thing to do with it."""
         owner = self._owner
+        if self.install.is_assumed:
+            return "If the kernels are another package's, take a release of that one for the card, or compile it there."
         if not owner or not (owner.compile or owner.from_git or not owner.listed or owner.name == "xformers"):
             return ""
         archs = self._values.get("arch_list", "the card's capability")
@@ -119,6 +150,12 @@ class Advice:
         return None if self._scene.systems else ""
 
     @property
+    def windows_tools(self) -> str:
+        """A sentence for a log that shows no system, and so may be from Windows."""
+        tools = "NVIDIA's CUDA Toolkit of the framework's release, and Visual Studio's Build Tools for C++"
+        return "" if self._scene.systems else f"On Windows, install {tools}, or take a prebuilt wheel."
+
+    @property
     def is_alone(self) -> str | None:
         """Empty if the missing library can simply be added. An extension has to share torch's CUDA instead."""
         return None if self._owner and self._owner.framework else ""
@@ -129,7 +166,7 @@ class Advice:
 
     @property
     def upgrade(self) -> str | None:
-        is_open = self._spec and self._spec.isalnum()
+        is_open = re.fullmatch(r"[\w-]+", self._spec) and not self.install.adds_gpu_package
         return self.install.pip_install(["--upgrade", self._spec]) if is_open else self.add
 
     @property
@@ -168,7 +205,7 @@ class Advice:
 
     @property
     def vision_pairing(self) -> str:
-        return self._pairing("torchvision")
+        return self._pairing("torchvision") or "To keep your torch 2.N, take torchvision 0.(N+15) from the same index."
 
     @property
     def no_release(self) -> str | None:

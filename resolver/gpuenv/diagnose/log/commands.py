@@ -96,7 +96,8 @@ class Installation:
             return first.instead.replace("python -m pip", self.pip)
         if self.framework and not self._has_build():
             wanted = self._spec if self._named == self.framework else self.framework
-            return f"gpuenv knows no build of {wanted} that runs there, so that takes a build from source, or the CPU"
+            elsewhere = listed_owners()[self.framework].older or "that takes a build from source, or the CPU"
+            return f"gpuenv knows no build of {wanted} that runs there, so {elsewhere}"
         return self.with_pip() if self.uses_pip else self._with_solve()
 
     @property
@@ -111,6 +112,12 @@ class Installation:
         may_be_windows = not self.systems
         if self._windows_advice:
             return f"On native Windows: {self._windows_advice}." * may_be_windows
+        owner = self._scene.owner
+        if self._about_machine and not self._about_driver and owner and owner.listed and owner.name != "torch":
+            # An upgrade mends a card that is too new, and only a known older release one that is too old.
+            command = self.with_pip()
+            if not (owner.compile or owner.pip_needs_checkout) and ("<=" in command or not self._likely_card):
+                return f"Or in the environment that you have: {command}."
         is_only_torch = all(each.plain or each.name in ("torch", *_COMPANIONS) for each in self._packages)
         if self.framework != "torch" or not is_only_torch or not self.index_build() or "arm" in self.systems:
             return ""
@@ -189,8 +196,12 @@ class Installation:
             if owner and owner.pip_needs_checkout and owner.name == self._named:
                 return self.rebuild(owner)
             wheel = self._wheel(owner) if owner and self._spec == owner.name else self._spec
-            return self.pip_install(["--no-build-isolation"] * bool(owner and owner.compile) + [wheel])
+            is_open = self._spec == self._named
+            options = ["--no-build-isolation"] if owner and owner.compile else ["--upgrade"] * is_open
+            return self.pip_install([*options, wheel])
         if owner and owner.is_extension and owner.listed and owner.name not in _COMPANIONS:
+            if owner.specs == [] and "windows" not in self.systems:
+                return self.torch_with_pip()
             if owner.compile or owner.pip_needs_checkout:
                 return f"{self.torch_with_pip()}, and then " * self._about_machine + self.rebuild(owner)
             if owner.on_torch_index and (self._about_machine or not self.version):

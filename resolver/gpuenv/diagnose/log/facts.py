@@ -40,7 +40,7 @@ class Flags:
         self.unlisted = [
             display_name(name)
             for name in named
-            if not known_card(name) and (_FULL_GPU_NAME.match(name) or is_old_series(name))
+            if not known_card(name) and (_FULL_GPU_NAME.match(name) or is_old_series(name) or is_new_series(name))
         ]
         """Names of cards that the table lacks, or that stand for several capabilities. Few causes turn on them."""
         with as_input():
@@ -50,6 +50,11 @@ class Flags:
 def is_old_series(name: str) -> bool:
     """Return whether the name alone shows that a card is from before Turing."""
     return bool(re.search(settings("signatures")["old_series"], name.lower()))
+
+
+def is_new_series(name: str) -> bool:
+    """Return whether the name alone shows that a card is from after Turing."""
+    return bool(re.search(settings("signatures")["new_series"], name.lower()))
 
 
 class Facts:

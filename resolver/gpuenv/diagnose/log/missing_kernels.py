@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from gpuenv.diagnose.log.facts import Facts, is_old_series
+from gpuenv.diagnose.log.facts import Facts, is_new_series, is_old_series
 from gpuenv.diagnose.log.owners import Scene
 from gpuenv.diagnose.log.releases import releases_of
 from gpuenv.model.build import PYPI, Build
@@ -96,6 +96,9 @@ def by_series(facts: Facts) -> Verdict | None:
     if facts.unlisted and all(is_old_series(fact.value) for fact in facts.unlisted):
         name = facts.unlisted[0].value
         return Verdict(Cause.GPU_TOO_OLD.value, f"The {name} is of a series that the newest CUDA has dropped.")
+    if facts.unlisted and all(is_new_series(fact.value) for fact in facts.unlisted):
+        name = facts.unlisted[0].value
+        return Verdict(Cause.GPU_TOO_NEW.value, f"No CUDA release has dropped the {name}.")
     return None
 
 

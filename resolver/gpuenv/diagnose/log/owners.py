@@ -22,6 +22,7 @@ _BINARY = re.compile(r"([a-z_]\w*)(?:\.(?:cp|abi3)[\w-]*)?\.(?:so|pyd)\W{1,4}(?:
 _FRAME = re.compile(r'(?m)(?:"([^"]{1,400}[y>])\n?"\n?,|^(?:file )?([~/a-z]\S{1,400}\.py)(?::\d+,?)? in ).*\n?(?=(.*))')
 _MISSING = re.compile(r"(?:module named|while importing|' from) '?(\w+)")
 _OWN_KERNEL = re.compile(r"(?<![\w.])(_c|_ext|_backend|\w+_cuda)\.\w+\(")
+_PINNING = re.compile(r"([a-z][\w-]*)[ =]+\d\S* (?:depends on|requires|has requirement) [\w-]+ ?\(?==")
 _IMPORT = re.compile(r"\b(?:from|import) ([a-z_]\w*)")
 
 
@@ -43,6 +44,7 @@ class Owner:
     windows_pip: str = ""
     windows: str = ""
     instead: str = ""
+    older: str = ""
     without: str = ""
     loading: str = ""
     prebuilt: str = ""
@@ -150,7 +152,8 @@ class Scene:
 
     def _suspects(self) -> Iterator[Owner | None]:
         """Yield packages by the strength of the evidence: a file in the message, its words, and then the frames."""
-        modules = _INSTALLED.findall(self.message)
+        # Every extension includes its framework's headers.
+        modules = _INSTALLED.findall(self.message.replace("-packages/torch/include", ""))
         yield from map(owner_of_module, modules)
         for binary in _BINARY.findall(self.message):
             if not binary.startswith("lib"):
@@ -160,6 +163,8 @@ class Scene:
                 yield Owner((modules or [binary])[0], framework, listed=False)
         yield from map(owner_of_module, _MISSING.findall(self.message))
         marked = _marked(self.message)
+        # In an installer's list of clashing pins, the last is the one that it could not add.
+        yield from (owner for owner in reversed(self._pinning) if owner.is_extension and not self.frames)
         yield from (owner for owner in marked if owner.is_extension)
         yield from map(owner_of_module, _BUILT.findall(self._near))
         for path, code, _ in self.frames[:3]:
@@ -172,10 +177,16 @@ class Scene:
         yield from _marked(self._near)
 
     @cached_property
+    def _pinning(self) -> list[Owner]:
+        """The packages of which an installer says that they pin another."""
+        return list(filter(None, map(owner_of_module, _PINNING.findall(self._near))))
+
+    @cached_property
     def packages(self) -> list[Owner]:
         """The packages that a fix has to keep: the one that failed, and those that its traceback passes through."""
         modules = (module for frame in self.frames for module in _INSTALLED.findall(frame.path))
-        found = {owner.name: owner for owner in (self.owner, *map(owner_of_module, modules)) if owner}
+        others = map(owner_of_module, modules) if self.frames else self._pinning
+        found = {owner.name: owner for owner in (self.owner, *others) if owner}
         return list(found.values())[:_MOST_KEPT] or _marked(self._log)[:1]
 
     @cached_property

@@ -108,7 +108,7 @@ class Pattern:
         source = _OPTIONAL.sub(lambda words: f"({words[1].replace('|', ' |')})", self._subject)
         tokens = _TOKEN.findall(source.lower().replace(" ... ", "..."))
         whole_number = r"(?!\d)" if self._subject.rstrip(")")[-1].isdigit() else ""
-        return re.compile(("".join(map(translate, tokens)) + whole_number).encode())
+        return re.compile(("".join(map(translate, tokens)).replace("n't", "n'?t") + whole_number).encode())
 
     def _matches(self, text: bytes) -> Iterator[re.Match[bytes]]:
         """Yield the matches. With `~`, the complaint must be on the same line, and no harmless message near."""

@@ -60,10 +60,14 @@ def by_soname(hit: Hit, scene: Scene) -> Reading | None:
         return Reading("system-library-missing", {"spec": "conda:ffmpeg<8", "if_ffmpeg": ""})
     if soname.startswith("libpython"):
         return Reading("other-python", general=True)
+    if soname.startswith("libtensorflow"):
+        return Reading("extension-abi-mismatch", general=True)
     if soname.startswith(("libtorch", "libc10")):
         return Reading("extension-abi-mismatch", {"if_unloaded": ""}, general=True)
     if package := settings("import-fixes")["libraries"].get(soname):
         return Reading("system-library-missing", {"spec": f"conda:{package}"}, general=True)
+    if re.match(r"libnvidia-.*\.so\.\d{3}", soname):
+        return Reading("driver-library-mismatch", {"if_part": ""})
     is_drivers = re.match(r"lib(?:nvidia-|nvcuvid|nvoptix)", soname)
     if is_drivers:
         return Reading("driver-not-visible", {"if_capability": ""}, general=True)
@@ -79,13 +83,16 @@ def by_module(hit: Hit, scene: Scene) -> Reading | None:
         module = "" if not imports or imports[-1].startswith(".") else imports[-1]
     dotted = ".".join(filter(None, (module, name)))
     top, values = dotted.partition(".")[0], {"missing": dotted}
+    if dotted != top and _package_of(top) and _is_shadowed(top, scene):
+        return Reading("module-shadowed", {"script": f"{top}.py"})
     if changed := _by_known_change(dotted):
         return changed._replace(values={**changed.values, **_caller(scene, top)})
     if module == top and "(unknown location)" in scene.message and owner_of_module(top):
         return Reading("source-checkout-imported", values, general=True)
     if re.search(owners_table()["compiled_module"], dotted.lower()) and top not in FRAMEWORKS:
         return _unbuilt(hit, scene, values)
-    if dotted == top:
+    # Python 2 writes the whole name, without quotes, whichever part of it is missing.
+    if dotted == top or f"no module named {dotted.lower()}" in scene.message:
         return _absent(top, scene) if module else None
     is_seen = scene.shows(rf"-packages[/\\]+{re.escape(top.lower())}\b") or owner_of_module(top)
     package = _package_of(dotted)
@@ -99,6 +106,13 @@ def by_module(hit: Hit, scene: Scene) -> Reading | None:
     if scene.caller == top.lower() and "no attribute" not in scene.message:
         values["if_itself"] = ""
     return Reading("api-removed", values | _caller(scene, top), general=True)
+
+
+def _is_shadowed(module: str, scene: Scene) -> bool:
+    """Return whether a file of the module's name lies outside the installed packages, and has got in its way."""
+    if not re.search("no attribute|partially initialized|is not a package|[.]py[)]", scene.message):
+        return False
+    return scene.shows(rf"""(?:file "|\()(?![^"\n]*-packages)(?:[^"\n]*[/\\])?{re.escape(module.lower())}\.py[")]""")
 
 
 def _caller(scene: Scene, provider: str) -> dict[str, str]:
@@ -218,8 +232,11 @@ def by_member(hit: Hit, scene: Scene) -> Reading | None:
 
 
 def by_import(hit: Hit, scene: Scene) -> Reading | None:
-    """Suspect the versions when one installed package fails inside another while it is being imported."""
+    """Suspect the versions when one installed package fails in its import, in itself or inside another."""
     inner, importer = scene.caller, scene.importer
+    # At a module's top level, nothing that the importer passed can be at fault.
+    if inner and scene.frames[0].is_import and (owner := owner_of_module(inner)) and owner.is_extension:
+        return Reading("import-failed")
     if not inner or not importer or inner in (importer, *FRAMEWORKS):
         return None
     package = _package_of(inner)
@@ -237,6 +254,16 @@ def by_requirement(hit: Hit, scene: Scene) -> Reading:
     return Reading("conflicting-pins", {"if_no_wheel": ""} | local | spec, general=True)
 
 
+def by_channel(hit: Hit, scene: Scene) -> Reading:
+    """Say where else to look for a package that conda's channels lack."""
+    owner = owner_of_module(hit.values["package"])
+    advice = owner.windows if owner and scene.systems <= {"windows"} else ""
+    if "WSL" in advice and scene.systems:
+        return Reading("unsupported-platform")
+    on_windows = f"If this is Windows: {advice}." if advice else ""
+    return Reading("conflicting-pins", {"if_channel": "", "on_windows": on_windows})
+
+
 def by_dll(hit: Hit, scene: Scene) -> Reading:
     """Tell an extension for another torch from a missing DLL. Windows words both alike, in the user's language."""
     name, owner = hit.values.get("imported", "").lower(), scene.owner
@@ -251,10 +278,13 @@ def by_dll(hit: Hit, scene: Scene) -> Reading:
 
 
 def by_own_library(hit: Hit, scene: Scene) -> Reading:
-    """Say why a package lacks its own library for torch's CUDA."""
-    if scene.shows(r"-packages[/\\]+bitsandbytes") or not scene.shows(r"[/\\]bitsandbytes[/\\]"):
-        return Reading("missing-cuda-library", {"if_own_library": ""})
-    return Reading("source-checkout-imported")
+    """Say why bitsandbytes lacks its own library for torch's CUDA, or DGL its own for torch's release."""
+    name = "dgl" if "dgl" in hit.values["match"].lower() else "bitsandbytes"
+    if scene.shows(rf"[/\\]{name}[/\\]") and not scene.shows(rf"-packages[/\\]+{name}"):
+        return Reading("source-checkout-imported")
+    if name == "dgl":
+        return Reading("extension-abi-mismatch")
+    return Reading("missing-cuda-library", {"if_own_library": ""})
 
 
 RULES: dict[str, Callable[[Hit, Scene], Reading | None]] = {
@@ -268,6 +298,7 @@ RULES: dict[str, Callable[[Hit, Scene], Reading | None]] = {
     "member": by_member,
     "import": by_import,
     "request": by_request,
+    "channel": by_channel,
     "dll": by_dll,
     "own_library": by_own_library,
 }

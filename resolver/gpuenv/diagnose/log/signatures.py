@@ -38,7 +38,7 @@ class Signature:
         self.system = entry.get("system", "")
         """The only system on which the message has this cause, if there is one."""
         self.values = {f"if_{entry['case']}": ""} if "case" in entry else {}
-        self.values |= {"spec": entry["spec"]} if "spec" in entry else {}
+        self.values |= {key: entry[key] for key in ("spec", "summary", "fix") if key in entry}
 
 
 def _lines(text: str) -> tuple[str, ...]:

@@ -38,8 +38,9 @@ def finding(cause: str, hits: Sequence[Hit], facts: Facts, reason: str, weight: 
     scenes = [facts.scene(hit) for hit in hits[:_MOST_EVIDENCE]]
     scene = next((each for each in scenes if each.owner), scenes[0])
     case = _Case(values, scene, facts, entry)
-    summary = _fill(entry["summary"], case) + _CAVEATS.get(weight, "")
-    return Finding(id=cause, summary=summary, evidence=evidence(hits), fix=_fill(entry["fix"], case))
+    # A signature's own words come before its cause's.
+    summary, fix = (_fill([*filter(None, [values.get(key)]), *entry[key]], case) for key in ("summary", "fix"))
+    return Finding(id=cause, summary=summary + _CAVEATS.get(weight, ""), evidence=evidence(hits), fix=fix)
 
 
 def evidence(hits: Sequence[Hit]) -> tuple[str, ...]:
@@ -103,6 +104,7 @@ class _Case(dict[str, str]):
         if scene.owner and scene.owner.is_extension:
             self["extension"] = scene.owner.name
             is_published = scene.owner.listed and not scene.owner.from_git
+            conditions += ["added"] * (values.get("spec") == scene.owner.name)
             conditions += ["listed" if is_published else "own", *["compiled"] * scene.owner.compile]
         self.update({f"if_{name.replace('-', '_')}": "" for name in conditions})
 
