@@ -51,7 +51,8 @@ def checks_of(report: dict[str, Any]) -> Iterator[tuple[str, Check]]:
     for finding in explain(io.BytesIO(report["log"].encode()), gpus=[gpu], driver=driver).findings:
         for command in re.findall(r"`((?:gpuenv solve|conda install|[^`]*pip install) [^`]+)`", finding.fix):
             words = shlex.split(re.split(r" (?:install|solve) ", command, maxsplit=1)[1])
-            if command.startswith("CMAKE_ARGS"):
+            if words[-1] == "llama-cpp-python":
+                # It is published only as source.
                 yield command, (*SOLVE, words[-1], "--no-torch", "--gpu", gpu)
             elif command.startswith("gpuenv"):
                 # Without --gpu it would detect the card.
