@@ -250,7 +250,8 @@ def by_requirement(hit: Hit, scene: Scene) -> Reading:
     owner = listed_owners().get(name)
     is_solved = owner.is_solved and not owner.plain if owner else records(f"packages/{name}")
     spec = {"spec": f"{name}=={pin[1]}" if pin else name} if is_solved else {}
-    local = {"if_local": ""} if "+" in hit.values.get("pin", "") else {}
+    # Where pip lists no release at all, another index would not help: none is for this Python.
+    local = {"if_local": ""} if "+" in hit.values.get("pin", "") and not scene.shows("from versions: none") else {}
     return Reading("conflicting-pins", {"if_no_wheel": ""} | local | spec, general=True)
 
 
@@ -279,7 +280,7 @@ def by_dll(hit: Hit, scene: Scene) -> Reading:
 
 def by_own_library(hit: Hit, scene: Scene) -> Reading:
     """Say why bitsandbytes lacks its own library for torch's CUDA, or DGL its own for torch's release."""
-    name = "dgl" if "dgl" in hit.values["match"].lower() else "bitsandbytes"
+    name = "dgl" if re.search("dgl|graphbolt", hit.values["match"].lower()) else "bitsandbytes"
     if scene.shows(rf"[/\\]{name}[/\\]") and not scene.shows(rf"-packages[/\\]+{name}"):
         return Reading("source-checkout-imported")
     if name == "dgl":
