@@ -202,6 +202,12 @@ def by_request(hit: Hit, scene: Scene) -> Reading | None:
     return Reading("module-missing", {"spec": package}, general=True) if package else None
 
 
+def by_upgrade(hit: Hit, scene: Scene) -> Reading | None:
+    """Take the package that a message tells the user to upgrade, if it is a known one."""
+    package = _known_package(hit.values["package"])
+    return Reading("dependency-too-old", {"spec": package}, general=True) if package else None
+
+
 def _known_package(word: str) -> str | None:
     """Return the package that a message means by its name, its module's name or its title."""
     name = pypi_name(word.lower())
@@ -299,6 +305,7 @@ RULES: dict[str, Callable[[Hit, Scene], Reading | None]] = {
     "member": by_member,
     "import": by_import,
     "request": by_request,
+    "upgrade": by_upgrade,
     "channel": by_channel,
     "dll": by_dll,
     "own_library": by_own_library,
