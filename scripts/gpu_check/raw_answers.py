@@ -113,3 +113,7 @@ def cuda() -> dict[str, Any]:
 def main() -> None:
     answers = {"nvml": nvml, "nvidia-smi": nvidia_smi, "cuda": cuda}[sys.argv[1]]()
     print(json.dumps(answers, indent=2, default=lambda raw: raw.decode(errors="replace")))
+
+
+if __name__ == "__main__":
+    main()

@@ -27,6 +27,8 @@ WHEELS = ROOT / "build/gpu-check/wheels"
 TOTAL_SECONDS = 280
 TOOL_FAILED = 4
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
+COMPILED = ("cramjam", "tree_sitter")
+"""The dependencies that have a wheel for each Python, and whose compiled part verify or doctor cannot do without."""
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -50,12 +52,12 @@ def pack(wheels: Path) -> int:
         with tempfile.TemporaryDirectory() as folder:
             options = ["--quiet", "--disable-pip-version-check", "--only-binary=:all:", "--dest", folder]
             download = [str(python), "-m", "pip", "download", *options]
-            # verify cannot do without cramjam's compiled part. The oldest Python decides which release serves them all.
-            cramjam = "cramjam"
+            # The oldest Python decides which releases serve them all.
+            compiled = list(COMPILED)
             for version in PYTHONS:
-                subprocess.run([*download, "--no-deps", "--python-version", version, cramjam], check=True)
-                cramjam = "==".join(next(Path(folder).glob("cramjam-*")).name.split("-")[:2])
-            subprocess.run([*download, cramjam, *wanted], check=True)
+                subprocess.run([*download, "--no-deps", "--python-version", version, *compiled], check=True)
+                compiled = ["==".join(next(Path(folder).glob(f"{name}-*")).name.split("-")[:2]) for name in COMPILED]
+            subprocess.run([*download, *compiled, *wanted], check=True)
             for earlier in wheels.glob("*.whl"):
                 earlier.unlink()
             shutil.copytree(folder, wheels, dirs_exist_ok=True)
@@ -148,7 +150,7 @@ def check(wheels: Path, prefix: str, folder: Path) -> int:
         recorder, gpuenv = Recorder(Path(site), folder), "gpuenv.__main__"
         results = {name: recorder.run(name, 25, "raw_answers", name) for name in ("nvml", "nvidia-smi", "cuda")}
         results["detect"] = recorder.run("detect", 45, gpuenv, "detect", "--json")
-        results["doctor"] = recorder.run("doctor", 90, gpuenv, "doctor", "-p", prefix, "--json")
+        results["doctor"] = recorder.run("doctor", 90, gpuenv, "doctor", "-p", prefix, "--json", "--offline")
         # With a limit for each check, one that hangs does not cost the results of the others.
         options = ("-p", prefix, "--json", "--verbose", "--timeout=150")
         results["verify"] = recorder.run("verify", TOTAL_SECONDS, gpuenv, "verify", *options)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 import zipfile
@@ -17,19 +18,22 @@ from tests.support.gpu.gpu_machine import plug_in, verify  # noqa: F401
 
 SCRIPT = Path(__file__).parents[2] / "scripts/gpu-check"
 UUID = "GPU-5d0c9b6e-3a41-7f28-c1d4-90e2b7a6f813"
-# Compiled parts are left out, as for a machine whose Python differs from the one that fetched the wheels.
+COMPILED = runpy.run_path(str(SCRIPT.with_name("gpu_check") / "run.py"))["COMPILED"]
 PACKAGES = ["annotated-doc", "filelock", "nvidia-ml-py", "packaging", "pip", "platformdirs", "pyelftools", "pyyaml"]
-PACKAGES += ["attrs", "cattrs", "shellingham", "typer", "typing-extensions"]
+PACKAGES += ["attrs", "cattrs", "shellingham", "typer", "typing-extensions", *COMPILED]
+PACKAGES += ["certifi", "dockerfile-parse", "idna", "py-rattler", "requests", "tomli-w", "tree-sitter-bash", "urllib3"]
 PACKAGES += ["exceptiongroup", "tomli"] * (sys.version_info < (3, 11))
 
 
 @pytest.fixture(scope="module")
 def wheels(tmp_path_factory):
+    """As for a machine with another Python than the one that fetched them, most compiled parts are of no use."""
     folder = tmp_path_factory.mktemp("wheels")
     for name in PACKAGES:
         with zipfile.ZipFile(folder / f"{name}.whl", "w") as wheel:
             for file in distribution(name).files:
-                if file.suffix not in (".so", ".pyc") and ".." not in file.parts:
+                is_usable = name in COMPILED or ".cpython-" not in file.name
+                if is_usable and file.suffix != ".pyc" and ".." not in file.parts:
                     wheel.write(file.locate(), file)
     return folder
 
@@ -59,6 +63,15 @@ def test_it_verifies_and_saves_the_drivers_answers(wheels, plug_in, patient, mac
     monkeypatch.setenv("STANDIN_ERRORS", '{"mm": "CUDA error: an illegal memory access was encountered"}')
     result = gpu_check("--wheels", wheels, "-p", patient.prefix)
     assert (result.returncode, "illegal memory access" in result.stdout) == (1, True)
+
+
+@pytest.mark.usefixtures("verify", "doctor")
+def test_doctor_answers_there_when_it_finds_a_fault(wheels, plug_in, patient, tmp_path):
+    plug_in("Tesla K80:3.7:13", driver="470.256", cuda="11040")
+    result = gpu_check("--wheels", wheels, "-p", patient.prefix, tmp_path / "results")
+    answer = (tmp_path / "results/doctor.json").read_text()
+    assert '"gpu-too-old"' in answer, (tmp_path / "results/log.txt").read_text()
+    assert (result.returncode, json.loads(answer)["way_out"]["solved"]) == (1, False)
 
 
 def test_without_wheels_it_says_how_to_get_them(tmp_path):
