@@ -61,7 +61,8 @@ def checks_of(report: dict[str, Any]) -> Iterator[tuple[str, Check]]:
             elif command.startswith("conda"):
                 yield command, ("micromamba", "create", "--dry-run", "-q", "-p", "./env", "-c", "conda-forge", *words)
             else:
-                yield command, _with_uv(words, on_windows=bool(re.search(r"(?i)\.dll|dll load|:\\", report["log"])))
+                is_for_windows = re.search(r"(?i)\.dll|dll load|:\\", report["log"]) or "-windows" in command
+                yield command, _with_uv(words, on_windows=bool(is_for_windows))
 
 
 def _with_uv(words: list[str], *, on_windows: bool) -> Check:

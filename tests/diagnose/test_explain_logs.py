@@ -100,6 +100,12 @@ def test_the_right_cause_comes_first(name, request):
 
 
 @pytest.mark.parametrize("dress", DRESSES)
+@pytest.mark.parametrize("name", ["curly-quotes", "a-folder-hides-vllm", "dll-in-use", "hashes-differ"])
+def test_a_log_whose_words_look_like_a_form_is_read_in_every_form(name, dress):
+    assert first_cause(REPORTS[name], DRESSES[dress]) == REPORTS[name]["cause"]
+
+
+@pytest.mark.parametrize("dress", DRESSES)
 def test_the_form_of_a_log_changes_nothing(dress):
     solved = [name for name, report in REPORTS.items() if "open" not in report]
     # The forms share the logs out, so that each log is read in a quarter of them.

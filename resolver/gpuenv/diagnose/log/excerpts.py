@@ -37,14 +37,15 @@ _STATUS = re.compile(rb"exit|Exit|code|Code|signal|Signal")
 _ESCAPES = re.compile(
     rb"(?:\x1b|\\(?:u001b|x1b|033)|\^\[|#033|\xe2\x90\x9b|\xef\xbf\xbd)(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)"
 )
-_CURLY_QUOTE = re.compile(rb"\xe2\x80[\x98\x99]|\\u201[89]")
+# In UTF-8, in JSON, and in either byte order of UTF-16.
+_CURLY_QUOTE = re.compile(rb"\xe2\x80[\x98\x99]|\\u201[89]|\x20(?:\x18(?!\x20)|\x19)|[\x18\x19]\x20")
 # A newline in a JSON string, with the rest of Docker's record. Windows' `bin\nvcc` and `x64\native\` have none.
 _QUOTED_NEWLINE = re.compile(rb'\\n(?<!\\\\n)(?!v[cijr]|ccl|umpy|[a-z]{1,20}\\[^nrtu"\\])(?:", ?"stream".{0,80})?')
 _PREFIX = re.compile(
     rb"""(?x)(?:[ \t|>\x00-\x1f\x80-\xff]{0,200}(?:
         (?:[A-Z][a-z][a-z][ ]+\d\d?[ ][\d:]{8}[ ]\S{1,64}[ ]\S{1,64}:)          # syslog
       | (?:\d{2,4}[-/][\d/-]{2,8}[T _]|[IWEF]\d{4}[ ])?\d\d:\d\d:\d\d[\d.,:+Z-]{0,20}  # a time
-      | \[(?!'|\w{1,30}\()[^\]]{0,80}\](?:<std(?:out|err)>)?:?                  # [rank0]:, and no printed list
+      | \[(?!'|\w{1,30}\(|WinError|Errno)[^\]]{0,80}\](?:<std(?:out|err)>)?:?   # [rank0]:, and no list or error
       | \([^()]{0,60}pid[= ][^()]{1,40}\)                                       # Ray, vLLM
       | \#\d{1,4}[ ]\d{1,6}\.\d{1,3}[ ]                                         # BuildKit
       | [\w.-]{1,64}[ ]{1,40}\|                                                 # Compose

@@ -87,7 +87,7 @@ def by_module(hit: Hit, scene: Scene) -> Reading | None:
         return Reading("module-shadowed", {"script": f"{top}.py"})
     if changed := _by_known_change(dotted):
         return changed._replace(values={**changed.values, **_caller(scene, top)})
-    if module == top and "(unknown location)" in scene.message and owner_of_module(top):
+    if module == top and scene.shows(r"\(unknown ?location\)") and owner_of_module(top):
         return Reading("source-checkout-imported", values, general=True)
     if re.search(owners_table()["compiled_module"], dotted.lower()) and top not in FRAMEWORKS:
         return _unbuilt(hit, scene, values)
