@@ -150,7 +150,11 @@ def world(world_server, machine, tmp_path, monkeypatch):
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
     (tmp_path / "home").mkdir()
-    return world_server
+    forge = world_server.root / "conda" / "conda-forge"
+    before = set(forge.glob("*/*"))
+    yield world_server
+    # Later tests copy this channel and index its files, so what one test leaves there can fail another.
+    assert set(forge.glob("*/*")) == before, "A test that adds to conda-forge needs the `growing` fixture."
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from gpuenv.tables import settings
 from tests.conftest import RTX_3080
 from tests.live.conftest import real_conda
 from tests.own.conftest import package
-from tests.support.bundles import on_node
+from tests.support.bundles import on_node, serving_installer
 from tests.support.exports import HOSTILE, bare_path, from_git, run, smi
 from tests.support.servers.packages import tarball
 from tests.support.servers.repositories import publish_repository
@@ -45,7 +45,8 @@ def installers():
 @pytest.fixture
 def pinned(installers, world):
     """The world's conda-forge has the pinned micromamba."""
-    shutil.copy(installers["pinned"], world.root / "conda/conda-forge/linux-64")
+    with serving_installer(world, installers["pinned"].read_bytes()):
+        yield
 
 
 @pytest.fixture

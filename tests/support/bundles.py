@@ -2,6 +2,7 @@
 
 import hashlib
 import tarfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -12,12 +13,22 @@ from tests.support.exports import run
 from tests.support.servers.packages import tarball
 
 
+@contextmanager
+def serving_installer(world, archive):
+    """The world's conda-forge has these bytes as the pinned micromamba, until the block is left."""
+    path = world.root / "conda/conda-forge/linux-64" / pinned_micromamba("linux-64").filename
+    path.write_bytes(archive)
+    yield
+    path.unlink()
+
+
 @pytest.fixture
 def stand_in_installer(world, monkeypatch):
     """The world's conda-forge gets a pinned micromamba that does nothing, and its hash is taken for the real one."""
     archive = tarball({"info/index.json": "{}", "bin/micromamba": "#!/bin/sh\nexit 1\n"})
-    (world.root / "conda/conda-forge/linux-64" / pinned_micromamba("linux-64").filename).write_bytes(archive)
     monkeypatch.setitem(settings("export")["micromamba"]["sha256"], "linux-64", hashlib.sha256(archive).hexdigest())
+    with serving_installer(world, archive):
+        yield
 
 
 def members(bundle):
