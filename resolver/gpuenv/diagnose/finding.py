@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpuenv.credentials import Masked
 
@@ -18,8 +18,3 @@ class Finding(Masked):
     """A sentence, with the command to run where there is one."""
     consequences: tuple[Finding, ...] = ()
     """Other faults that go away with this one."""
-
-    def causing(self, *others: Finding) -> Finding:
-        """Return this finding with the others, and their own consequences, as its consequences."""
-        flat = (replace(one, consequences=()) for other in others for one in (other, *other.consequences))
-        return replace(self, consequences=(*self.consequences, *flat))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from gpuenv.cli.common.findings import print_findings
+from gpuenv.cli.common.findings import finding_json, print_findings
 from gpuenv.cli.common.options import Drivers, Gpus, Hosts, Json, Wsl
 from gpuenv.cli.common.output import print_json, print_rows, transient_progress
 from gpuenv.errors import Exit, InputError
@@ -55,7 +55,7 @@ def command(
         )
     way = diagnosis.way_out
     if as_json:
-        findings = list(map(asdict, diagnosis.findings))
+        findings = list(map(finding_json, diagnosis.findings))
         way_out = way and {"command": way.command, "solved": way.solved, **asdict(way)}
         print_json({"findings": findings, "seen": dict(diagnosis.seen), "notes": diagnosis.notes, "way_out": way_out})
     elif markdown:

@@ -8,11 +8,12 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from gpuenv.diagnose.environment.checks.lock_drift import FoundLock, find_lock
 from gpuenv.diagnose.environment.checks.machine import Machine
+from gpuenv.diagnose.environment.extensions import Extension, find_extensions
 from gpuenv.diagnose.environment.fixes import Fixes
+from gpuenv.diagnose.environment.found_lock import FoundLock, find_lock
+from gpuenv.diagnose.environment.loader_variables import VariableEntry, entry_loading
 from gpuenv.diagnose.environment.probes import Probes
-from gpuenv.diagnose.environment.way_out.remedies import Remedies
 from gpuenv.errors import InputError
 from gpuenv.host.fleet import DriverNames, Fleet, fleet_of, host_targets, is_auto, one_driver, select_fleet
 from gpuenv.host.profile import Host, Status
@@ -59,25 +60,21 @@ class Context:
         self.packages = Packages(self.prefix, self.path)
         self.frameworks = installed_frameworks(self.modules, self.packages)
         self.dependencies = Dependencies(self.packages, Release.parse(self.python))
-        self.extensions: set[str] = set()
-        """The packages that are compiled against a framework, once those have been looked for."""
-        self.remedies = Remedies()
-        """What a new environment must do differently. The checks add to it."""
-        self.notes: list[str] = []
-        """What is worth knowing and is no fault. The checks add to it."""
-        self.locked = self._find_lock(given, lock)
+        self.lock_error: InputError | None = None
+        """Why the lock could not be read. That is only worth a note, unless the user named the lock."""
+        self.locked: FoundLock | None = None
+        try:
+            self.locked = find_lock(given, self.prefix, lock)
+        except InputError as error:
+            if lock:
+                raise
+            self.lock_error = error
         self.lock = self.locked.lock if self.locked else None
         self.policy = self.lock.request.policy if self.lock else Policy()
 
-    def _find_lock(self, given: Path, named: Path | None) -> FoundLock | None:
-        """Find the environment's lock. A damaged one gets only a note, unless the user named it."""
-        try:
-            return find_lock(given, self.prefix, named)
-        except InputError as error:
-            if named:
-                raise
-            self.notes.append(f"The lock was left out. {error}")
-            return None
+    @cached_property
+    def extensions(self) -> list[Extension]:
+        return find_extensions(self.packages, self.path, self.python, self.frameworks)
 
     @cached_property
     def owners(self) -> dict[str, list[InstalledPackage]]:
@@ -99,12 +96,9 @@ class Context:
         if package.installer == "conda":
             return True
         record = package.record.resolve() / "RECORD"
-        sizes = [owner.files[str(record)].size for owner in self._conda_owners(package) if str(record) in owner.files]
-        return (
-            sizes[0] in (None, record.stat().st_size)
-            if sizes and record.exists()
-            else bool(self._conda_owners(package))
-        )
+        owners = self._conda_owners(package)
+        sizes = [owner.files[str(record)].size for owner in owners if str(record) in owner.files]
+        return sizes[0] in (None, record.stat().st_size) if sizes and record.exists() else bool(owners)
 
     @cached_property
     def _own_packages(self) -> set[str]:
@@ -178,7 +172,9 @@ class Context:
     def machine_flags(self) -> list[str] | None:
         """The flags that name the GPUs to `gpuenv solve`. None if no GPU is known."""
         targets, fleet = self._targets_and_fleet
-        return fleet.args() if fleet else ["--gpu", "auto"] * bool(self.locked) if targets else None
+        if fleet:
+            return fleet.args()
+        return ["--gpu", "auto"] * bool(self.locked) if targets else None
 
     def fleet(self) -> Fleet:
         """Return the machines that those flags name."""
@@ -198,28 +194,18 @@ class Context:
 
     @cached_property
     def fixes(self) -> Fixes:
+        extensions = {extension.package for extension in self.extensions}
         return Fixes(
-            self.probes.environment, self.packages, self.frameworks, self.locked, self.machine_flags, self.extensions
+            self.probes.environment, self.packages, self.frameworks, self.locked, self.machine_flags, extensions
         )
 
     def contains(self, path: Path | str) -> bool:
-        return Path(path).resolve().is_relative_to(self.prefix.resolve())
+        return Path(path).resolve().is_relative_to(self.prefix)
 
-    def library_path(self) -> list[Path]:
-        return [Path(folder) for folder in self.variables.get("LD_LIBRARY_PATH", "").split(":") if folder]
-
-    def variable_loading(self, library: Path | str) -> str | None:
-        """Return the name of the environment variable that makes the loader take a library, if one does."""
-        library = Path(library)
-        preloads = self.variables.get("LD_PRELOAD", "").replace(":", " ").split()
-        if library.resolve() in (Path(path).resolve() for path in preloads):
-            return "LD_PRELOAD"
-        return "LD_LIBRARY_PATH" if library.parent.resolve() in map(Path.resolve, self.library_path()) else None
-
-    def variable_fix(self, library: Path | str) -> str | None:
-        """Return the fix for a library that one of the user's variables brings in, or None if none does."""
-        variable, library = self.variable_loading(library), Path(library)
-        is_own_compat = self.machine.wants_compat and library.parent.resolve() == self.prefix / FOLDER
-        if not variable or library.parent.is_relative_to(self.prefix / "share/gpuenv") or is_own_compat:
+    def users_entry(self, library: Path | str) -> VariableEntry | None:
+        """Return the entry of a variable that makes the loader take a library, unless activation put it there."""
+        folder = Path(library).parent
+        is_own_compat = self.machine.wants_compat and folder.resolve() == self.prefix / FOLDER
+        if is_own_compat or folder.is_relative_to(self.prefix / "share/gpuenv"):
             return None
-        return f"Take {library if variable == 'LD_PRELOAD' else library.parent} out of {variable}."
+        return entry_loading(Path(library), self.variables)

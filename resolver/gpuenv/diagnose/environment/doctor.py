@@ -61,11 +61,10 @@ def doctor(
         context = Context(given, probes, host, named, lock=lock, for_build=for_build, root=root)
         progress.step("Examining and importing the packages")
         with closing(probes):
-            diagnosis, gpu_packages = run_checks(context, threads, timeout)
+            diagnosis, gpu_packages, remedies = run_checks(context, threads, timeout)
     if not diagnosis.faults:
         return diagnosis
     from gpuenv.diagnose.environment.way_out.solving import way_out
 
-    return replace(
-        diagnosis, way_out=way_out(context, diagnosis.faults, gpu_packages, offline=offline, progress=progress)
-    )
+    way = way_out(context, diagnosis.faults, gpu_packages, remedies, offline=offline, progress=progress)
+    return replace(diagnosis, way_out=way)

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpuenv.binaries.catalog import is_catalogued
-from gpuenv.diagnose.environment.checks.lock_drift import FoundLock
+from gpuenv.diagnose.environment.found_lock import FoundLock
 from gpuenv.files import LOCK_NAME
 from gpuenv.install.environment import DEFAULT_PREFIX, Environment
 from gpuenv.install.installed.frameworks import InstalledFramework
@@ -67,9 +67,12 @@ class Fixes:
             for f in self.frameworks
         ]
         specs += filter(self.packages.get, _matched_to_torch())
-        request = Request(requirements=tuple(map(Requirement, specs if specs or names else ["torch"])))
-        request = replace(request, no_torch=not request.requirements)
-        request = self.locked.lock.request if self.locked else request
+        if self.locked:
+            request = self.locked.lock.request
+        elif specs or not names:
+            request = Request(requirements=tuple(map(Requirement, specs or ["torch"])))
+        else:
+            request = Request(no_torch=True)
         added = [name for name in names if name not in request.names()]
         unknown = {name: self.packages.get(name) for name in added if self._must_be_compiled(name)}
         folders = {name: package.project for name, package in unknown.items() if package and package.project}
@@ -102,14 +105,14 @@ class Fixes:
             request = request.with_specifier(name, "")
         return self._solve(request, "with the newest build that runs there")
 
-    def recreate(self, purpose: str, *names: str) -> str:
-        """Say how to make the environment anew with the same frameworks, and with the packages in `names`."""
+    def recreate(self, purpose: str, name: str | None = None) -> str:
+        """Say how to make the environment anew with the same frameworks, and with one more package if it is named."""
         lock = self.locked and self.locked.lock
-        if lock and all(name in lock.names() or lock.find(name, conda_name(name)) for name in names):
+        if lock and (not name or name in lock.names() or lock.find(name, conda_name(name))):
             return f"{self._install('--force')} makes the environment anew from its lock."
-        if unbuildable := next(filter(self._solver_cannot_build, names), None):
-            return f"Compile {unbuildable} again in this environment, or install a release that was built for it."
-        return self._solve(self._request(*names), purpose)
+        if name and self._solver_cannot_build(name):
+            return f"Compile {name} again in this environment, or install a release that was built for it."
+        return self._solve(self._request(name) if name else self._request(), purpose)
 
     def with_cuda(self) -> str:
         if not self.locked or self.locked.lock.for_gpu:

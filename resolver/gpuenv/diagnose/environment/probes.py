@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Sequence
@@ -34,10 +35,17 @@ class ProbeResult:
     output: str
     loaded: list[str]
     """The libraries in the loader's trace, if the script ran with one."""
+    is_fatal: bool = False
+    """Whether the import of the framework crashed or hung Python."""
 
     @property
     def last_line(self) -> str:
         return redact(self.output.strip().rpartition("\n")[2])[:300]
+
+    @property
+    def fatal_errors(self) -> list[str]:
+        """What stands in for the errors of an import that crashed or hung Python."""
+        return [f"Python {self.ending}", *self.crash_evidence]
 
     @property
     def crash_evidence(self) -> list[str]:
@@ -47,7 +55,12 @@ class ProbeResult:
     @property
     def import_errors(self) -> list[str]:
         """Why the framework did not import, outermost error first. Empty if it did."""
-        return list(self.facts.get("errors", [f"Python {self.ending}", *self.crash_evidence]))
+        return list(self.facts["errors"])
+
+
+def without_file(errors: str) -> str:
+    """Return errors without the ` (in FILE)` that a script adds to each."""
+    return re.sub(r" \(in /.*\)$", "", errors, flags=re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -62,11 +75,12 @@ class Probe:
         self.process.stdin.close()
         return self.result(timeout)
 
-    def result(self, timeout: float = TIMEOUT_SECONDS) -> ProbeResult:
+    def result(self, timeout: float = TIMEOUT_SECONDS, alarm: float | None = None) -> ProbeResult:
+        """Wait for the script. `alarm` is the time after which it ends itself if one of its steps hangs."""
         try:
             code = self.process.wait(timeout)
             ending = f"crashed ({signal.strsignal(-code)})" if code < 0 else f"ended with status {code}"
-            ending = "hung" if code == -signal.SIGALRM else ending
+            ending = f"hung for {alarm:g} s" if alarm and code == -signal.SIGALRM else ending
         except subprocess.TimeoutExpired:
             ending = f"hung for {timeout:g} s"
         facts: dict[str, Any] = {}
@@ -125,7 +139,7 @@ class Probes:
             probe = self._start("modules", modules, math.ceil(timeout))
         assert probe.process.stdin
         probe.process.stdin.close()
-        return probe.result(timeout * (len(modules) + 1))
+        return probe.result(timeout * (len(modules) + 1), alarm=timeout)
 
     def close(self) -> None:
         """Let no other thread start a script, since nothing would stop it any more."""
@@ -138,4 +152,4 @@ class Probes:
         if "errors" in result.facts:
             return result
         second = self._start("imports", framework, "crashed").result_of(plan)
-        return replace(second, facts=second.facts | {"errors": result.import_errors})
+        return replace(second, facts=second.facts | {"errors": result.fatal_errors}, is_fatal=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuenv.credentials import Masked
-from gpuenv.diagnose.finding import Finding
+from gpuenv.diagnose.environment.finding import DoctorFinding
 from gpuenv.errors import Exit
 
 
@@ -49,16 +49,16 @@ class WayOut(Masked):
 class Diagnosis:
     seen: tuple[tuple[str, str], ...]
     """The environment, the machine, and the libraries and compilers that are really used, each under a label."""
-    faults: tuple[Finding, ...]
+    faults: tuple[DoctorFinding, ...]
     """The faults, root cause first."""
-    absent_gpu: Finding | None
+    absent_gpu: DoctorFinding | None
     notes: tuple[str, ...]
     """Things that are worth knowing and are not faults."""
     way_out: WayOut | None = None
     """None if there is no fault that another environment would mend."""
 
     @property
-    def findings(self) -> tuple[Finding, ...]:
+    def findings(self) -> tuple[DoctorFinding, ...]:
         return (*self.faults, self.absent_gpu) if self.absent_gpu else self.faults
 
     @property

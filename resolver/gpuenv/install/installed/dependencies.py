@@ -35,6 +35,7 @@ class Dependencies:
         """Of several packages with one name, this has the first on Python's path."""
         self._machine = marker_environment(python, this_platform())
         self._declared = {name: list(_declared(package)) for name, package in self.installed.items()}
+        self._below: dict[str, frozenset[str]] = {}
 
     def _applying(self, name: str, extra: str) -> list[Requirement]:
         machine = self._machine | {"extra": extra}
@@ -49,14 +50,16 @@ class Dependencies:
         """Return the names that only a package's extras ask for."""
         return set(map(name_of, self._declared.get(name, ()))) - set(map(name_of, self.required.get(name, ())))
 
-    def below(self, name: str) -> set[str]:
+    def below(self, name: str) -> frozenset[str]:
         """Return a package's name and those of all that it needs, with the extras that are asked for on the way."""
+        if name not in self._below:
+            self._below[name] = frozenset(found for found, _ in reachable([(name, "")], self._needs))
+        return self._below[name]
 
-        def needs(node: tuple[str, str]) -> Iterator[tuple[str, str]]:
-            requirements = self._applying(*node) if node[1] else self.required.get(node[0], ())
-            return ((name_of(each), extra) for each in requirements for extra in ("", *each.extras))
-
-        return {found for found, _ in reachable([(name, "")], needs)}
+    def _needs(self, node: tuple[str, str]) -> Iterator[tuple[str, str]]:
+        """Yield what a package needs with one of its extras, or with "" for none, as such pairs too."""
+        requirements = self._applying(*node) if node[1] else self.required.get(node[0], ())
+        return ((name_of(each), extra) for each in requirements for extra in ("", *each.extras))
 
     @cached_property
     def roots(self) -> set[str]:

@@ -1,81 +1,20 @@
-"""The compiled extensions of a framework, and whether they load beside it."""
+"""Whether a framework's compiled extensions load beside it."""
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
-from gpuenv.binaries.library import dynamic_strings
 from gpuenv.binaries.loading import Fault, LoaderError, loader_error
-from gpuenv.diagnose.environment.checks.libraries import Libraries, cuda_families, framework_family, loader_evidence
+from gpuenv.diagnose.environment.checks.libraries import Libraries, loader_evidence
 from gpuenv.diagnose.environment.checks.load_errors import loader_finding
 from gpuenv.diagnose.environment.context import Context
-from gpuenv.diagnose.finding import Finding
+from gpuenv.diagnose.environment.extensions import Extension
+from gpuenv.diagnose.environment.finding import DoctorFinding, libraries_in
+from gpuenv.diagnose.environment.library_families import cuda_families, framework_family
 from gpuenv.install.installed.frameworks import InstalledFramework
-from gpuenv.install.installed.packages import Packages
 from gpuenv.model.request import name_of
 from gpuenv.runtime.probe.package_code import names_a_release
-
-_SKIPPED_FOLDERS = re.compile(
-    r"torch|functorch|caffe2|nvfuser|tensorflow(_core)?|jaxlib|jax_plugins|nvidia|numpy|scipy|pandas|sklearn"
-)
-_FOR_PYTHON = re.compile(r"\.cpython-(\d+)")
-
-
-@dataclass(frozen=True)
-class Extension:
-    """All the libraries of one package that are compiled against one framework."""
-
-    package: str
-    label: str
-    """The package's name, with its version if that is known."""
-    framework: str
-    files: Mapping[str, Path]
-    """Each library, by its path below the folder that Python finds the package in."""
-
-
-def _libraries(folder: str, *, only_packages: bool, top: bool = True) -> Iterator[Path]:
-    """Yield the shared libraries below a folder. `only_packages` skips folders without __init__.py, such as data."""
-    with suppress(OSError):
-        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-            if entry.name.endswith(".so"):
-                yield Path(entry.path)
-            elif entry.name.isidentifier() and entry.name not in ("__pycache__", "include", "tests") and entry.is_dir():
-                if top and _SKIPPED_FOLDERS.fullmatch(entry.name):
-                    continue
-                if (top or not entry.is_symlink()) and (not only_packages or Path(entry, "__init__.py").exists()):
-                    yield from _libraries(entry.path, only_packages=only_packages, top=False)
-
-
-def _editable_folders(packages: Packages) -> Iterator[tuple[Path, str]]:
-    """Yield the folders of editable installs, which need not be on Python's path, each with its package's name."""
-    for package in packages.python:
-        if package.is_editable and package.project:
-            yield from ((folder, package.name) for folder in (package.project, package.project / "src"))
-
-
-def find_extensions(context: Context) -> list[Extension]:
-    """Find the libraries on Python's path that are compiled against one of the frameworks, grouped by package."""
-    packages, tag = context.packages, "".join(context.python.split(".")[:2])
-    patterns = {f.name: family.user_pattern() for f in context.frameworks if (family := framework_family(f.name))}
-    folders = {folder: "" for folder in context.path if folder.name != "lib-dynload"} | dict(
-        _editable_folders(packages)
-    )
-    found: dict[tuple[str, str], dict[str, Path]] = {}
-    for folder, owner in folders.items() if patterns else ():
-        for file in _libraries(str(folder), only_packages=not folder.name.endswith("-packages")):
-            if set(_FOR_PYTHON.findall(file.name)) <= {tag}:
-                strings = dynamic_strings(file)
-                for framework in (name for name, pattern in patterns.items() if pattern.search(strings)):
-                    files = found.setdefault((owner or packages.owner(folder, file), framework), {})
-                    files[str(file.relative_to(folder))] = file
-    return [
-        Extension(name, str(packages.get(name) or name), framework, files) for (name, framework), files in found.items()
-    ]
 
 
 def _load_errors(libraries: Libraries, extension: Extension) -> list[LoaderError]:
@@ -87,18 +26,24 @@ def _load_errors(libraries: Libraries, extension: Extension) -> list[LoaderError
     return [e for file, e in errors.items() if e and not (chooses and names_a_release(str(file)[shared:]))]
 
 
-def built_for_another(context: Context, name: str, framework: InstalledFramework, *evidence: str) -> Finding:
+def built_for_another(
+    context: Context, name: str, framework: InstalledFramework, error: LoaderError | None = None
+) -> DoctorFinding:
+    """Return the finding for a package that does not suit the framework, by the loader's error or its own metadata."""
+    evidence = [loader_evidence(error)] if error else []
     unmet = (each for each in context.dependencies.unmet(name) if name_of(each) == framework.name)
-    return Finding(
+    return DoctorFinding(
         id="extension-abi-mismatch",
         summary=f"{context.packages.get(name) or name} was compiled for another {framework.name}"
         + (f": it needs what {framework} does not have." if evidence else f" than {framework.version}."),
         evidence=(*evidence, *(f"It requires {framework.name}{each.specifier}" for each in unmet)),
         fix=context.fixes.recreate(f"with a {name} that is built for its {framework.name}", name),
+        package=name,
+        libraries=libraries_in(error.line) if error else (),
     )
 
 
-def load_finding(libraries: Libraries, extension: Extension) -> Finding | None:
+def load_finding(libraries: Libraries, extension: Extension) -> DoctorFinding | None:
     """Return why an extension does not load. A library for its optional parts, such as FFmpeg, may be missing."""
     context, framework, own = libraries.context, libraries.framework, framework_family(extension.framework)
     assert own
@@ -107,7 +52,7 @@ def load_finding(libraries: Libraries, extension: Extension) -> Finding | None:
             # The package may load that one by its path first, as torch does.
             continue
         if own.is_blamed(error) or (error.fault == Fault.NOT_FOUND and own.has(error.name)):
-            return built_for_another(context, extension.package, framework, loader_evidence(error))
+            return built_for_another(context, extension.package, framework, error)
         causes = (libraries.mismatch(family, error) for family in cuda_families() if family.is_blamed(error))
         if cause := loader_finding(libraries, extension.label, error, extension.package) or next(causes, None):
             return replace(cause, evidence=(*cause.evidence, f"That keeps {extension.label} from loading"))

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from gpuenv.binaries.library import dynamic_strings
 from gpuenv.binaries.loading import Fault, loader_error
 from gpuenv.diagnose.environment.checks import gpu_code, related_packages
-from gpuenv.diagnose.environment.checks.extensions import Extension, load_finding
-from gpuenv.diagnose.environment.checks.libraries import Libraries, cuda_families, family_of, framework_family
+from gpuenv.diagnose.environment.checks.extensions import load_finding
+from gpuenv.diagnose.environment.checks.libraries import Libraries, linked_sonames
 from gpuenv.diagnose.environment.checks.load_errors import import_failed, loader_finding
+from gpuenv.diagnose.environment.checks.outside_copies import outside_framework
 from gpuenv.diagnose.environment.context import Context
-from gpuenv.diagnose.finding import Finding
+from gpuenv.diagnose.environment.finding import DoctorFinding, libraries_in
+from gpuenv.diagnose.environment.library_families import cuda_families, family_of, framework_family
 from gpuenv.install.installed.frameworks import InstalledFramework
 from gpuenv.packages.torch.companions import COMPANIONS
 from gpuenv.tables import settings
@@ -23,19 +23,15 @@ from gpuenv.tables import settings
 def _linked_cuda_libraries(framework: InstalledFramework) -> list[str]:
     """Return the sonames of the CUDA libraries that torch links. The other frameworks open theirs at run time."""
     libraries = sorted(framework.site.glob("torch/lib/libtorch*.so")) if framework.name == "torch" else []
-    strings = b"".join(map(dynamic_strings, libraries))
-    sonames = (name.decode() for name in re.findall(rb"\0(lib[\w.-]+\.so[\d.]*)(?=\0)", strings))
-    return list(dict.fromkeys(filter(family_of, sonames)))
+    return list(dict.fromkeys(name for library in libraries for name in linked_sonames(library) if family_of(name)))
 
 
 class FrameworkCheck:
     """Finds one framework's faults, from its files and from the probe that imports it."""
 
-    def __init__(
-        self, context: Context, framework: InstalledFramework, extensions: Sequence[Extension], timeout: float
-    ) -> None:
+    def __init__(self, context: Context, framework: InstalledFramework, timeout: float) -> None:
         self.context, self.framework, self.build = context, framework, framework.build
-        self.extensions = [extension for extension in extensions if extension.framework == framework.name]
+        self.extensions = [extension for extension in context.extensions if extension.framework == framework.name]
         self.violations = list(related_packages.violations(context.packages, framework))
         self.result = result = context.probes.finish_import(framework.name, self._plan(), timeout)
         self.libraries = Libraries(context, framework, result)
@@ -63,22 +59,17 @@ class FrameworkCheck:
         """Old builds link libcuda, and so cannot be imported on a machine without a driver."""
         return bool(self.error and self.error.fault == Fault.NOT_FOUND and self.error.name == "libcuda.so.1")
 
-    @property
-    def is_fatal(self) -> bool:
-        """Whether the import crashed or hung Python."""
-        return any(error.startswith("Python ") for error in self.errors[:1])
-
-    def failed_import(self) -> list[Finding]:
+    def failed_import(self) -> list[DoctorFinding]:
         return [import_failed(self.context, self.framework.name, self.errors)] if self.errors else []
 
-    def _library_faults(self) -> tuple[Finding | None, list[Finding]]:
+    def _library_faults(self) -> tuple[DoctorFinding | None, list[DoctorFinding]]:
         """Return the cause of the loader's error, and the other faults in the libraries."""
         libraries, error, framework = self.libraries, self.error, self.framework
         absent = list(libraries.absent())
         cause = loader_finding(libraries, framework, error) if error else None
         others = [libraries.missing(framework, absent)] if absent else []
         if error and cause and cause.id == "missing-cuda-library":
-            cause, others = libraries.missing(framework, [Path(error.name).name, *absent], cause.evidence[-1]), []
+            cause, others = libraries.missing(framework, [Path(error.name).name, *absent], error), []
         for family in filter(None, [*cuda_families(), framework_family(framework.name)]):
             finding = libraries.mismatch(family, error, self.build.cudnn if self.build else None)
             if finding and error and not cause and family.is_blamed(error):
@@ -87,7 +78,7 @@ class FrameworkCheck:
                 others.append(finding)
         return cause, others
 
-    def _load_faults(self) -> list[Finding]:
+    def _load_faults(self) -> list[DoctorFinding]:
         """Return the faults in libraries and packages. A failed import is a consequence of the one that caused it."""
         cause, others = self._library_faults()
         found = [cause, *others] if cause else others
@@ -101,20 +92,21 @@ class FrameworkCheck:
         return [root.causing(*self.failed_import()) if other is root else other for other in found]
 
     @cached_property
-    def extension_faults(self) -> dict[str, Finding]:
+    def extension_faults(self) -> dict[str, DoctorFinding]:
         """For each extension that does not load beside the framework, why not."""
         found = {extension.package: load_finding(self.libraries, extension) for extension in self.extensions}
         for name in COMPANIONS if self.framework.name == "torch" else ():
             found[name] = related_packages.companion_finding(self.context, self.framework, name, found.get(name))
         return {name: finding for name, finding in found.items() if finding}
 
-    def _crash_after_import(self) -> Iterator[Finding]:
+    def _crash_after_import(self) -> Iterator[DoctorFinding]:
         if not self.errors and "trials" not in self.result.facts:
-            yield Finding(
+            yield DoctorFinding(
                 id="library-damaged",
                 summary=f"{self.framework} imports, but Python {self.result.ending} as it opened the CUDA libraries.",
                 evidence=tuple(self.result.crash_evidence),
                 fix=self.context.fixes.recreate("with whole files"),
+                libraries=libraries_in(*self.result.loaded[-1:], self.result.last_line),
             )
 
     def notes(self) -> Iterator[str]:
@@ -125,7 +117,7 @@ class FrameworkCheck:
         if self.extensions and "extensions" not in self.result.facts:
             yield f"Whether the extensions of {self.framework.name} load can be told only once its own libraries do."
 
-    def findings(self, kernels: Sequence[Finding]) -> list[Finding]:
+    def findings(self, kernels: Sequence[DoctorFinding]) -> list[DoctorFinding]:
         """Return its faults and its extensions'. `kernels` are the verdicts against the extensions' GPU code."""
         context, framework = self.context, self.framework
         loading, extensions = self._load_faults(), self.extension_faults.values()
@@ -141,4 +133,5 @@ class FrameworkCheck:
         else:
             found = [*loading, *extensions]
         # Whatever is wrong with a copy that should not be imported at all goes away with it.
-        return [wrong.causing(*found) for wrong in related_packages.shadowed(context, framework)] or found
+        outside = outside_framework(context, framework)
+        return [outside.causing(*found)] if outside else found

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from gpuenv.binaries.loading import LoaderError, loader_error
-from gpuenv.diagnose.environment.checks.extensions import Extension
-from gpuenv.diagnose.environment.checks.libraries import Libraries, cuda_families
+from gpuenv.diagnose.environment.checks.libraries import Libraries
 from gpuenv.diagnose.environment.checks.load_errors import file_finding
 from gpuenv.diagnose.environment.context import Context
-from gpuenv.diagnose.finding import Finding
+from gpuenv.diagnose.environment.finding import DoctorFinding
+from gpuenv.diagnose.environment.library_families import cuda_families
+from gpuenv.diagnose.environment.way_out.remedies import Remedies
 from gpuenv.install.installed.frameworks import stack_of
 from gpuenv.install.installed.gpu_packages import GpuSurvey, cuda_clash
 from gpuenv.lock.package_settings import package_settings
@@ -33,10 +34,10 @@ class Examined:
     """Whether it is compiled against a framework. It is then loaded beside that, by the framework's check."""
 
 
-def find_gpu_packages(context: Context, extensions: Sequence[Extension]) -> list[Examined]:
+def find_gpu_packages(context: Context) -> list[Examined]:
     """Return the GPU packages, with the extensions that no installer has listed, such as an editable project's."""
     survey = GpuSurvey(context.lock, stack_of(context.frameworks), context.targets)
-    of_frameworks = {file for extension in extensions for file in extension.files.values()}
+    of_frameworks = {file for extension in context.extensions for file in extension.files.values()}
     found = {
         package.name: Examined(
             package,
@@ -46,7 +47,7 @@ def find_gpu_packages(context: Context, extensions: Sequence[Extension]) -> list
         )
         for installed, package in survey.gpu_packages(context.packages).items()
     }
-    for extension in (extension for extension in extensions if extension.package not in found):
+    for extension in (extension for extension in context.extensions if extension.package not in found):
         installed = context.packages.get(extension.package)
         if package := survey.examine(extension.package, installed.version if installed else "", extension.files):
             found[package.name] = Examined(package, extension.files, is_extension=True)
@@ -63,7 +64,7 @@ def _summary(package: GpuPackage, words: str) -> str:
     return f"{str(package).strip()} {words}."
 
 
-def verdict_finding(context: Context, examined: Examined) -> Finding | None:
+def verdict_finding(context: Context, examined: Examined) -> DoctorFinding | None:
     """Return the first reason why a package cannot use one of the GPUs."""
     package, fixes = examined.package, context.fixes
     fix = fixes.for_gpu(package.name) if examined.is_extension else fixes.other_release(package.name)
@@ -72,22 +73,30 @@ def verdict_finding(context: Context, examined: Examined) -> Finding | None:
             with_code = [library for library in counted(package.libraries, target.capability) if library.code]
             blamed = [library for library in with_code if not library.code.runs_on(target.capability)] or with_code
             held = [f"Its library {library.path} holds {library.code}" for library in blamed[:1]]
-            context.remedies.any_cuda.add(package.name)
-            return Finding(
+            return DoctorFinding(
                 id=_cause(package, target, obstacle),
                 summary=_summary(package, obstacle.text),
                 evidence=(*held, f"The GPU is the {target}"),
                 fix=fix,
+                package=package.name,
+                libraries=tuple(library.path for library in blamed[:1]),
+                remedies=Remedies(any_cuda=(package.name,)),
             )
     return None
 
 
-def clash_finding(context: Context, package: GpuPackage) -> Finding | None:
+def clash_finding(context: Context, package: GpuPackage) -> DoctorFinding | None:
     if not (clash := cuda_clash(package)):
         return None
-    evidence = tuple(f"Its library {each.path} is for CUDA {each.cuda}" for each in package.libraries if each.cuda)
-    fix = context.fixes.other_release(package.name)
-    return Finding(id="extension-abi-mismatch", summary=_summary(package, clash.text), evidence=evidence[:1], fix=fix)
+    for_cuda = [each for each in package.libraries if each.cuda][:1]
+    return DoctorFinding(
+        id="extension-abi-mismatch",
+        summary=_summary(package, clash.text),
+        evidence=tuple(f"Its library {each.path} is for CUDA {each.cuda}" for each in for_cuda),
+        fix=context.fixes.other_release(package.name),
+        package=package.name,
+        libraries=tuple(each.path for each in for_cuda),
+    )
 
 
 def _loading_arguments(context: Context, examined: Examined) -> dict[str, Any]:
@@ -101,7 +110,7 @@ def _loading_arguments(context: Context, examined: Examined) -> dict[str, Any]:
 
 def _wrong_copies(
     context: Context, package: GpuPackage, opened: Mapping[str, str | None], errors: Sequence[LoaderError]
-) -> Iterator[Finding]:
+) -> Iterator[DoctorFinding]:
     """Yield a finding for each CUDA library that lacks what a package needs, or that a variable takes from outside."""
     if installed := context.packages.get(package.name):
         # A library that fails to load takes its search path with it, which may have led to the environment's copy.
@@ -111,39 +120,36 @@ def _wrong_copies(
         for family in cuda_families():
             error = next(filter(family.is_blamed, errors), None)
             # Where the loader would find only the machine's copy, a package may load the environment's by its path.
-            is_brought = any(file and family.has(file) and context.variable_fix(file) for file in opened.values())
+            is_brought = any(file and family.has(file) and context.users_entry(file) for file in opened.values())
             if (error or is_brought) and (finding := libraries.mismatch(family, error)):
                 yield finding
 
 
-def library_findings(context: Context, packages: Sequence[Examined]) -> Iterator[tuple[str, Finding]]:
+def _load_faults(context: Context, package: GpuPackage, outcome: Mapping[str, Any]) -> Iterator[DoctorFinding]:
+    """Yield the likeliest cause first. `outcome` is what runtime/probe/doctor/packages.py told of the package."""
+    errors = list(filter(None, map(loader_error, outcome["errors"])))
+    yield from _wrong_copies(context, package, outcome["opened"], errors)
+    if absent := outcome["absent"]:
+        yield DoctorFinding(
+            id="missing-cuda-library",
+            summary=_summary(package, f"needs {', '.join(absent)}, which the environment does not have"),
+            evidence=tuple(
+                f"{soname} is only on this machine, as {path}" if path else f"The loader finds no {soname}"
+                for soname, path in absent.items()
+            ),
+            fix=context.fixes.other_release(package.name, "with the libraries that it needs"),
+            package=package.name,
+            libraries=(*absent, *filter(None, absent.values())),
+        )
+    yield from filter(None, (file_finding(context, package, error, package.name) for error in errors))
+
+
+def library_findings(context: Context, packages: Sequence[Examined]) -> Iterator[tuple[str, DoctorFinding]]:
     """Yield the names of the packages whose libraries do not load or lack one of NVIDIA's, each with the finding."""
     plan = {each.package.name: _loading_arguments(context, each) for each in packages if each.package.sonames}
     outcomes = context.probes.load_packages(plan).facts if plan else {}
     for package in (each.package for each in packages if each.package.name in outcomes):
-        absent, errors = (
-            outcomes[package.name]["absent"],
-            list(filter(None, map(loader_error, outcomes[package.name]["errors"]))),
-        )
-        if finding := next(_wrong_copies(context, package, outcomes[package.name]["opened"], errors), None):
-            yield package.name, finding
-        elif absent:
-            evidence = [
-                f"{soname} is only on this machine, as {path}" if path else f"The loader finds no {soname}"
-                for soname, path in absent.items()
-            ]
-            yield (
-                package.name,
-                Finding(
-                    id="missing-cuda-library",
-                    summary=_summary(package, f"needs {', '.join(absent)}, which the environment does not have"),
-                    evidence=tuple(evidence),
-                    fix=context.fixes.other_release(package.name, "with the libraries that it needs"),
-                ),
-            )
-        elif finding := next(
-            filter(None, (file_finding(context, package, error, package.name) for error in errors)), None
-        ):
+        if finding := next(_load_faults(context, package, outcomes[package.name]), None):
             yield package.name, finding
 
 

@@ -3,74 +3,26 @@
 from __future__ import annotations
 
 import filecmp
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from packaging.version import Version
 
 from gpuenv.binaries.library import dynamic_strings
-from gpuenv.binaries.loading import Fault, LoaderError
+from gpuenv.binaries.loading import LoaderError
 from gpuenv.diagnose.environment.context import Context
+from gpuenv.diagnose.environment.finding import DoctorFinding, libraries_in
+from gpuenv.diagnose.environment.library_families import LibraryFamily
+from gpuenv.diagnose.environment.loader_variables import entry_loading, library_path
 from gpuenv.diagnose.environment.probes import ProbeResult
-from gpuenv.diagnose.finding import Finding
 from gpuenv.install.installed.frameworks import InstalledFramework
 from gpuenv.install.installed.packages import InstalledPackage
 from gpuenv.model.versions import as_version
 from gpuenv.rules.nvidia import nvidia_libraries
-from gpuenv.tables import settings
-
-_SUFFIX = r"(?:[-.][0-9a-f]{8})?\.so\b"
-"""What follows a library's name. auditwheel adds a hash to those that it packs into a wheel."""
-
-
-@dataclass(frozen=True)
-class LibraryFamily:
-    """One of the libraries in data/doctor.toml. Some consist of several files."""
-
-    name: str
-    files: str
-    symbols: str
-    package: str = ""
-    mark: str = ""
-    shown: bool = False
-    id: str = "library-shadowed"
-
-    def has(self, file: Path | str) -> bool:
-        return bool(re.match(f"(?:{self.files}){_SUFFIX}", os.path.basename(file)))
-
-    def user_pattern(self) -> re.Pattern[bytes]:
-        """Return a pattern that matches the dynamic strings of any library that is compiled against this one."""
-        return re.compile("|".join(filter(None, [f"\0(?:{self.files}){_SUFFIX}", self.mark])).encode())
-
-    def is_blamed(self, error: LoaderError) -> bool:
-        """Return whether this is the library that lacks what the loader looked for."""
-        if error.fault == Fault.VERSION:
-            return self.has(error.file)
-        return error.fault in (Fault.SYMBOL, Fault.SYMBOL_VERSION) and bool(re.match(self.symbols, error.name))
-
-
-@cache
-def cuda_families() -> list[LibraryFamily]:
-    return [LibraryFamily(name, **entry) for name, entry in settings("doctor")["libraries"].items()]
-
-
-def framework_family(framework: str) -> LibraryFamily | None:
-    """Return the family of the framework's own libraries, which its extensions link."""
-    entry = settings("doctor")["interfaces"].get(framework)
-    return LibraryFamily(f"lib{framework}", **entry) if entry else None
-
-
-def loader_evidence(error: LoaderError) -> str:
-    return f"The loader says: {error.line}"
-
-
-def family_of(file: Path | str) -> LibraryFamily | None:
-    return next((family for family in cuda_families() if family.has(file)), None)
 
 
 @dataclass(frozen=True)
@@ -109,9 +61,9 @@ class Libraries:
         return list(filter(Path.exists, found))
 
     @property
-    def _owner(self) -> list[str]:
+    def _owner(self) -> str | None:
         """The name that a fix must ask for beside the frameworks."""
-        return [] if self.framework in self.context.frameworks else [self.framework.name]
+        return None if self.framework in self.context.frameworks else self.framework.name
 
     def own_copy(self, name: str) -> Path | None:
         return next((path for path in self.own if fnmatchcase(path.name, name)), None)
@@ -154,33 +106,34 @@ class Libraries:
 
     def mismatch(
         self, family: LibraryFamily, error: LoaderError | None, cudnn: Version | None = None
-    ) -> Finding | None:
+    ) -> DoctorFinding | None:
         """Return a finding if the wrong copy of a library is loaded. `cudnn` is what the framework's metadata names."""
         loaded, shadows = self.loaded(family), self._shadowed_copies(family)
         if not loaded:
             return None
-        wanted, faults = self._built_with(family, cudnn), []
-        if error and family.is_blamed(error) and (shadows or family.package):
-            faults.append(loader_evidence(error))
+        wanted = self._built_with(family, cudnn)
+        errors = [error] if error and family.is_blamed(error) and (shadows or family.package) else []
+        faults = list(map(loader_evidence, errors))
         if wanted and loaded.version and not _is_compatible(loaded.version, wanted):
             faults.append(f"{self.framework} was built with {family.name} {wanted}")
         if not faults and (not shadows or self._can_substitute(family, loaded, wanted, shadows[0][1])):
             return None
         paths = [path for path, _ in shadows] or [loaded.path]
-        variable = self.context.variable_loading(paths[0])
-        evidence = [f"The loader takes {paths[0]}" + (f", through {variable}" if variable else "")]
+        entry = entry_loading(paths[0], self.context.variables)
+        evidence = [f"The loader takes {paths[0]}" + (f", through {entry.name}" if entry else "")]
         evidence += [f"The environment's own is {own}" for _, own in shadows[:1]]
         if len(suppliers := self._suppliers(family)) > 1 and any(not p.is_conda for p in suppliers):
             evidence.append(f"It is installed more than once: {', '.join(map(str, suppliers))}")
         what = f"another {family.name} than its own" if shadows else f"the wrong {family.name}"
         version = f": {loaded.version}" if loaded.version and loaded.path == paths[0] else ""
-        fix = self.context.variable_fix(paths[0]) if shadows else None
-        return Finding(
+        return DoctorFinding(
             id=family.id,
             summary=f"{self.framework} gets {what}{version}.",
             evidence=(*evidence, *faults),
-            fix=fix or self.context.fixes.recreate(f"with the right {family.name}", *self._owner),
-        )
+            fix=self.context.fixes.recreate(f"with the right {family.name}", self._owner),
+            package=self.framework.name,
+            libraries=(str(paths[0]), *(str(own) for _, own in shadows[:1]), *libraries_in(*(e.line for e in errors))),
+        ).blaming(self.context.users_entry(paths[0]) if shadows else None)
 
     def _can_substitute(self, family: LibraryFamily, loaded: LoadedLibrary, wanted: Version | None, own: Path) -> bool:
         """Return whether the loaded copy is one whole release and recent enough, as a cluster's own NCCL may be."""
@@ -199,24 +152,45 @@ class Libraries:
         loaders = self.framework.site.glob("tensorflow*/libtensorflow_framework.so*")
         return not soname.startswith("libcurand.") or any(b"GetCurandDso" in dynamic_strings(path) for path in loaders)
 
-    def missing(self, who: object, names: list[str], *more: str, owner: tuple[str, ...] = ()) -> Finding:
+    def missing(
+        self, who: object, names: list[str], error: LoaderError | None = None, owner: str | None = None
+    ) -> DoctorFinding:
         """Return the finding for libraries that are not found. `owner` is the extension that needs them, if any."""
         copies = {name: self.own_copy(name) for name in names}
-        visible = [*self.own, *(path for folder in self.context.library_path() for path in folder.glob("lib*.so.*"))]
-        evidence = []
+        visible = [
+            *self.own,
+            *(path for folder in library_path(self.context.variables) for path in folder.glob("lib*.so.*")),
+        ]
+        evidence, libraries = [], list(copies)
         for name, copy in copies.items():
             other = next((path for path in visible if path.name.startswith(name.partition(".so")[0] + ".so.")), None)
             if copy:
                 evidence.append(f"{name} is in {copy.parent}, where the loader does not look")
             else:
                 evidence.append(f"The loader finds no {name}" + (f"; there is only {other}" if other else ""))
+                libraries += [str(other)] if other else []
         purpose = "with one that is built for its CUDA" if owner else "with the libraries that this build asks for"
-        fix = self.context.fixes.recreate(purpose, *owner)
+        fix = self.context.fixes.recreate(purpose, owner)
         if all(copies.values()):
             folders = dict.fromkeys(str(copy.parent) for copy in copies.values() if copy)
             fix = f"Put {':'.join(folders)} on LD_LIBRARY_PATH. Or {fix}"
-        summary = f"{who} needs {', '.join(copies)}, which the loader cannot find."
-        return Finding(id="missing-cuda-library", summary=summary, evidence=(*evidence, *more), fix=fix)
+        return DoctorFinding(
+            id="missing-cuda-library",
+            summary=f"{who} needs {', '.join(copies)}, which the loader cannot find.",
+            evidence=(*evidence, *([loader_evidence(error)] if error else [])),
+            fix=fix,
+            package=owner or self.framework.name,
+            libraries=tuple(libraries),
+        )
+
+
+def loader_evidence(error: LoaderError) -> str:
+    return f"The loader says: {error.line}"
+
+
+def linked_sonames(library: Path) -> list[str]:
+    """Return the sonames among a library's dynamic strings: those that it links, and its own."""
+    return [name.decode() for name in re.findall(rb"\0(lib[\w.+-]+\.so[\d.]*)(?=\0)", dynamic_strings(library))]
 
 
 def _soname(path: Path) -> str:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpuenv.diagnose.finding import Finding
+from gpuenv.diagnose.environment.finding import DoctorFinding
+from gpuenv.diagnose.environment.loader_variables import VariableEntry
 from gpuenv.host.detect import DMESG_ADVICE
 from gpuenv.host.profile import Host, Status
 from gpuenv.host.queries import WSL_DRIVER_FOLDER
@@ -93,29 +94,39 @@ class Machine:
         known = settings("doctor")["cuda_errors"].get(str(status))
         return (known["id"], known["text"]) if known and (module or self.host.status.is_fault) else None
 
-    def driver_fault(self, variable_fix: Callable[[Path], str | None]) -> Finding | None:
-        """Return what is wrong with the driver. `variable_fix` gives the fix if a variable brings in its libcuda."""
-        host, wrong = self.host, self._wrong_libcuda()
-        status = self.facts.get("cuda_status")
+    def _driver_evidence(self) -> list[str]:
+        host, status = self.host, self.facts.get("cuda_status")
         evidence = [host.detail] * (host.status != Status.OK)
         evidence += [f"The kernel module is {host.driver}"] * bool(host.driver and not host.wsl)
         evidence += [f"The loader takes {self.libcuda}"] if self.libcuda else ["The loader finds no libcuda.so.1"]
         evidence += [f"cuInit returns error {status}"] * bool(status)
-        evidence += filter(None, [self.facts.get("libcuda_error")])
-        if wrong or host.status == Status.MISMATCH:
-            cause, text = wrong or ("driver-library-mismatch", "")
-            summary = f"The libcuda in use {text}." if wrong else "The driver's libraries and kernel module differ."
-            fix = "Reboot, so that the kernel loads the module of the installed driver."
-            if host.container or host.wsl:
-                where, packages = "WSL" if host.wsl else "the container", self._driver_packages()
-                evidence += [f"A driver is installed inside {where}: {', '.join(packages)}"] * bool(packages)
-                purge = f" (`apt-get purge {' '.join(packages)}`)" * bool(packages)
-                fix = f"Remove the driver from {where}{purge}: it must use only the host's."
-            if wrong and self.wants_compat:
-                fix = "Solve again without --forward-compat, or upgrade the driver."
-                fix = fix if self.loads_compat else "Run `gpuenv install`, and activate the environment again."
-            own = wrong and self.libcuda and variable_fix(self.libcuda)
-            return Finding(id=cause, summary=summary, evidence=tuple(evidence), fix=own or fix)
+        return [*evidence, *filter(None, [self.facts.get("libcuda_error")])]
+
+    def driver_fault(self, entry: VariableEntry | None) -> DoctorFinding | None:
+        """Return what is wrong with the driver. `entry` is that of the user's variable that brings in its libcuda."""
+        return self._mismatched_driver(entry) or self._unreachable_driver(entry)
+
+    def _mismatched_driver(self, entry: VariableEntry | None) -> DoctorFinding | None:
+        host, wrong, evidence = self.host, self._wrong_libcuda(), self._driver_evidence()
+        if not wrong and host.status != Status.MISMATCH:
+            return None
+        cause, text = wrong or ("driver-library-mismatch", "")
+        summary = f"The libcuda in use {text}." if wrong else "The driver's libraries and kernel module differ."
+        fix = "Reboot, so that the kernel loads the module of the installed driver."
+        if host.container or host.wsl:
+            where, packages = "WSL" if host.wsl else "the container", self._driver_packages()
+            evidence += [f"A driver is installed inside {where}: {', '.join(packages)}"] * bool(packages)
+            purge = f" (`apt-get purge {' '.join(packages)}`)" * bool(packages)
+            fix = f"Remove the driver from {where}{purge}: it must use only the host's."
+        if wrong and self.wants_compat:
+            fix = "Solve again without --forward-compat, or upgrade the driver."
+            fix = fix if self.loads_compat else "Run `gpuenv install`, and activate the environment again."
+        finding = DoctorFinding(id=cause, summary=summary, evidence=tuple(evidence), fix=fix)
+        return finding.blaming(entry if wrong else None)
+
+    def _unreachable_driver(self, entry: VariableEntry | None) -> DoctorFinding | None:
+        host, status, evidence = self.host, self.facts.get("cuda_status"), self._driver_evidence()
+        blamed = None
         if host.status == Status.HIDDEN:
             summary, fix = "Every GPU is hidden from programs.", "Unset CUDA_VISIBLE_DEVICES, or name a GPU in it."
         elif host.lost:
@@ -130,10 +141,12 @@ class Machine:
             fix = "Check that /dev/nvidia-uvm exists and is readable; `nvidia-modprobe -u -c 0` makes it."
             if not self.libcuda or "libcuda_error" in self.facts:
                 fix = f"Put {WSL_DRIVER_FOLDER} on LD_LIBRARY_PATH." if host.wsl else "Install the driver's libraries."
-                fix = (self.libcuda and variable_fix(self.libcuda)) or fix
+                blamed = entry
         else:
             return None
-        return Finding(id="driver-not-visible", summary=summary, evidence=tuple(evidence), fix=fix)
+        return DoctorFinding(id="driver-not-visible", summary=summary, evidence=tuple(evidence), fix=fix).blaming(
+            blamed
+        )
 
     def notes(self) -> Iterator[str]:
         """Yield the notes for a machine whose driver works so far."""
@@ -145,36 +158,37 @@ class Machine:
                 "It stops CUDA wherever it is loaded and the host's differs, so remove it."
             )
 
-    def absent_gpu(self) -> Finding | None:
+    def absent_gpu(self) -> DoctorFinding | None:
         """Return a finding if there is no GPU. That is no fault in itself, since a login node has none."""
         host = self.host
         if host.status not in (Status.NO_DRIVER, Status.NO_GPU):
             return None
         fix = "If this machine has an NVIDIA GPU, install its driver" + (" in Windows." if host.wsl else ".")
         fix = _WITH_GPUS if host.container else fix
-        return Finding(
+        return DoctorFinding(
             id="driver-not-visible",
             summary="No GPU can be reached from here.",
             evidence=(host.detail,),
             fix=f"{fix} To examine the environment for another machine, pass --gpu and --driver.",
         )
 
-    def unlinked_libcuda(self, cudnn: Path | None) -> Iterator[Finding]:
+    def unlinked_libcuda(self, cudnn: Path | None) -> Iterator[DoctorFinding]:
         """Check that cuDNN 8 can open libcuda.so by that bare name, which WSL leaves out of the loader's cache."""
         if self.host.wsl and self.libcuda and not self.facts["libcuda_link"] and cudnn and ".so.8" in cudnn.name:
-            yield Finding(
+            yield DoctorFinding(
                 id="wsl-libcuda-not-found",
                 summary="cuDNN 8 would abort at the first convolution, because it cannot open libcuda.so.",
                 evidence=(f"The loader finds {self.libcuda}, but no libcuda.so", f"The cuDNN in use is {cudnn}"),
                 fix=f"Put {WSL_DRIVER_FOLDER} on LD_LIBRARY_PATH.",
+                libraries=(str(self.libcuda), str(cudnn)),
             )
 
-    def shared_memory(self) -> Iterator[Finding]:
+    def shared_memory(self) -> Iterator[DoctorFinding]:
         folder = self.root / "dev/shm"
         size = os.statvfs(folder) if folder.is_dir() else None
         if size and 0 < (megabytes := size.f_blocks * size.f_frsize >> 20) < settings("doctor")["shm_megabytes"]:
             in_container = "Start the container with `--shm-size 8g`, or mount a memory emptyDir there in a pod."
-            yield Finding(
+            yield DoctorFinding(
                 id="shm-too-small",
                 summary="Shared memory is so small that DataLoader workers and NCCL die of bus errors.",
                 evidence=(f"/dev/shm holds {megabytes} MiB",),

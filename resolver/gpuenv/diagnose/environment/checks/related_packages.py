@@ -6,15 +6,14 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpuenv.diagnose.environment.context import Context
+from gpuenv.diagnose.environment.finding import DoctorFinding, libraries_in
 from gpuenv.diagnose.environment.probes import ProbeResult
-from gpuenv.diagnose.finding import Finding
 from gpuenv.install.installed.frameworks import InstalledFramework, assigned_string
 from gpuenv.install.installed.packages import InstalledPackage, Packages
 from gpuenv.model.addition import Addition
@@ -46,18 +45,19 @@ class Violation:
         """Return whether the errors of a failed import name the package, or come from its files."""
         return bool(re.search(self.error or rf"\b{self.package.name}\b", "\n".join(errors), re.IGNORECASE))
 
-    def finding(self, context: Context, framework: InstalledFramework, result: ProbeResult) -> Finding | None:
+    def finding(self, context: Context, framework: InstalledFramework, result: ProbeResult) -> DoctorFinding | None:
         """Return the finding, or None if the probe's trial shows that the package works in spite of the bound."""
         errors = result.facts.get("trials", {}).get(self.trial)
         failures = [f"`{self.trial}` fails: {line}" for line in errors or () if re.search(self.error, line)]
         if errors is not None and not failures:
             return None
         requirement = self.bound.requirement
-        return Finding(
+        return DoctorFinding(
             id=self.id,
             summary=f"{self.package} is too new for {framework}: {self.bound.reason}.",
             evidence=(f"{framework} needs {requirement}, and there is {self.package.record}", *failures[:1]),
             fix=context.fixes.change_version(requirement.name, str(requirement.specifier)),
+            libraries=libraries_in(*failures[:1]),
         )
 
 
@@ -106,8 +106,8 @@ def _cuda_mismatch(context: Context, cuda: Release, package: InstalledPackage) -
 
 
 def companion_finding(
-    context: Context, torch: InstalledFramework, name: str, loading: Finding | None
-) -> Finding | None:
+    context: Context, torch: InstalledFramework, name: str, loading: DoctorFinding | None
+) -> DoctorFinding | None:
     """Return the finding for a companion of another torch, or else `loading`, the finding of its failed load."""
     package = context.packages.get(name)
     if not package or not is_compiled_dependent(name, _companion_request(context.packages)):
@@ -118,55 +118,22 @@ def companion_finding(
     ]
     if not evidence and not (loading and loading.id in ("extension-abi-mismatch", "missing-cuda-library")):
         return loading
-    return Finding(
+    return DoctorFinding(
         id="torchvision-mismatch" if name == "torchvision" else "extension-abi-mismatch",
         summary=f"{package} was not built for {torch}.",
         evidence=(*evidence, *(loading.evidence if loading else ())),
         fix=context.fixes.recreate("with a pair that matches", name),
+        package=name,
+        libraries=loading.libraries if loading else (),
     )
 
 
-def wrong_apex(context: Context) -> Iterator[Finding]:
+def wrong_apex(context: Context) -> Iterator[DoctorFinding]:
     module = context.modules.get("apex")
     if module and re.search(rb"^\s*(from|import) pyramid\b", module.read_bytes(), re.MULTILINE):
-        yield Finding(
+        yield DoctorFinding(
             id="wrong-apex-package",
             summary="The installed apex is PyPI's toolkit for the Pyramid web framework, not NVIDIA's.",
             evidence=(f"{module} imports pyramid",),
             fix=context.fixes.recreate("with NVIDIA's apex", "apex"),
         )
-
-
-def _own_folder(context: Context, site: Path, module: str) -> Path | None:
-    """Return the environment's folder with a module, if `site` is outside and comes before it on Python's path."""
-    later = context.path[context.path.index(site) + 1 :] if site in context.path and not context.contains(site) else ()
-    files = (f"{module}/__init__.py", f"{module}.py")
-    return next((f for f in later if context.contains(f) and any((f / file).exists() for file in files)), None)
-
-
-def _shadow_finding(context: Context, cause: str, module: str, what: object, site: Path) -> Finding | None:
-    if not (own := _own_folder(context, site, module)):
-        return None
-    fix = f"Set PYTHONNOUSERSITE=1, or uninstall that copy of {module}."
-    if site in map(Path, context.variables.get("PYTHONPATH", "").split(":")):
-        fix = f"Take {site} out of PYTHONPATH, or remove its {module}."
-    return Finding(
-        id=cause,
-        summary=f"Python imports another {module} than the environment's.",
-        evidence=(f"It takes {what} from {site}", f"The environment's own is in {own}"),
-        fix=fix,
-    )
-
-
-def shadowed(context: Context, framework: InstalledFramework) -> Iterator[Finding]:
-    """Yield a finding if a framework from ~/.local or PYTHONPATH comes before the environment's own."""
-    yield from filter(None, [_shadow_finding(context, "framework-shadowed", framework.name, framework, framework.site)])
-
-
-def outside_copy(context: Context, file: str) -> Finding | None:
-    """Return a finding if a file is part of a module that comes before the environment's own of that name."""
-    path = Path(file).resolve()
-    if not (site := next((folder for folder in context.path if path.is_relative_to(folder.resolve())), None)):
-        return None
-    module = path.relative_to(site.resolve()).parts[0].partition(".")[0]
-    return _shadow_finding(context, "module-shadowed", module, module, site)

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 
 from gpuenv.diagnose.environment.context import Context
-from gpuenv.diagnose.finding import Finding
+from gpuenv.diagnose.environment.finding import DoctorFinding
 from gpuenv.host.profile import Status
 from gpuenv.install.installed.frameworks import InstalledFramework
 from gpuenv.model.build import Build
@@ -47,7 +47,7 @@ def _compiler_fix(context: Context, build: Build, *variables: str) -> str:
     return f"Point {names} at one that fits. Or {context.fixes.recreate('with an nvcc and g++ that fit')}"
 
 
-def _architectures(context: Context, build: Build, nvcc: Release) -> Iterator[Finding]:
+def _architectures(context: Context, build: Build, nvcc: Release) -> Iterator[DoctorFinding]:
     has_gpu = context.machine.host.status == Status.OK and not context.named.members
     value = context.variables.get(ARCH_LIST, "")
     gpus = [target.capability for target in context.targets]
@@ -56,7 +56,7 @@ def _architectures(context: Context, build: Build, nvcc: Release) -> Iterator[Fi
     if not value and not has_gpu and context.for_build:
         summary = "A build cannot tell which GPU to compile for, and torch would stop with an IndexError."
         evidence = (f"{ARCH_LIST} is not set, and no GPU is visible",)
-        yield Finding(id="no-cuda-arch-list", summary=summary, evidence=evidence, fix=fix)
+        yield DoctorFinding(id="no-cuda-arch-list", summary=summary, evidence=evidence, fix=fix)
     unknown = []
     for entry in value.replace(";", " ").split() if value not in ("native", "All", "Common") else ():
         match = _ARCH_ENTRY.fullmatch(entry)
@@ -68,25 +68,25 @@ def _architectures(context: Context, build: Build, nvcc: Release) -> Iterator[Fi
         summary = (
             f"A build is asked for {', '.join(unknown)}, which torch {build.version} with nvcc {nvcc} cannot name."
         )
-        yield Finding(id="unknown-cuda-arch", summary=summary, evidence=(f"{ARCH_LIST} is {value!r}",), fix=fix)
+        yield DoctorFinding(id="unknown-cuda-arch", summary=summary, evidence=(f"{ARCH_LIST} is {value!r}",), fix=fix)
     elif not value and has_gpu and (new := [t.gpu for t in context.targets if not knows_gpu(nvcc, t)]):
         summary = f"nvcc {nvcc} does not know the {new[0]}, which a build would compile for."
-        yield Finding(id="unknown-cuda-arch", summary=summary, evidence=(f"{ARCH_LIST} is not set",), fix=fix)
+        yield DoctorFinding(id="unknown-cuda-arch", summary=summary, evidence=(f"{ARCH_LIST} is not set",), fix=fix)
 
 
-def _host_compiler(context: Context, build: Build, nvcc: Release) -> Iterator[Finding]:
+def _host_compiler(context: Context, build: Build, nvcc: Release) -> Iterator[DoctorFinding]:
     cc, limit = context.machine.facts["cc"], toolkit(nvcc).max_gcc
     if not cc or not context.machine.facts["cxx"]:
         variable, default = ("CXX", "c++") if cc else ("CC", "gcc")
         value = context.variables.get(variable)
-        yield Finding(
+        yield DoctorFinding(
             id="host-compiler-missing",
             summary="A build would find no host compiler.",
             evidence=(f"{variable} is {value!r}, which does not run" if value else f"There is no {default} on PATH",),
             fix=_compiler_fix(context, build, variable),
         )
     elif cc["is_gcc"] and (major := re.match(r"\d+", cc["version"])) and int(major[0]) > limit:
-        yield Finding(
+        yield DoctorFinding(
             id="gcc-too-new",
             summary=f"gcc {cc['version']} is too new for nvcc {nvcc}, which accepts up to gcc {limit}.",
             evidence=(f"A build would hand {cc['path']} to nvcc",),
@@ -94,14 +94,14 @@ def _host_compiler(context: Context, build: Build, nvcc: Release) -> Iterator[Fi
         )
 
 
-def _build_faults(context: Context, build: Build) -> list[Finding]:
+def _build_faults(context: Context, build: Build) -> list[DoctorFinding]:
     """Return what would stop a build against torch."""
     nvcc = context.machine.facts["nvcc"]
     why = f"{nvcc['variable']} leads to {nvcc['path']}" if nvcc and nvcc["variable"] else None
     if not nvcc or not nvcc["release"]:
         nowhere = "CUDA_HOME is not set, and there is no nvcc on PATH or in /usr/local/cuda"
         return [
-            Finding(
+            DoctorFinding(
                 id="nvcc-missing",
                 summary="A build would find no nvcc.",
                 evidence=(f"{why or 'PATH leads to ' + nvcc['path']}, which does not run" if nvcc else nowhere,),
@@ -112,7 +112,7 @@ def _build_faults(context: Context, build: Build) -> list[Finding]:
     others = [*_host_compiler(context, build, release), *_architectures(context, build, release)]
     if release.major == build.cuda.major:
         return others
-    mismatch = Finding(
+    mismatch = DoctorFinding(
         id="nvcc-torch-mismatch",
         summary=f"A build would use nvcc {release}, and torch {build.version} was compiled with CUDA {build.cuda}.",
         evidence=(why or f"CUDA_HOME is not set, so torch takes {nvcc['path']}",),
@@ -138,13 +138,13 @@ def _toolkits(context: Context, framework: InstalledFramework) -> list[Path]:
     ]
 
 
-def _xla_faults(context: Context, framework: InstalledFramework, build: Build) -> Iterator[Finding]:
+def _xla_faults(context: Context, framework: InstalledFramework, build: Build) -> Iterator[DoctorFinding]:
     """Check XLA's libdevice and ptxas, unless this release uses XLA only on request."""
     if not SpecifierSet(settings("doctor")["needs_libdevice"][framework.name]).contains(build.version):
         return
     folders = _toolkits(context, framework)
     if not any(any(folder.glob("nvvm/libdevice/libdevice*.bc")) for folder in folders):
-        yield Finding(
+        yield DoctorFinding(
             id="libdevice-missing",
             summary=f"{framework} cannot compile for the GPU: XLA would find no libdevice.",
             evidence=(
@@ -157,7 +157,7 @@ def _xla_faults(context: Context, framework: InstalledFramework, build: Build) -
         # XLA compiles for the newest architecture that it knows and the GPU runs.
         known = [Arch(capability) for capability in toolkit(Release.parse(release)).targets]
         for target in (t for t in context.targets if not any(arch.runs_on(t.capability) for arch in known)):
-            yield Finding(
+            yield DoctorFinding(
                 id="unknown-cuda-arch",
                 summary=f"{framework} compiles with ptxas {release}, which does not know the {target.gpu}.",
                 evidence=(f"XLA would take {ptxas}",),
@@ -165,14 +165,13 @@ def _xla_faults(context: Context, framework: InstalledFramework, build: Build) -
             )
 
 
-def compiler_faults(context: Context, framework: InstalledFramework) -> list[Finding]:
-    """Return the faults in a framework's compilers. Where nothing is built against torch, the first is only a note."""
+def compiler_faults(context: Context, framework: InstalledFramework) -> tuple[list[DoctorFinding], list[str]]:
+    """Return the faults in a framework's compilers, and notes. Where nothing is built, the first is only a note."""
     if not framework.build or "nvcc" not in context.machine.facts:
-        return []
+        return [], []
     if framework.name != "torch":
-        return list(_xla_faults(context, framework, framework.build))
+        return list(_xla_faults(context, framework, framework.build)), []
     faults = _build_faults(context, framework.build)
     if not faults or context.for_build or _is_meant_to_build(context):
-        return faults
-    context.notes.append(f"{faults[0].summary} That matters only for CUDA extensions; --for-build gives the fix.")
-    return []
+        return faults, []
+    return [], [f"{faults[0].summary} That matters only for CUDA extensions; --for-build gives the fix."]

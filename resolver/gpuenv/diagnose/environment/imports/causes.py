@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gpuenv.binaries.library import dynamic_strings
 from gpuenv.binaries.loading import Fault, loader_error
 from gpuenv.diagnose.environment.checks.extensions import built_for_another
-from gpuenv.diagnose.environment.checks.libraries import Libraries, family_of, framework_family, loader_evidence
+from gpuenv.diagnose.environment.checks.libraries import Libraries, linked_sonames, loader_evidence
 from gpuenv.diagnose.environment.checks.load_errors import import_failed, loader_finding
-from gpuenv.diagnose.environment.checks.related_packages import outside_copy
+from gpuenv.diagnose.environment.checks.outside_copies import outside_copy
 from gpuenv.diagnose.environment.context import Context
+from gpuenv.diagnose.environment.finding import DoctorFinding, libraries_in
 from gpuenv.diagnose.environment.imports.running import Imported
-from gpuenv.diagnose.environment.way_out.remedies import Mismatch
-from gpuenv.diagnose.finding import Finding
+from gpuenv.diagnose.environment.library_families import family_of, framework_family
+from gpuenv.diagnose.environment.loader_variables import library_path
+from gpuenv.diagnose.environment.probes import without_file
+from gpuenv.diagnose.environment.way_out.remedies import Mismatch, Remedies
 from gpuenv.install.installed.packages import InstalledPackage
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.request import CONDA_PREFIX, name_of
@@ -74,7 +75,7 @@ class FailedImport:
     def is_about_machine(self) -> bool:
         """Whether the package wants a driver, a display or settings, which no installation gives it."""
         patterns = [*settings("import-fixes")["machine"].values(), *settings("doctor")["import_errors"]["no_fault"]]
-        words = re.sub(r" \(in /.*\)$", "", self._text, flags=re.MULTILINE)
+        words = without_file(self._text)
         return "undefined symbol" not in words and any(re.search(pattern, words) for pattern in patterns)
 
     @property
@@ -84,7 +85,7 @@ class FailedImport:
     @property
     def _is_wanted(self) -> bool:
         """Whether the user will import it. A package that only came with another may be an unused plug-in."""
-        return self._is_essential and self.package.name in {*self._context.asked_for, *FRAMEWORKS}
+        return self._is_essential and (self.package.name in self._context.asked_for or self.package.name in FRAMEWORKS)
 
     @cached_property
     def _missing_module(self) -> str | None:
@@ -104,7 +105,7 @@ class FailedImport:
     def _may_supply(module: str) -> set[str]:
         return {*packages_with(module), canonicalize_name(module.partition(".")[0])}
 
-    def _unmet_requirement(self, *, on_suspicion: bool = False) -> Iterator[Finding]:
+    def _unmet_requirement(self, *, on_suspicion: bool = False) -> Iterator[DoctorFinding]:
         """Yield a finding for each requirement on the import's way that is not met, and that the error bears out.
 
         `on_suspicion` is for an error that points nowhere. Any of the package that raised it then counts.
@@ -127,18 +128,18 @@ class FailedImport:
                     )
                     yield self._unmet(*next(above, (user, requirement)))
 
-    def _unmet(self, user: InstalledPackage, requirement: Requirement) -> Finding:
+    def _unmet(self, user: InstalledPackage, requirement: Requirement) -> DoctorFinding:
         context, name = self._context, name_of(requirement)
         has = context.dependencies.installed.get(name)
-        context.remedies.unpinned.add(name)
-        return Finding(
+        return DoctorFinding(
             id="dependency-mismatch",
             summary=f"{user} needs {name}{requirement.specifier}, and {has or 'it'} is{' not' * (not has)} installed.",
             evidence=(f"{user.record} requires it",),
             fix=context.fixes.change_version(name, str(requirement.specifier), user.name),
+            remedies=Remedies(unpinned=(name,)),
         )
 
-    def _known_break(self) -> Iterator[Finding]:
+    def _known_break(self) -> Iterator[DoctorFinding]:
         """Yield a finding if the error is one that data/ knows a package's later releases to cause."""
         known = settings("doctor")["import_errors"]["bounds"] | settings("import-fixes")["messages"]
         texts = (self._text, self.imported.output)
@@ -147,18 +148,18 @@ class FailedImport:
                 continue
             has = self._context.dependencies.installed.get(bound.name)
             user = next((each for each in reversed(self.chain) if each != has), self.package)
-            self._context.remedies.mismatches.append(Mismatch(user, bound.name, spec))
             ids = settings("doctor")["import_errors"]["ids"]
-            yield Finding(
+            yield DoctorFinding(
                 id=ids.get(spec, "package-too-new") if has else "dependency-mismatch",
                 summary=f"{has} is too new for {user}, which needs {spec}."
                 if has
                 else f"{user} needs {spec} without saying so, and it is not installed.",
                 evidence=(),
                 fix=self._context.fixes.change_version(bound.name, str(bound.specifier), user.name),
+                remedies=Remedies(mismatches=(Mismatch(user, bound.name, spec),)),
             )
 
-    def _outside_module(self) -> Iterator[Finding]:
+    def _outside_module(self) -> Iterator[DoctorFinding]:
         """Yield a finding if the import went through a copy from outside, in place of the environment's own."""
         context = self._context
         lacking = _LACKS_A_NAME.search(self._text)
@@ -169,69 +170,72 @@ class FailedImport:
         ]
         yield from filter(None, (outside_copy(context, file) for file in files))
 
-    def _outside_library(self) -> Iterator[Finding]:
+    def _outside_library(self) -> Iterator[DoctorFinding]:
         """Yield a finding if a variable makes the loader take a library that the error is about."""
         context, error = self._context, self._loader
         if not error or error.fault == Fault.NOT_FOUND:
             return
-        strings = dynamic_strings(Path(error.file))
-        linked = [name.decode() for name in re.findall(rb"\0(lib[\w.+-]+\.so[\d.]*)(?=\0)", strings)]
-        brought = [folder / name for folder in context.library_path() for name in linked if (folder / name).exists()]
+        linked, folders = linked_sonames(Path(error.file)), library_path(context.variables)
+        brought = [folder / name for folder in folders for name in linked if (folder / name).exists()]
         for path in (Path(error.file), *brought):
             own = [file for file in context.owners if file.endswith(f"/{path.name}")]
-            if own and not context.contains(path) and (fix := context.variable_fix(path)):
-                taken = f"The loader takes {path}, through {context.variable_loading(path)}"
-                yield Finding(
+            if own and not context.contains(path) and (entry := context.users_entry(path)):
+                taken = f"The loader takes {path}, through {entry.name}"
+                yield DoctorFinding(
                     id=family.id if (family := family_of(path)) else "library-shadowed",
                     summary=f"{self.chain[-1]} gets another {path.name} than the environment's.",
                     evidence=(taken, f"The environment's own is {own[0]}", loader_evidence(error)),
-                    fix=fix,
+                    fix=entry.removal,
+                    package=self.chain[-1].name,
+                    libraries=(str(path), *libraries_in(error.line)),
+                    variable=entry.name,
                 )
 
-    def _library_fault(self) -> Iterator[Finding]:
+    def _library_fault(self) -> Iterator[DoctorFinding]:
         context, error, user = self._context, self._loader, self.chain[-1]
         if not error or (error.fault == Fault.NOT_FOUND and not self._is_wanted):
             return
         for framework in context.frameworks:
             if (family := framework_family(framework.name)) and family.is_blamed(error):
-                yield built_for_another(context, user.name, framework, loader_evidence(error))
+                yield built_for_another(context, user.name, framework, error)
         if finding := loader_finding(Libraries.of_package(context, user, {}), user, error, user.name):
             yield finding
         elif error.fault == Fault.NOT_FOUND:
             conda = settings("import-fixes")["libraries"].get(error.name)
             specs = [CONDA_PREFIX + conda] if conda else []
-            context.remedies.added.update(specs)
-            yield Finding(
+            yield DoctorFinding(
                 id="system-library-missing",
                 summary=f"{user} needs {error.name}, which neither the environment nor this machine has.",
                 evidence=(loader_evidence(error),),
                 fix=f"Install {error.name} with the system's package manager."
                 + (f" Or {context.fixes.with_specs('that has it', user.name, *specs)}" if specs else ""),
+                libraries=(error.name,),
+                remedies=Remedies(added=tuple(specs)),
             )
 
-    def _lacking_name(self) -> Iterator[Finding]:
+    def _lacking_name(self) -> Iterator[DoctorFinding]:
         """Yield a finding if one package asks another for something that the installed release does not have."""
         context, user, provider = self._context, self._user, self.provider
         if provider and provider != user:
-            context.remedies.mismatches.append(Mismatch(user, provider.name))
-            yield Finding(
+            yield DoctorFinding(
                 id="dependency-mismatch",
                 summary=f"{user} was written for another release of {provider.name} than {provider.version}.",
                 evidence=(f"It uses a name that {provider} does not have",),
                 fix=f"Upgrade the older of {user.name} and {provider.name}, or take the newer back. "
                 "The way out finds releases of the same time.",
+                remedies=Remedies(mismatches=(Mismatch(user, provider.name),)),
             )
         # Only a table may name the package, since a module's name on the index may be anybody's.
         elif self._missing_module and (known := packages_with(self._missing_module)):
-            context.remedies.added.add(known[0])
-            yield Finding(
+            yield DoctorFinding(
                 id="dependency-mismatch",
                 summary=f"{user} imports {self._missing_module} without requiring it, and no installed package has it.",
                 evidence=(),
                 fix=context.fixes.change_version(known[0], "", user.name),
+                remedies=Remedies(added=(known[0],)),
             )
 
-    def _causes(self) -> Iterator[Finding]:
+    def _causes(self) -> Iterator[DoctorFinding]:
         if self._missing_module or not self._is_optional():
             yield from self._unmet_requirement()
         if not self._is_optional():
@@ -243,8 +247,8 @@ class FailedImport:
         if self.counts_without_cause:
             yield from self._unmet_requirement(on_suspicion=True)
 
-    def cause(self) -> Finding | None:
-        """Return the likeliest cause, if one can be named. What would mend it joins the context's remedies."""
+    def cause(self) -> DoctorFinding | None:
+        """Return the likeliest cause, if one can be named."""
         return next(self._causes(), None)
 
     @property
@@ -255,9 +259,7 @@ class FailedImport:
         )
         return bool(is_broken and not lacks_library and not self._is_optional())
 
-    def finding(self) -> Finding:
+    def finding(self) -> DoctorFinding:
         """Return the failure itself, without its cause."""
-        module = self.imported.module.name
-        failed = import_failed(self._context, module, list(self.imported.errors), self.chain[-1].name)
-        lazy = failed.summary.replace(f"`import {module}`", f"`from {module} import *`", 1)
-        return replace(failed, summary=lazy) if self.imported.file else failed
+        imported, owner = self.imported, self.chain[-1].name
+        return import_failed(self._context, imported.module.name, imported.errors, owner, on_demand=bool(imported.file))

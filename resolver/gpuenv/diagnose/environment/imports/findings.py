@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
+from dataclasses import replace
 
+from gpuenv.diagnose.environment.checks.outside_copies import outside_copy
 from gpuenv.diagnose.environment.checks.package_files import FileFault
-from gpuenv.diagnose.environment.checks.related_packages import outside_copy
 from gpuenv.diagnose.environment.context import Context
+from gpuenv.diagnose.environment.finding import DoctorFinding, libraries_in
 from gpuenv.diagnose.environment.imports.causes import FailedImport
 from gpuenv.diagnose.environment.imports.modules import Module
 from gpuenv.diagnose.environment.imports.running import Imported, Importer
-from gpuenv.diagnose.finding import Finding
+from gpuenv.diagnose.environment.probes import without_file
+from gpuenv.diagnose.environment.way_out.remedies import Remedies
 from gpuenv.install.installed.packages import InstalledPackage
 
 _MOST_CONSEQUENCES = 4
@@ -22,7 +25,7 @@ class ImportCheck:
 
     def __init__(self, context: Context, threads: Executor, timeout: float) -> None:
         self._context, self._threads, self._importer = context, threads, Importer(context, timeout)
-        dependencies = context.dependencies
+        dependencies, extensions = context.dependencies, {extension.package for extension in context.extensions}
         sites = {
             framework.name: f"{framework.site.resolve()}/{framework.name}/__init__.py"
             for framework in context.frameworks
@@ -34,7 +37,7 @@ class ImportCheck:
             package: [
                 name
                 for name in sites
-                if name in dependencies.below(package.name) or (name == "torch" and package.name in context.extensions)
+                if name in dependencies.below(package.name) or (name == "torch" and package.name in extensions)
             ]
             for package in packages
         }
@@ -50,7 +53,7 @@ class ImportCheck:
         packages = [package for package, first in self._first.items() if first and set(first) <= set(frameworks)]
         self._start(packages, [name for name in frameworks if name == "torch"])
 
-    def outside_copies(self, names: Collection[str]) -> Iterator[Finding]:
+    def outside_copies(self, names: Collection[str]) -> Iterator[DoctorFinding]:
         """Yield a finding for each of these packages in whose place Python imports one from outside the environment."""
         for imported in (each for future in self._running for each in future.result()):
             package = imported.module.package
@@ -74,24 +77,22 @@ class ImportCheck:
         confirmed = FailedImport(self._context, again)
         return confirmed if again.errors and not confirmed.is_about_machine else None
 
-    def cause_for(self, framework: str, files: Sequence[FileFault]) -> Finding | None:
+    def cause_for(self, framework: str, files: Sequence[FileFault]) -> DoctorFinding | None:
         """Return why a framework does not import, if the cause is in its files or in a package that it needs."""
         if not (package := self._context.dependencies.installed.get(framework)):
             return None
         failure = FailedImport(self._context, self._importer.alone(Module(framework, package, is_main=True)))
         return (_of_files(failure, files) or failure.cause()) if failure.imported.errors else None
 
-    def _may_count(self, failure: FailedImport) -> bool:
-        with self._context.remedies.on_trial():
-            return failure.counts_without_cause or bool(failure.cause())
-
     def findings(
-        self, files: Sequence[FileFault], known: Mapping[str, Finding]
-    ) -> Iterator[tuple[Finding, list[Finding]]]:
+        self, files: Sequence[FileFault], known: Mapping[str, DoctorFinding]
+    ) -> Iterator[tuple[DoctorFinding, list[DoctorFinding]]]:
         """Yield each cause with the imports that it makes fail. `known` has the faults found so far, by package."""
         failed: set[InstalledPackage] = set()
         for group in self._failures():
-            suspects = [each for each in group if each.package not in failed and self._may_count(each)]
+            suspects = [
+                each for each in group if each.package not in failed and (each.counts_without_cause or each.cause())
+            ]
             if not (failure := next(filter(None, map(self._confirmed, suspects[:_MOST_CONSEQUENCES])), None)):
                 continue
             by_package = {failure.package: failure}
@@ -102,22 +103,21 @@ class ImportCheck:
             if cause := _of_files(failure, files) or _of_packages(failure, known) or failure.cause():
                 yield cause, effects
             elif failure.counts_without_cause:
-                self._context.remedies.unpinned.add(failure.chain[-1].name)
-                yield effects[0], effects[1:]
+                yield replace(effects[0], remedies=Remedies(unpinned=(failure.chain[-1].name,))), effects[1:]
 
 
-def _of_files(failure: FailedImport, files: Sequence[FileFault]) -> Finding | None:
+def _of_files(failure: FailedImport, files: Sequence[FileFault]) -> DoctorFinding | None:
     """Return the fault in the files of the package at which an import failed, or in a file that it came by."""
-    last, text = failure.provider or failure.chain[-1], "\n".join(failure.imported.errors)
+    last, named = failure.provider or failure.chain[-1], libraries_in(*failure.imported.errors)
     for fault in files:
         is_last = last.name in fault.names and (fault.is_fault or last == failure.provider)
-        if is_last or fault.is_named_in(text) or set(failure.imported.through[-1:]).intersection(fault.files):
+        if is_last or fault.concerns(named) or set(failure.imported.through[-1:]).intersection(fault.files):
             return fault.finding
     return None
 
 
-def _of_packages(failure: FailedImport, known: Mapping[str, Finding]) -> Finding | None:
+def _of_packages(failure: FailedImport, known: Mapping[str, DoctorFinding]) -> DoctorFinding | None:
     """Return the fault of a package that an import went through. A missing library explains only an error about one."""
-    is_about_library = any(".so" in error.partition(" (in /")[0] for error in failure.imported.errors)
+    is_about_library = any(".so" in without_file(error) for error in failure.imported.errors)
     found = (known[package.name] for package in reversed(failure.chain) if package.name in known)
     return next((each for each in found if is_about_library or each.id != "missing-cuda-library"), None)

@@ -37,8 +37,7 @@ class Importer:
         result, found = self._context.probes.import_modules(plan, self._timeout), list[Imported]()
         for module in modules:
             if (outcome := result.facts.get(f"import {module.name}")) is None:
-                ending = f"hung for {self._timeout:g} s" if result.ending == "hung" else result.ending
-                return [*found, Imported(module, errors=[f"Python {ending}", *result.crash_evidence], is_fatal=True)]
+                return [*found, Imported(module, errors=result.fatal_errors, is_fatal=True)]
             found.append(Imported(module, **outcome, output="" if modules[1:] else result.output))
         return found
 

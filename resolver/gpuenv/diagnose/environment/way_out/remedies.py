@@ -1,10 +1,8 @@
-"""What the checks have learnt that a new environment must do differently."""
+"""What a new environment must do differently, in order not to have the same faults."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from copy import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpuenv.install.installed.packages import InstalledPackage
@@ -20,21 +18,27 @@ class Mismatch:
     """The provider's releases that will do, such as `numpy<2`, where the error tells."""
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Remedies:
-    in_place_of: dict[str, str | None] = field(default_factory=dict)
-    """From each package that must go to the one whose files it shares, or to None if that is conda's."""
-    any_cuda: set[str] = field(default_factory=set)
-    """The packages, such as cupy-cuda13x, that may give way to the same release for another CUDA."""
-    unpinned: set[str] = field(default_factory=set)
-    """The packages whose installed versions are at fault."""
-    added: set[str] = field(default_factory=set)
-    """The specs of what is needed and missing, though nothing requires it."""
-    mismatches: list[Mismatch] = field(default_factory=list)
+    """Each finding has its own, and the way out heeds them all."""
 
-    @contextmanager
-    def on_trial(self) -> Iterator[None]:
-        """Forget what is learnt meanwhile, because it is about failures that are not yet confirmed."""
-        before = {name: copy(value) for name, value in vars(self).items()}
-        yield
-        vars(self).update(before)
+    in_place_of: Mapping[str, str | None] = field(default_factory=dict, hash=False)
+    """From each package that must go to the one whose files it shares, or to None if that is conda's."""
+    any_cuda: tuple[str, ...] = ()
+    """The packages, such as cupy-cuda13x, that may give way to the same release for another CUDA."""
+    unpinned: tuple[str, ...] = ()
+    """The packages whose installed versions are at fault."""
+    added: tuple[str, ...] = ()
+    """The specs of what is needed and missing, though nothing requires it."""
+    mismatches: tuple[Mismatch, ...] = ()
+
+    @classmethod
+    def joined(cls, parts: Sequence[Remedies]) -> Remedies:
+        """Return all of them as one, with the names and specs sorted."""
+        return cls(
+            in_place_of={name: other for part in parts for name, other in part.in_place_of.items()},
+            any_cuda=tuple(sorted({name for part in parts for name in part.any_cuda})),
+            unpinned=tuple(sorted({name for part in parts for name in part.unpinned})),
+            added=tuple(sorted({spec for part in parts for spec in part.added})),
+            mismatches=tuple(mismatch for part in parts for mismatch in part.mismatches),
+        )

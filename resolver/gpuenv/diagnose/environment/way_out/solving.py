@@ -18,11 +18,11 @@ from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
 from gpuenv.backends.uv.families import plain_name
 from gpuenv.diagnose.environment.context import Context
+from gpuenv.diagnose.environment.finding import DoctorFinding
 from gpuenv.diagnose.environment.fixes import with_specs
 from gpuenv.diagnose.environment.report import WayOut
-from gpuenv.diagnose.environment.way_out.remedies import Mismatch
+from gpuenv.diagnose.environment.way_out.remedies import Mismatch, Remedies
 from gpuenv.diagnose.environment.way_out.wanted import Wanted, strayed_dependencies
-from gpuenv.diagnose.finding import Finding
 from gpuenv.errors import ExternalError, GpuenvError, InputError
 from gpuenv.host.detect import this_glibc
 from gpuenv.install.environment import DEFAULT_PREFIX
@@ -82,8 +82,9 @@ def _moves_framework(spec: str) -> bool:
 
 
 class _Solver:
-    def __init__(self, context: Context, progress: Progress) -> None:
-        self._context, self._progress, self._http = context, progress, Http(PipConfig.load())
+    def __init__(self, context: Context, remedies: Remedies, glibc: str | None, progress: Progress) -> None:
+        self._context, self._remedies, self._glibc, self._progress = context, remedies, glibc, progress
+        self._http = Http(PipConfig.load())
         self._histories = Histories(self._http)
 
     def reach_index(self) -> None:
@@ -134,7 +135,7 @@ class _Solver:
         return sorted(ways, key=_moves_framework)
 
     def _lock_for(self, asked: Request) -> Lock:
-        own, fleet = user_settings(), self._context.fleet().with_flags(glibc=_newer_glibc(self._context))
+        own, fleet = user_settings(), self._context.fleet().with_flags(glibc=self._glibc)
         channels, index = asked.channels or tuple(own.channels), asked.torch_index or own.torch_index
         brief = Brief(given=replace(asked, channels=channels, torch_index=index), relax=True)
         return solve_project(brief, fleet, progress=self._progress).lock
@@ -142,7 +143,7 @@ class _Solver:
     def come_closer(self, request: Request, lock: Lock) -> tuple[Request, Lock]:
         """Pin the dependencies that would end up in another series, unless that moves what was asked for."""
         versions = _versions(lock)
-        if pins := strayed_dependencies(self._context, request, versions):
+        if pins := strayed_dependencies(self._context, self._remedies, request, versions):
             with suppress(Refusal):
                 closer = self._lock_for(pinned := with_specs(request, pins))
                 if all(_versions(closer).get(name) == versions.get(name) for name in request.names()):
@@ -151,7 +152,7 @@ class _Solver:
 
     def solve(self, request: Request) -> tuple[Request, Lock]:
         """Solve with the first way out of each mismatch, and again with the second where the first had to give."""
-        ways = {mismatch: self.ways(mismatch) for mismatch in self._context.remedies.mismatches}
+        ways = {mismatch: self.ways(mismatch) for mismatch in self._remedies.mismatches}
         while not (stuck := [mismatch for mismatch, specs in ways.items() if not specs]):
             chosen = [specs[0] for specs in ways.values()]
             free = filter(is_framework_part, request.names()) if any(map(_moves_framework, chosen)) else ()
@@ -165,25 +166,25 @@ class _Solver:
         )
 
 
-def _changes(context: Context, request: Request, lock: Lock) -> Iterator[str]:
+def _changes(context: Context, remedies: Remedies, request: Request, lock: Lock) -> Iterator[str]:
     """Yield how the solved environment differs from the examined one, in the packages that are asked for."""
     versions, python = _versions(lock), request.python
     if str(lock.python) != python:
         yield f"Python {python} -> {lock.python}"
-    for name in dict.fromkeys([*map(name_of, request.requirements), *sorted(context.remedies.unpinned)]):
+    for name in dict.fromkeys([*map(name_of, request.requirements), *remedies.unpinned]):
         before, after = context.dependencies.installed.get(name), versions.get(name)
         if before and not after:
             yield f"{before} is left out"
         elif after and not (before and before.release and before.release.public == after):
             yield f"{before} -> {after}" if before else f"{name} {after} is added"
-    for name in sorted({*context.remedies.in_place_of, *context.remedies.any_cuda} - {*versions, *request.names()}):
+    for name in sorted({*remedies.in_place_of, *remedies.any_cuda} - {*versions, *request.names()}):
         sibling = next((other for other in versions if plain_name(other) == plain_name(name)), None)
-        yield f"{name} -> {sibling}" if sibling and name not in context.remedies.in_place_of else f"{name} is left out"
+        yield f"{name} -> {sibling}" if sibling and name not in remedies.in_place_of else f"{name} is left out"
 
 
-def _outlasts_environment(finding: Finding) -> bool:
+def _outlasts_environment(finding: DoctorFinding) -> bool:
     """Return whether a fault lies in the machine or in a variable, and so would be there in any environment."""
-    return finding.id in settings("doctor")["of_the_machine"] or " out of LD_PRELOAD" in finding.fix
+    return finding.id in settings("doctor")["of_the_machine"] or finding.variable == "LD_PRELOAD"
 
 
 def _refuse_to_solve(context: Context, request: Request, offline: bool) -> None:
@@ -199,34 +200,40 @@ def _refuse_to_solve(context: Context, request: Request, offline: bool) -> None:
 
 
 def way_out(
-    context: Context, faults: Sequence[Finding], gpu_packages: set[str], *, offline: bool, progress: Progress
+    context: Context,
+    faults: Sequence[DoctorFinding],
+    gpu_packages: set[str],
+    remedies: Remedies,
+    *,
+    offline: bool,
+    progress: Progress,
 ) -> WayOut | None:
     """Return the command that makes a working environment, or None if no fault is one that an environment can mend."""
     # A Python without any GPU package is most likely not the one that was meant.
     if all(_outlasts_environment(each) or (each.id == "framework-missing" and not context.lock) for each in faults):
         return None
-    wanted, folder = Wanted(context, gpu_packages), _new_folder(context)
-    request = with_specs(wanted.request, sorted(context.remedies.added))
+    wanted, folder, glibc = Wanted(context, gpu_packages, remedies), _new_folder(context), _newer_glibc(context)
+    request = with_specs(wanted.request, remedies.added)
     left_out = [f"{package}, which was not installed from an index" for package in wanted.left_out]
     reason, changes = None, []
     try:
         _refuse_to_solve(context, request, offline)
-        solver = _Solver(context, progress)
+        solver = _Solver(context, remedies, glibc, progress)
         solver.reach_index()
         unpublished = solver.unpublished(request)
         left_out += [f"{context.dependencies.installed[name]}, which the index does not have" for name in unpublished]
         request, lock = solver.come_closer(*solver.solve(request.without_names(unpublished)))
-        changes = list(_changes(context, request, lock))
+        changes = list(_changes(context, remedies, request, lock))
     except GpuenvError as error:
         reason = " ".join(str(error).split()).rstrip(".")
-        request = with_specs(request, [each.bound for each in context.remedies.mismatches if each.bound])
+        request = with_specs(request, [each.bound for each in remedies.mismatches if each.bound])
     words = [
         f"python={request.python}",
         *replace(request, python=None).args(),
         "--relax",
         *(context.machine_flags or ()),
     ]
-    words += ["--glibc", glibc] if (glibc := _newer_glibc(context)) else []
+    words += ["--glibc", glibc] if glibc else []
     return WayOut(
         args=("solve", *words, "-o", str(folder), "--install"),
         prefix=folder / DEFAULT_PREFIX,

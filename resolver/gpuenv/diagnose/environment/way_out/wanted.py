@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -14,20 +13,20 @@ from gpuenv.backends.uv.families import families, plain_name
 from gpuenv.binaries.catalog import is_catalogued
 from gpuenv.binaries.signs import is_skipped
 from gpuenv.diagnose.environment.context import Context
+from gpuenv.diagnose.environment.way_out.remedies import Remedies
 from gpuenv.install.installed.packages import InstalledPackage
 from gpuenv.model.names import spec_name
 from gpuenv.model.request import Request, altered, name_of
 from gpuenv.model.versions import as_version, series_of
 from gpuenv.packages.torch.companions import COMPANIONS
-from gpuenv.rules.nvidia import nvidia_libraries
+from gpuenv.rules.nvidia import is_part_of_cuda, nvidia_libraries
 from gpuenv.rules.recipes import is_addon
 from gpuenv.tables import settings
 
 
 def _is_solvers_choice(name: str) -> bool:
     """Return whether a package is a tool or a CUDA library, which the solver adds where it is needed."""
-    is_library = name.startswith(("nvidia-", "jax-cuda")) and is_skipped("wheels", name)
-    return is_library or any(fnmatchcase(name, pattern) for pattern in settings("doctor")["not_carried"])
+    return is_part_of_cuda(name) or any(fnmatchcase(name, pattern) for pattern in settings("doctor")["not_carried"])
 
 
 def _conda_specs(context: Context) -> Iterator[str]:
@@ -36,25 +35,27 @@ def _conda_specs(context: Context) -> Iterator[str]:
     needed = {spec_name(spec) for package in context.packages.conda for spec in package.requires}
     for package in context.packages.conda:
         name = package.name
-        is_other = name in needed | of_cuda or is_skipped("conda", name) or _is_solvers_choice(name)
+        is_other = name in needed or name in of_cuda or is_skipped("conda", name) or _is_solvers_choice(name)
         is_metapackage_or_python = not package.files or any("/site-packages/" in file for file in package.files)
         if not (is_other or is_metapackage_or_python or (context.lock and context.lock.find(name))):
             yield f"{name} {package.version}.*"
 
 
-def strayed_dependencies(context: Context, request: Request, versions: Mapping[str, str]) -> list[str]:
+def strayed_dependencies(
+    context: Context, remedies: Remedies, request: Request, versions: Mapping[str, str]
+) -> list[str]:
     """Return pins for the sound dependencies that a solve took from another series than the installed one.
 
     What a package needs is left to the solver if that package has itself moved.
     """
-    dependencies, remedies = context.dependencies, context.remedies
+    dependencies = context.dependencies
     pairs = {
         name: (package.release, solved)
         for name, package in dependencies.installed.items()
         if package.release and (solved := as_version(versions.get(name, "")))
     }
     changed = {name for name, (before, after) in pairs.items() if before.public != after.public}
-    moved = (changed & set(request.names())) | remedies.unpinned
+    moved = changed.intersection(request.names()).union(remedies.unpinned)
     free = {*request.names(), *(below for name in moved for below in dependencies.below(name))}
     free |= {name_of(each) for name in dependencies.installed for each in dependencies.unmet(name)}
     return [
@@ -64,34 +65,39 @@ def strayed_dependencies(context: Context, request: Request, versions: Mapping[s
     ]
 
 
+def _pinned_by_others(context: Context) -> set[str]:
+    """Return the packages of which an installed one requires an exact version."""
+    required = context.dependencies.required.values()
+    return {name_of(each) for needs in required for each in needs if str(each.specifier).startswith("==")}
+
+
 class Wanted:
     """`request` is what to solve, and `left_out` the packages that cannot be asked for by name."""
 
-    def __init__(self, context: Context, gpu_packages: set[str]) -> None:
-        self._context, self._installed = context, context.dependencies.installed
+    def __init__(self, context: Context, gpu_packages: set[str], remedies: Remedies) -> None:
+        self._context, self._remedies, self._installed = context, remedies, context.dependencies.installed
         base = context.lock.request if context.lock else Request()
-        frameworks = [framework.name for framework in context.frameworks]
+        in_base, frameworks = base.names(), [framework.name for framework in context.frameworks]
         asked = context.asked_for - base.folders.keys()
         self.left_out = [
             package
-            for name in sorted(asked - {*base.names(), *frameworks})
+            for name in sorted(asked - {*in_base, *frameworks})
             if (package := self._installed.get(name))
             and (not package.is_from_index or package.is_editable)
             and not (is_addon(name) or context.came_with_conda(package))
         ]
-        asked |= {name_of(each) for package in self.left_out for each in context.dependencies.required[package.name]}
-        asked -= {package.name for package in self.left_out}
-        self._asked = asked
+        left_out = {package.name for package in self.left_out}
+        needed = {name_of(each) for name in left_out for each in context.dependencies.required[name]}
+        self._asked = (asked | needed) - left_out
         # These are named even where they only came with another, since their versions matter most.
         weighty = {*settings("doctor")["always_carried"], *filter(is_catalogued, gpu_packages)}
-        loose = {name for name in weighty & self._installed.keys() if not self._is_pinned_by_another(name)}
-        kept = set(filter(None, (context.remedies.in_place_of.get(name, name) for name in asked | loose)))
-        kept -= {package.name for package in self.left_out}
-        others = {name for name in kept if name in base.names() or not _is_solvers_choice(name)}
+        loose = (weighty & self._installed.keys()) - _pinned_by_others(context)
+        kept = set(filter(None, (remedies.in_place_of.get(name, name) for name in self._asked | loose))) - left_out
+        others = {name for name in kept if name in in_base or not _is_solvers_choice(name)}
         # Named packages rank in their order, and a framework can follow the packages that need it.
         names = dict.fromkeys(
             [
-                *(name for name in base.names() if name in others),
+                *(name for name in in_base if name in others),
                 *sorted(others - {*frameworks}, key=lambda name: (name not in gpu_packages, name)),
                 *frameworks,
             ]
@@ -120,12 +126,6 @@ class Wanted:
         users = (user for user in self._asked if user not in COMPANIONS)
         return (each for user in users for each in required.get(user, ()) if name_of(each) == name)
 
-    def _is_pinned_by_another(self, name: str) -> bool:
-        required = self._context.dependencies.required.values()
-        return any(
-            name_of(each) == name and re.match("==", str(each.specifier)) for needs in required for each in needs
-        )
-
     def _version(self, name: str) -> str | None:
         """Return the version to ask for. There is none for one that is at fault, or that no index has."""
         context = self._context
@@ -133,7 +133,7 @@ class Wanted:
         package: InstalledPackage | None = self._installed.get(name)
         version = framework.version if framework else package.release if package else None
         is_refused = not all(map(context.dependencies.is_met, self._requirements_on(name)))
-        if not version or version.is_devrelease or is_refused or name in context.remedies.unpinned:
+        if not version or version.is_devrelease or is_refused or name in self._remedies.unpinned:
             return None
         if framework:
             return None if version.is_prerelease else version.base_version
@@ -144,6 +144,6 @@ class Wanted:
         if given.url:
             return given
         version = self._version(name)
-        if name in self._context.remedies.any_cuda and plain_name(name) in families():
+        if name in self._remedies.any_cuda and plain_name(name) in families():
             given = altered(given, name=plain_name(name))
         return altered(given, specifier=SpecifierSet(f"=={version}")) if version else given
