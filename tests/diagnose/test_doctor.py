@@ -115,7 +115,8 @@ def test_ld_library_path_counts_where_the_loader_heeds_it(doctor, patient, machi
 
 def test_a_preloaded_library_goes_before_any_search_path(doctor, tmp_path, monkeypatch):
     monkeypatch.setenv("LD_PRELOAD", str(put(tmp_path / "libnccl.so.2.19.3", nccl(21903, "ncclMemFree"))))
-    assert "libnccl.so.2.19.3 out of LD_PRELOAD" in first(doctor())
+    result = doctor()
+    assert ("libnccl.so.2.19.3 out of LD_PRELOAD" in first(result), result.json["way_out"]) == (True, None)
 
 
 def test_a_second_wheel_wrote_over_nccl(doctor, patient):

@@ -7,7 +7,7 @@ import pytest
 from tests.conftest import RTX_3080
 from tests.diagnose.test_doctor import without_detection  # noqa: F401
 from tests.support.clinic import doctor, first, outline, patient  # noqa: F401
-from tests.support.patient import TORCH_CODE, Patient, elf, put
+from tests.support.patient import OTHER_TORCH_SYMBOL, TORCH_CODE, Patient, elf, put
 
 # ruff: noqa: F811
 
@@ -82,6 +82,14 @@ class TestSharedFiles:
         patient.put("fast/libfast.so", elf("libfast.so")[:5000])
         assert outline(doctor()) == ["library-damaged"]
 
+    @pytest.mark.parametrize("source", ["", "import ctypes; ctypes.CDLL(__path__[0] + '/_C.so')"])
+    def test_a_lost_module_is_not_taken_for_one_of_that_name_in_another_package(self, doctor, patient, source):
+        patient.package("fast", "1.0", {"fast/__init__.py": "", "fast/_C.so": elf("a.so")})
+        (patient.site / "fast/_C.so").unlink()
+        patient.extension("ops", symbol=OTHER_TORCH_SYMBOL, file="ops/_C.so")
+        patient.package("app", "1.0", {"app/__init__.py": source, "app/_C.so": elf("b.so", uses=("gone",))})
+        assert outline(doctor()) == ["package-damaged", *["import-failed"] * bool(source), "extension-abi-mismatch"]
+
     def test_a_slimmed_or_patched_package_is_no_fault_while_it_imports(self, doctor, patient):
         files = {
             "fast/__init__.py": "",
@@ -127,6 +135,11 @@ class TestWithoutFramework:
         monkeypatch.setenv("PYTHONPATH", str(put(tmp_path / "other/onnxruntime/__init__.py", "").parent.parent))
         result = doctor(*RTX_3080)
         assert (outline(result), result.json["way_out"]) == (["module-shadowed"], None)
+
+    def test_pythonpath_is_named_however_it_spells_the_folder(self, doctor, tmp_path, monkeypatch):
+        put(tmp_path / "other/onnxruntime/__init__.py", "")
+        monkeypatch.setenv("PYTHONPATH", f"{tmp_path}/env/../other")
+        assert f"Take {tmp_path}/env/../other out of PYTHONPATH" in first(doctor(*RTX_3080))
 
 
 def test_a_package_for_another_torch_whose_symbols_happen_to_be_there(doctor, patient):

@@ -96,6 +96,16 @@ def test_a_private_package_is_not_asked_of_the_index(doctor, patient, growing):
     assert (way_out["solved"], way_out["args"][2:5]) == (True, ["app==1.0", "pillow", "base==1.0"])
 
 
+def test_nor_is_it_in_a_command_that_could_not_be_solved(doctor, patient, growing):
+    growing.wheel("private", "99.0")
+    patient.package("private", "1.0")
+    growing.wheel("other", "1.0", ["base>=2"], day="2022-02-01")
+    patient.package("other", "1.0", requires=["base>=2"])
+    way_out = doctor(*RTX_3080).json["way_out"]
+    assert (way_out["solved"], way_out["left_out"]) == (False, ["private 1.0, which the index does not have"])
+    assert "private" not in way_out["command"]
+
+
 def test_a_wheel_for_a_newer_glibc_than_the_portable_one_stays(doctor, patient, growing):
     tag = f"py3-none-manylinux_2_31_{platform.machine()}"
     growing.wheel("recent", "1.0", tag=tag)

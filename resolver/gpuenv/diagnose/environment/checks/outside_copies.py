@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from gpuenv.diagnose.environment.context import Context
@@ -20,8 +21,9 @@ def _shadow_finding(context: Context, cause: str, module: str, what: object, sit
     if not (own := _own_folder(context, site, module)):
         return None
     fix = f"Set PYTHONNOUSERSITE=1, or uninstall that copy of {module}."
-    if site in map(Path, context.variables.get("PYTHONPATH", "").split(":")):
-        fix = f"Take {site} out of PYTHONPATH, or remove its {module}."
+    entries = map(Path, context.variables.get("PYTHONPATH", "").split(":"))
+    if entry := next((each for each in entries if Path(os.path.normpath(each)) == site), None):
+        fix = f"Take {entry} out of PYTHONPATH, or remove its {module}."
     return DoctorFinding(
         id=cause,
         summary=f"Python imports another {module} than the environment's.",

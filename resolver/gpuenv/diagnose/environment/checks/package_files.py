@@ -29,8 +29,17 @@ class FileFault:
 
     def concerns(self, libraries: Sequence[str]) -> bool:
         """Return whether one of some paths or sonames stands for a library among the files."""
-        names = (os.path.basename(file) for file in self.files if LIBRARY_NAME.search(file))
-        return any(name in library for name in names for library in libraries)
+        return any(_stands_for(name, file) for file in self.files if LIBRARY_NAME.search(file) for name in libraries)
+
+
+def _stands_for(name: str, file: str) -> bool:
+    """Return whether a path or soname means a file.
+
+    Any copy of a library does for the loader. A compiled module goes by its folder too, as many packages have a _C.so.
+    """
+    if (own := os.path.basename(file)).startswith("lib"):
+        return own in name
+    return file.endswith("/" + "/".join(name.split("/")[-2:]))
 
 
 def is_code(package: InstalledPackage, file: str) -> bool:

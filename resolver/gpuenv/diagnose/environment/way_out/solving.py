@@ -222,7 +222,8 @@ def way_out(
         solver.reach_index()
         unpublished = solver.unpublished(request)
         left_out += [f"{context.dependencies.installed[name]}, which the index does not have" for name in unpublished]
-        request, lock = solver.come_closer(*solver.solve(request.without_names(unpublished)))
+        request = request.without_names(unpublished)
+        request, lock = solver.come_closer(*solver.solve(request))
         changes = list(_changes(context, remedies, request, lock))
     except GpuenvError as error:
         reason = " ".join(str(error).split()).rstrip(".")
