@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from .archives import Archive
-from .judge import is_nvidia_library
+from .judge import is_nvidia_without_family
 
 GPU_DEPENDENCIES = {"__cuda", "cuda-version", "cudatoolkit", "pytorch", "libtorch"}
 
@@ -36,7 +36,7 @@ class Answer:
         found = []
         for entry in yaml.load((self.folder / "conda-lock.yml").read_bytes(), yaml.CSafeLoader)["package"]:
             archive = Archive(entry["name"], entry["version"], entry["url"], entry["hash"]["sha256"])
-            for_gpu = is_nvidia_library(archive) or bool(GPU_DEPENDENCIES & set(entry["dependencies"]))
+            for_gpu = is_nvidia_without_family(archive) or bool(GPU_DEPENDENCIES & set(entry["dependencies"]))
             found.append((archive, for_gpu if archive.is_conda else archive.may_hold_libraries))
         return found
 

@@ -42,7 +42,7 @@ class Finding:
     """What could mend it without another release of the package: one of NVIDIA's libraries, or another torch."""
 
 
-def is_nvidia_library(archive: Archive) -> bool:
+def is_nvidia_without_family(archive: Archive) -> bool:
     return bool(NVIDIA_PACKAGE.fullmatch(archive.name) or (archive.is_conda and CONDA_TOOLKIT.fullmatch(archive.name)))
 
 
@@ -149,7 +149,7 @@ class Environment:
 
     def fault_of_supplier(self, soname: str, supplier: Archive) -> str | None:
         """Say why this copy of one of NVIDIA's libraries is of no use on the machine, if it is not."""
-        if not is_nvidia_library(supplier):
+        if not is_nvidia_without_family(supplier):
             return None
         version = Version(supplier.version)
         if supplier.is_conda:
@@ -230,12 +230,12 @@ class Environment:
             for path in library_paths(wheel):
                 if (first := owners.setdefault(path, wheel)) != wheel:
                     text = f"{first} and {wheel} both own {path}"
-                    yield Finding(text, remedy="library") if is_nvidia_library(wheel) else Finding(text)
+                    yield Finding(text, remedy="library") if is_nvidia_without_family(wheel) else Finding(text)
                     break
 
     def findings(self) -> list[Finding]:
         """Return everything that stops a package of this environment on the machine, or may do so."""
-        examined = [one for one in self.archives if not is_nvidia_library(one) and library_paths(one)]
+        examined = [one for one in self.archives if not is_nvidia_without_family(one) and library_paths(one)]
         return [*(finding for one in examined for finding in self.package_findings(one)), *self.shared_files()]
 
 

@@ -192,6 +192,12 @@ def test_remove_says_why_a_package_stays(solved, gpuenv):
     assert (again.code, "low cannot be removed: high needs it." in again.err) == (2, True)
 
 
+def test_remove_and_why_agree_on_what_a_compiled_add_on_needs(solved, gpuenv):
+    solved("torch-sparse", *RTX_3080)
+    assert gpuenv("why", "torch-scatter", "--json").json["packages"][0]["needed_by"] == ["torch-sparse"]
+    assert "torch-scatter cannot be removed: torch-sparse needs it." in gpuenv("remove", "torch-scatter").err
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

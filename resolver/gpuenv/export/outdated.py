@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from gpuenv.credentials import redact
@@ -29,8 +31,10 @@ def with_environment_changes(
     return (*(project or ()), *map(redact, environment)) if environment else project
 
 
-def outdated_message(reasons: tuple[str, ...], lock_file: Path | str) -> str:
-    return f"The lock is stale: {' '.join(reasons)} Run `{solve_command(lock_path(Path(lock_file)).parent)}`."
+def outdated_message(reasons: Sequence[str], lock_file: Path | str, words: Sequence[str] = ()) -> str:
+    """Say that a lock is stale, and how to solve again. `words` follow `gpuenv solve`, if the user gave any."""
+    command = shlex.join(["gpuenv", "solve", *words]) if words else solve_command(lock_path(Path(lock_file)).parent)
+    return f"The lock is stale: {' '.join(reasons)} Run `{command}`."
 
 
 def _environment_changes(lock: Lock, lock_file: Path) -> list[str]:

@@ -14,7 +14,7 @@ from rattler import Version as CondaVersion
 from gpuenv.backends.archives import published_requirements
 from gpuenv.backends.index.files import on_mirror
 from gpuenv.errors import ExternalError
-from gpuenv.listing.graph import Graph, Node
+from gpuenv.lock.graph import Graph, Node
 from gpuenv.lock.lock import Lock
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.machine.tags import marker_environment
@@ -94,7 +94,7 @@ def _blockers(node: Node, newest: str, solution: Solution, graph: Graph, context
     for build in lock.builds:
         if name in BY_NAME[build.framework].companions:
             yield f"it goes with {build.framework}, which stays at {build.version}"
-    for user in (user for user, needs in graph.needs.items() if node in needs):
+    for user in graph.users[node]:
         if versions := _range_against(user, node, newest, graph, context):
             yield f"{user.name} {user.version} needs {versions}"
     release = context.histories.of(name).get(newest) if node.manager != "conda" else None

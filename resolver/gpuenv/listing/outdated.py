@@ -11,8 +11,8 @@ from gpuenv.backends.threads import side_by_side
 from gpuenv.errors import GpuenvError, InputError
 from gpuenv.files import LOCK_NAME
 from gpuenv.listing.blockers import blocker, is_later, newest_release, pins_against
-from gpuenv.listing.graph import Graph, Node, Owner
 from gpuenv.lock.file import lock_path
+from gpuenv.lock.graph import Graph, Node, Owner
 from gpuenv.lock.lock import Lock
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.names import EVERYTHING, pypi_name, spec_name

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpuenv.listing.graph import Graph, Node, Owner
+from gpuenv.lock.graph import Graph, Node, Owner
 from gpuenv.lock.lock import Lock
 from gpuenv.model.gpu_facts import Evidence
 from gpuenv.model.machine.capability import GpuCode

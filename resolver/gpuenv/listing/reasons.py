@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from gpuenv.graphs import reachable
-from gpuenv.listing.graph import Graph, Node
+from gpuenv.lock.graph import Graph, Node
 from gpuenv.lock.lock import Lock
 from gpuenv.model.names import pypi_name, spec_name
 from gpuenv.model.origin import Origin, shown

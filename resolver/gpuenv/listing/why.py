@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from gpuenv.listing.graph import Graph, Node, Owner
 from gpuenv.listing.origins import project_origins
 from gpuenv.listing.reasons import Reason, Reasons, limits_on
+from gpuenv.lock.graph import Graph, Node, Owner
 from gpuenv.lock.lock import Lock
 
 
@@ -42,10 +42,7 @@ def why(lock: Lock, name: str) -> list[Why]:
 
 
 def _explain(target: Node, graph: Graph, reasons: Reasons) -> Why:
-    users: dict[Node, list[Node]] = {node: [] for node in graph.nodes}
-    for node, needs in graph.needs.items():
-        for needed in needs:
-            users[needed].append(node)
+    users = graph.users
     starts = [node for node in reasons.starts if node != target]
     upwards = _shortest_paths([target], users.__getitem__)
     paths = [upwards[start][::-1] for start in starts if start in upwards]

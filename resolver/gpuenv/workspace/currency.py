@@ -10,7 +10,7 @@ from gpuenv.errors import GpuenvError, InputError
 from gpuenv.export.outdated import outdated_message, why_outdated
 from gpuenv.files import LOCK_NAME
 from gpuenv.host.fleet import fleet_of
-from gpuenv.lock.file import read_lock, solve_command
+from gpuenv.lock.file import read_lock
 from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Brief
 from gpuenv.model.origin import shown
@@ -27,8 +27,7 @@ def require_current(asked: CommandLine) -> Lock:
         raise GpuenvError(outdated_message(reasons, path))
     if others := _other_inputs(lock, asked):
         words = [word for word in asked.words if word not in ("--locked", "--json")]
-        command = shlex.join(["gpuenv", "solve", *words]) if words else solve_command(asked.folder)
-        raise GpuenvError(f"The lock is stale: {' '.join(others)} Run `{command}`.")
+        raise GpuenvError(outdated_message(others, path, words))
     return lock
 
 

@@ -13,6 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from gpuenv.errors import InputError
+from gpuenv.lock.graph import Graph
 from gpuenv.lock.lock import Lock
 from gpuenv.model.brief import Brief
 from gpuenv.model.names import pypi_name, spec_name
@@ -112,9 +113,10 @@ def why_locked(name: str, brief: Brief, lock: Lock) -> str | None:
         for line in project_of(brief).lines:
             if line.asks_for_package and pypi_name(spec_name(line.text).lower()) == name:
                 return f"{line.origin} asks for it. Delete it there, and run `gpuenv solve`"
-    if name not in {*(pypi_name(each.name) for each in lock.packages), *(each.name for each in lock.source_builds)}:
+    graph = Graph(lock)
+    if not (nodes := [node for node in graph.named(name) if node.manager != "editable"]):
         return None
-    users = [each.name for each in lock.packages if name in map(pypi_name, (*each.dependencies, *each.also_needs))]
+    users = list(dict.fromkeys(user.name for node in nodes for user in graph.users[node] if user not in nodes))
     if users:
         return f"{listing(users)} need{'s' * (len(users) == 1)} it"
     return f"gpuenv adds it. `gpuenv why {name}` says why"

@@ -42,8 +42,11 @@ def cuda_major(name: str) -> int | None:
     return int(found["major"]) if (found := _WITH_CUDA.fullmatch(name)) else None
 
 
-def is_nvidia_library(name: str) -> bool:
-    """Return whether a name is that of a wheel with one of NVIDIA's libraries, which each CUDA numbers on its own."""
+def is_nvidia_without_family(name: str) -> bool:
+    """Return whether a name is NVIDIA's and of no family, so that each CUDA numbers its wheels on its own.
+
+    That holds of more than CUDA's own libraries and tools, which `rules.nvidia.is_part_of_cuda` tells.
+    """
     return name.startswith("nvidia-") and plain_name(name) not in families()
 
 
@@ -51,7 +54,7 @@ def may_have_relatives(name: str) -> bool:
     """Return whether a package can be on either side of `stands_in`, which few are."""
     table = settings("families")["stands_in"]
     is_listed = name in families() or name in table or any(name in others for others in table.values())
-    return is_listed or is_nvidia_library(name) or plain_name(name) != name
+    return is_listed or is_nvidia_without_family(name) or plain_name(name) != name
 
 
 def stands_in(name: str, other: str) -> bool:
@@ -59,7 +62,7 @@ def stands_in(name: str, other: str) -> bool:
     data, plain = settings("families"), plain_name(name)
     if name == other:
         return False
-    if is_nvidia_library(name):
+    if is_nvidia_without_family(name):
         return plain == plain_name(other) and plain.removeprefix("nvidia-") in data["nvidia"]["same_path"]
     # Of a pair such as nixl and nixl-cu12, the first is often a thin wheel that loads the second.
     is_known = plain in families() or plain in data["stands_in"]

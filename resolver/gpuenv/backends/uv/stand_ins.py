@@ -16,7 +16,7 @@ from gpuenv.backends.problems import Unsatisfiable, WheelProblem
 from gpuenv.backends.uv.families import (
     cuda_major,
     families,
-    is_nvidia_library,
+    is_nvidia_without_family,
     may_have_relatives,
     members_for,
     stands_in,
@@ -75,7 +75,7 @@ class StandIns:
         present = [name for name in answer if name not in links and (answer[name].entry or name in supplied)]
         for name, other in _replacements(present, named, problem).items():
             differ = Version(answer[name].version) != Version(answer[other].version)
-            if differ and not is_nvidia_library(name) and self._histories.of(other).get(answer[other].version):
+            if differ and not is_nvidia_without_family(name) and self._histories.of(other).get(answer[other].version):
                 self._learnt[name] = other
                 try:
                     return self.solve(problem, links | {name: other})

@@ -45,8 +45,8 @@ def _from_lock(context: Context, *, requested_only: bool) -> list[str]:
 
     zsh evaluates what it is offered. That is safe because a lock with any but plain names is not read.
     """
-    from gpuenv.listing.graph import Graph
     from gpuenv.lock.file import read_lock
+    from gpuenv.lock.graph import Graph
     from gpuenv.workspace.finding import nearest_lock
 
     with suppress(GpuenvError, OSError):

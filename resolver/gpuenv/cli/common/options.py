@@ -1,11 +1,15 @@
 """The options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from gpuenv.cli.common import completions
+
+PACKAGE_NAME = re.compile(r"\w[\w.-]*")
+"""What `--upgrade` takes as a name, and not as a spec or another option."""
 
 Gpus = Annotated[
     list[str] | None,

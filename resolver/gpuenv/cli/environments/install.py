@@ -12,6 +12,7 @@ from typer import Option
 from gpuenv.cli.common.options import BuildFrom, Drivers, Gpus, Hosts, Json, Locked, LockFile, Offline, Verbose, Wsl
 from gpuenv.cli.common.output import line_progress, print_json
 from gpuenv.errors import GpuenvError, InputError
+from gpuenv.files import LOCK_NAME
 from gpuenv.install.environment import DEFAULT_PREFIX, prefix_flag
 from gpuenv.workspace.finding import nearest_lock
 
@@ -95,6 +96,12 @@ def local_sources(entries: list[str] | None) -> dict[str, Path]:
 def print_notes(done: Installation) -> None:
     for note in done.notes:
         print(note, file=sys.stderr)
+
+
+def print_as_next_step(folder: Path) -> None:
+    """Print the command that installs the lock in a folder."""
+    lock_file = "" if folder == Path() else f" {shlex.quote(str(folder / LOCK_NAME))}"
+    print(f"Next: gpuenv install{lock_file}", flush=True)
 
 
 def print_installation(done: Installation) -> None:

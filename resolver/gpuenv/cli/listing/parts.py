@@ -60,7 +60,7 @@ def part_json(part: Lock, lock: Lock) -> dict[str, object]:
 
 
 def _has_all(part: Lock, names: Sequence[str]) -> bool:
-    from gpuenv.listing.graph import Graph
+    from gpuenv.lock.graph import Graph
 
     with suppress(InputError):
         return all(map(Graph(part).meant_by, names))

@@ -1,7 +1,5 @@
 """gpuenv solve"""
 
-import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
@@ -10,6 +8,7 @@ from typer import Argument, Context, Option
 
 from gpuenv.cli.common import completions
 from gpuenv.cli.common.options import (
+    PACKAGE_NAME,
     BuildFrom,
     Builds,
     CompileOnly,
@@ -50,7 +49,7 @@ def with_optional_values(arguments: Sequence[str]) -> list[str]:
     for index, (word, following) in enumerate(zip(arguments, [*arguments[1:], ""], strict=True)):
         if word == "--torch-index" and "://" not in following:
             words[index] += f"={settings('torch')['index']}"
-        elif word == "--upgrade" and not re.fullmatch(r"\w[\w.-]*", following):
+        elif word == "--upgrade" and not PACKAGE_NAME.fullmatch(following):
             words[index] += f"={EVERYTHING}"
     return words
 
@@ -201,13 +200,12 @@ def command(
         drop_targets=drop_targets or (),
         words=words,
     )
-    lock_file = folder / LOCK_NAME
     if locked:
         from gpuenv.workspace.currency import require_current
 
         lock, result = require_current(asked), dict[str, object](up_to_date=True)
         if not as_json:
-            print(f"{lock_file} is up to date.")
+            print(f"{folder / LOCK_NAME} is up to date.")
     else:
         from gpuenv.cli.solving.refusal import Extras, show_refusal
         from gpuenv.cli.solving.result import write_and_report
@@ -266,5 +264,5 @@ def command(
     elif then_install:
         print(f"Next: gpuenv verify{prefix_flag(done.prefix)}")
     elif not (dry_run or locked):
-        print("Next: gpuenv install" + ("" if folder == Path() else f" {shlex.quote(str(lock_file))}"))
+        install_command.print_as_next_step(folder)
     return code

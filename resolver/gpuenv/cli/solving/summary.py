@@ -20,6 +20,7 @@ from gpuenv.model.codec import to_json
 from gpuenv.model.names import conda_name, spec_name
 from gpuenv.model.origin import shown
 from gpuenv.model.package import SourceBuild
+from gpuenv.resolve.held_back import HeldBack
 from gpuenv.resolve.parts.solution import Solution
 from gpuenv.rules.eligibility import has_full_driver
 from gpuenv.wording import listing, shortened
@@ -190,6 +191,10 @@ def _print_part(part: Lock, first: Lock, *, verbose: bool) -> None:
     print_rows(((label, value) for label, value in rows if value), "  ")
 
 
+def held_back_text(held: HeldBack) -> str:
+    return f"{held.name} {held.version} ({held.newest} is out): {held.reason}"
+
+
 def _print_stack(solution: Solution, *, verbose: bool) -> None:
     lock = solution.lock
     stack = _stack(lock)
@@ -199,9 +204,7 @@ def _print_stack(solution: Solution, *, verbose: bool) -> None:
     toolkit = f", the CUDA {lock.machine_nvcc} toolkit" if lock.machine_nvcc else ""
     not_judged = lock.platforms[0].not_judged
     of_gpu = {package.name for package in lock.gpu_packages}
-    held_back = [
-        f"{p.name} {p.version} ({p.newest} is out): {p.reason}" for p in solution.held_back if p.name not in of_gpu
-    ]
+    held_back = [held_back_text(each) for each in solution.held_back if each.name not in of_gpu]
     rows = [
         *(
             row

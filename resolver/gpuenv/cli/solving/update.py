@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
 from gpuenv.cli.common.output import print_json, print_rows, warn
+from gpuenv.cli.environments import install as install_command
 from gpuenv.cli.solving.gpu_packages import gpu_package_rows
 from gpuenv.cli.solving.project_report import print_changes, print_differences
 from gpuenv.cli.solving.refusal import Extras, show_refusal
-from gpuenv.cli.solving.summary import solution_json
+from gpuenv.cli.solving.summary import held_back_text, solution_json
 from gpuenv.errors import Exit, GpuenvError
-from gpuenv.files import LOCK_NAME
 from gpuenv.model.origin import shown
 from gpuenv.resolve.refusals.refusal import Refusal
 from gpuenv.wording import listing
@@ -62,8 +61,7 @@ def _print_update(update: Update, folder: Path, *, verbose: bool) -> None:
     if update.installation:
         print(f"{update.installation.prefix} is up to date.", flush=True)
     else:
-        lock_file = "" if folder == Path() else f" {shlex.quote(str(folder / LOCK_NAME))}"
-        print(f"Next: gpuenv install{lock_file}", flush=True)
+        install_command.print_as_next_step(folder)
 
 
 def _remarks(update: Update) -> list[tuple[str, str]]:
@@ -83,4 +81,4 @@ def _remarks(update: Update) -> list[tuple[str, str]]:
     for part in solution.lock.parts:
         left_out = part.platforms[0].left_out
         rows += [("Left out", f"{name} for {part.label}: {left_out[name]}") for name in left_out if name in changed]
-    return rows + [("Held back", f"{p.name} {p.version} ({p.newest} is out): {p.reason}") for p in held_back]
+    return rows + [("Held back", held_back_text(each)) for each in held_back]

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
+from gpuenv.cli.common.options import PACKAGE_NAME
 from gpuenv.lock.recovery import recover
 from gpuenv.model.names import EVERYTHING, pypi_name, spec_name
 from gpuenv.model.request import CONDA_PREFIX
 from gpuenv.resolve.previous import locked_names
-
-_NAME = re.compile(r"\w[\w.-]*")
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ def read_upgrade(words: Sequence[str], values: Sequence[str], specs: Sequence[st
     locked = locked_names(lock) if lock else set()
     names = [value for value in values if value not in listed and (value != EVERYTHING or [] in lists)]
     names += [name for name in map(_name_in, listed) if name in locked]
-    joining = [word for word in listed if not (_NAME.fullmatch(word) and _name_in(word) in locked)]
+    joining = [word for word in listed if not (PACKAGE_NAME.fullmatch(word) and _name_in(word) in locked)]
     return Upgrade(names, joining, new_request=False)
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from packaging.utils import canonicalize_name
 
 from gpuenv.backends.problems import WheelProblem
-from gpuenv.backends.uv.families import is_nvidia_library, may_have_relatives
+from gpuenv.backends.uv.families import is_nvidia_without_family, may_have_relatives
 from gpuenv.model.build import FRAMEWORKS, PYPI, Build
 from gpuenv.model.names import spec_name
 from gpuenv.model.outcome import Conflict, Failure
@@ -34,7 +34,7 @@ def is_proof(conflict: Conflict) -> bool:
 
 def _may_be_replaced(name: str) -> bool:
     """Return whether another package may stand in for one. What is asked of that one then matters too."""
-    return may_have_relatives(name) and not is_nvidia_library(name)
+    return may_have_relatives(name) and not is_nvidia_without_family(name)
 
 
 class Failures:
@@ -121,5 +121,5 @@ def is_between_builds(conflict: Conflict, request: Request) -> bool:
         conflict.failure == Failure.WHEELS
         and not (conflict.lacks_wheels or conflict.mentioned(others))
         and bool(conflict.dependencies)
-        and all(each.user in FRAMEWORKS and is_nvidia_library(each.name) for each in conflict.dependencies)
+        and all(each.user in FRAMEWORKS and is_nvidia_without_family(each.name) for each in conflict.dependencies)
     )

@@ -8,7 +8,7 @@ from itertools import combinations
 
 from gpuenv.backends.problems import Unsatisfiable, WheelProblem
 from gpuenv.backends.threads import side_by_side
-from gpuenv.backends.uv.families import is_nvidia_library
+from gpuenv.backends.uv.families import is_nvidia_without_family
 from gpuenv.backends.uv.resolving import Resolved
 from gpuenv.binaries.catalog import catalogued_facts
 from gpuenv.binaries.signs import is_skipped
@@ -38,7 +38,7 @@ def with_named_owners(
     compiled = [
         context.wheels.package(name, wheels, problem, context.previous.hashes)
         for name, found in wheels.items()
-        if name not in (*from_conda, *problem.compiled) and not (found.replaced_by or is_nvidia_library(name))
+        if name not in (*from_conda, *problem.compiled) and not (found.replaced_by or is_nvidia_without_family(name))
         if found.has_compiled_wheel
     ]
     compiled = [package for package in compiled if package.filename.endswith(".whl")]

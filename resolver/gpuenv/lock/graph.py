@@ -45,20 +45,24 @@ class Graph:
         for node in self.nodes:
             self._by_name[pypi_name(node.name)].append(node)
 
+    def named(self, name: str) -> list[Node]:
+        """Return the packages that go by a PyPI or conda name, whoever installs them."""
+        return list(self._by_name.get(pypi_name(name), ()))
+
     def exactly(self, name: str, manager: Owner) -> list[Node]:
-        return [node for node in self._by_name.get(pypi_name(name), ()) if (node.name, node.manager) == (name, manager)]
+        return [node for node in self.named(name) if (node.name, node.manager) == (name, manager)]
 
     def supplying(self, name: str) -> list[Node]:
         """Return the package that meets a requirement on a PyPI name, or none."""
-        named = self._by_name.get(pypi_name(name), ())
+        named = self.named(name)
         of_pip = [node for node in named if node.manager != "conda"]
         of_python = [node for node in named if node in self.packages and "python" in self.packages[node].dependencies]
-        return (of_pip or self.exactly(conda_name(name), "conda") or of_python or self._stand_ins(name) or [*named])[:1]
+        return (of_pip or self.exactly(conda_name(name), "conda") or of_python or self._stand_ins(name) or named)[:1]
 
     def _stand_ins(self, name: str) -> list[Node]:
         replaced = re.compile(rf"in place of {re.escape(name)}[,:]")
         others = (each.name for each in self.lock.additions if each.kind == "stand-in" and replaced.match(each.reason))
-        return [node for other in others for node in self._by_name.get(pypi_name(other), ())]
+        return [node for other in others for node in self.named(other)]
 
     def meant_by(self, typed: str) -> list[Node]:
         """Return the packages that a user means by a name in any spelling. Raises InputError if there is none."""
@@ -95,6 +99,15 @@ class Graph:
     def needs(self) -> dict[Node, list[Node]]:
         """The packages that each one needs directly."""
         return {node: sorted(set(self._needed_by(node)) - {node}) for node in self.nodes}
+
+    @cached_property
+    def users(self) -> dict[Node, list[Node]]:
+        """The packages that need each one directly."""
+        found: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node, needs in self.needs.items():
+            for needed in needs:
+                found[needed].append(node)
+        return found
 
     def _needed_by(self, node: Node) -> Iterator[Node]:
         names = list(self.lock.platforms[0].unlisted_needs.get(node.name, ()))
