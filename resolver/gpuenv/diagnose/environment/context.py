@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,24 +13,18 @@ from gpuenv.diagnose.environment.fixes import Fixes
 from gpuenv.diagnose.environment.found_lock import FoundLock, find_lock
 from gpuenv.diagnose.environment.loader_variables import VariableEntry, entry_loading
 from gpuenv.diagnose.environment.probes import Probes
+from gpuenv.diagnose.environment.targets import Targets, choose_targets
 from gpuenv.errors import InputError
-from gpuenv.host.fleet import DriverNames, Fleet, fleet_of, host_targets, is_auto, one_driver, select_fleet
-from gpuenv.host.profile import Host, Status
+from gpuenv.host.fleet import Fleet, select_fleet
+from gpuenv.host.profile import Host
 from gpuenv.install.installed.dependencies import Dependencies
 from gpuenv.install.installed.frameworks import installed_frameworks
 from gpuenv.install.installed.packages import InstalledPackage, Packages
-from gpuenv.model.machine.target import PORTABLE_GLIBC, Target
+from gpuenv.model.machine.target import Target
 from gpuenv.model.names import pypi_name, spec_name
 from gpuenv.model.release import Release
 from gpuenv.model.request import Policy
 from gpuenv.runtime.cuda_compat import FOLDER
-
-
-def named_machines(gpus: Sequence[str], driver: DriverNames, hosts: Sequence[Path], *, wsl: bool) -> Fleet:
-    """Return what the flags say of the machines. It has no members if they name none other than this one."""
-    if hosts or not all(map(is_auto, gpus)):
-        return select_fleet(gpus, driver=driver, hosts=hosts, wsl=wsl)
-    return Fleet((), one_driver(driver), wsl=wsl)
 
 
 class Context:
@@ -147,42 +140,24 @@ class Context:
         return Machine(self._host.result(), self.probes.build_tools.result().facts, self._root, compat)
 
     @cached_property
-    def _targets_and_fleet(self) -> tuple[Sequence[Target], Fleet | None]:
-        """The GPUs to check the environment against, and the fleet to solve for, unless that is just this machine."""
-        named, machine, host = self.named, self.machine, self.machine.host
-        if named.members:
-            return named.actual_targets, named
-        if named.cpu_targets:
-            return (), named
-        known = tuple(gpu for gpu in host.gpus if gpu.capability and str(gpu.capability) not in machine.display_cards)
-        if known:
-            local = host_targets(replace(host, status=Status.OK, gpus=known), None)
-            # The lock's own cuda-compat is no other driver: it is given to the targets afterwards.
-            driver = host.driver if self.lock and self.lock.cuda_compat else machine.driver
-            targets = [named.with_driver(replace(target, driver=driver)) for target in local]
-            # Without flags, `gpuenv solve` is for every card of this machine, or beside a lock for that lock's.
-            if host.status == Status.OK and tuple(targets) == local and not machine.display_cards:
-                return targets, None
-            # As in any solve for this machine, a newer glibc than the portable one is not asked for.
-            return targets, fleet_of([replace(t, glibc=min(t.glibc, PORTABLE_GLIBC)) for t in targets])
-        targets = list(map(named.with_driver, self.locked.lock.targets)) if self.locked else []
-        return targets, fleet_of(targets) if targets else None
+    def _chosen(self) -> Targets:
+        return choose_targets(self.named, self.machine, self.lock)
 
     @property
     def machine_flags(self) -> list[str] | None:
         """The flags that name the GPUs to `gpuenv solve`. None if no GPU is known."""
-        targets, fleet = self._targets_and_fleet
+        targets, fleet = self._chosen
         if fleet:
             return fleet.args()
         return ["--gpu", "auto"] * bool(self.locked) if targets else None
 
     def fleet(self) -> Fleet:
         """Return the machines that those flags name."""
-        return self._targets_and_fleet[1] or select_fleet()
+        return self._chosen.fleet or select_fleet()
 
     @cached_property
     def targets(self) -> Sequence[Target]:
-        targets = self._targets_and_fleet[0]
+        targets = self._chosen.gpus
         return self.lock.as_run(targets) if self.lock else targets
 
     @property

@@ -54,8 +54,9 @@ def doctor(
         host = threads.submit(detect, root=root)
 
         # Importing the rules takes a good part of the time that the probes do.
-        from gpuenv.diagnose.environment.context import Context, named_machines
+        from gpuenv.diagnose.environment.context import Context
         from gpuenv.diagnose.environment.run_checks import run_checks
+        from gpuenv.diagnose.environment.targets import named_machines
 
         named = named_machines(gpus, driver, hosts, wsl=wsl)
         context = Context(given, probes, host, named, lock=lock, for_build=for_build, root=root)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpuenv.diagnose.environment.checks.framework import FrameworkCheck
-from gpuenv.diagnose.environment.checks.gpu_packages import Examined
+from gpuenv.diagnose.environment.checks.gpu_packages import InstalledGpuPackage
 from gpuenv.diagnose.environment.context import Context
 
 _VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "CUDA_VISIBLE_DEVICES", "TORCH_CUDA_ARCH_LIST")
@@ -31,7 +31,7 @@ def _framework(context: Context, check: FrameworkCheck) -> Iterator[tuple[str, s
 
 
 def overview(
-    context: Context, checks: Sequence[FrameworkCheck], packages: Sequence[Examined]
+    context: Context, checks: Sequence[FrameworkCheck], packages: Sequence[InstalledGpuPackage]
 ) -> Iterator[tuple[str, str]]:
     host, nvcc, compiler = context.machine.host, context.machine.facts.get("nvcc"), context.machine.facts.get("cxx")
     yield "Environment", f"{context.prefix} (Python {context.python})"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpuenv.credentials import redact
 from gpuenv.diagnose.environment.checks import gpu_code, gpu_packages, package_files, related_packages, toolchain
 from gpuenv.diagnose.environment.checks.framework import FrameworkCheck
-from gpuenv.diagnose.environment.checks.gpu_packages import Examined, find_gpu_packages
+from gpuenv.diagnose.environment.checks.gpu_packages import InstalledGpuPackage, find_gpu_packages
 from gpuenv.diagnose.environment.checks.lock_drift import drift
 from gpuenv.diagnose.environment.checks.overlaps import overlaps
 from gpuenv.diagnose.environment.checks.package_files import FileFault
@@ -31,7 +31,7 @@ class Examination(NamedTuple):
     remedies: Remedies
 
 
-def _package_faults(context: Context, packages: Sequence[Examined]) -> Iterator[DoctorFinding]:
+def _package_faults(context: Context, packages: Sequence[InstalledGpuPackage]) -> Iterator[DoctorFinding]:
     locked = context.locked
     if not context.frameworks and (locked.lock.frameworks if locked else not packages):
         yield DoctorFinding(
@@ -45,7 +45,7 @@ def _package_faults(context: Context, packages: Sequence[Examined]) -> Iterator[
 
 
 def _unloadable(
-    context: Context, packages: Sequence[Examined], checks: Sequence[FrameworkCheck]
+    context: Context, packages: Sequence[InstalledGpuPackage], checks: Sequence[FrameworkCheck]
 ) -> dict[str, DoctorFinding]:
     """Return why GPU packages do not load, or do not suit their framework, where its own check has not said so."""
     explained = {name for check in checks for name in check.extension_faults}

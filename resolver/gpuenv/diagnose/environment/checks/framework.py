@@ -100,6 +100,7 @@ class FrameworkCheck:
         return {name: finding for name, finding in found.items() if finding}
 
     def _crash_after_import(self) -> Iterator[DoctorFinding]:
+        """Yield a finding if the probe ended before it told of the trials, which it does last."""
         if not self.errors and "trials" not in self.result.facts:
             yield DoctorFinding(
                 id="library-damaged",

@@ -25,7 +25,9 @@ from gpuenv.runtime.layout import plain_path
 
 
 @dataclass(frozen=True)
-class Examined:
+class InstalledGpuPackage:
+    """What the rules know of a GPU package, with the files of its libraries in this environment."""
+
     package: GpuPackage
     files: Mapping[str, Path]
     conda: str = ""
@@ -34,12 +36,12 @@ class Examined:
     """Whether it is compiled against a framework. It is then loaded beside that, by the framework's check."""
 
 
-def find_gpu_packages(context: Context) -> list[Examined]:
+def find_gpu_packages(context: Context) -> list[InstalledGpuPackage]:
     """Return the GPU packages, with the extensions that no installer has listed, such as an editable project's."""
     survey = GpuSurvey(context.lock, stack_of(context.frameworks), context.targets)
     of_frameworks = {file for extension in context.extensions for file in extension.files.values()}
     found = {
-        package.name: Examined(
+        package.name: InstalledGpuPackage(
             package,
             installed.libraries,
             installed.name * installed.is_conda,
@@ -50,7 +52,7 @@ def find_gpu_packages(context: Context) -> list[Examined]:
     for extension in (extension for extension in context.extensions if extension.package not in found):
         installed = context.packages.get(extension.package)
         if package := survey.examine(extension.package, installed.version if installed else "", extension.files):
-            found[package.name] = Examined(package, extension.files, is_extension=True)
+            found[package.name] = InstalledGpuPackage(package, extension.files, is_extension=True)
     return list(found.values())
 
 
@@ -64,10 +66,10 @@ def _summary(package: GpuPackage, words: str) -> str:
     return f"{str(package).strip()} {words}."
 
 
-def verdict_finding(context: Context, examined: Examined) -> DoctorFinding | None:
+def verdict_finding(context: Context, installed: InstalledGpuPackage) -> DoctorFinding | None:
     """Return the first reason why a package cannot use one of the GPUs."""
-    package, fixes = examined.package, context.fixes
-    fix = fixes.for_gpu(package.name) if examined.is_extension else fixes.other_release(package.name)
+    package, fixes = installed.package, context.fixes
+    fix = fixes.for_gpu(package.name) if installed.is_extension else fixes.other_release(package.name)
     for target in context.targets:
         if obstacle := package.first_obstacle([target], context.policy):
             with_code = [library for library in counted(package.libraries, target.capability) if library.code]
@@ -99,12 +101,12 @@ def clash_finding(context: Context, package: GpuPackage) -> DoctorFinding | None
     )
 
 
-def _loading_arguments(context: Context, examined: Examined) -> dict[str, Any]:
+def _loading_arguments(context: Context, installed: InstalledGpuPackage) -> dict[str, Any]:
     """Return what runtime/probe/packages/loading.py takes. An extension's own libraries load only beside torch."""
-    settings = package_settings(examined.package, (), context.lock, conda=examined.conda)
-    files = {} if examined.is_extension else {plain_path(name): path for name, path in examined.files.items()}
+    settings = package_settings(installed.package, (), context.lock, conda=installed.conda)
+    files = {} if installed.is_extension else {plain_path(name): path for name, path in installed.files.items()}
     libraries = {str(files[name]): sonames for name, sonames in settings["libraries"].items() if name in files}
-    sonames = examined.package.sonames_to_add if examined.is_extension else settings["sonames"]
+    sonames = installed.package.sonames_to_add if installed.is_extension else settings["sonames"]
     return {"libraries": libraries, "sonames": sonames, "locked": settings["locked"]}
 
 
@@ -144,7 +146,7 @@ def _load_faults(context: Context, package: GpuPackage, outcome: Mapping[str, An
     yield from filter(None, (file_finding(context, package, error, package.name) for error in errors))
 
 
-def library_findings(context: Context, packages: Sequence[Examined]) -> Iterator[tuple[str, DoctorFinding]]:
+def library_findings(context: Context, packages: Sequence[InstalledGpuPackage]) -> Iterator[tuple[str, DoctorFinding]]:
     """Yield the names of the packages whose libraries do not load or lack one of NVIDIA's, each with the finding."""
     plan = {each.package.name: _loading_arguments(context, each) for each in packages if each.package.sonames}
     outcomes = context.probes.load_packages(plan).facts if plan else {}

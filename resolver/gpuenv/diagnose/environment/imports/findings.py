@@ -33,7 +33,7 @@ class ImportCheck:
         of_frameworks = {owner for file in sites.values() for owner in context.owners.get(file, ())}
         # A project's own code is run only when the user says so.
         packages = [p for p in context.in_use if not (p.is_editable or p in of_frameworks or p.name in sites)]
-        self._first = {
+        self._frameworks = {
             package: [
                 name
                 for name in sites
@@ -43,14 +43,14 @@ class ImportCheck:
         }
         """The frameworks that each package needs. torch's libraries must be loaded before those that link them."""
         self._running: list[Future[list[Imported]]] = []
-        self._start([package for package in packages if not self._first[package]], [])
+        self._start([package for package in packages if not self._frameworks[package]], [])
 
     def _start(self, packages: Sequence[InstalledPackage], first: Sequence[str]) -> None:
         self._running.append(self._threads.submit(list, self._importer.together(packages, first)))
 
     def go_on_with(self, frameworks: Collection[str]) -> None:
         """Start on the packages that need no other frameworks than these, which are known to import."""
-        packages = [package for package, first in self._first.items() if first and set(first) <= set(frameworks)]
+        packages = [package for package, needs in self._frameworks.items() if needs and set(needs) <= set(frameworks)]
         self._start(packages, [name for name in frameworks if name == "torch"])
 
     def outside_copies(self, names: Collection[str]) -> Iterator[DoctorFinding]:
@@ -72,7 +72,9 @@ class ImportCheck:
         """Return the failure as it is in a process of its own, or None if it does not come again."""
         module = failure.imported.module
         again = (
-            failure.imported if failure.imported.is_fatal else self._importer.alone(module, self._first[module.package])
+            failure.imported
+            if failure.imported.is_fatal
+            else self._importer.alone(module, self._frameworks[module.package])
         )
         confirmed = FailedImport(self._context, again)
         return confirmed if again.errors and not confirmed.is_about_machine else None
@@ -82,7 +84,7 @@ class ImportCheck:
         if not (package := self._context.dependencies.installed.get(framework)):
             return None
         failure = FailedImport(self._context, self._importer.alone(Module(framework, package, is_main=True)))
-        return (_of_files(failure, files) or failure.cause()) if failure.imported.errors else None
+        return (_cause_in_files(failure, files) or failure.cause()) if failure.imported.errors else None
 
     def findings(
         self, files: Sequence[FileFault], known: Mapping[str, DoctorFinding]
@@ -100,13 +102,13 @@ class ImportCheck:
                 by_package.setdefault(other.package, other)
             failed.update(by_package)
             effects = [each.finding() for each in by_package.values()][:_MOST_CONSEQUENCES]
-            if cause := _of_files(failure, files) or _of_packages(failure, known) or failure.cause():
+            if cause := _cause_in_files(failure, files) or _cause_in_packages(failure, known) or failure.cause():
                 yield cause, effects
             elif failure.counts_without_cause:
                 yield replace(effects[0], remedies=Remedies(unpinned=(failure.chain[-1].name,))), effects[1:]
 
 
-def _of_files(failure: FailedImport, files: Sequence[FileFault]) -> DoctorFinding | None:
+def _cause_in_files(failure: FailedImport, files: Sequence[FileFault]) -> DoctorFinding | None:
     """Return the fault in the files of the package at which an import failed, or in a file that it came by."""
     last, named = failure.provider or failure.chain[-1], libraries_in(*failure.imported.errors)
     for fault in files:
@@ -116,7 +118,7 @@ def _of_files(failure: FailedImport, files: Sequence[FileFault]) -> DoctorFindin
     return None
 
 
-def _of_packages(failure: FailedImport, known: Mapping[str, DoctorFinding]) -> DoctorFinding | None:
+def _cause_in_packages(failure: FailedImport, known: Mapping[str, DoctorFinding]) -> DoctorFinding | None:
     """Return the fault of a package that an import went through. A missing library explains only an error about one."""
     is_about_library = any(".so" in without_file(error) for error in failure.imported.errors)
     found = (known[package.name] for package in reversed(failure.chain) if package.name in known)

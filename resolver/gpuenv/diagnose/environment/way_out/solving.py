@@ -10,8 +10,6 @@ from itertools import count
 from pathlib import Path
 
 import requests
-from packaging.requirements import Requirement
-from packaging.version import Version
 
 from gpuenv.backends.index.history import Histories
 from gpuenv.backends.index.http import Http
@@ -21,7 +19,8 @@ from gpuenv.diagnose.environment.context import Context
 from gpuenv.diagnose.environment.finding import DoctorFinding
 from gpuenv.diagnose.environment.fixes import with_specs
 from gpuenv.diagnose.environment.report import WayOut
-from gpuenv.diagnose.environment.way_out.remedies import Mismatch, Remedies
+from gpuenv.diagnose.environment.way_out.mismatches import is_mended, mending_specs, moves_framework
+from gpuenv.diagnose.environment.way_out.remedies import Remedies
 from gpuenv.diagnose.environment.way_out.wanted import Wanted, strayed_dependencies
 from gpuenv.errors import ExternalError, GpuenvError, InputError
 from gpuenv.host.detect import this_glibc
@@ -31,7 +30,6 @@ from gpuenv.model.brief import Brief
 from gpuenv.model.machine.target import PORTABLE_GLIBC
 from gpuenv.model.names import pypi_name
 from gpuenv.model.request import Request, name_of
-from gpuenv.model.versions import as_version, pin_of
 from gpuenv.progress import Progress
 from gpuenv.project.specs import consent
 from gpuenv.project.specs.parsing import is_framework_part
@@ -68,19 +66,6 @@ def _versions(lock: Lock) -> dict[str, str]:
     return {pypi_name(package.name): package.version.partition("+")[0] for package in lock.packages}
 
 
-def _holds(spec: str, mismatch: Mismatch, lock: Lock) -> bool:
-    """Return whether a spec has done its work. The user of a package may stop short, at a release that runs."""
-    wanted, before = Requirement(spec), mismatch.user.release
-    version, pin = as_version(_versions(lock).get(wanted.name, "")), pin_of(wanted.specifier)
-    if version and before and pin and wanted.name == mismatch.user.name:
-        return version > before if Version(pin) > before else version < before
-    return version is not None and wanted.specifier.contains(version, prereleases=True)
-
-
-def _moves_framework(spec: str) -> bool:
-    return is_framework_part(Requirement(spec).name)
-
-
 class _Solver:
     def __init__(self, context: Context, remedies: Remedies, glibc: str | None, progress: Progress) -> None:
         self._context, self._remedies, self._glibc, self._progress = context, remedies, glibc, progress
@@ -106,61 +91,37 @@ class _Solver:
         self._histories.fetch(names)
         return [name for name in names if not self._histories.of(name).get(installed[name].version.partition("+")[0])]
 
-    def _newest_beside(self, name: str, other: str, version: str) -> Version | None:
-        """Return the newest release of a package on the day when a release of another came out."""
-        release, releases = self._histories.of(other).get(version), self._histories.of(name).releases
-        day = release.date if release else None
-        out = [
-            v
-            for v, each in releases.items()
-            if day and each.date and each.date <= day and not (v.is_prerelease or each.yanked)
-        ]
-        return out[-1] if out else None
-
-    def ways(self, mismatch: Mismatch) -> list[str]:
-        """Return the specs that would each end a mismatch: first the one that moves the provider, then the user."""
-        user, provider = mismatch.user, self._context.dependencies.installed.get(mismatch.provider)
-        ways = [mismatch.bound] if mismatch.bound else []
-        if not (provider and provider.release and user.release):
-            return ways
-        then = self._newest_beside(provider.name, user.name, user.release.public)
-        now = self._newest_beside(user.name, provider.name, provider.release.public)
-        if not ways and then and then.public != provider.release.public:
-            ways.append(f"{provider.name}=={then}")
-        if now and now.public != user.release.public:
-            ways.append(f"{user.name}=={now}")
-        elif any(not each.is_prerelease and each > user.release for each in self._histories.of(user.name).releases):
-            ways.append(f"{user.name}>{user.release.public}")
-        # The framework stays where it can, since all that is compiled against it would move with it.
-        return sorted(ways, key=_moves_framework)
-
     def _lock_for(self, asked: Request) -> Lock:
         own, fleet = user_settings(), self._context.fleet().with_flags(glibc=self._glibc)
         channels, index = asked.channels or tuple(own.channels), asked.torch_index or own.torch_index
         brief = Brief(given=replace(asked, channels=channels, torch_index=index), relax=True)
         return solve_project(brief, fleet, progress=self._progress).lock
 
-    def come_closer(self, request: Request, lock: Lock) -> tuple[Request, Lock]:
+    def keep_series(self, request: Request, lock: Lock) -> tuple[Request, Lock]:
         """Pin the dependencies that would end up in another series, unless that moves what was asked for."""
         versions = _versions(lock)
         if pins := strayed_dependencies(self._context, self._remedies, request, versions):
             with suppress(Refusal):
                 closer = self._lock_for(pinned := with_specs(request, pins))
-                if all(_versions(closer).get(name) == versions.get(name) for name in request.names()):
+                after = _versions(closer)
+                if all(after.get(name) == versions.get(name) for name in request.names()):
                     return pinned, closer
         return request, lock
 
     def solve(self, request: Request) -> tuple[Request, Lock]:
-        """Solve with the first way out of each mismatch, and again with the second where the first had to give."""
-        ways = {mismatch: self.ways(mismatch) for mismatch in self._remedies.mismatches}
-        while not (stuck := [mismatch for mismatch, specs in ways.items() if not specs]):
-            chosen = [specs[0] for specs in ways.values()]
-            free = filter(is_framework_part, request.names()) if any(map(_moves_framework, chosen)) else ()
+        """Solve with the first spec that would end each mismatch, and again with the next where --relax undid it."""
+        installed, mismatches = self._context.dependencies.installed, self._remedies.mismatches
+        untried = {each: mending_specs(each, installed.get(each.provider), self._histories) for each in mismatches}
+        while not (stuck := [mismatch for mismatch, specs in untried.items() if not specs]):
+            chosen = [specs[0] for specs in untried.values()]
+            free = filter(is_framework_part, request.names()) if any(map(moves_framework, chosen)) else ()
             asked = with_specs(request.with_specifiers(dict.fromkeys(free, "")), chosen)
             lock = self._lock_for(asked)
-            if not (rest := {each: specs[1:] for each, specs in ways.items() if not _holds(specs[0], each, lock)}):
+            solved = _versions(lock)
+            rest = {each: specs[1:] for each, specs in untried.items() if not is_mended(each, specs[0], solved)}
+            if not rest:
                 return asked, lock
-            ways |= rest
+            untried |= rest
         raise Refusal(
             f"no releases of {stuck[0].user.name} and {stuck[0].provider} were found that go together and with the rest"
         )
@@ -223,7 +184,7 @@ def way_out(
         unpublished = solver.unpublished(request)
         left_out += [f"{context.dependencies.installed[name]}, which the index does not have" for name in unpublished]
         request = request.without_names(unpublished)
-        request, lock = solver.come_closer(*solver.solve(request))
+        request, lock = solver.keep_series(*solver.solve(request))
         changes = list(_changes(context, remedies, request, lock))
     except GpuenvError as error:
         reason = " ".join(str(error).split()).rstrip(".")
