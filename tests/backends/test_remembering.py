@@ -42,7 +42,9 @@ def test_a_new_request_fetches_nothing_that_uv_has_just_read(gpuenv, world):
     assert [path for path in Counter(world.requests) - before if "six" not in path] == []
 
 
-def test_an_upgrade_ends_the_pages_that_uv_has_read(gpuenv, growing):
+@pytest.mark.parametrize("headers", [{}, {"Cache-Control": "max-age=600"}], ids=["a bare mirror", "as PyPI"])
+def test_an_upgrade_ends_the_pages_that_uv_has_read(gpuenv, growing, headers):
+    growing.headers = headers
     assert gpuenv(*SOLVE, "low").code == 0
     growing.clock_stopped = True
     growing.wheel("low", "9.0")

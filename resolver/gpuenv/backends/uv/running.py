@@ -68,10 +68,13 @@ class Uv:
         return result
 
     @property
+    def _is_online_question(self) -> bool:
+        return "compile" in self.arguments[:2] and not (self.http.offline or "--offline" in self.arguments)
+
+    @property
     def _sets_lifetime(self) -> bool:
         """Whether this is a question to a mirror for whose pages gpuenv sets the lifetime."""
-        is_online = not (self.http.offline or "--offline" in self.arguments)
-        return is_online and "compile" in self.arguments[:2] and lacks_cache_headers(self.http)
+        return self._is_online_question and lacks_cache_headers(self.http)
 
     def _run(self) -> Result:
         for line in self.requirements.splitlines():
@@ -122,6 +125,8 @@ class Uv:
                 index["cache-control"] = dict.fromkeys(("api", "files"), f"max-age={lifetime}")
             else:
                 command.append("--refresh")
+        elif self._is_online_question and http.freshness.refresh:
+            command.append("--refresh")
         if self.may_build:
             settings |= _proxy_settings(variables)
             # What is left of uv's own variables holds no secret, and NETRC only names a file.
