@@ -134,6 +134,14 @@ def test_a_python_on_which_the_failure_is_not_confirmed_is_asked_in_full(solved,
     assert (version_in(lock, "large"), str(lock.python), version_in(lock, "part0")) == ("2.0", "3.11", "1.0")
 
 
+def test_uv_is_kept_from_the_source_of_a_release_whose_wheels_do_not_fit(solved, growing):
+    growing.wheel("engine", "1.0", ["torch"])
+    growing.wheel("engine", "2.0", ["torch"], tag="py3-none-manylinux_2_34_x86_64")
+    growing.sdist("engine", "2.0")
+    assert version_in(solved("engine", *RTX_3080), "engine") == "1.0"
+    assert [path for path in growing.requests if "engine-2.0" in path] == []
+
+
 def test_uv_fetches_while_condas_index_is_on_its_way(solved, world, monkeypatch):
     monkeypatch.setattr(head_start, "_THIS_MACHINE", ())
     world.faults["repodata"] = MUTE

@@ -9,8 +9,10 @@ import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.downloads import is_whole_archive
@@ -28,9 +30,11 @@ Streams = Generator[tuple[str, IO[bytes], Callable[[], float]], None, None]
 """The name and content of each file, with a function that says how far the reading of the archive has come."""
 
 
-def members(location: str, wanted: Wanted, http: Http, watch: Watcher | None = None) -> Iterator[tuple[str, Path]]:
+def members(
+    location: str, wanted: Wanted, http: Http, watch: Watcher | None = None, size: int | None = None
+) -> Iterator[tuple[str, Path]]:
     """Yield the name and a temporary copy of each wanted file. A copy lasts until the next is asked for."""
-    read = _conda_members if filename_of(location).endswith(CONDA_SUFFIXES) else _wheel_members
+    read = _conda_members if filename_of(location).endswith(CONDA_SUFFIXES) else partial(_wheel_members, size=size)
     done: set[str] = set()
     files = read(location, wanted, http, watch)
 
@@ -74,10 +78,10 @@ def is_wheel_metadata(name: str) -> bool:
     return name.endswith(".dist-info/METADATA") and name.count("/") == 1
 
 
-def parse_metadata(path: Path) -> Message:
+def parse_metadata(content: bytes) -> Message:
     from email.parser import BytesHeaderParser
 
-    return BytesHeaderParser().parsebytes(path.read_bytes())
+    return BytesHeaderParser().parsebytes(content)
 
 
 def published_requirements(wheel_url: str, http: Http) -> list[str]:
@@ -85,28 +89,39 @@ def published_requirements(wheel_url: str, http: Http) -> list[str]:
     cached = Entry("metadata", f"requirements {wheel_url}")
     if text := cached.read():
         return list(json.loads(text))
-    requirements = [
-        line
-        for _, path in members(wheel_url, is_wheel_metadata, http)
-        for line in parse_metadata(path).get_all("Requires-Dist", [])
-    ]
+    requirements = wheel_metadata(wheel_url, http).get_all("Requires-Dist", [])
     cached.write(json.dumps(requirements))
     return requirements
 
 
-def wheel_outline(location: str, http: Http) -> tuple[dict[str, int] | None, str]:
+def wheel_metadata(location: str, http: Http) -> Message:
+    """Return a wheel's metadata. That takes one request if the server has it beside the wheel, and else several."""
+    served = http.transfer(location, lambda: _served_metadata(location, http))
+    inside = (path.read_bytes() for _, path in members(location, is_wheel_metadata, http))
+    return parse_metadata(served or b"".join(inside))
+
+
+def _served_metadata(location: str, http: Http) -> bytes | None:
+    """Return the copy of a wheel's metadata that PEP 658 lets a server put beside it, or None if there is none."""
+    if not is_url(location):
+        return None
+    request = http.request_for(location)
+    parts = urlsplit(request["url"])
+    response = http.session.get(**request | {"url": parts._replace(path=f"{parts.path}.metadata").geturl()})
+    return response.content if response.ok and response.content.startswith(b"Metadata-Version") else None
+
+
+def wheel_outline(location: str, http: Http, size: int | None = None) -> tuple[dict[str, int] | None, str]:
     """Return the checksum of each file in a wheel, and the text of its metadata.
 
-    A server without range reads may still offer the metadata alone (PEP 658). The files are then None.
+    A server without range reads may still offer the metadata alone. The files are then None.
     """
 
     def read() -> tuple[dict[str, int] | None, str]:
         with ExitStack() as stack:
-            archive = http.remote_zip(location) if is_url(location) else None
-            if not archive and is_url(location):
-                response = http.session.get(**http.request_for(f"{location.partition('#')[0]}.metadata"))
-                if response.ok and response.content.startswith(b"Metadata-Version"):
-                    return None, response.content.decode(errors="replace")
+            archive = http.remote_zip(location, size) if is_url(location) else None
+            if not archive and (served := _served_metadata(location, http)):
+                return None, served.decode(errors="replace")
             archive = _open_wheel(archive, local_copy(location, http), stack)
             metadata = b"".join(map(archive.read, filter(is_wheel_metadata, archive.namelist())))
             return {file.filename: file.CRC for file in archive.infolist()}, metadata.decode(errors="replace")
@@ -134,10 +149,10 @@ def _open_wheel(
     return stack.enter_context(remote or zipfile.ZipFile(stack.enter_context(whole)))
 
 
-def _wheel_members(location: str, wanted: Wanted, http: Http, watch: Watcher | None) -> Streams:
+def _wheel_members(location: str, wanted: Wanted, http: Http, watch: Watcher | None, size: int | None) -> Streams:
     with ExitStack() as stack:
         archive = _open_wheel(
-            http.remote_zip(location) if is_url(location) else None, local_copy(location, http, watch), stack
+            http.remote_zip(location, size) if is_url(location) else None, local_copy(location, http, watch), stack
         )
         files = [file for file in archive.infolist() if wanted(file.filename)]
         done, total = 0, max(sum(file.file_size for file in files), 1)

@@ -89,7 +89,8 @@ class Examiner:
         return package.sha256 in self._facts or is_catalogued(package.name) or traits_of(package.name).kernels
 
     def outline(self, package: Package) -> Outline:
-        outline = cached_outline(package.sha256) or read_outline(self._location(package), package.sha256, self._http)
+        outline = cached_outline(package.sha256)
+        outline = outline or read_outline(self._location(package), package.sha256, package.size, self._http)
         return replace(outline, speaks_of_gpus=True) if has_sign("name", package.name) else outline
 
     def is_known(self, package: Package) -> bool:

@@ -104,7 +104,7 @@ def inspect_package(location: str, http: Http | None = None, *, kernels_only: bo
             contents.cuda = conda_cuda(index["build"], contents.requires) or contents.cuda
             contents.cudnn = conda_cudnn(index["build"], contents.requires) or contents.cudnn
         elif is_wheel_metadata(name):
-            metadata = parse_metadata(path)
+            metadata = parse_metadata(path.read_bytes())
             contents.name, contents.version = metadata["Name"], metadata["Version"]
             contents.requires = metadata.get_all("Requires-Dist", [])
             interpreter = re.search(r"-cp(\d)(\d+)-", contents.filename)

@@ -53,11 +53,9 @@ def cached_outline(sha256: str) -> Outline | None:
     return Outline(**json.loads(text)) if text else None
 
 
-def read_outline(location: str, sha256: str, http: Http) -> Outline:
-    """Return a wheel's outline, which takes a few small requests the first time."""
-    if outline := cached_outline(sha256):
-        return outline
-    files, metadata = wheel_outline(location, http)
+def read_outline(location: str, sha256: str, size: int | None, http: Http) -> Outline:
+    """Read a wheel's outline, which takes a few small requests, and keep it in the cache."""
+    files, metadata = wheel_outline(location, http, size)
     kept = files and {
         name: crc for name, crc in files.items() if LIBRARY_NAME.search(name) or name.endswith("/__init__.py")
     }

@@ -58,6 +58,17 @@ class Availability:
         tags = release.tags_for(self._platform)
         return any(_runs(tag, python, self._platform, self._glibc) for tag in tags) if tags else release.has_source
 
+    def would_mislead_uv(self, requirement: Requirement, python: Release) -> bool:
+        """Return whether uv would take the source of the newest release allowed, because none of its wheels fits.
+
+        uv then solves all that the release needs, only for the answer to be rejected.
+        """
+        if self._request.indexes or self._request.links:
+            return False
+        releases = self.matching(requirement)
+        newest = next((release for release in releases if _accepts(release.requires_python, python)), None)
+        return bool(newest and newest.has_source and not self.fits(newest, python))
+
     def lacking(self, python: Release, *, pinned_only: bool = False) -> list[Requirement]:
         """Return the requirements of which some release exists, and none can be installed on that Python."""
         if self._request.indexes or self._request.links:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from email.parser import HeaderParser
 
-from gpuenv.backends.archives import wheel_outline
+from gpuenv.backends.archives import parse_metadata, wheel_metadata
 from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.downloads import fetch_archive
 from gpuenv.backends.index.files import IndexFile
@@ -20,11 +19,10 @@ def home_pages(file: IndexFile, http: Http) -> list[str]:
     cached = Entry("metadata", f"home pages {file.sha256 or file.url}")
     if (text := cached.read()) is None:
         if file.tags:
-            metadata = wheel_outline(file.url, http)[1]
+            headers = wheel_metadata(file.url, http)
         else:
             found = archive_files(fetch_archive(file.url, file.sha256, http), re.compile("[^/]+/PKG-INFO").fullmatch)
-            metadata = "".join(content.decode(errors="replace") for _, content in found)
-        headers = HeaderParser().parsestr(metadata)
+            headers = parse_metadata(b"".join(content for _, content in found))
         text = " ".join(str(value) for field in _FIELDS for value in headers.get_all(field, ()))
         cached.write(text)
     return re.findall(r"\w+://[^\s,]+", text)

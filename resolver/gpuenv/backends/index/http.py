@@ -108,13 +108,21 @@ class Http:
 
         return retrying(once)
 
-    def remote_zip(self, url: str) -> zipfile.ZipFile | None:
-        """Open a zip file by range reads, or return None if its server has none."""
-        from remotezip import RangeNotSupported, RemoteZip, RemoteZipError
+    def remote_zip(self, url: str, size: int | None = None) -> zipfile.ZipFile | None:
+        """Open a zip file by range reads, or return None if its server has none. A known size saves a request."""
+        from remotezip import RangeNotSupported, RemoteFetcher, RemoteZip, RemoteZipError
+
+        class Fetcher(RemoteFetcher):  # type: ignore[misc]
+            def get_file_size(self) -> int:
+                return int(size or super().get_file_size())
 
         try:
             archive: zipfile.ZipFile = RemoteZip(
-                **self.request_for(url), session=self.session, support_suffix_range=False, allow_redirects=True
+                **self.request_for(url),
+                session=self.session,
+                fetcher=Fetcher,
+                support_suffix_range=False,
+                allow_redirects=True,
             )
         except RemoteZipError as error:
             response = _response(error)

@@ -6,8 +6,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import requests
+from requests.adapters import HTTPAdapter
 
 from gpuenv.backends.index.folders import FolderAdapter
+from gpuenv.backends.threads import AT_ONCE
 
 
 class Session(requests.Session):
@@ -16,6 +18,8 @@ class Session(requests.Session):
     def __init__(self) -> None:
         super().__init__()
         self.mount("file://", FolderAdapter())
+        # Pages are read while wheels are looked into, and a connection that the pool has no room for is made anew.
+        self.mount("https://", HTTPAdapter(pool_maxsize=2 * AT_ONCE))
         self._settings: dict[str, Any] = {}
 
     def merge_environment_settings(self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any) -> Any:

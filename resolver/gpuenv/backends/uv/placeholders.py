@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Mapping
+from typing import Any
 
 from gpuenv.backends.archives import members
 from gpuenv.backends.cache import Entry
@@ -31,20 +32,25 @@ def check_wheels(resolved: Mapping[str, Resolved], named: Container[str], http: 
     Where the index gives no sizes, the wheels for any platform that are `named` are read.
     """
     tiny = {
-        name: wheel["url"]
+        name: wheel
         for name, found in resolved.items()
         for wheel in found.entry.get("wheels", ())[:1]
         if is_url(wheel.get("url", ""))
         and (wheel["size"] < _LARGEST if "size" in wheel else name in named and not found.has_compiled_wheel)
     }
-    for name, raises in zip(tiny, side_by_side(lambda url: _raises(url, http), tiny.values()), strict=True):
+    for name, raises in zip(tiny, side_by_side(lambda wheel: _raises(wheel, http), tiny.values()), strict=True):
         if raises:
             raise placeholder(name, resolved[name].version, Placeholder.RAISES)
 
 
-def _raises(url: str, http: Http) -> bool:
-    cached = Entry("metadata", f"raises on import {url}")
+def _is_top_module(name: str) -> bool:
+    return bool(re.fullmatch(r"[^/]+/__init__\.py", name))
+
+
+def _raises(wheel: Mapping[str, Any], http: Http) -> bool:
+    """Return whether a wheel, given by its table in pylock.toml, does nothing but raise when it is imported."""
+    cached = Entry("metadata", f"raises on import {wheel['url']}")
     if not (text := cached.read()):
-        scripts = members(http.with_login(url), lambda name: bool(re.fullmatch(r"[^/]+/__init__\.py", name)), http)
+        scripts = members(http.with_login(wheel["url"]), _is_top_module, http, size=wheel.get("size"))
         cached.write(text := str(raises_on_import({name: path.read_bytes() for name, path in scripts})))
     return text == "True"

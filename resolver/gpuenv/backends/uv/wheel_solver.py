@@ -82,6 +82,10 @@ class WheelSolver:
         problem = replace(problem, requirements=tuple(map(self._with_commit, problem.requirements)))
         return self._stand_ins.answer(problem)
 
+    def avoid_sources(self, name: str) -> None:
+        """Keep uv from a package's source distributions from now on, as it would be once it had picked a wrong one."""
+        self._with_wheels.add(name)
+
     def clashes(self, first: Conflict, movable: Collection[str]) -> list[Conflict]:
         """Return the conflicts that follow the latest one, as far as `clashes_in` can tell."""
         if not self._last_refusal or self._last_refusal[0] != first.log:

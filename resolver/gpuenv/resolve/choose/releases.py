@@ -102,6 +102,8 @@ class BestReleases:
         newest = {python: self._newest(name, python) for python in pythons if self._can_improve(python, None)}
         version = max(filter(None, newest.values()), default=None)
         for python in (python for python in newest if version and newest[python] == version):
+            if self._wheels.would_mislead_uv(self._allowed(name, python), python):
+                context.wheels.avoid_sources(name)
             if isinstance(outcome := self.frameworks.ask(python, [f"{name}>={version}"]), Answer):
                 return self._insist(outcome, ())
         return None
@@ -166,13 +168,17 @@ class BestReleases:
         return [name for name, version in versions if version and (self._newest(name, python) or version) > version]
 
     def _newest(self, name: str, python: Release) -> Version | None:
-        """Return the newest release for a Python, within the limits that gpuenv's tables set beside every build."""
+        """Return the newest release that is allowed, and that can be installed on a Python."""
+        releases = self._wheels.installable(self._allowed(name, python), python)
+        return next((Version(release.version) for release in releases), None)
+
+    def _allowed(self, name: str, python: Release) -> Requirement:
+        """Return what is asked of a package, within the limits that gpuenv's tables set beside every build."""
         builds = (build for builds in self.frameworks.allowed(python).values() for build in builds)
         limits = [set(limits_of(build, self.frameworks.likeliest)) for build in builds] or [set()]
         ranges = [text.removeprefix(name) for text in set.intersection(*limits) if spec_name(text) == name]
         ranges.append(str(self._request.specifier(name) & self._context.repairs.allowed(name)))
-        releases = self._wheels.matching(Requirement(name + ",".join(filter(None, ranges))))
-        return next((Version(release.version) for release in releases if self._wheels.fits(release, python)), None)
+        return Requirement(name + ",".join(filter(None, ranges)))
 
     def _choice(self, best: Answer, answers: dict[Release, Answer | None]) -> Choice:
         request, frameworks = self._request, self.frameworks
