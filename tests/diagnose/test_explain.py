@@ -167,12 +167,13 @@ def test_an_error_outranks_a_warning_and_silences_a_hint():
     assert "not the only one" in read(hint.encode()).findings[0].summary
 
 
-def test_a_guess_is_called_one_and_stands_only_alone():
+def test_a_guess_is_called_one_and_gives_way_to_all_but_a_warning():
     nccl, driver = (REPORTS[name]["log"] for name in ("own-check-of-nccl", "own-check-of-the-driver"))
     (found,) = read((driver + nccl).encode()).findings
     assert found.id == "nccl-version-mismatch"
     assert "This is a guess" in found.summary
-    assert tree(nccl + NUMPY) == [("numpy2-with-old-build",)]
+    assert tree(nccl + NUMPY) == [("nccl-version-mismatch",), ("numpy2-with-old-build",)]
+    assert tree("Using NCCL, which is too old\n" + NUMPY) == [("numpy2-with-old-build",)]
     assert tree(nccl + "std::bad_alloc\n") == [("host-oom-kill",)]
 
 

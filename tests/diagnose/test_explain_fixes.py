@@ -46,7 +46,7 @@ def test_no_one_is_given_torch_who_does_not_use_it(third, module):
     of_torch = "torch|apex|xformers|vllm|flash|mmcv|triton|deepspeed|bitsandbytes|cuda.setup|THC|aten|c10|rasterize"
     of_torch += "|mamba|pointops|OpNamespace|detectron|pyramid|zope|unencrypted|peft|diffusers|fused_|amp_c"
     of_torch += "|cryptacular|velruse|cpu_?adam|transformer_inference|gloo|memory_efficient"
-    of_torch += "|async_io|TH/|bfloat16|no kernel found|half|_plugin|tinycudann|local-rank"
+    of_torch += "|async_io|TH/|bfloat16|no kernel found|half|_plugin|tinycudann|local-rank|model architectures"
     fixes = dict(fixes_under(f"/env/lib/python3.11/site-packages/{module}/core.py", of_torch, slice(third, None, 3)))
     assert sum(f"gpuenv solve {module}" in fix for fix in fixes.values()) > 15
     assert {name: fix for name, fix in fixes.items() if re.search(r"(solve|install)[^`]* '?\"?torch", fix)} == {}
@@ -84,3 +84,11 @@ def test_markdown_keeps_what_a_maintainer_needs(gpuenv):
     Path("job.log").write_text("KeyError: 'label'\n")
     assert "gpuenv doctor" in gpuenv("explain", "job.log", "--markdown").out
     assert gpuenv("explain", "job.log", "--markdown", "--json").code == 2
+
+
+def test_markdown_has_no_name_from_the_advice_that_a_fix_quotes(gpuenv):
+    advice = "Please set CUDA_HOME to /gpfs/lovelace/cuda as ada@example.org does."
+    Path("job.log").write_text(f"RuntimeError: The CUDA compiler is missing. {advice}\n")
+    out = gpuenv("explain", "job.log", "--markdown").out
+    assert "Please set CUDA_HOME to ... as ... does." in " ".join(out.split()).partition("itself says")[2]
+    assert not re.search("ada|lovelace", out)

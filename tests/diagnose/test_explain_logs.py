@@ -6,6 +6,7 @@ import re
 import textwrap
 import time
 import tracemalloc
+import zlib
 from itertools import product
 from pathlib import Path
 
@@ -82,7 +83,7 @@ DRESSES = {
     "hard-wrap-and-hosts": lambda log: each_line("node07: {}")(cut(log, 53)),
     "crlf": lambda log: log.replace("\n", "\r\n").encode(),
     "utf-16": lambda log: log.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16-be": lambda log: log.encode("utf-16-be"),
+    "utf-16-be": lambda log: f"\ufeff{log}".encode("utf-16-be"),
     "progress-bar": lambda log: ("\r 10%|█   | 1/9 [00:01<00:08]" * 50 + "\r" + log).encode(),
     "junk": lambda log: bytes(range(256)) * 4 + b"\n" + log.encode() + bytes(range(255, 0, -1)),
     "json-lines": lambda log: "\n".join(
@@ -109,7 +110,7 @@ def test_a_log_whose_words_look_like_a_form_is_read_in_every_form(name, dress):
 def test_the_form_of_a_log_changes_nothing(dress):
     solved = [name for name, report in REPORTS.items() if "open" not in report]
     # The forms share the logs out, so that each log is read in a quarter of them.
-    for name in solved[list(DRESSES).index(dress) % 4 :: 4]:
+    for name in (name for name in solved if zlib.crc32(name.encode()) % 4 == list(DRESSES).index(dress) % 4):
         # A guess needs its subject and its complaint on one line.
         if not (re.search("wrap|box", dress) and is_guessed(REPORTS[name])):
             assert first_cause(REPORTS[name], DRESSES[dress]) == REPORTS[name].get("cause"), name
@@ -178,7 +179,7 @@ def peak_memory(data):
 
 
 def test_memory_does_not_grow_with_the_log():
-    small, large = (peak_memory(b"7" * excerpts.BLOCK * blocks) for blocks in (3, 12))
+    small, large = (peak_memory(b"7" * excerpts.BLOCK * blocks) for blocks in (4, 16))
     assert large < small + excerpts.BLOCK
 
 

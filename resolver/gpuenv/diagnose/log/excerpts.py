@@ -1,17 +1,18 @@
 """From a stream of any size, the lines that are worth matching, without colours and prefixes.
 
-A log stays bytes throughout. Signatures are ASCII, so dropping NUL bytes is all that UTF-16 needs.
+A log stays bytes throughout, in UTF-8 or any other encoding that keeps ASCII as it is.
 """
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 import string
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, chain, compress, pairwise
 from typing import BinaryIO
 
 BLOCK = 1 << 18
@@ -37,8 +38,8 @@ _STATUS = re.compile(rb"exit|Exit|code|Code|signal|Signal")
 _ESCAPES = re.compile(
     rb"(?:\x1b|\\(?:u001b|x1b|033)|\^\[|#033|\xe2\x90\x9b|\xef\xbf\xbd)(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)"
 )
-# In UTF-8, in JSON, and in either byte order of UTF-16.
-_CURLY_QUOTE = re.compile(rb"\xe2\x80[\x98\x99]|\\u201[89]|\x20(?:\x18(?!\x20)|\x19)|[\x18\x19]\x20")
+# In UTF-8 and in JSON.
+_CURLY_QUOTE = re.compile(rb"\xe2\x80[\x98\x99]|\\u201[89]")
 # A newline in a JSON string, with the rest of Docker's record. Windows' `bin\nvcc` and `x64\native\` have none.
 _QUOTED_NEWLINE = re.compile(rb'\\n(?<!\\\\n)(?!v[cijr]|ccl|umpy|[a-z]{1,20}\\[^nrtu"\\])(?:", ?"stream".{0,80})?')
 _PREFIX = re.compile(
@@ -59,7 +60,9 @@ _PREFIX = re.compile(
 class Excerpt:
     """Lines of a log, in their order, with the number of each."""
 
-    def __init__(self, lines: Sequence[bytes], numbers: Sequence[int]) -> None:
+    def __init__(self, lines: Sequence[bytes], numbers: Sequence[int], *, is_repeat: bool = False) -> None:
+        self.is_repeat = is_repeat
+        """Whether it is a second reading of the lines before it."""
         text = _ESCAPES.sub(b"", b"\n".join(lines)).replace("│".encode(), b"|")
         text = _CURLY_QUOTE.sub(b"'", text)
         self._lines = [_PREFIX.sub(b"", line, 1).rstrip(b" \t|") for line in text.split(b"\n")]
@@ -80,6 +83,10 @@ class Excerpt:
         """Return a group of a match as the log spells it."""
         _, text, start = self._around(match, group)
         return _readable(text[start : start + len(match[group])])
+
+    def line(self, match: re.Match[bytes]) -> str:
+        """Return the start of the line that holds a match, as the log spells it."""
+        return self._around(match, 0)[1][:_WIDTH].decode(errors="ignore")
 
     def quote(self, match: re.Match[bytes]) -> tuple[int, str]:
         """Return the number of the line where a match starts, and the lines that hold it, cut to a readable length."""
@@ -147,7 +154,7 @@ def excerpts(log: BinaryIO) -> Iterator[Excerpt]:
         kept, kept_numbers = list(compress(lines, chosen)), list(compress(numbers, chosen))
         yield Excerpt(kept, kept_numbers)
         if len(kept) <= _MOST_READ_TWICE and (bare := list(_without_shared_prefixes(kept))) != kept:
-            yield Excerpt(bare, kept_numbers)
+            yield Excerpt(bare, kept_numbers, is_repeat=True)
 
 
 def _without_shared_prefixes(lines: Sequence[bytes]) -> Iterator[bytes]:
@@ -163,11 +170,20 @@ def _without_shared_prefixes(lines: Sequence[bytes]) -> Iterator[bytes]:
         yield line[line.find(b" ", len(shared)) :] if b"0" in shared else line
 
 
+def _chunks(log: BinaryIO) -> Iterator[bytes]:
+    """Yield a log in pieces that end with a line. One that starts with UTF-16's mark is turned into UTF-8."""
+    pieces = (data + log.readline(_OVERLAP) for data in iter(lambda: log.read(BLOCK), b""))
+    first = next(pieces, b"")
+    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return (text.encode() for text in codecs.iterdecode(chain([first], pieces), "utf-16", "ignore"))
+    return chain([first], pieces)
+
+
 def _blocks(log: BinaryIO) -> Iterator[tuple[int, bytes, int]]:
     """Yield overlapping blocks, each with the number of its first line and how many lines the next one repeats."""
     number, tail = 1, b""
-    while data := log.read(BLOCK):
-        block = (tail + data + log.readline(_OVERLAP)).replace(b"\0", b"")
+    for data in _chunks(log):
+        block = (tail + data).replace(b"\0", b"")
         block = _QUOTED_NEWLINE.sub(b"\r", block).replace(b"\r\n", b"\n")
         cut = max(len(block) - 2 * _OVERLAP, 0)
         cut = block.find(b"\n", cut, cut + _OVERLAP) + 1 or cut

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import BinaryIO, NamedTuple
 
 from gpuenv.diagnose.finding import Finding
 from gpuenv.diagnose.log.facts import Fact, Facts, Flags
-from gpuenv.diagnose.log.owners import FRAMEWORKS, Scene
+from gpuenv.diagnose.log.failures import last_messages
+from gpuenv.diagnose.log.fixes.wording import finding
+from gpuenv.diagnose.log.owners import Scene
 from gpuenv.diagnose.log.patterns import Hit
-from gpuenv.diagnose.log.readings import RULES
+from gpuenv.diagnose.log.rules.table import RULES
 from gpuenv.diagnose.log.signatures import LogMatches, Signature, Weight, signatures
-from gpuenv.diagnose.log.wording import finding
 from gpuenv.host.fleet import DriverNames
+from gpuenv.model.build import FRAMEWORKS
 from gpuenv.tables import settings
 
 UNDECIDED = "no-kernel-image"
@@ -53,7 +55,10 @@ def explain(binary_file: BinaryIO, *, gpus: Sequence[str] = (), driver: DriverNa
     matches = LogMatches(binary_file)
     matched = [(signature, found) for signature in signatures() if (found := matches.of_signature(signature))]
     read = _read(matched, matches)
-    if any(each.weight != Weight.GUESS and each.card != "confirms" for each in read):
+    known = [each for each in read if each.weight != Weight.GUESS and each.card != "confirms"]
+    if all(each.weight == Weight.WARNING for each in known):
+        read = [*_stated(matches, {hit.line for each in known for hit in each.hits}), *read]
+    if known:
         read = [each for each in read if each.weight != Weight.GUESS]
     facts = Facts(
         matches, flags, {settings("causes")[each.cause].get("needs") for each in read if each.card != "postdates"}
@@ -83,6 +88,21 @@ def _read(matched: Sequence[tuple[Signature, list[Hit]]], matches: LogMatches) -
                 by_rule.append(_Candidate(reading.cause, entry.weight, [_with(hit, reading.values)]))
     # Of the guesses only the first counts, and one from a message's subject is better than one from its frames.
     return sorted(by_rule + named, key=lambda each: each.weight == Weight.GUESS and each in by_rule)
+
+
+def _stated(matches: LogMatches, known_lines: Collection[int]) -> list[_Candidate]:
+    """Return the cause that the log's last messages state in their own words, if they do."""
+    from gpuenv.diagnose.log.rules.complaints import by_complaint, is_harmless
+
+    for hit, text, is_error in last_messages(matches.ending) if matches.ending else ():
+        if hit.line in known_lines or is_harmless(text, is_error=is_error):
+            continue
+        scene = Scene(hit, matches.text)
+        if reading := by_complaint(text, scene) or by_complaint(hit.whole, scene):
+            # Only an error counts beside a warning that a signature knows.
+            weight = Weight.STATED if is_error and known_lines else Weight.GUESS
+            return [_Candidate(reading.cause, weight, [_with(hit, reading.values)], card=reading.card)]
+    return []
 
 
 def _with(hit: Hit, values: Mapping[str, str]) -> Hit:

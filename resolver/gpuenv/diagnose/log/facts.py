@@ -7,11 +7,12 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpuenv.diagnose.log.owners import FRAMEWORKS, Scene
+from gpuenv.diagnose.log.owners import Scene
 from gpuenv.diagnose.log.patterns import Hit
 from gpuenv.diagnose.log.signatures import LogMatches
 from gpuenv.errors import as_input
 from gpuenv.host.fleet import DriverNames, is_auto, pair_drivers
+from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.machine.capability import Capability, GpuCode
 from gpuenv.model.machine.driver import Driver, branches
 from gpuenv.model.release import Release

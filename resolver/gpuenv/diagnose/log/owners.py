@@ -10,9 +10,9 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from gpuenv.diagnose.log.patterns import Hit
+from gpuenv.model.build import FRAMEWORKS
 from gpuenv.tables import settings
 
-FRAMEWORKS = ("torch", "jax", "tensorflow")
 _KERNELS = ("windows", "macos", "linux")
 _MOST_KEPT = 4
 _INSTALLED = re.compile(r"(?:site|dist)-packages/(?:[^/\s]{1,120}\.egg/)?([a-z_]\w*)")

@@ -129,12 +129,9 @@ class Pattern:
         matches = list(islice(self._matches(excerpt.text), _MOST_MATCHES))
         if not matches and not self._complaint and not self.source.startswith("^"):
             matches = list(islice(self.regex.finditer(excerpt.unwrapped), _MOST_MATCHES))
-        return [
-            Hit(
-                *excerpt.quote(match),
-                {"match": excerpt.original(match)}
-                | {name: excerpt.original(match, name) for name, value in match.groupdict().items() if value},
-                *excerpt.surroundings(match),
-            )
-            for match in matches
-        ]
+        return [hit_of(excerpt, match) for match in matches]
+
+
+def hit_of(excerpt: Excerpt, match: re.Match[bytes]) -> Hit:
+    slots = {name: excerpt.original(match, name) for name, value in match.groupdict().items() if value}
+    return Hit(*excerpt.quote(match), {"match": excerpt.original(match)} | slots, *excerpt.surroundings(match))

@@ -7,7 +7,7 @@ from enum import IntEnum
 from functools import cache, cached_property
 from typing import BinaryIO
 
-from gpuenv.diagnose.log.excerpts import excerpts
+from gpuenv.diagnose.log.excerpts import Excerpt, excerpts
 from gpuenv.diagnose.log.patterns import Hit, Letters, Pattern
 from gpuenv.tables import settings
 
@@ -18,11 +18,13 @@ class Weight(IntEnum):
     """How surely a message shows its cause."""
 
     ERROR = 0
-    WARNING = 1
+    STATED = 1
+    """No signature knows the error, but its own words name a cause."""
+    WARNING = 2
     """It names its cause, but the program may have gone on."""
-    HINT = 2
+    HINT = 3
     """It has other causes too."""
-    GUESS = 3
+    GUESS = 4
     """It is only a complaint about the cause's subject."""
 
 
@@ -74,7 +76,13 @@ class LogMatches:
     def __init__(self, log: BinaryIO) -> None:
         self._found: dict[str, list[Hit]] = {}
         self._texts: list[bytes] = []
+        self.ending: Excerpt | None = None
+        """The last part of the log that speaks of an error, or else its last part."""
         for excerpt in excerpts(log):
+            if not excerpt.is_repeat and not (
+                self.ending and b"error" in self.ending.text and b"error" not in excerpt.text
+            ):
+                self.ending = excerpt
             letters, known = Letters(excerpt), len(self._found)
             for pattern in patterns():
                 if (

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpuenv.diagnose.finding import Finding
 from gpuenv.diagnose.log.facts import Facts
+from gpuenv.diagnose.log.fixes.quoted import own_remedy
 from gpuenv.diagnose.log.owners import Scene
 from gpuenv.diagnose.log.patterns import Hit
 from gpuenv.diagnose.log.signatures import Weight
@@ -22,12 +23,14 @@ from gpuenv.rules.toolkit import first_toolkit, toolkit, toolkits
 from gpuenv.tables import settings
 
 if TYPE_CHECKING:
-    from gpuenv.diagnose.log.advice import Advice
+    from gpuenv.diagnose.log.fixes.advice import Advice
 
 _MOST_EVIDENCE = 3
+_GUESSED = " This is a guess from the words of the message, which do not settle the cause."
 _CAVEATS = {
     Weight.HINT: " This is the usual cause of the message, not the only one.",
-    Weight.GUESS: " This is a guess from the subject of the message, whose wording does not settle the cause.",
+    Weight.STATED: _GUESSED,
+    Weight.GUESS: _GUESSED,
 }
 
 
@@ -40,6 +43,8 @@ def finding(cause: str, hits: Sequence[Hit], facts: Facts, reason: str, weight: 
     case = _Case(values, scene, facts, entry)
     # A signature's own words come before its cause's.
     summary, fix = (_fill([*filter(None, [values.get(key)]), *entry[key]], case) for key in ("summary", "fix"))
+    is_known = _CAVEATS.get(weight) != _GUESSED
+    fix += own_remedy(hits[0], fix, is_known=is_known, on_windows="windows" in scene.systems)
     return Finding(id=cause, summary=summary + _CAVEATS.get(weight, ""), evidence=evidence(hits), fix=fix)
 
 
@@ -110,9 +115,13 @@ class _Case(dict[str, str]):
 
     @cached_property
     def _advice(self) -> Advice:
-        from gpuenv.diagnose.log.advice import Advice
+        from gpuenv.diagnose.log.fixes.libraries import LibraryAdvice
+        from gpuenv.diagnose.log.fixes.pairings import PairingAdvice
 
-        return Advice(self._scene, self._facts, self._entry, dict(self))
+        class AllAdvice(LibraryAdvice, PairingAdvice):
+            pass
+
+        return AllAdvice(self._scene, self._facts, self._entry, dict(self))
 
     def __missing__(self, key: str) -> str:
         if key.startswith("if_") or (value := getattr(self._advice, key, None)) is None:

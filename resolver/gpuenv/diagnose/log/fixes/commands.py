@@ -15,16 +15,16 @@ from packaging.version import Version
 from gpuenv.backends.uv.families import plain_name
 from gpuenv.diagnose.log import releases
 from gpuenv.diagnose.log.facts import MACHINE, Facts
-from gpuenv.diagnose.log.owners import FRAMEWORKS, Owner, Scene, listed_owners, owners_table
-from gpuenv.model.build import Build
+from gpuenv.diagnose.log.owners import Owner, Scene, listed_owners, owners_table
+from gpuenv.model.build import FRAMEWORKS, Build
 from gpuenv.model.machine.capability import Capability
 from gpuenv.model.machine.target import PLATFORMS, Target
+from gpuenv.packages.torch.companions import COMPANIONS
 from gpuenv.rules.eligibility import addon_obstacle, driver_obstacle
 from gpuenv.rules.gpus import gpu_flag_value
 from gpuenv.rules.toolkit import toolkits
 from gpuenv.tables import settings
 
-_COMPANIONS = ("torchvision", "torchaudio")
 _COMMON_CARD, _NEWEST_CARD = "8.6", Capability.parse("12.0")
 _JETSON = (
     "on a Jetson, take the builds that NVIDIA publishes for your JetPack release, or one of its containers for it. "
@@ -118,7 +118,7 @@ class Installation:
             command = self.with_pip()
             if not (owner.compile or owner.pip_needs_checkout) and ("<=" in command or not self._likely_card):
                 return f"Or in the environment that you have: {command}."
-        is_only_torch = all(each.plain or each.name in ("torch", *_COMPANIONS) for each in self._packages)
+        is_only_torch = all(each.plain or each.name in ("torch", *COMPANIONS) for each in self._packages)
         if self.framework != "torch" or not is_only_torch or not self.index_build() or "arm" in self.systems:
             return ""
         return f"Or in the environment that you have{', and on Windows' * may_be_windows}: {self.torch_with_pip()}."
@@ -153,7 +153,7 @@ class Installation:
         kept = [each for each in others if each.is_solved and self.can_run(each)]
         specs = [spec for each in kept for spec in ([self._pinned(each)] if each.specs is None else each.specs)]
         if self.framework and self.framework != self._named:
-            is_free = any(each.leads for each in kept) or (self._named in _COMPANIONS and self._spec != self._named)
+            is_free = any(each.leads for each in kept) or (self._named in COMPANIONS and self._spec != self._named)
             specs.insert(0, self.framework if is_free else self._framework_spec())
         added = listed_owners().get(self._named)
         if self._spec and (not added or (added.is_solved and self.can_run(added))):
@@ -192,14 +192,14 @@ class Installation:
         owner = listed_owners().get(self._named) or self._scene.owner
         if self._spec.startswith("conda:"):
             return f'`conda install -c conda-forge "{self._spec.removeprefix("conda:")}"`'
-        if self._spec and self._named not in ("torch", *_COMPANIONS):
+        if self._spec and self._named not in ("torch", *COMPANIONS):
             if owner and owner.pip_needs_checkout and owner.name == self._named:
                 return self.rebuild(owner)
             wheel = self._wheel(owner) if owner and self._spec == owner.name else self._spec
             is_open = self._spec == self._named
             options = ["--no-build-isolation"] if owner and owner.compile else ["--upgrade"] * is_open
             return self.pip_install([*options, wheel])
-        if owner and owner.is_extension and owner.listed and owner.name not in _COMPANIONS:
+        if owner and owner.is_extension and owner.listed and owner.name not in COMPANIONS:
             if owner.specs == [] and "windows" not in self.systems:
                 return self.torch_with_pip()
             if owner.compile or owner.pip_needs_checkout:
@@ -238,7 +238,7 @@ class Installation:
         is_same = self.version and Version(self.version).release[:2] == build.version.release[:2]
         torch = f"torch=={self.version}" if is_same else f"torch=={build.version.major}.{build.version.minor}.*"
         index = f"{settings('torch')['index']}/cu{build.cuda.major}{build.cuda.minor}"
-        return self.pip_install(["--force-reinstall", torch, *_COMPANIONS, *others, "--index-url", index])
+        return self.pip_install(["--force-reinstall", torch, *COMPANIONS, *others, "--index-url", index])
 
     def index_build(self) -> Build | None:
         """Return the build on PyTorch's index that is nearest to the log's, and asks least of an unknown machine."""
@@ -262,7 +262,7 @@ class Installation:
 
     def _allows(self, torch: Version) -> bool:
         """Return whether the added requirement, if it is one on torch or a companion, goes with a series of torch."""
-        wanted = Requirement(self._spec).specifier if self._named in ("torch", *_COMPANIONS) else None
+        wanted = Requirement(self._spec).specifier if self._named in ("torch", *COMPANIONS) else None
         if not wanted or self._named == "torch":
             return not wanted or not (wanted & f"=={torch.major}.{torch.minor}.*").is_unsatisfiable()
         fitting = releases.built_for(releases.releases_of(self._named), str(torch))

@@ -1,0 +1,1 @@
+"""The words of a finding, and the commands in its fix."""
