@@ -33,6 +33,8 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--live"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("live")])
         items[:] = [item for item in items if not item.get_closest_marker("live")]
+    # The live tests take longest. With the quick ones last, no worker is left to finish alone.
+    items.sort(key=lambda item: item.path.parent.name != "live")
 
 
 @dataclass

@@ -87,7 +87,7 @@ class Measurer:
         return [*self.cells(rounds), f"{max(ours.megabytes for ours, _ in rounds):.0f}"]
 
     def peers(self, case: Case) -> Run:
-        """Return micromamba's solve of the conda specs that gpuenv chose, and then uv's of the locked wheels."""
+        """Return micromamba's solve of the conda specs that gpuenv chose, and then uv's of what is locked from PyPI."""
         if case.code:
             asked = [*self.solve(case, self.kept).commands[0], "--json"]
             said = subprocess.run(asked, env=os.environ | self.kept.variables, capture_output=True).stdout
@@ -96,9 +96,9 @@ class Measurer:
             case = Case("", shlex.join(words[: words.index("-o")])) if words else PLAIN
         once(self.solve(case, self.kept))
         lock, final, rest = read_lock(self.out), self.folder / "final.txt", self.folder / "rest.txt"
-        wheels = [package for package in lock.packages if package.filename.endswith(".whl")]
+        wheels = lock.managed_by("pip")
         final.write_text("".join(f"{wheel.name}=={wheel.version}\n" for wheel in wheels))
-        # uv passes over what conda supplies, and over what it would have to build.
+        # uv passes over what conda supplies, and over the add-ons, whose build code needs torch and nvcc.
         others = {pypi_name(each.name) for each in lock.packages} | {each.name for each in lock.source_builds}
         rest.write_text("".join(f"{name}\n" for name in others - {w.name for w in wheels} if name[0].isalnum()))
         listed = yaml.safe_load((self.out / "environment.yml").read_text())["dependencies"]
