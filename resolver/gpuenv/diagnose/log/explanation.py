@@ -94,8 +94,9 @@ def _stated(matches: LogMatches, known_lines: Collection[int]) -> list[_Candidat
     """Return the cause that the log's last messages state in their own words, if they do."""
     from gpuenv.diagnose.log.rules.complaints import by_complaint, is_harmless
 
-    for hit, text, is_error in last_messages(matches.ending) if matches.ending else ():
-        if hit.line in known_lines or is_harmless(text, is_error=is_error):
+    for message in last_messages(matches.ending) if matches.ending else ():
+        hit, text, is_error = message
+        if hit.line in known_lines or is_harmless(message):
             continue
         scene = Scene(hit, matches.text)
         if reading := by_complaint(text, scene) or by_complaint(hit.whole, scene):

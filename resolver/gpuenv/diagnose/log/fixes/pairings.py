@@ -47,6 +47,8 @@ class PairingAdvice(Advice):
             return None
         if not provider:
             return f"Upgrade {caller}: {self.install.pip_install(['--upgrade', caller])}."
+        if caller == provider:
+            return f"The parts of {caller} are of different releases. Uninstall all of them, and then {self.newer}."
         if (caller, provider) == ("torch", "triton"):
             series = "torch 2.N from 2.4 on goes with Triton 3.(N-4), which on Windows is the package triton-windows"
             return f"Install the Triton that torch was made for: {series}. Or install the two together: {self.install}."

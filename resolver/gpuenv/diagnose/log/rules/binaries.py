@@ -45,7 +45,7 @@ def by_soname(hit: Hit, scene: Scene) -> Reading | None:
         return Reading("system-library-missing", {"spec": "conda:ffmpeg<8", "if_ffmpeg": ""})
     if soname.startswith("libpython"):
         return Reading("other-python", general=True)
-    if soname.startswith("libtensorflow"):
+    if soname.startswith(("libtensorflow", "libtorch_hip", "libc10_hip")):
         return Reading("extension-abi-mismatch", general=True)
     if soname.startswith(("libtorch", "libc10")):
         return Reading("extension-abi-mismatch", {"if_unloaded": ""}, general=True)

@@ -8,6 +8,7 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from gpuenv.diagnose.log.failures import Message
 from gpuenv.diagnose.log.owners import Scene, listed_owners, owner_of_module
 from gpuenv.diagnose.log.rules.reading import Reading, known_package
 from gpuenv.diagnose.log.rules.sentences import Complaint, complaints_in, complaints_table
@@ -18,13 +19,16 @@ _NUMBER = r"\d+(?:\.\d+)*"
 _INSTALLED = re.compile(
     rf"\b(?:found|have|got|detected|installed|current|using|running|but)\b[^<>=\d]{{0,40}}(?:==)?({_NUMBER})"
 )
+_BEFORE_SOFTWARE, _AFTER_SOFTWARE = "version of|please install", "version|(?:is not|not|to be|must be) installed"
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "~=": "!=", "!=": "=="}
 
 
-def is_harmless(message: str, *, is_error: bool) -> bool:
-    """Return whether working programs print a message, or the program says that it goes on."""
-    text = message.lower()
-    goes_on = not is_error and re.search(complaints_table()["going_on"], text)
+def is_harmless(message: Message) -> bool:
+    """Return whether working programs print a message, or the program says that it goes on, and does."""
+    text, rest = message.text.lower(), re.sub(r"(?m)^\S*warn\w*\(.*", "", message.hit.after).strip()
+    goes_on = (
+        re.search(r"[a-z]{2} \w", rest) and not message.is_error and re.search(complaints_table()["going_on"], text)
+    )
     return bool(goes_on or re.search(settings("signatures")["slots"]["harmless"], text))
 
 
@@ -32,6 +36,8 @@ def by_complaint(message: str, scene: Scene) -> Reading | None:
     """Take the first complaint that is about a known subject, and that leads to a cause for it."""
     for complaint in complaints_in(message):
         wanted = _wanted(complaint)
+        if _is_met(wanted, message.lower()) and complaint.subject_kind == "cuda":
+            return Reading("dependency-too-old", complaints_table()["misjudged"])
         if complaint.kind in ("bounded", "excluded") or (wanted and complaint.kind == "mismatched"):
             complaint = complaint._replace(kind=_direction(wanted, message.lower()))
         read = _of_subject if complaint.subject_kind else _of_package
@@ -54,6 +60,12 @@ def _wanted(complaint: Complaint) -> SpecifierSet:
     return SpecifierSet(
         ",".join(sign + number + ".*" * (sign in ("==", "!=") and number.count(".") < 2) for sign, number in series)
     )
+
+
+def _is_met(wanted: SpecifierSet, message: str) -> bool:
+    """Return whether the version that a message has found is within the range that it asks for."""
+    found = _INSTALLED.findall(message)
+    return bool(wanted and found) and all(version in wanted for version in found)
 
 
 def _direction(wanted: SpecifierSet, message: str) -> str:
@@ -118,13 +130,14 @@ def _means_a_package(complaint: Complaint, message: str, *, is_known: bool) -> b
     )
     is_software = bool(is_called_one or re.search("importerror|modulenotfound|packagenotfound", message))
     if is_known and word not in table["everyday"].split():
-        is_for_gpus = word in listed_owners()
-        return is_software or is_for_gpus or complaint.of_software or _is_about_a_release(complaint, message)
+        # What cannot be found or loaded may be a folder that is named after a package, such as wandb.
+        may_be_a_file = complaint.kind in ("absent", "broken") and not complaint.of_software
+        return is_software or not may_be_a_file or word in listed_owners() or _is_about_a_release(complaint, message)
     if complaint.of_software:
         has_release = re.search(r"\d\.\d+\.\d", complaint.bound)
-        is_plain = re.search(rf"version of\W+{name}|{name}\W+(?:version|(?:is )?not installed)", message)
+        is_plain = re.search(rf"(?:{_BEFORE_SOFTWARE})\W+{name}|{name}\W+(?:{_AFTER_SOFTWARE})", message)
         return bool(is_software or has_release or is_plain)
-    return is_software and complaint.kind in ("absent", "unavailable")
+    return is_software and complaint.kind in ("absent", "unavailable", "lacks")
 
 
 def _of_package(complaint: Complaint, wanted: SpecifierSet, message: str, scene: Scene) -> Reading | None:
