@@ -12,8 +12,11 @@ from gpuenv.backends.threads import in_background
 from gpuenv.cli.common import output
 from gpuenv.resolve.effort import head_start
 from tests.conftest import RTX_3080, pick, version_in
+from tests.support.servers.packages import Index
 from tests.support.servers.server import MUTE
 from tests.support.servers.world import tag
+
+PKG_INFO = "Metadata-Version: 2.2\nName: helper\nVersion: 1.0\n"
 
 
 def attempts(result):
@@ -44,7 +47,7 @@ def test_few_of_many_requirements_are_found_at_fault(gpuenv, growing):
     for name in chain:
         growing.wheel(name, "1.0")
     result = gpuenv("solve", *chain[:5], "high", *chain[5:], "low==1.0", *RTX_3080, "--json")
-    assert result.json["reason"] == "These requirements clash with each other: high and low==1.0."
+    assert result.json["reason"].startswith("These requirements clash with each other: high and low==1.0.")
 
 
 def test_a_search_gives_up_and_says_what_to_pin(gpuenv, solved, fussy, monkeypatch):
@@ -140,6 +143,34 @@ def test_uv_is_kept_from_the_source_of_a_release_whose_wheels_do_not_fit(solved,
     growing.sdist("engine", "2.0")
     assert version_in(solved("engine", *RTX_3080), "engine") == "1.0"
     assert [path for path in growing.requests if "engine-2.0" in path] == []
+
+
+@pytest.fixture
+def tuner(growing):
+    """Its newest release needs a torch that the driver cannot run, the one before has no Python 3.13, and the rest
+    are sources."""
+    growing.wheel("tuner", "4.0", ["torch>=2.11"])
+    growing.wheel("tuner", "3.0", ["torch", "codec"])
+    growing.wheel("codec", "1.0", tag=tag("3.12"))
+    for version in ("1.0", "2.0"):
+        growing.sdist("tuner", version)
+    return growing
+
+
+@pytest.mark.parametrize("specs", [["tuner"], ["six", "tuner"]])
+def test_every_python_is_asked_for_a_packages_wheels_before_any_reads_its_old_sources(solved, tuner, specs):
+    lock = solved(*specs, *RTX_3080)
+    assert (version_in(lock, "tuner"), str(lock.python)) == ("3.0", "3.12")
+    assert [path for path in tuner.requests if re.search(r"tuner-.*\.tar\.gz", path)] == []
+
+
+def test_an_old_source_is_still_taken_where_a_package_that_counts_more_needs_it(solved, growing):
+    growing.wheel("suite", "1.0")
+    growing.wheel("suite", "2.0", ["helper<2"])
+    growing.wheel("helper", "2.0")
+    Index(growing.folder / "simple").add_sdist("helper", "1.0", {"PKG-INFO": PKG_INFO})
+    lock = solved("six", "suite", "helper", "--no-torch", *RTX_3080)
+    assert [version_in(lock, name) for name in ("suite", "helper")] == ["2.0", "1.0"]
 
 
 def test_uv_fetches_while_condas_index_is_on_its_way(solved, world, monkeypatch):

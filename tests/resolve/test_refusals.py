@@ -125,3 +125,26 @@ class TestFleets:
 def test_the_nearest_release_may_be_one_that_only_another_source_has(gpuenv):
     result = gpuenv("solve", "torch==1.10.2", "conda:absent", "--source", "conda", "--gpu", "T4")
     assert (result.code, "conda:absent cannot be installed" in result.out) == (1, True)
+
+
+@pytest.fixture
+def choosy(growing):
+    """Its newest release accepts a range of `part` with a hole, which uv reports in pieces."""
+    for version in ("1.0", "2.0", "3.0", "4.0"):
+        growing.wheel("part", version)
+    growing.wheel("choosy", "0.1", ["part"])
+    growing.wheel("choosy", "5.0", ["part!=2.0,<4.0"])
+
+
+def test_a_clash_says_who_needs_what_and_how_far_an_offer_goes_back(gpuenv, choosy):
+    refusal = gpuenv("solve", "choosy==5.0", "part==4.0", "--no-torch", *RTX_3080, "--json").json
+    assert refusal["reason"].splitlines()[1] == "choosy>=5.0 needs part!=2.0,<4.0."
+    assert [each["description"] for each in refusal["alternatives"][:2]] == [
+        "With any version of choosy: choosy 0.1",
+        "With any version of part: part 3.0",
+    ]
+
+
+def test_a_range_with_a_hole_is_given_as_what_holds_a_package_back(gpuenv, choosy):
+    result = gpuenv("solve", "choosy", "part", "--no-torch", *RTX_3080)
+    assert "choosy>=5.0 needs part!=2.0,<4.0" in result.out

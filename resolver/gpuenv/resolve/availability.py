@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from datetime import date
 from functools import cache, cached_property
+from itertools import islice, takewhile
 
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -19,6 +20,9 @@ from gpuenv.model.versions import pin_of, steps_from, versions_named
 from gpuenv.project.specs.parsing import is_framework_part
 from gpuenv.resolve.context import Context
 from gpuenv.rules.recipes import is_addon
+
+_NOT_LONG_BEFORE = 20
+"""In releases. Most packages began without wheels, but uv seldom goes back that far."""
 
 
 class Availability:
@@ -68,6 +72,12 @@ class Availability:
         releases = self.matching(requirement)
         newest = next((release for release in releases if _accepts(release.requires_python, python)), None)
         return bool(newest and newest.has_source and not self.fits(newest, python))
+
+    def bound_above_sources(self, name: str) -> str | None:
+        """Return a bound that keeps to a package's latest wheels, if a release not long before them has none."""
+        recent = list(islice(self.matching(Requirement(name + str(self._request.specifier(name)))), _NOT_LONG_BEFORE))
+        wheels = list(takewhile(lambda release: release.tags_for(self._platform), recent))
+        return f"{name}>={Version(wheels[-1].version).public}" if 0 < len(wheels) < len(recent) else None
 
     def lacking(self, python: Release, *, pinned_only: bool = False) -> list[Requirement]:
         """Return the requirements of which some release exists, and none can be installed on that Python."""

@@ -46,6 +46,8 @@ _UNSEEN = re.compile(
 _DEPENDS = re.compile(
     r"([\w.-]+)(?:\[\S*\])?(\S*) depends on ([\w.-]+)(?:\[\S*\])?(?:\{[^}]*\})?([<>=!~][\w<>=!~.,*+]*[\w*])"
 )
+_PIECES = re.compile(r"(?<=depends on )one of:((?:\n +[\w.-]+(?:\[\S*\])?(?:\{[^}]*\})?[<>=]\S*$)+)", re.MULTILINE)
+_GAP = re.compile(r"<([^\s,=]+)\n +[\w.-]+(?:\[\S*\])?(?:\{[^}]*\})?>\1(?=,|$)", re.MULTILINE)
 _LOGGED_DEPENDENCY = re.compile(
     r"Adding transitive dependency for ([\w.-]+)[^=\n]*(?:\{.*?\})?==\S+: ([\w.-]+)(?:\[.*?\])?(?:\{.*\})?(.*)"
 )
@@ -124,13 +126,19 @@ def _read_conflict(log: str) -> Conflict:
     return Conflict(
         failure=Failure.WHEELS,
         names=names_in(log),
-        dependencies=tuple(Dependency(*found) for found in _DEPENDS.findall(log)),
+        dependencies=tuple(Dependency(*found) for found in _DEPENDS.findall(_PIECES.sub(_as_one_range, log))),
         unknown=frozenset(re.findall(r"([\w.-]+) was not found in the package registry", log)),
         without_release=frozenset(map("".join, _NO_RELEASE.findall(log))),
         hidden_by_date=names_in("\n".join(line for line in log.splitlines() if "exclude-newer" in line)),
         lacks_wheels=bool(re.search("no (usable )?wheels|requested Python version", log)),
         log=log,
     )
+
+
+def _as_one_range(pieces: re.Match[str]) -> str:
+    """Return `a>=1,!=2,<3` for the pieces into which uv cuts that. Pieces that lie further apart stay as they are."""
+    joined = _GAP.sub(r"!=\1", pieces[1]).strip()
+    return pieces[0] if "\n" in joined else joined
 
 
 def dependencies_in(log: str) -> list[tuple[str, str, str]]:

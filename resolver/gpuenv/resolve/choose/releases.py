@@ -67,7 +67,7 @@ class BestReleases:
         context, frameworks = self._context, self.frameworks
         context.histories.fetch(self._names)
         pythons = frameworks.likeliest.pythons()
-        best = self._with_the_newest(filter(context.has_python, pythons)) if not constraints else None
+        best = self._without_going_far_back(filter(context.has_python, pythons)) if not constraints else None
         answers: dict[Release, Answer | None] = {best.python: best} if best else {}
         for python in filter(context.has_python, pythons):
             if python in answers or not self._can_improve(python, best):
@@ -90,10 +90,11 @@ class BestReleases:
                 break
         return answers
 
-    def _with_the_newest(self, pythons: Iterable[Release]) -> Answer | None:
-        """Look for a Python that has the first package's newest release, before uv may go back through its old ones.
+    def _without_going_far_back(self, pythons: Iterable[Release]) -> Answer | None:
+        """Look for a Python with the first package's newest release, or failing that, with wheels of all the named.
 
-        On a Python that is too new for that release, going back is slow, and runs the build code of many sources.
+        On a Python that is too new for them, uv would go back through their old releases. That is slow, and runs the
+        build code of each source. Once there is an answer, the other Pythons are asked only for what would match it.
         """
         context = self._context
         if not self._unpinned or context.project or context.previous.python or self._request.exclude_newer:
@@ -101,10 +102,17 @@ class BestReleases:
         name = self._unpinned[0]
         newest = {python: self._newest(name, python) for python in pythons if self._can_improve(python, None)}
         version = max(filter(None, newest.values()), default=None)
-        for python in (python for python in newest if version and newest[python] == version):
+        tries = [(python, [f"{name}>={version}"]) for python in newest if version and newest[python] == version]
+        if above_sources := list(filter(None, map(self._wheels.bound_above_sources, self._unpinned))):
+            tries += [(python, []) for python in newest]
+        for python, floor in tries:
             if self._wheels.would_mislead_uv(self._allowed(name, python), python):
                 context.wheels.avoid_sources(name)
-            if isinstance(outcome := self.frameworks.ask(python, [f"{name}>={version}"]), Answer):
+            outcome = self.frameworks.ask(python, [*floor, *above_sources])
+            # The bounds only serve to find the Python, and may have held a package back.
+            if above_sources and isinstance(outcome, Answer) and self._behind(outcome, python):
+                outcome = self.frameworks.ask(python, floor)
+            if isinstance(outcome, Answer):
                 return self._insist(outcome, ())
         return None
 

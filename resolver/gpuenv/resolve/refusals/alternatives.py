@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, takewhile
@@ -20,7 +20,7 @@ from gpuenv.model.request import CONDA_PREFIX, Request
 from gpuenv.model.versions import pin_of, steps_from, versions_named
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.packages.torch.companions import COMPANIONS, is_compiled_dependent
-from gpuenv.project.specs.parsing import or_torch
+from gpuenv.project.specs.parsing import is_framework_part, or_torch
 from gpuenv.resolve.candidates import Candidates
 from gpuenv.resolve.effort.budget import GaveUp
 from gpuenv.resolve.notes import nvidia_channel_may_help
@@ -61,14 +61,17 @@ def offer(what: str, changed: Request, search: Search, fleet: Fleet | None = Non
             if is_new
             else None
         )
-    what = f"{what}: {what_runs(lock, request)}"
+    freed = [name for name in request.names() if search.asked.specifier(name) and not request.specifier(name)]
+    what = f"{what}: {what_runs(lock, request, freed)}"
     return Alternative(what, (*request.args(), *fleet.args()), solved=True, for_other_machine=elsewhere)
 
 
-def what_runs(lock: Lock, request: Request) -> str:
-    """Return the main packages of an offer's lock, in words."""
-    named = [package for package in lock.gpu_packages if package.name in set(request.names()) - set(COMPANIONS)]
-    return listing([*named[:2], *lock.builds]) or f"Python {lock.python}"
+def what_runs(lock: Lock, request: Request, freed: Collection[str] = ()) -> str:
+    """Return the main packages of an offer's lock, in words. Those `freed` from a range may have moved far."""
+    moved = (package for package in map(lock.find, freed) if package and not is_framework_part(package.name))
+    named = (package for package in lock.gpu_packages if package.name in set(request.names()) - set(COMPANIONS))
+    shown = dict.fromkeys([*(f"{package.name} {package.version}" for package in moved), *map(str, named)])
+    return listing([*list(shown)[:2], *lock.builds]) or f"Python {lock.python}"
 
 
 def _as_stated(changed: Request, search: Search) -> Request | Brief | None:

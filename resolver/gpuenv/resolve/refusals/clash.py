@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import islice
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -23,6 +24,7 @@ from gpuenv.wording import listing
 
 _FEW = 2
 """So many specs are taken out one by one."""
+_MOST_NEEDS = 3
 
 
 def project_of(spec: str) -> str:
@@ -131,11 +133,19 @@ def _reduce(specs: list[str], search: Search, fails: Callable[[list[str]], bool]
     return core
 
 
+def _what_they_need(specs: list[str], search: Search) -> str:
+    """Return a further line for each of the first few needs of the specs that uv has found to be in the way."""
+    names = set(map(project_of, specs))
+    conflicts = (conflict for conflict in search.conflicts.values() if len(conflict.mentioned(names)) == len(names))
+    needs = [each for conflict in islice(conflicts, 1) for each in conflict.dependencies if each.user in names]
+    return "".join(f"\n{need}." for need in list(dict.fromkeys(needs))[:_MOST_NEEDS])
+
+
 def _among_themselves(specs: list[str], search: Search) -> str:
     if sentences := next(filter(None, (_found_by_gpuenv(each, search) for each in search.conflicts.values())), None):
         return sentences
     if len(specs) != 1:
-        return f"These requirements clash with each other: {listing(specs, 8)}."
+        return f"These requirements clash with each other: {listing(specs, 8)}.{_what_they_need(specs, search)}"
     spec, name, conflicts = specs[0], project_of(specs[0]), search.conflicts.values()
     lacks_wheels = any(conflict.lacks_wheels for conflict in conflicts)
     if spec.startswith(CONDA_PREFIX):
