@@ -1,11 +1,12 @@
 """Looking into a wheel on an index takes as few requests as the server allows."""
 
+import random
 import zipfile
 from pathlib import Path
 
 import pytest
 
-from gpuenv.backends.archives import published_requirements, wheel_outline
+from gpuenv.backends.archives import members, published_requirements, wheel_outline
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
 
@@ -51,3 +52,12 @@ def test_without_range_reads_a_signed_wheel_is_not_downloaded_for_its_outline(gr
     files, metadata = wheel_outline(f"{growing.url}{PATH}?token=secret", http)
     assert (files, "Requires-Dist: six>=1" in metadata) == (None, True)
     assert growing.served == [f"{PATH}.metadata?token=secret"]
+
+
+@pytest.mark.parametrize(("other_bytes", "is_whole"), [(1000, True), (7_000_000, False)])
+def test_a_wheel_that_is_mostly_many_wanted_files_is_fetched_at_once(growing, http, other_bytes, is_whole):
+    libraries = {f"tool/lib{number}.so": random.randbytes(70_000) for number in range(12)}
+    growing.wheel("tool", "1.0", files={"tool/weights": random.randbytes(other_bytes), **libraries})
+    found = members(growing.url + PATH, lambda name: name.endswith(".so"), http)
+    assert {name: path.read_bytes() for name, path in found} == libraries
+    assert (growing.served == [PATH], len(growing.requests) < 12) == (is_whole, is_whole)

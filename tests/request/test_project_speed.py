@@ -130,3 +130,18 @@ def test_going_back_through_a_packages_sources_reads_ahead_and_runs_no_code(rela
     result, _ = relax()
     assert (read_lock("out").find("walker").version, "Running the build code" in result.err) == ("2", False)
     assert len({len(question.sources) for question in starts}) < 6
+
+
+def test_the_sources_that_uv_had_begun_to_read_are_read_together(relax, growing, monkeypatch):
+    names = [f"part{number}" for number in range(6)]
+    for name in names:
+        files = {"PKG-INFO": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n", "setup.py": "import setuptools\n"}
+        Index(growing.folder / "simple").add_sdist(name, "1", files)
+    growing.wheel("whole", "1.0", names)
+    write("torch==2.0.1\nwhole==1.0\n")
+    starts, ask = [], resolving._ask_uv
+    monkeypatch.setattr(resolving, "_ask_uv", lambda question, http: starts.append(question) or ask(question, http))
+    result, _ = relax()
+    assert (all(map(read_lock("out").find, names)), "Running the build code" in result.err) == (True, False)
+    # One at a time, there would be seven counts. How many uv has begun when it stops depends on its timing.
+    assert len({len(question.sources) for question in starts}) < 6

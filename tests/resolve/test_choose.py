@@ -39,6 +39,16 @@ def test_the_newest_release_that_has_a_torch_for_the_machine_is_locked(gpuenv, s
     )
 
 
+def test_a_companion_that_holds_a_package_back_leads_to_its_torch(gpuenv, growing):
+    # This torch runs on the card, and is older than torchaudio.
+    growing.wheel("torch", "1.1.0", tag=tag("3.7", "manylinux1_x86_64"))
+    growing.wheel("torchaudio", "2.11.0", ["torch==2.11.0"])
+    growing.wheel("speech", "1.0", ["torch"])
+    growing.wheel("speech", "2.0", ["torchaudio>=2.11,<2.12"])
+    (held,) = gpuenv("solve", "speech", "--gpu", "T4", "--driver", "550.120", "--json").json["held_back"]
+    assert "and torch 2.11.0 (CUDA 13.0, PyPI) needs driver 580" in held["reason"]
+
+
 def test_a_release_for_a_later_glibc_is_named_with_the_flag_that_takes_it(gpuenv, solved, server):
     server.wheel("server", "1.0", ["torch==2.10.0"], "py3-none-manylinux_2_31_x86_64")
     assert "1.0 needs glibc 2.31, and the lock is for 2.28 (see --glibc)" in gpuenv("solve", "server", *RTX_3080).out

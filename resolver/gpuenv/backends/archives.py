@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from gpuenv.backends.index.http import Http, Watcher
 
 CONDA_SUFFIXES = (".conda", ".tar.bz2")
+_FEW_REQUESTS = 8
+_BYTES_FOR_A_REQUEST = 500_000
+"""About as much arrives in the time that a further request waits for its answer."""
 Wanted = Callable[[str], bool]
 Streams = Generator[tuple[str, IO[bytes], Callable[[], float]], None, None]
 """The name and content of each file, with a function that says how far the reading of the archive has come."""
@@ -149,11 +152,19 @@ def _open_wheel(
     return stack.enter_context(remote or zipfile.ZipFile(stack.enter_context(whole)))
 
 
+def _is_quicker_whole(archive: zipfile.ZipFile, wanted: Wanted) -> bool:
+    """Return whether one request for all of a remote wheel is likely to beat one for each wanted file."""
+    others = [file.compress_size for file in archive.infolist() if not wanted(file.filename)]
+    requests = len(archive.infolist()) - len(others)
+    return requests > _FEW_REQUESTS and sum(others) < requests * _BYTES_FOR_A_REQUEST
+
+
 def _wheel_members(location: str, wanted: Wanted, http: Http, watch: Watcher | None, size: int | None) -> Streams:
     with ExitStack() as stack:
-        archive = _open_wheel(
-            http.remote_zip(location, size) if is_url(location) else None, local_copy(location, http, watch), stack
-        )
+        remote = http.remote_zip(location, size) if is_url(location) else None
+        if remote and _is_quicker_whole(stack.enter_context(remote), wanted):
+            remote = None
+        archive = _open_wheel(remote, local_copy(location, http, watch), stack)
         files = [file for file in archive.infolist() if wanted(file.filename)]
         done, total = 0, max(sum(file.file_size for file in files), 1)
         for file in files:

@@ -134,7 +134,9 @@ def _why_not_that_framework(name: str, dependency: Dependency, search: Search) -
     request, context = search.request, search.context
     published = context.published(name, request)
     needed = Request(requirements=(Requirement(dependency.name + dependency.versions),))
-    wanted = [build for build in published if is_requested(build, needed)]
+    # The earliest builds had no companions, and so suit any range of one.
+    with_it = (build for build in published if BY_NAME[name].version_of(dependency.name, build, needed))
+    wanted = [build for build in with_it if is_requested(build, needed)]
     if wanted and not any(build.version in request.specifier(name) for build in wanted):
         return f", and the request has {name}{request.specifier(name)}"
     # Its wheels are what other wheels are compiled against.

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
+from packaging.version import Version
 
 from gpuenv.backends.cache import not_cached
 from gpuenv.backends.index.git import git_failure
@@ -57,12 +59,22 @@ _NO_RELEASE = re.compile(r"there (?:is|are) no versions? of ([\w.-]*\w)|only ([\
 class BuildNeeded(Exception):
     """uv cannot go on without building a source distribution, or has found a fault in one."""
 
-    def __init__(self, name: str, version: str | None, url: str | None, text: str) -> None:
+    def __init__(self, name: str, version: str | None, url: str | None, text: str, log: str = "") -> None:
         """A release from an index has a version, and any other source a URL."""
         super().__init__(text)
         self.name, self.version, self.url = canonicalize_name(name), version, url
         self.users: list[str] = re.findall(r"was included because `([\w.-]+)", text)[:1]
         self.is_malformed = "The build backend returned an error" not in text
+        self.also_begun = _sources_in(log)
+        """The name and version of each source distribution that uv had begun to read by then."""
+
+
+def _sources_in(log: str) -> list[tuple[str, Version]]:
+    releases = []
+    for url in re.findall(r"for: (\S+\.(?:tar\.gz|zip))$", log, re.MULTILINE):
+        with suppress(InvalidSdistFilename):
+            releases.append(parse_sdist_filename(filename_of(url)))
+    return list(dict.fromkeys(releases))
 
 
 class Result:
@@ -83,7 +95,7 @@ class Result:
         if not self.failed:
             return self.stdout
         if (build := _BUILD_FAILED.search(self.said)) and not self.transfer_failed:
-            raise BuildNeeded(build[1], build[2], build[3], self.said)
+            raise BuildNeeded(build[1], build[2], build[3], self.said, self.log)
         if self.said.startswith("error: No solution found") and not _UNSEEN.search(self.said):
             logged = (name for _, name, _ in dependencies_in(self.log))
             raise Unsatisfiable(replace(_read_conflict(self.said), reached=frozenset((*reached, *logged))))

@@ -29,7 +29,7 @@ from gpuenv.backends.problems import AlsoNeeded, BuildFailed, Unsatisfiable, Whe
 from gpuenv.backends.sdist_metadata import ReleaseMetadata
 from gpuenv.backends.threads import side_by_side
 from gpuenv.backends.uv.ahead.clashes import clashes_in
-from gpuenv.backends.uv.ahead.sources import earlier_sources, need_of, pinned_sources
+from gpuenv.backends.uv.ahead.sources import earlier_sources, need_of, pinned_sources, sources_among
 from gpuenv.backends.uv.amendments import amended, checked_on_import, checking_wheels
 from gpuenv.backends.uv.messages import BuildNeeded
 from gpuenv.backends.uv.placeholders import check_wheels, placeholder
@@ -117,7 +117,7 @@ class WheelSolver:
                     raise Unsatisfiable(replace(failure.conflict, version=need.version)) from None
                 if need.version and need.name not in (*self._with_wheels, *problem.compiled):
                     stops[need.name].append(need.version)
-                    known += self._read_next_sources(need.name, stops[need.name], problem, known)
+                    known += self._read_next_sources(need, stops[need.name], problem, known)
                 continue
             except Unsatisfiable as failure:
                 conflict = failure.conflict
@@ -158,18 +158,19 @@ class WheelSolver:
         )
 
     def _read_next_sources(
-        self, package: str, seen: list[str], problem: WheelProblem, known: list[ReleaseMetadata]
+        self, need: BuildNeeded, seen: list[str], problem: WheelProblem, known: list[ReleaseMetadata]
     ) -> list[ReleaseMetadata]:
-        """Read, side by side, the sources that uv may stop at after those of a package that it has `seen`.
+        """Read, side by side, the sources that uv may stop at next. It has `seen` some releases of the one it needs.
 
         Build code is run only for a pin, which uv is sure to come to. What fails here fails again when uv gets there.
         """
         if problem.indexes or problem.links:
             return []
         pinned = list(pinned_sources(problem, self._histories))
-        earlier = earlier_sources(package, seen, problem, self._histories)
+        earlier = product([need.name], earlier_sources(need.name, seen, problem, self._histories))
+        begun = sources_among(need.also_begun, problem, self._histories)
         done = self._read_ahead | {(each.name, each.version, problem.python) for each in known}
-        wanted = [each for each in (*pinned, *product([package], earlier)) if (*each, problem.python) not in done]
+        wanted = [each for each in dict.fromkeys((*pinned, *earlier, *begun)) if (*each, problem.python) not in done]
         self._read_ahead |= {(*each, problem.python) for each in wanted}
 
         def read(release: tuple[str, str]) -> list[ReleaseMetadata]:

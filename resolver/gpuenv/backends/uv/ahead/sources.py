@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from packaging.version import Version
 
@@ -21,16 +21,24 @@ _MOST_AHEAD = 32
 
 
 def pinned_sources(problem: WheelProblem, histories: Histories) -> Iterator[tuple[str, str]]:
-    """Yield the name and version of each pin that comes only as source, and that is uv's to read."""
+    """Return the pins that `sources_among` would."""
     machine = marker_environment(problem.python, problem.platform)
     applying = (r for r in map(read_requirement, problem.requirements) if not r.marker or r.marker.evaluate(machine))
+    pins = {name_of(r): pin for r in applying if (pin := pin_of(r.specifier))}
+    return sources_among(pins.items(), problem, histories)
+
+
+def sources_among(
+    releases: Iterable[tuple[str, Version | str]], problem: WheelProblem, histories: Histories
+) -> Iterator[tuple[str, str]]:
+    """Yield the name and version of each of the releases that comes only as source, and that is uv's to read."""
     others = {name for name, *_ in (*problem.provided, *problem.offered)}
     others |= {*problem.excluded, *problem.compiled, *problem.wheels_only, *families()}
     others |= {name_of(read_requirement(text)) for text in problem.overrides}
-    pins = {name_of(r): pin for r in applying if (pin := pin_of(r.specifier)) and name_of(r) not in others}
-    histories.fetch(pins)
-    for name, pin in pins.items():
-        if (release := histories.of(name).get(pin)) and _is_source(release, problem) and not is_addon(name):
+    releases = [(name, version) for name, version in releases if name not in others]
+    histories.fetch(name for name, _ in releases)
+    for name, version in releases:
+        if (release := histories.of(name).get(version)) and _is_source(release, problem) and not is_addon(name):
             yield name, release.version
 
 
