@@ -73,21 +73,22 @@ def explain(binary_file: BinaryIO, *, gpus: Sequence[str] = (), driver: DriverNa
 
 
 def _read(matched: Sequence[tuple[Signature, list[Hit]]], matches: LogMatches) -> list[_Candidate]:
-    """Return the causes that the signatures name, and those that their rules find."""
-    named = [
-        _Candidate(entry.cause, entry.weight, [_with(hit, entry.values) for hit in found], card=entry.card)
+    """Return the causes that the rules find and the signatures name. Guesses come in the order of the table."""
+    named = {
+        entry: _Candidate(entry.cause, entry.weight, [_with(hit, entry.values) for hit in found], card=entry.card)
         for entry, found in matched
         if entry.cause and (not entry.system or entry.system in Scene(found[0], matches.text).systems)
-    ]
-    known = {hit.line for each in named if each.weight != Weight.GUESS for hit in each.hits}
-    by_rule = []
-    for entry, found in matched:
+    }
+    known = {hit.line for each in named.values() if each.weight != Weight.GUESS for hit in each.hits}
+    read = []
+    for entry, found in sorted(matched, key=lambda pair: pair[0].weight == Weight.GUESS or not pair[0].rule):
+        read += [named[entry]] if entry in named else []
         for hit in found if entry.rule else ():
             reading = RULES[entry.rule](hit, Scene(hit, matches.text))
             if reading and not (reading.general and hit.line in known):
-                by_rule.append(_Candidate(reading.cause, entry.weight, [_with(hit, reading.values)]))
-    # Of the guesses only the first counts, and one from a message's subject is better than one from its frames.
-    return sorted(by_rule + named, key=lambda each: each.weight == Weight.GUESS and each in by_rule)
+                weight = Weight.ERROR if reading.is_certain else entry.weight
+                read.append(_Candidate(reading.cause, weight, [_with(hit, reading.values)]))
+    return read
 
 
 def _stated(matches: LogMatches, known_lines: Collection[int]) -> list[_Candidate]:

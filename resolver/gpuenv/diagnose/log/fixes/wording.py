@@ -119,7 +119,7 @@ class _Case(dict[str, str]):
         from gpuenv.diagnose.log.fixes.pairings import PairingAdvice
 
         class AllAdvice(LibraryAdvice, PairingAdvice):
-            pass
+            """Every value that a template may ask for."""
 
         return AllAdvice(self._scene, self._facts, self._entry, dict(self))
 

@@ -15,7 +15,7 @@ from gpuenv.diagnose.log.rules.sentences import Complaint, complaints_in, compla
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.tables import settings
 
-_NUMBER = r"\d+(?:\.\d+)*"
+_NUMBER = r"[0-9]+(?:\.[0-9]+)*"
 _INSTALLED = re.compile(
     rf"\b(?:found|have|got|detected|installed|current|using|running|but)\b[^<>=\d]{{0,40}}(?:==)?({_NUMBER})"
 )
@@ -25,10 +25,9 @@ _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "~=": "!=",
 
 def is_harmless(message: Message) -> bool:
     """Return whether working programs print a message, or the program says that it goes on, and does."""
-    text, rest = message.text.lower(), re.sub(r"(?m)^\S*warn\w*\(.*", "", message.hit.after).strip()
-    goes_on = (
-        re.search(r"[a-z]{2} \w", rest) and not message.is_error and re.search(complaints_table()["going_on"], text)
-    )
+    text, rest = message.text.lower(), re.sub(r"(?m)^\S*warn\w*\(.*", "", message.hit.after)
+    has_more_words = re.search(r"[a-z]{2} \w", rest)
+    goes_on = has_more_words and not message.is_error and re.search(complaints_table()["going_on"], text)
     return bool(goes_on or re.search(settings("signatures")["slots"]["harmless"], text))
 
 
@@ -38,7 +37,7 @@ def by_complaint(message: str, scene: Scene) -> Reading | None:
         wanted = _wanted(complaint)
         if _is_met(wanted, message.lower()) and complaint.subject_kind == "cuda":
             return Reading("dependency-too-old", complaints_table()["misjudged"])
-        if complaint.kind in ("bounded", "excluded") or (wanted and complaint.kind == "mismatched"):
+        if wanted and complaint.kind in ("bounded", "excluded", "mismatched"):
             complaint = complaint._replace(kind=_direction(wanted, message.lower()))
         read = _of_subject if complaint.subject_kind else _of_package
         if reading := read(complaint, wanted, message.lower(), scene):

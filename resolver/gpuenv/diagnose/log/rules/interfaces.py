@@ -75,7 +75,8 @@ def _dated(holder: str, name: str, scene: Scene) -> Reading | None:
         for versions, members in ranges.items():
             if not set(keys).isdisjoint(members):
                 reading = dated_reading(keys[0], package, versions)
-                return reading._replace(values={**reading.values, **caller_values(scene, package)})
+                values = {**reading.values, **caller_values(scene, package)}
+                return reading._replace(values=values, general=True, is_certain=True)
     return None
 
 

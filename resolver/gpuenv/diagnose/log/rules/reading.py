@@ -20,6 +20,8 @@ class Reading(NamedTuple):
     """What the cause's summary and fix may use. Under `spec` is a requirement that the fix adds."""
     general: bool = False
     """Whether it gives way to any signature that knows the same line."""
+    is_certain: bool = False
+    """Whether a table settles it, so that it is no guess even if its signature is one."""
     card: str = ""
     """What the card may do to the cause, as in a signature."""
 
