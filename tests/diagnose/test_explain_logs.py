@@ -90,6 +90,7 @@ DRESSES = {
         json.dumps({"log": f"{line}\n", "stream": "stderr"}) for line in log.splitlines()
     ).encode(),
     "notebook": lambda log: json.dumps({"traceback": f"\x1b[0;31m{log}\x1b[0m"}).encode(),
+    "web-page": lambda log: log.replace(" ", "\N{NO-BREAK SPACE}").encode(),
 }
 
 

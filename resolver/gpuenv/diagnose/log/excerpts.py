@@ -64,6 +64,7 @@ class Excerpt:
         self.is_repeat = is_repeat
         """Whether it is a second reading of the lines before it."""
         text = _ESCAPES.sub(b"", b"\n".join(lines)).replace("│".encode(), b"|")
+        text = text.replace("\N{NO-BREAK SPACE}".encode(), b" ")
         text = _CURLY_QUOTE.sub(b"'", text)
         self._lines = [_PREFIX.sub(b"", line, 1).rstrip(b" \t|") for line in text.split(b"\n")]
         self._numbers = numbers

@@ -103,6 +103,11 @@ def _package_in_code(name: str, scene: Scene) -> str | None:
     return owner.name if owner else None
 
 
+def by_name(hit: Hit, scene: Scene) -> Reading | None:
+    """Blame an import that a published package has skipped, if it then uses a name that it does not have."""
+    return Reading("api-removed", {"if_skipped": ""} | caller_values(scene, "")) if scene.caller else None
+
+
 def by_import(hit: Hit, scene: Scene) -> Reading | None:
     """Suspect the versions when one installed package fails in its import, in itself or inside another."""
     inner, importer = scene.caller, scene.importer

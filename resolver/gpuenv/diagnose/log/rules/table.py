@@ -24,6 +24,7 @@ RULES: dict[str, Callable[[Hit, Scene], Reading | None]] = {
     "attribute": interfaces.by_attribute,
     "call": interfaces.by_call,
     "identifier": interfaces.by_identifier,
+    "name": interfaces.by_name,
     "syntax": interfaces.by_syntax,
     "import": interfaces.by_import,
 }
