@@ -57,7 +57,7 @@ def explain(binary_file: BinaryIO, *, gpus: Sequence[str] = (), driver: DriverNa
     read = _read(matched, matches)
     known = [each for each in read if each.weight != Weight.GUESS and each.card != "confirms"]
     if all(each.weight == Weight.WARNING for each in known):
-        read = [*_stated(matches, {hit.line for each in known for hit in each.hits}), *read]
+        read = _with_stated(read, matches, {hit.line for each in known for hit in each.hits})
     if known:
         read = [each for each in read if each.weight != Weight.GUESS]
     facts = Facts(
@@ -91,20 +91,22 @@ def _read(matched: Sequence[tuple[Signature, list[Hit]]], matches: LogMatches) -
     return read
 
 
-def _stated(matches: LogMatches, known_lines: Collection[int]) -> list[_Candidate]:
-    """Return the cause that the log's last messages state in their own words, if they do."""
-    from gpuenv.diagnose.log.rules.complaints import by_complaint, is_harmless
+def _with_stated(read: list[_Candidate], matches: LogMatches, known_lines: Collection[int]) -> list[_Candidate]:
+    """Add the cause that the log's last messages state in their own words: before other guesses, unless it is vague."""
+    from gpuenv.diagnose.log.rules.complaints import by_complaint, is_passed_over
 
     for message in last_messages(matches.ending) if matches.ending else ():
         hit, text, is_error = message
-        if hit.line in known_lines or is_harmless(message):
+        if hit.line in known_lines or is_passed_over(message):
             continue
         scene = Scene(hit, matches.text)
         if reading := by_complaint(text, scene) or by_complaint(hit.whole, scene):
             # Only an error counts beside a warning that a signature knows.
             weight = Weight.STATED if is_error and known_lines else Weight.GUESS
-            return [_Candidate(reading.cause, weight, [_with(hit, reading.values)], card=reading.card)]
-    return []
+            stated = _Candidate(reading.cause, weight, [_with(hit, reading.values)], card=reading.card)
+            on_its_line = [each for each in read if reading.general and each.hits[0].line == hit.line]
+            return [*on_its_line, stated, *(each for each in read if each not in on_its_line)]
+    return read
 
 
 def _with(hit: Hit, values: Mapping[str, str]) -> Hit:

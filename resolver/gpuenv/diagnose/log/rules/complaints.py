@@ -20,19 +20,24 @@ _INSTALLED = re.compile(
     rf"\b(?:found|have|got|detected|installed|current|using|running|but)\b[^<>=\d]{{0,40}}(?:==)?({_NUMBER})"
 )
 _BEFORE_SOFTWARE, _AFTER_SOFTWARE = "version of|please install", "version|(?:is not|not|to be|must be) installed"
+_VAGUE = ("broken", "unavailable")
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "~=": "!=", "!=": "=="}
 
 
-def is_harmless(message: Message) -> bool:
-    """Return whether working programs print a message, or the program says that it goes on, and does."""
+def is_passed_over(message: Message) -> bool:
+    """Return whether a message misleads, or working programs print it, or the program goes on as it says."""
     text, rest = message.text.lower(), re.sub(r"(?m)^\S*warn\w*\(.*", "", message.hit.after)
     has_more_words = re.search(r"[a-z]{2} \w", rest)
     goes_on = has_more_words and not message.is_error and re.search(complaints_table()["going_on"], text)
-    return bool(goes_on or re.search(settings("signatures")["slots"]["harmless"], text))
+    is_misleading = re.search(complaints_table()["not_read"], text)
+    return bool(goes_on or is_misleading or re.search(settings("signatures")["slots"]["harmless"], text))
 
 
 def by_complaint(message: str, scene: Scene) -> Reading | None:
-    """Take the first complaint that is about a known subject, and that leads to a cause for it."""
+    """Take the first complaint that is about a known subject, and that leads to a cause for it.
+
+    The reading is general if the message only says that something does not work, and so may go on to say why.
+    """
     for complaint in complaints_in(message):
         wanted = _wanted(complaint)
         if _is_met(wanted, message.lower()) and complaint.subject_kind == "cuda":
@@ -46,7 +51,7 @@ def by_complaint(message: str, scene: Scene) -> Reading | None:
                 "subject": spelling[0] if spelling else complaint.subject,
                 "wanted": f"of the release that is asked for ({wanted})" if wanted else "of a release that it supports",
             }
-            return reading._replace(values={**values, **reading.values})
+            return reading._replace(values={**values, **reading.values}, general=complaint.kind in _VAGUE)
     return None
 
 
@@ -112,6 +117,9 @@ def _of_subject(complaint: Complaint, wanted: SpecifierSet, message: str, scene:
     if complaint.subject_kind == "card" and wanted:
         # A number beside "GPUs" counts them.
         return None
+    is_of_two_builds = complaint.subject_kind == "cuda" and complaint.kind == "mismatched" and not wanted
+    if is_of_two_builds and re.search("(?:were|are) (?:compiled|built)", message):
+        return _extension_beside_framework(None, message)
     if "when_building" in subject and complaint.kind != "not_built" and scene.shows(table["building"]):
         subject = table["subjects"][subject["when_building"]]
     return _outcome(subject, complaint.kind)
@@ -136,7 +144,7 @@ def _means_a_package(complaint: Complaint, message: str, *, is_known: bool) -> b
         has_release = re.search(r"\d\.\d+\.\d", complaint.bound)
         is_plain = re.search(rf"(?:{_BEFORE_SOFTWARE})\W+{name}|{name}\W+(?:{_AFTER_SOFTWARE})", message)
         return bool(is_software or has_release or is_plain)
-    return is_software and complaint.kind in ("absent", "unavailable", "lacks")
+    return bool(is_called_one or (is_known and is_software)) and complaint.kind in ("absent", "unavailable", "lacks")
 
 
 def _of_package(complaint: Complaint, wanted: SpecifierSet, message: str, scene: Scene) -> Reading | None:
@@ -150,6 +158,8 @@ def _of_package(complaint: Complaint, wanted: SpecifierSet, message: str, scene:
         return pair
     if not (reading := _outcome(table["package"], complaint.kind)):
         return None
+    if f"{package}{wanted}" == "numpy<2":
+        return Reading("numpy2-with-old-build")
     if wanted:
         # These are pip's words for a clash that it has installed all the same.
         cause = "conflicting-pins" if "which is incompatible" in message else "import-time-bound"
