@@ -173,6 +173,12 @@ def test_an_old_source_is_still_taken_where_a_package_that_counts_more_needs_it(
     assert [version_in(lock, name) for name in ("suite", "helper")] == ["2.0", "1.0"]
 
 
+def test_a_range_that_a_builds_bound_rules_out_costs_no_attempt(gpuenv):
+    result = gpuenv("solve", "torch==2.1.0", "numpy>=2", *RTX_3080, "-v")
+    assert (result.code, attempts(result)) == (1, [])
+    assert "needs numpy<2, not numpy>=2" in result.out
+
+
 def test_uv_fetches_while_condas_index_is_on_its_way(solved, world, monkeypatch):
     monkeypatch.setattr(head_start, "_THIS_MACHINE", ())
     world.faults["repodata"] = MUTE

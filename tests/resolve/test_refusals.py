@@ -138,7 +138,7 @@ def choosy(growing):
 
 def test_a_clash_says_who_needs_what_and_how_far_an_offer_goes_back(gpuenv, choosy):
     refusal = gpuenv("solve", "choosy==5.0", "part==4.0", "--no-torch", *RTX_3080, "--json").json
-    assert refusal["reason"].splitlines()[1] == "choosy>=5.0 needs part!=2.0,<4.0."
+    assert refusal["reason"].splitlines()[1] == "choosy 5.0 needs part!=2.0,<4.0."
     assert [each["description"] for each in refusal["alternatives"][:2]] == [
         "With any version of choosy: choosy 0.1",
         "With any version of part: part 3.0",
@@ -148,3 +148,9 @@ def test_a_clash_says_who_needs_what_and_how_far_an_offer_goes_back(gpuenv, choo
 def test_a_range_with_a_hole_is_given_as_what_holds_a_package_back(gpuenv, choosy):
     result = gpuenv("solve", "choosy", "part", "--no-torch", *RTX_3080)
     assert "choosy>=5.0 needs part!=2.0,<4.0" in result.out
+
+
+def test_a_clash_over_a_third_package_gives_what_each_needs_of_it(gpuenv, choosy, growing):
+    growing.wheel("eager", "1.0", ["six>=1", "part>=4.0"])
+    reason = gpuenv("solve", "choosy==5.0", "eager", *RTX_3080, "--json").json["reason"]
+    assert sorted(reason.splitlines()[1:]) == ["choosy 5.0 needs part!=2.0,<4.0.", "eager 1.0 needs part>=4.0."]

@@ -154,10 +154,9 @@ class Search:
         applying = self.request.on(python, self.context.platform)
         for build in attempt.builds:
             for bound in BY_NAME[build.framework].bounds(build, self.request):
-                pin, versions = exact_pin(bound.name, applying), bound.requirement.specifier
-                if pin and not versions.contains(pin, prereleases=True):
-                    limit = Dependency(str(build), "", bound.name, str(versions), bound.reason)
-                    return Conflict(failure=Failure.BOUND, package=bound.name, version=str(pin), dependencies=(limit,))
+                if asked := _asked_beyond(bound, applying):
+                    limit = Dependency(str(build), "", bound.name, str(bound.requirement.specifier), bound.reason)
+                    return Conflict(failure=Failure.BOUND, package=bound.name, version=asked, dependencies=(limit,))
             for above, up_to, conflict in self._ruled_out.get((build.framework, python, build.source), ()):
                 if (above is None or above < build.version) and build.version <= up_to:
                     return conflict
@@ -275,3 +274,11 @@ class Search:
         except Unsatisfiable:
             return False
         return True
+
+
+def _asked_beyond(bound: Addition, request: Request) -> str | None:
+    """Return the version or the range that a request wants of a package, if a build's bound allows none of it."""
+    allowed, asked = bound.requirement.specifier, request.specifier(bound.name)
+    if pin := exact_pin(bound.name, request):
+        return None if allowed.contains(pin, prereleases=True) else str(pin)
+    return f"{bound.name}{asked}" if (asked & allowed).is_unsatisfiable() else None

@@ -46,9 +46,9 @@ _UNSEEN = re.compile(
     r"lack of valid authentication|\b40[13] [A-Z]|network was disabled|not found in the cache|needs to be downloaded"
 )
 _DEPENDS = re.compile(
-    r"([\w.-]+)(?:\[\S*\])?(\S*) depends on ([\w.-]+)(?:\[\S*\])?(?:\{[^}]*\})?([<>=!~][\w<>=!~.,*+]*[\w*])"
+    r"([\w.-]+)(?:\[\S*\])?(\S*) depends? on ([\w.-]+)(?:\[\S*\])?(?:\{[^}]*\})?([<>=!~][\w<>=!~.,*+]*[\w*])"
 )
-_PIECES = re.compile(r"(?<=depends on )one of:((?:\n +[\w.-]+(?:\[\S*\])?(?:\{[^}]*\})?[<>=]\S*$)+)", re.MULTILINE)
+_PIECES = re.compile(r"(?<= on )one of:((?:\n +[\w.-]+(?:\[\S*\])?(?:\{[^}]*\})?[<>=]\S*$)+)", re.MULTILINE)
 _GAP = re.compile(r"<([^\s,=]+)\n +[\w.-]+(?:\[\S*\])?(?:\{[^}]*\})?>\1(?=,|$)", re.MULTILINE)
 _LOGGED_DEPENDENCY = re.compile(
     r"Adding transitive dependency for ([\w.-]+)[^=\n]*(?:\{.*?\})?==\S+: ([\w.-]+)(?:\[.*?\])?(?:\{.*\})?(.*)"

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
-from itertools import islice
+from contextlib import suppress
+from dataclasses import replace
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from gpuenv.model.build import FRAMEWORKS
 from gpuenv.model.names import spec_name
-from gpuenv.model.outcome import Conflict, Failure
+from gpuenv.model.outcome import Conflict, Dependency, Failure
 from gpuenv.model.release import Release
 from gpuenv.model.request import CONDA_PREFIX, Request
 from gpuenv.packages.registry import BY_NAME
@@ -134,11 +136,24 @@ def _reduce(specs: list[str], search: Search, fails: Callable[[list[str]], bool]
 
 
 def _what_they_need(specs: list[str], search: Search) -> str:
-    """Return a further line for each of the first few needs of the specs that uv has found to be in the way."""
+    """Return a further line for each of the first few things that the specs need of each other, or of one package."""
     names = set(map(project_of, specs))
-    conflicts = (conflict for conflict in search.conflicts.values() if len(conflict.mentioned(names)) == len(names))
-    needs = [each for conflict in islice(conflicts, 1) for each in conflict.dependencies if each.user in names]
-    return "".join(f"\n{need}." for need in list(dict.fromkeys(needs))[:_MOST_NEEDS])
+    for conflict in search.conflicts.values():
+        # uv may go through many ranges of one package's releases. One of them serves as the example.
+        theirs = {(need.user, need.name): need for need in conflict.dependencies if need.user in names}
+        users_of = Counter(name for _, name in theirs)
+        if needs := [need for need in theirs.values() if need.name in names or users_of[need.name] > 1]:
+            return "".join(f"\n{_of_one_release(need, search)}." for need in needs[:_MOST_NEEDS])
+    return ""
+
+
+def _of_one_release(need: Dependency, search: Search) -> Dependency:
+    """Return a need as that of the newest release that has it, among those that were asked for."""
+    with suppress(InvalidRequirement):
+        versions = Requirement(need.user + need.user_versions).specifier & search.request.specifier(need.user)
+        for release in search.wheels.matching(Requirement(f"{need.user}{versions}")):
+            return replace(need, user_versions=f"=={release.version}")
+    return need
 
 
 def _among_themselves(specs: list[str], search: Search) -> str:
