@@ -37,7 +37,7 @@ CASES = [
     ("six==9 --gpu T4", "PyPI has no release that matches six==9.", ["six --gpu"]),
     ("conda:absent --gpu T4", "conda:absent cannot be installed from conda-forge.", ["torch --gpu"]),
     ("legacy --gpu H100", "legacy can use torch 2.0.1 at the newest", ["torch --gpu"]),
-    ("torch==2.0.1 numpy>=2 --gpu T4", "needs numpy<2: it was compiled against NumPy 1", ["torch==2.5.1"]),
+    ("torch==2.0.1 numpy>=2 --gpu T4", "needs numpy<2, not numpy>=2: it was compiled", ["torch==2.5.1"]),
     ("compiled --python 3.12 --gpu T4", "compiled has no wheels", ["compiled --gpu"]),
 ]
 
