@@ -1,7 +1,6 @@
 """Plant the faults of cases.toml in real environments, and see whether doctor names each and nothing else is blamed.
 
-It needs the network, Python 3.8, 3.12 and 3.13 where uv finds them, and about 25 GB of disk. The exit code is 1 if
-doctor is wrong once.
+It needs conda-forge, PyPI and about 25 GB of disk. The exit code is 1 if doctor is wrong once.
 """
 
 from __future__ import annotations
@@ -19,6 +18,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from gpuenv.backends.conda.channels import Channels
+from gpuenv.backends.conda.config import CondaConfig
+from gpuenv.backends.conda.tools import tool_python
+from gpuenv.progress import SILENT
 from gpuenv.tables import tomllib
 from gpuenv.user_settings import cache_dir
 
@@ -28,6 +31,7 @@ _VARIABLES = os.environ | {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     "MACHINE": shlex.join(MACHINE),
     "UV_CACHE_DIR": str(cache_dir("uv")),
+    "UV_PYTHON_DOWNLOADS": "never",
 }
 
 
@@ -84,10 +88,21 @@ def _check_fault(folder: Path, fault: Mapping[str, Any]) -> Iterator[tuple[bool,
     _shell(folder, fault.get("undo", ""))
 
 
+def _with_its_python(command: str) -> str:
+    """Return a command in which `PYTHON3.X` has become the path of that Python, which comes from conda-forge."""
+
+    def path(found: re.Match[str]) -> str:
+        config = CondaConfig.load()
+        channels = Channels([config.channel("conda-forge")], config)
+        return shlex.quote(str(tool_python(f"python-{found[1]}", [f"python {found[1]}.*"], channels, SILENT)))
+
+    return re.sub(r"PYTHON(3\.\d+)", path, command)
+
+
 def _check(name: str, command: str, faults: list[dict[str, Any]]) -> Iterator[tuple[bool, str]]:
     with tempfile.TemporaryDirectory(prefix="doctor-check-") as temporary:
         folder = Path(temporary)
-        _shell(folder, command)
+        _shell(folder, _with_its_python(command))
         report = _doctor(folder, "env")
         yield not report["findings"], f"{name}, intact: {_outline(report)}"
         for fault in faults:
