@@ -73,8 +73,8 @@ def _with_uv(words: list[str], *, on_windows: bool) -> Check:
         # uv would run its setup.py. gpuenv has the metadata of such a source without that.
         return (*SOLVE, "torch", list(specs)[-1], "--gpu", GPU, "--driver", DRIVER)
     platform = "windows" if on_windows else "x86_64-manylinux_2_28"
-    compile_ = (find_uv_bin(), "pip", "compile", "-q", "--only-binary", ":all:", "--python-platform", platform)
-    return (*compile_, "--python-version", "3.10", "-", "<", *specs)
+    compile_ = (find_uv_bin(), "--no-python-downloads", "pip", "compile", "-q", "--only-binary", ":all:")
+    return (*compile_, "--python-platform", platform, "--python-version", "3.10", "-", "<", *specs)
 
 
 def failure_of(check: Check) -> str | None:

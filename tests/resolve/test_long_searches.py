@@ -179,6 +179,12 @@ def test_a_range_that_a_builds_bound_rules_out_costs_no_attempt(gpuenv):
     assert "needs numpy<2, not numpy>=2" in result.out
 
 
+def test_the_torch_that_an_extra_states_rules_out_all_older_builds_at_once(gpuenv):
+    result = gpuenv("solve", "torch<2.6", "transformers>=5", *RTX_3080, "--python", "3.10", "-v")
+    assert (result.code, result.out.splitlines()[1]) == (1, "transformers 5.0 needs torch>=2.6.")
+    assert len([attempt for attempt in attempts(result) if "PyPI" in attempt]) == 1
+
+
 def test_uv_fetches_while_condas_index_is_on_its_way(solved, world, monkeypatch):
     monkeypatch.setattr(head_start, "_THIS_MACHINE", ())
     world.faults["repodata"] = MUTE

@@ -46,6 +46,13 @@ def open_problem(request: Request, python: Release, context: Context, left_open:
     )
 
 
+def implied_extras(request: Request) -> list[str]:
+    """Return the extras under which some of the named packages state the torch that they need."""
+    extras = settings("torch")["implied_extras"]
+    names = [name for name in request.names() if name in extras and not pin_of(request.specifier(name))]
+    return [f"{name}[{extras[name]}]" for name in names] if request.frameworks() == ["torch"] else []
+
+
 def _for_the_cpu(request: Request) -> tuple[tuple[str, str], ...]:
     """Return tensorflow-cpu as the stand-in for TensorFlow, if a project names it beside another framework.
 

@@ -23,7 +23,7 @@ from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.candidates import Candidates
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.effort.failures import DeadEnd, is_between_builds
-from gpuenv.resolve.open_problem import open_problem
+from gpuenv.resolve.open_problem import implied_extras, open_problem
 from gpuenv.resolve.repair.libraries import suppliers_for
 from gpuenv.resolve.solve.stack import Attempt, Solved, python_spec, solve_stack
 from gpuenv.resolve.solve.suiting.suited import suited
@@ -253,7 +253,7 @@ class Search:
         wheels = self.context.wheels_or_none(
             replace(
                 problem,
-                requirements=(f"{name}<={up_to or versions[-1]}", *problem.requirements),
+                requirements=(f"{name}<={up_to or versions[-1]}", *problem.requirements, *implied_extras(request)),
                 offered=() if on_pypi else tuple((name, str(version), ()) for version in versions),
             )
         )

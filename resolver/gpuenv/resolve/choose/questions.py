@@ -18,7 +18,7 @@ from gpuenv.model.versions import pin_of
 from gpuenv.packages.registry import BY_NAME
 from gpuenv.resolve.candidates import Candidates
 from gpuenv.resolve.context import Context
-from gpuenv.resolve.open_problem import open_problem
+from gpuenv.resolve.open_problem import implied_extras, open_problem
 from gpuenv.resolve.solve.cutoff import cutoff
 from gpuenv.rules.recipes import is_addon, recipe_for
 from gpuenv.tables import settings
@@ -104,7 +104,7 @@ def question(
     problem = open_problem(request, python, context, [*FRAMEWORKS, "jaxlib"])
     # What is upgraded may move the rest. What is new to a lock has to suit what the lock has.
     requirements = sorted(
-        (*problem.requirements, *_implied_extras(candidates)),
+        (*problem.requirements, *implied_extras(candidates.request)),
         key=lambda text: ((name := pypi_name(spec_name(text))) not in previous.upgraded, name not in previous.versions),
     )
     offered: dict[tuple[str, Version], tuple[str, ...]] = {}
@@ -128,13 +128,6 @@ def _range_of(framework: str, builds: Sequence[Build], context: Context) -> str:
     others = sorted(set(context.histories.of(framework).releases) - versions)
     gaps = "".join(f",!={version}" for version in others if min(versions) < version < max(versions))
     return f"{framework}>={min(versions)},<={max(versions)}{gaps}"
-
-
-def _implied_extras(candidates: Candidates) -> list[str]:
-    """Return the extras under which some packages state the torch that they need."""
-    request, extras = candidates.request, settings("torch")["implied_extras"]
-    names = [name for name in request.names() if name in extras and not pin_of(request.specifier(name))]
-    return [f"{name}[{extras[name]}]" for name in names] if request.frameworks() == ["torch"] else []
 
 
 def _dates(candidates: Candidates) -> Dates | None:

@@ -86,7 +86,9 @@ def _with_the_framework(specs: list[str], part: Request, pythons: list[Release],
     reason = f"{names} cannot be installed with any {wanted(search)} that runs {where}."
     for bound in BY_NAME[framework].bounds(best, request):
         if bound.name in map(project_of, specs):
-            return f"{reason}\n{framework} {best.version} needs {bound.requirement}: {bound.reason}."
+            # The bound leaves some of the releases that were asked for, so what those need comes first.
+            cause = _what_they_need(specs, search, framework)
+            return reason + (cause or f"\n{framework} {best.version} needs {bound.requirement}: {bound.reason}.")
     if not best.is_wheel and any(is_compiled_dependent(project_of(spec), request) for spec in specs):
         reason += f"\nIt is compiled against torch, and {best.source_name} has no {kind} build of it to match."
     elif accepted and accepted < min(build.version for build in eligible):
@@ -135,14 +137,14 @@ def _reduce(specs: list[str], search: Search, fails: Callable[[list[str]], bool]
     return core
 
 
-def _what_they_need(specs: list[str], search: Search) -> str:
-    """Return a further line for each of the first few things that the specs need of each other, or of one package."""
+def _what_they_need(specs: list[str], search: Search, framework: str = "") -> str:
+    """Return further lines on what the specs need of each other, of the framework, or of one same package."""
     names = set(map(project_of, specs))
     for conflict in search.conflicts.values():
         # uv may go through many ranges of one package's releases. One of them serves as the example.
         theirs = {(need.user, need.name): need for need in conflict.dependencies if need.user in names}
         users_of = Counter(name for _, name in theirs)
-        if needs := [need for need in theirs.values() if need.name in names or users_of[need.name] > 1]:
+        if needs := [need for need in theirs.values() if need.name in {*names, framework} or users_of[need.name] > 1]:
             return "".join(f"\n{_of_one_release(need, search)}." for need in needs[:_MOST_NEEDS])
     return ""
 
