@@ -73,16 +73,8 @@ def torch_pins(case: Case, release: Release) -> Iterator[list[str]]:
 def resolve(requirements: tuple[str, ...], python: str) -> list[Archive] | None:
     """Return the wheels that uv picks for the requirements, or None if it finds none."""
     options = ["--python-version", python, "--python-platform", "x86_64-manylinux_2_28", "--only-binary", ":all:"]
-    command = [
-        find_uv_bin(),
-        "--no-python-downloads",
-        "pip",
-        "compile",
-        "-",
-        "--quiet",
-        "--format=pylock.toml",
-        *options,
-    ]
+    options += ["--format=pylock.toml", "--no-python-downloads", "--quiet"]
+    command = [find_uv_bin(), "pip", "compile", "-", *options]
     result = subprocess.run(command, input="\n".join(requirements), capture_output=True, text=True)
     if result.returncode == 1:
         return None

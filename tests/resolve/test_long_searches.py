@@ -179,10 +179,19 @@ def test_a_range_that_a_builds_bound_rules_out_costs_no_attempt(gpuenv):
     assert "needs numpy<2, not numpy>=2" in result.out
 
 
-def test_the_torch_that_an_extra_states_rules_out_all_older_builds_at_once(gpuenv):
-    result = gpuenv("solve", "torch<2.6", "transformers>=5", *RTX_3080, "--python", "3.10", "-v")
+def test_the_torch_that_an_extra_states_rules_out_all_older_builds_at_once(gpuenv, growing):
+    # With a date, the Choose stage's failure proves nothing for the attempts.
+    flags = ("--source", "pip", "--python", "3.10", "--exclude-newer", "2026-12-01", "-v")
+    result = gpuenv("solve", "torch<2.6", "transformers>=5,<5.18", *RTX_3080, *flags)
     assert (result.code, result.out.splitlines()[1]) == (1, "transformers 5.0 needs torch>=2.6.")
-    assert len([attempt for attempt in attempts(result) if "PyPI" in attempt]) == 1
+    assert len(attempts(result)) == 1
+
+
+def test_a_package_that_a_yanks_reason_names_has_no_part_in_the_clash(gpuenv, growing):
+    growing.wheel("transformers", "5.1")
+    growing.yanked["transformers", "5.1"] = "It lost tensorflow (by mistake), sorry."
+    result = gpuenv("solve", "torch<2.6", "transformers>=5,<5.18", *RTX_3080, "-v")
+    assert (result.code, "by mistake" in result.err, len(attempts(result))) == (1, True, 1)
 
 
 def test_uv_fetches_while_condas_index_is_on_its_way(solved, world, monkeypatch):

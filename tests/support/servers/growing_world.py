@@ -20,10 +20,10 @@ class DatedHandler(Handler):
             return super().send_body(data, kind)
         name, files = self.path.split("/")[2], []
         for link, sha256, filename in re.findall(r'href="(.*?)#sha256=(\w+)">(.*?)<', data.decode()):
-            day = self.server.days.get((name, filename.split("-")[1]), "2015-01-01")
-            files.append(
-                {"filename": filename, "url": link, "hashes": {"sha256": sha256}, "upload-time": f"{day}T12:00:00Z"}
-            )
+            release = name, filename.split("-")[1]
+            day, yanked = self.server.days.get(release, "2015-01-01"), self.server.yanked.get(release, False)
+            file = {"filename": filename, "url": link, "hashes": {"sha256": sha256}}
+            files.append(file | {"upload-time": f"{day}T12:00:00Z", "yanked": yanked})
         data = json.dumps({"meta": {"api-version": "1.0"}, "name": name, "files": files}).encode()
         return super().send_body(data, "application/vnd.pypi.simple.v1+json")
 
@@ -36,6 +36,8 @@ class GrowingWorld(Server):
         self.folder, self.cache = folder, cache
         self.clock_stopped = False
         self.days = {("torch", version): day for version, day in TORCH_DAYS.items()}
+        self.yanked = {}
+        """The reason for each release that is yanked, by its name and version."""
 
     def wheel(self, name, version, requires=(), tag="py3-none-any", day="2015-01-01", files=None, home=None):
         Index(self.folder / "simple").add(name, version, requires, tag, files, home)

@@ -53,6 +53,7 @@ _GAP = re.compile(r"<([^\s,=]+)\n +[\w.-]+(?:\[\S*\])?(?:\{[^}]*\})?>\1(?=,|$)",
 _LOGGED_DEPENDENCY = re.compile(
     r"Adding transitive dependency for ([\w.-]+)[^=\n]*(?:\{.*?\})?==\S+: ([\w.-]+)(?:\[.*?\])?(?:\{.*\})?(.*)"
 )
+_YANK_REASON = re.compile(r"(?<=yanked) \(reason: .*?\)(?=[,.]? and |[,.] |\.?$)", re.DOTALL | re.MULTILINE)
 _NO_RELEASE = re.compile(r"there (?:is|are) no versions? of ([\w.-]*\w)|only ([\w.-]*\w)\S* is available")
 
 
@@ -134,7 +135,9 @@ def _name(found: re.Match[str] | None) -> str | None:
     return canonicalize_name(found[1]) if found else None
 
 
-def _read_conflict(log: str) -> Conflict:
+def _read_conflict(said: str) -> Conflict:
+    # Why a release was yanked is its author's prose, which may name packages that have no part in the conflict.
+    log = _YANK_REASON.sub("", said)
     return Conflict(
         failure=Failure.WHEELS,
         names=names_in(log),
@@ -143,7 +146,7 @@ def _read_conflict(log: str) -> Conflict:
         without_release=frozenset(map("".join, _NO_RELEASE.findall(log))),
         hidden_by_date=names_in("\n".join(line for line in log.splitlines() if "exclude-newer" in line)),
         lacks_wheels=bool(re.search("no (usable )?wheels|requested Python version", log)),
-        log=log,
+        log=said,
     )
 
 
