@@ -45,7 +45,7 @@ def test_native_windows_gets_no_command_for_linux():
 def test_no_one_is_given_torch_who_does_not_use_it(third, module):
     of_torch = "torch|apex|xformers|vllm|flash|mmcv|triton|deepspeed|bitsandbytes|cuda.setup|THC|aten|c10|rasterize"
     of_torch += "|mamba|pointops|OpNamespace|detectron|pyramid|zope|unencrypted|peft|diffusers|fused_|amp_c"
-    of_torch += "|cryptacular|velruse|cpu_?adam|transformer_inference|gloo|memory_efficient"
+    of_torch += "|minkowski|cryptacular|velruse|cpu_?adam|transformer_inference|gloo|memory_efficient"
     of_torch += "|async_io|TH/|bfloat16|no kernel found|half|_plugin|tinycudann|local-rank|model architectures|spconv"
     fixes = dict(fixes_under(f"/env/lib/python3.11/site-packages/{module}/core.py", of_torch, slice(third, None, 3)))
     assert sum(f"gpuenv solve {module}" in fix for fix in fixes.values()) > 15

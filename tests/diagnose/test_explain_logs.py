@@ -84,6 +84,8 @@ DRESSES = {
     "crlf": lambda log: log.replace("\n", "\r\n").encode(),
     "utf-16": lambda log: log.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda log: f"\ufeff{log}".encode("utf-16-be"),
+    "utf-16-without-a-mark": lambda log: log.encode("utf-16-le"),
+    "utf-16-be-without-a-mark": lambda log: log.encode("utf-16-be"),
     "progress-bar": lambda log: ("\r 10%|█   | 1/9 [00:01<00:08]" * 50 + "\r" + log).encode(),
     "junk": lambda log: bytes(range(256)) * 4 + b"\n" + log.encode() + bytes(range(255, 0, -1)),
     "json-lines": lambda log: "\n".join(

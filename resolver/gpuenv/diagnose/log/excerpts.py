@@ -171,12 +171,23 @@ def _without_shared_prefixes(lines: Sequence[bytes]) -> Iterator[bytes]:
         yield line[line.find(b" ", len(shared)) :] if b"0" in shared else line
 
 
+def _utf_16_of(data: bytes) -> str | None:
+    """Return the kind of UTF-16 that a mark shows, or that the zero in every other byte does, up to the end."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if b"\0" not in data[-8:]:
+        return None
+    even, odd = (data[start::2].count(0) for start in (0, 1))
+    is_text = abs(even - odd) > len(data) // 3
+    return ("utf-16-be" if even > odd else "utf-16-le") if is_text else None
+
+
 def _chunks(log: BinaryIO) -> Iterator[bytes]:
-    """Yield a log in pieces that end with a line. One that starts with UTF-16's mark is turned into UTF-8."""
+    """Yield a log in pieces that end with a line. One in UTF-16 is turned into UTF-8."""
     pieces = (data + log.readline(_OVERLAP) for data in iter(lambda: log.read(BLOCK), b""))
     first = next(pieces, b"")
-    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return (text.encode() for text in codecs.iterdecode(chain([first], pieces), "utf-16", "ignore"))
+    if encoding := _utf_16_of(first):
+        return (text.encode() for text in codecs.iterdecode(chain([first], pieces), encoding, "ignore"))
     return chain([first], pieces)
 
 

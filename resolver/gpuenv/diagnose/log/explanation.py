@@ -16,6 +16,7 @@ from gpuenv.diagnose.log.rules.table import RULES
 from gpuenv.diagnose.log.signatures import LogMatches, Signature, Weight, signatures
 from gpuenv.host.fleet import DriverNames
 from gpuenv.model.build import FRAMEWORKS
+from gpuenv.rules.toolkit import toolkit, toolkits
 from gpuenv.tables import settings
 
 UNDECIDED = "no-kernel-image"
@@ -63,7 +64,9 @@ def explain(binary_file: BinaryIO, *, gpus: Sequence[str] = (), driver: DriverNa
     facts = Facts(
         matches, flags, {settings("causes")[each.cause].get("needs") for each in read if each.card != "postdates"}
     )
-    candidates = [candidate for each in read for candidate in _held_against_card(each, facts)]
+    candidates = [
+        candidate for each in read for candidate in _held_against_card(_held_against_driver(each, facts), facts)
+    ]
     clear = [candidate for candidate in candidates if candidate.weight != Weight.GUESS]
     findings = tuple(_findings(_merged(clear or candidates[:1]), facts))
     # A note on a vague message asks for more detail. That is not needed once there is more than a guess.
@@ -111,6 +114,21 @@ def _with_stated(read: list[_Candidate], matches: LogMatches, known_lines: Colle
 
 def _with(hit: Hit, values: Mapping[str, str]) -> Hit:
     return hit._replace(values={**hit.values, **values})
+
+
+def _held_against_driver(candidate: _Candidate, facts: Facts) -> _Candidate:
+    """CUDA also calls a driver too old when it sees none. That is the cause if the driver runs the build's CUDA."""
+    if "if_or_unseen" not in candidate.hits[0].values or not facts.driver:
+        return candidate
+    from gpuenv.diagnose.log.releases import newest_cuda
+
+    owner = facts.scene(candidate.hits[0]).owner
+    cuda = facts.cuda
+    if owner and owner.is_extension:
+        # The framework's CUDA need not be this package's.
+        cuda = None if owner.framework else newest_cuda(owner.name)
+    is_new_enough = facts.driver.meets((toolkit(cuda) if cuda else toolkits()[-1]).linux.floor)
+    return candidate._replace(cause="driver-not-visible") if is_new_enough else candidate
 
 
 def _held_against_card(candidate: _Candidate, facts: Facts) -> Iterator[_Candidate]:

@@ -63,6 +63,11 @@ class Owner:
         return self.name.replace("-", "[-_]")
 
     @property
+    def signs(self) -> str:
+        """A regular expression for its messages: its marks, or else its name at the start of a word."""
+        return self.marks or f"(?<![a-z])(?:lib)?{self.own_name}"
+
+    @property
     def pip_needs_checkout(self) -> bool:
         return self.from_git or self.name_is_taken
 
@@ -95,8 +100,14 @@ def owner_of_module(module: str) -> Owner | None:
 def _marked(text: str) -> list[Owner]:
     """Return the packages whose words are in a text, with the frameworks last, since every extension names its own."""
     compiled = (owner for owner in listed_owners().values() if not owner.plain)
-    found = (owner for owner in compiled if re.search(owner.marks or owner.own_name, text))
+    found = (owner for owner in compiled if re.search(owner.signs, text))
     return sorted(found, key=lambda owner: owner.name in FRAMEWORKS)
+
+
+def _compiled_import(code: str) -> str | None:
+    """Return the compiled module that a line of source imports, if any."""
+    names = re.findall(r"\b(?:from|import) \.*([\w.]+)", code)
+    return next((name for name in names if re.search(owners_table()["compiled_module"], name)), None)
 
 
 class Frame(NamedTuple):
@@ -115,8 +126,10 @@ class Scene:
     """What the lines around one message, and failing those the rest of the log, say of where it was printed."""
 
     def __init__(self, hit: Hit, log: str) -> None:
-        self._log = log
-        self._near = "\n".join([hit.before, hit.whole, hit.after]).lower()
+        near = "\n".join([hit.before, hit.whole, hit.after])
+        # Only by its capital does a Mac's /Users differ from a cluster's /users.
+        home = "/home/" if "/users/" in near else "/users/"
+        self._near, self._log = (text.replace("/users/", home) for text in (near.lower(), log))
         message, self._before = map(_with_slashes, (hit.whole, hit.before))
         # A terminal may have broken the message's line before the match.
         start = None if "error" in message else re.search(r"\w+error:\s.*(?:\n.*){0,2}\Z", self._before[-600:])
@@ -172,6 +185,8 @@ class Scene:
             yield from map(owner_of_module, _IMPORT.findall(code)[:1])
             if path == self.frames[0].path and (call := _OWN_KERNEL.search(code)):
                 yield owner_of_module(call[1]) or Owner(self.caller or call[1], listed=False)
+        if self.frames and (module := _compiled_import(self.frames[0].code)) and "importerror" in self.message:
+            yield owner_of_module(module) or Owner(self.caller or module, listed=False)
         yield from (owner for owner in _marked(self._near) if owner.is_extension and not self.frames)
         yield from marked
         yield from _marked(self._near)

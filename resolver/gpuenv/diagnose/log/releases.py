@@ -32,6 +32,11 @@ def running_builds(framework: str, targets: Sequence[Target], *, torch_index: bo
     return sorted(running, key=lambda build: (build.version, build.cuda))
 
 
+def is_measured_for(framework: str, targets: Sequence[Target]) -> bool:
+    """Return whether the catalog has the framework for the targets' platform. If not, only `solve` can tell."""
+    return not targets or any(build.platform == targets[0].platform for build in catalog(framework, Evidence.MEASURED))
+
+
 def nearest(version: str, releases: Iterable[Version]) -> Version | None:
     known = set(releases)
     return min(known, key=steps_from({Version(version)}, known), default=None)
@@ -57,6 +62,11 @@ def releases_of(name: str) -> list[GpuPackage]:
 
 def running_releases(name: str, targets: Sequence[Target]) -> list[GpuPackage]:
     return [each for each in releases_of(name) if not each.obstacle_beside_any_stack(targets, Policy())]
+
+
+def newest_cuda(name: str) -> Release | None:
+    """Return the newest CUDA that any of the catalog's releases of a package was built with."""
+    return max(filter(None, (release.cuda for release in releases_of(name))), default=None)
 
 
 def with_machine_code(releases: Iterable[GpuPackage], targets: Sequence[Target]) -> list[GpuPackage]:

@@ -31,6 +31,11 @@ _JETSON = (
     "PyPI's are for other GPUs, and the driver and CUDA change only with JetPack"
 )
 
+_ASSUMED = {
+    "torch": " (name your own packages, if they are not torch)",
+    "tensorflow": " (or the same for jax, if the program uses that: both print this message)",
+}
+
 
 class Installation:
     """The packages to install, with the versions that the log shows for as long as those can run."""
@@ -41,16 +46,20 @@ class Installation:
         self._about_driver, self._strict_driver = cause.get("needs") == "driver", cause.get("strict_driver", False)
         self._about_machine, self._likely_card = "needs" in cause, cause.get("likely_card")
         self._named = "" if not spec or spec.startswith("conda:") else Requirement(spec).name
+        self._is_loose_range = cause.get("relax", False) and spec != self._named and "==" not in spec
+        """Whether the requirement is a range that an installer could not meet, so that it may have to give way."""
         self.systems = scene.systems
         self._family = plain_name(self._named)
         added = listed_owners().get(self._named) or listed_owners().get(self._family)
+        self._added = added
         self.adds_gpu_package = bool(added and not added.plain)
         self._packages = list({each.name: each for each in (*scene.packages, *filter(None, [added]))}.values())
         known = scene.framework or (added and added.framework) or scene.framework
         self.is_assumed = known is None and not facts.framework and not added
-        """Whether the log names no package at all, so that torch is only the likeliest."""
+        """Whether the log names no package at all, so that the framework is only the likeliest."""
         has_own_kernels = any(each.is_extension for each in self._packages)
-        self.framework = known or ("" if has_own_kernels else facts.framework or "torch")
+        likeliest = "tensorflow" if self.is_assumed and scene.shows(owners_table()["xla"]) else "torch"
+        self.framework = known or ("" if has_own_kernels else facts.framework or likeliest)
         self.version = facts.value(self.framework) if self.framework and self.framework != spec else None
 
     @cached_property
@@ -86,6 +95,7 @@ class Installation:
     def __str__(self) -> str:
         """Return the command in backticks, or a clause on what to do where no command can."""
         first = next((each for each in self._packages if not each.plain), None)
+        first = self._added if self._added and self._added.instead else first
         if "jetson" in self.systems:
             return _JETSON
         if "macos" in self.systems:
@@ -94,11 +104,12 @@ class Installation:
             return self._windows_advice
         if first and first.instead:
             return first.instead.replace("python -m pip", self.pip)
-        if self.framework and not self._has_build():
+        if self.framework and releases.is_measured_for(self.framework, self.targets) and not self._has_build():
             wanted = self._spec if self._named == self.framework else self.framework
             elsewhere = listed_owners()[self.framework].older or "that takes a build from source, or the CPU"
             return f"gpuenv knows no build of {wanted} that runs there, so {elsewhere}"
-        return self.with_pip() if self.uses_pip else self._with_solve()
+        command = self.with_pip() if self.uses_pip else self._with_solve()
+        return command + (_ASSUMED[self.framework] if self.is_assumed and command.endswith("`") else "")
 
     @property
     def _windows_advice(self) -> str:
@@ -125,7 +136,7 @@ class Installation:
 
     def _has_build(self) -> bool:
         """Return whether a build of the framework runs on the cards, within the added range. A pin may be relaxed."""
-        is_range = self._named == self.framework and "==" not in self._spec
+        is_range = self._named == self.framework and "==" not in self._spec and not self._is_loose_range
         wanted = Requirement(self._spec if is_range else self.framework).specifier
         return any(build.version in wanted for build in releases.running_builds(self.framework, self.targets))
 
@@ -160,12 +171,12 @@ class Installation:
             specs += added.specs if added and added.specs is not None else [self._spec]
         if not specs:
             return "no published release of it runs on that machine"
-        options = ["--relax"] * any("==" in spec for spec in specs)
+        options = ["--relax"] * (self._is_loose_range or any("==" in spec for spec in specs))
         options += self._same_cuda() if specs == [self.framework] else []
         options += ["--strict-driver"] * self._strict_driver
         options += ["--no-torch"] * (not self.framework)
         command = shlex.join(["gpuenv", "solve", *specs, *self.flags, *options, "--verify"])
-        return f"`{command}`" + " (name your own packages, if they are not torch)" * self.is_assumed
+        return f"`{command}`"
 
     def _same_cuda(self) -> list[str]:
         """Return the flag that keeps the framework's CUDA, for a log that shows it and no version, if that can run."""
@@ -195,8 +206,10 @@ class Installation:
         if self._spec and self._named not in ("torch", *COMPANIONS):
             if owner and owner.pip_needs_checkout and owner.name == self._named:
                 return self.rebuild(owner)
-            wheel = self._wheel(owner) if owner and self._spec == owner.name else self._spec
-            is_open = self._spec == self._named
+            # pip has just failed on a loose range, and cannot relax one.
+            spec = self._named if self._is_loose_range else self._spec
+            wheel = self._wheel(owner) if owner and spec == owner.name else spec
+            is_open = spec == self._named
             options = ["--no-build-isolation"] if owner and owner.compile else ["--upgrade"] * is_open
             return self.pip_install([*options, wheel])
         if owner and owner.is_extension and owner.listed and owner.name not in COMPANIONS:

@@ -7,7 +7,7 @@ import re
 from gpuenv.diagnose.log import releases
 from gpuenv.diagnose.log.fixes.advice import Advice
 from gpuenv.model.release import Release
-from gpuenv.rules.nvidia import FIRST_SPLIT_TOOLKIT, cudas_of, library_of, soname_parts
+from gpuenv.rules.nvidia import FIRST_SPLIT_TOOLKIT, FIRST_WHEELS, cudas_of, library_of, soname_parts
 
 _FIRST_ON_CONDA_FORGE = Release(9, 2)
 _DLL = re.compile(r"(\w+?)64_(\d{1,3})(?:_\d)?\.dll")
@@ -15,12 +15,18 @@ _DLL = re.compile(r"(\w+?)64_(\d{1,3})(?:_\d)?\.dll")
 
 class LibraryAdvice(Advice):
     @property
+    def _is_notebook(self) -> bool:
+        """A hosted notebook has no conda."""
+        return "notebook" in self._scene.systems
+
+    @property
     def add_cudnn(self) -> str:
         """A sentence with the command for the cuDNN that the message asks for."""
         major, _, minor = self._values.get("cudnn", "").partition(".")
-        if major == "9":
-            return f"Run {self.install.pip_install([f'nvidia-cudnn-cu12>=9.{minor},<10'])}, with your CUDA's number."
-        is_on_conda = major in ("7", "8")
+        if major == "9" or (major == "8" and self._is_notebook):
+            wheel = f"nvidia-cudnn-cu12>={major}.{minor},<{int(major) + 1}"
+            return f"Run {self.install.pip_install([wheel])}, with your CUDA's number."
+        is_on_conda = major in ("7", "8") and not self._is_notebook
         return f'Run `conda install -c conda-forge "cudnn>={major}.{minor},<{int(major) + 1}"`.' if is_on_conda else ""
 
     @property
@@ -67,10 +73,27 @@ class LibraryAdvice(Advice):
         if cuda < _FIRST_ON_CONDA_FORGE or (library.name == "cudnn" and int(version) < 7):
             return None
         if cudas and cuda < FIRST_SPLIT_TOOLKIT:
-            return f"`conda install -c conda-forge cudatoolkit={cuda if cuda.major < 11 else 11}`"
+            conda = f"`conda install -c conda-forge cudatoolkit={cuda if cuda.major < 11 else 11}`"
+            # NVIDIA's wheels for CUDA 11 hold the libraries of its last release.
+            has_wheel = not cudas[1] or cudas[1] >= FIRST_SPLIT_TOOLKIT
+            pip = self._add_wheel(library.wheel(FIRST_WHEELS)) if has_wheel else None
+            if self._is_notebook:
+                return pip
+            return f"{conda}, or without conda {pip}" if pip and not self._scene.shows(r"conda\d?\b|/envs/") else conda
         if library.name == "cudnn" and int(version) < 8:
-            return f"`conda install -c conda-forge cudnn={version}`"
-        wheel = library.wheel(max(cuda, FIRST_SPLIT_TOOLKIT)) + f"=={version}.*" * library.own_releases
+            return None if self._is_notebook else f"`conda install -c conda-forge cudnn={version}`"
+        return self._add_wheel(library.wheel(max(cuda, FIRST_SPLIT_TOOLKIT)) + f"=={version}.*" * library.own_releases)
+
+    @property
+    def or_add_library(self) -> str:
+        return f"Or add the library: {self.add_library}." if self.add_library else ""
+
+    @property
+    def or_if_compiled(self) -> str:
+        """A sentence for a message that does not show whose library it is."""
+        return "" if self._scene.owner else "If you compiled the module that fails, compile it again."
+
+    def _add_wheel(self, wheel: str) -> str:
         folder = "bin" if self._is_windows else "lib"
         where = f"its {folder} folder, under site-packages/nvidia, on {self.search_path}"
         return f'`{self.pip} install "{wheel}"`, with {where}'

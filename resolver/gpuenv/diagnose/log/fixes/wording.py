@@ -108,6 +108,7 @@ class _Case(dict[str, str]):
         conditions = [*scene.systems, *(each.name for each in scene.packages)]
         if scene.owner and scene.owner.is_extension:
             self["extension"] = scene.owner.name
+            self["project"] = scene.owner.name.removesuffix("-gpu").removesuffix("-cuda")
             is_published = scene.owner.listed and not scene.owner.from_git
             conditions += ["added"] * (values.get("spec") == scene.owner.name)
             conditions += ["listed" if is_published else "own", *["compiled"] * scene.owner.compile]

@@ -132,6 +132,9 @@ def _absent(module: str, scene: Scene) -> Reading:
     values = {"missing": module} | ({"spec": package} if package else {})
     if scene.shows(r"setup\.py"):
         values["if_building"] = ""
+    elif module == "torch" and all(frame.path == "<string>" for frame in scene.frames):
+        # Many a setup.py imports torch, and only a traceback through the user's own code rules that out.
+        values["if_may_be_building"] = ""
     if not package:
         from gpuenv.project.code.modules import why_not_installed
 

@@ -34,9 +34,11 @@ def by_bound(hit: Hit, scene: Scene) -> Reading | None:
 def by_requirement(hit: Hit, scene: Scene) -> Reading:
     """Take the requirement for which an installer found no file."""
     name, pin = pypi_name(hit.values["package"].lower()), re.search(r"==(\d+(?:\.\d+)*)", hit.values.get("pin", ""))
+    name = "tensorflow" if name == "tensorflow-gpu" else name
+    bounds = re.findall(r"(?:[<>]=?|~=(?=\d+\.\d))\d+(?:\.\d+)*", hit.values.get("pin", ""))
     owner = listed_owners().get(name)
     is_solved = owner.is_solved and not owner.plain if owner else records(f"packages/{name}")
-    spec = {"spec": f"{name}=={pin[1]}" if pin else name} if is_solved else {}
+    spec = {"spec": f"{name}=={pin[1]}" if pin else name + ",".join(bounds)} if is_solved else {}
     # Where pip lists no release at all, another index would not help: none is for this Python.
     local = {"if_local": ""} if "+" in hit.values.get("pin", "") and not scene.shows("from versions: none") else {}
     return Reading("conflicting-pins", {"if_no_wheel": ""} | local | spec, general=True)
