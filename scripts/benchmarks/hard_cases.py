@@ -20,6 +20,8 @@ CASES = (
     Case("vllm-h100", "vllm --gpu H100 --driver 580.159"),
     Case("training", "transformers xformers bitsandbytes deepspeed --gpu A100 --driver 550.120"),
     Case("two-frameworks", "tensorflow torch --gpu 'RTX 3080' --driver 550.120"),
+    Case("axolotl", "axolotl --gpu H100 --driver 570.124"),
+    Case("old-torch", "'torch<2' 'transformers>=4.50' --gpu A100 --driver 535.183", code=1),
     Case("vllm-gh200", "vllm --gpu GH200 --driver 550.90.07", code=1),
     Case("fbgemm-p100", "fbgemm-gpu --gpu P100 --driver 535.183", code=1),
     Case("fleet", "torch --gpu K80 --driver 470.256 --gpu 'RTX 5090' --driver 580.95", code=1),

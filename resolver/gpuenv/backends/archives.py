@@ -162,7 +162,8 @@ def _is_quicker_whole(archive: zipfile.ZipFile, wanted: Wanted) -> bool:
 def _wheel_members(location: str, wanted: Wanted, http: Http, watch: Watcher | None, size: int | None) -> Streams:
     with ExitStack() as stack:
         remote = http.remote_zip(location, size) if is_url(location) else None
-        if remote and _is_quicker_whole(stack.enter_context(remote), wanted):
+        if remote and _is_quicker_whole(remote, wanted):
+            remote.close()
             remote = None
         archive = _open_wheel(remote, local_copy(location, http, watch), stack)
         files = [file for file in archive.infolist() if wanted(file.filename)]

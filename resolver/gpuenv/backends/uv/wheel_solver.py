@@ -168,7 +168,8 @@ class WheelSolver:
             return []
         pinned = list(pinned_sources(problem, self._histories))
         earlier = product([need.name], earlier_sources(need.name, seen, problem, self._histories))
-        begun = sources_among(need.also_begun, problem, self._histories)
+        # Offline, the page of a package that uv only glanced at may be missing from gpuenv's own cache.
+        begun = sources_among(() if self._http.offline else need.also_begun, problem, self._histories)
         done = self._read_ahead | {(each.name, each.version, problem.python) for each in known}
         wanted = [each for each in dict.fromkeys((*pinned, *earlier, *begun)) if (*each, problem.python) not in done]
         self._read_ahead |= {(*each, problem.python) for each in wanted}
