@@ -143,7 +143,9 @@ def _means_a_package(complaint: Complaint, message: str, *, is_known: bool) -> b
     if complaint.of_software:
         has_release = re.search(r"\d\.\d+\.\d", complaint.bound)
         is_plain = re.search(rf"(?:{_BEFORE_SOFTWARE})\W+{name}|{name}\W+(?:{_AFTER_SOFTWARE})", message)
-        return bool(is_software or has_release or is_plain)
+        # Datasets and file formats have versions too, which are whole numbers.
+        is_whole_number = re.search(rf"{name}\W+version\W+\d+(?!\.?\d)", message)
+        return bool(is_software or has_release or (is_plain and not is_whole_number))
     return bool(is_called_one or (is_known and is_software)) and complaint.kind in ("absent", "unavailable", "lacks")
 
 

@@ -58,13 +58,22 @@ def by_call(hit: Hit, scene: Scene) -> Reading | None:
     if not provider and not is_unplaced and (not scene.caller or is_passed_on):
         return None
     if "name" in hit.values:
-        return (
-            None
-            if is_misspelt(hit.values["name"], scene)
-            else _between(provider, scene, {"argument": hit.values["name"]})
-        )
+        return _by_keyword(hit.values["name"], provider, scene)
     # The user's own call with too few arguments is an ordinary bug.
     return _between(provider, scene, {"if_arguments": ""}) if scene.caller or not scene.frames else None
+
+
+def _by_keyword(name: str, provider: str | None, scene: Scene) -> Reading | None:
+    """Blame the code that wrote a keyword. The packages on the way may only have passed on the user's own."""
+    if is_misspelt(name, scene):
+        return None
+    has_it = [bool(re.search(rf"\b{re.escape(name.lower())} ?=", frame.code)) for frame in scene.frames]
+    if not scene.caller or True not in has_it or has_it.index(True) != len(scene.callers):
+        return _between(provider, scene, {"argument": name})
+    if not provider and (owner := owner_of_module(scene.callers[-1])):
+        provider = owner.name
+    values = {"argument": name, "provider": provider or "", "provider_on_pypi": provider or ""}
+    return Reading("api-removed", values, general=True) if provider else None
 
 
 def _dated(holder: str, name: str, scene: Scene) -> Reading | None:
