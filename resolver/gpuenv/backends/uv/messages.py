@@ -45,11 +45,13 @@ _BUILD_FAILED = re.compile(r"Failed to (?:download and )?build `([\w.+-]+)(?:==(
 _UNSEEN = re.compile(
     r"lack of valid authentication|\b40[13] [A-Z]|network was disabled|not found in the cache|needs to be downloaded"
 )
+_EXTRAS_AND_MARKER = r"(?:\[\S*\])?(?:\{[^}]*\})?"
+"""What uv may write between a package's name and its range."""
 _DEPENDS = re.compile(
-    r"([\w.-]+)(?:\[\S*\])?(\S*) depends? on ([\w.-]+)(?:\[\S*\])?(?:\{[^}]*\})?([<>=!~][\w<>=!~.,*+]*[\w*])"
+    rf"([\w.-]+)(?:\[\S*\])?(\S*) depends? on ([\w.-]+){_EXTRAS_AND_MARKER}([<>=!~][\w<>=!~.,*+]*[\w*])"
 )
-_PIECES = re.compile(r"(?<= on )one of:((?:\n +[\w.-]+(?:\[\S*\])?(?:\{[^}]*\})?[<>=]\S*$)+)", re.MULTILINE)
-_GAP = re.compile(r"<([^\s,=]+)\n +[\w.-]+(?:\[\S*\])?(?:\{[^}]*\})?>\1(?=,|$)", re.MULTILINE)
+_PIECES = re.compile(rf"(?<= on )one of:((?:\n +[\w.-]+{_EXTRAS_AND_MARKER}[<>=]\S*$)+)", re.MULTILINE)
+_GAP = re.compile(rf"<([^\s,=]+)\n +[\w.-]+{_EXTRAS_AND_MARKER}>\1(?=,|$)", re.MULTILINE)
 _LOGGED_DEPENDENCY = re.compile(
     r"Adding transitive dependency for ([\w.-]+)[^=\n]*(?:\{.*?\})?==\S+: ([\w.-]+)(?:\[.*?\])?(?:\{.*\})?(.*)"
 )
@@ -60,7 +62,7 @@ _NO_RELEASE = re.compile(r"there (?:is|are) no versions? of ([\w.-]*\w)|only ([\
 class BuildNeeded(Exception):
     """uv cannot go on without building a source distribution, or has found a fault in one."""
 
-    def __init__(self, name: str, version: str | None, url: str | None, text: str, log: str = "") -> None:
+    def __init__(self, name: str, version: str | None, url: str | None, text: str, log: str) -> None:
         """A release from an index has a version, and any other source a URL."""
         super().__init__(text)
         self.name, self.version, self.url = canonicalize_name(name), version, url

@@ -21,7 +21,7 @@ _MOST_AHEAD = 32
 
 
 def pinned_sources(problem: WheelProblem, histories: Histories) -> Iterator[tuple[str, str]]:
-    """Return the pins that `sources_among` would."""
+    """Return the name and version of each pin that comes only as source, and that is uv's to read."""
     machine = marker_environment(problem.python, problem.platform)
     applying = (r for r in map(read_requirement, problem.requirements) if not r.marker or r.marker.evaluate(machine))
     pins = {name_of(r): pin for r in applying if (pin := pin_of(r.specifier))}

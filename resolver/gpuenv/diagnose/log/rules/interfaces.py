@@ -72,8 +72,7 @@ def _by_keyword(name: str, provider: str | None, scene: Scene) -> Reading | None
         return _between(provider, scene, {"argument": name})
     if not provider and (owner := owner_of_module(scene.callers[-1])):
         provider = owner.name
-    values = {"argument": name, "provider": provider or "", "provider_on_pypi": provider or ""}
-    return Reading("api-removed", values, general=True) if provider else None
+    return Reading("api-removed", {"argument": name} | _provider_values(provider), general=True) if provider else None
 
 
 def _dated(holder: str, name: str, scene: Scene) -> Reading | None:
@@ -89,11 +88,13 @@ def _dated(holder: str, name: str, scene: Scene) -> Reading | None:
     return None
 
 
+def _provider_values(provider: str | None) -> dict[str, str]:
+    return {"provider": provider, "provider_on_pypi": provider} if provider else {}
+
+
 def _between(provider: str | None, scene: Scene, values: dict[str, str]) -> Reading:
-    named = {"provider": provider, "provider_on_pypi": provider} if provider else {}
-    return Reading(
-        "api-removed", values | named | caller_values(scene, (provider or "").replace("-", "_")), general=True
-    )
+    caller = caller_values(scene, (provider or "").replace("-", "_"))
+    return Reading("api-removed", values | _provider_values(provider) | caller, general=True)
 
 
 def _package_with(name: str) -> str | None:
