@@ -34,7 +34,6 @@ def by_bound(hit: Hit, scene: Scene) -> Reading | None:
 def by_requirement(hit: Hit, scene: Scene) -> Reading:
     """Take the requirement for which an installer found no file."""
     name, pin = pypi_name(hit.values["package"].lower()), re.search(r"==(\d+(?:\.\d+)*)", hit.values.get("pin", ""))
-    name = "tensorflow" if name == "tensorflow-gpu" else name
     bounds = re.findall(r"(?:[<>]=?|~=(?=\d+\.\d))\d+(?:\.\d+)*", hit.values.get("pin", ""))
     owner = listed_owners().get(name)
     is_solved = owner.is_solved and not owner.plain if owner else records(f"packages/{name}")
