@@ -17,6 +17,7 @@ FOR_OTHER_WORK = {
         "cattrs",
         "elftools",
         "cramjam",
+        "msgspec",
         "sqlite3",
         "remotezip",
         "pypi_simple",

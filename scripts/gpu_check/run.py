@@ -27,7 +27,7 @@ WHEELS = ROOT / "build/gpu-check/wheels"
 TOTAL_SECONDS = 280
 TOOL_FAILED = 4
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
-COMPILED = ("cramjam", "tree_sitter")
+COMPILED = ("cramjam", "msgspec", "tree_sitter")
 """The dependencies that have a wheel for each Python, and whose compiled part verify or doctor cannot do without."""
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 

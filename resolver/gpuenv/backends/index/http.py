@@ -42,6 +42,8 @@ class Http:
         self.urls_with_logins: dict[str, None] = {}
         self.pages: dict[str, Page] = {}
         """The index pages that this run has read, by their URLs."""
+        self.traits: dict[tuple[str, str], bool] = {}
+        """What this run has written down about its sources' pages, by trait and source."""
         for url in (*listed_urls(), config.index_url, *logins):
             self.remember_login(url)
 

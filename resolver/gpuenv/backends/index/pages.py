@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import urljoin
 
 from gpuenv.backends.cache import Entry
 from gpuenv.backends.index.http import Http
@@ -18,10 +16,7 @@ if TYPE_CHECKING:
     from requests import Response
 
 _DAY = 24 * 60 * 60
-_JSON = "application/vnd.pypi.simple.v1+json"
-_ACCEPT = f"{_JSON}, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"
 _CACHE_HEADERS = ("Cache-Control", "ETag", "Last-Modified")
-_LISTING = re.compile("links for|index of|directory listing", re.IGNORECASE)
 
 
 class ListedFile(NamedTuple):
@@ -88,31 +83,32 @@ def _cached_page(url: str, http: Http) -> Page | None:
 
 def fetch_page(source: str, project: str | None, http: Http, *, forbidden_is_absent: bool = False) -> Page:
     """Return a page as the server sends it now, and cache it. Raises if what it sends is no index page."""
+    from gpuenv.backends.index.page_formats import ACCEPT, as_json, files_on_page
+
     url = page_url(source, project)
-    response = http.transfer(url, lambda: _get(url, http, forbidden_is_absent=forbidden_is_absent))
+    response = http.transfer(url, lambda: _get(url, ACCEPT, http, forbidden_is_absent=forbidden_is_absent))
     if not response.ok and url.startswith("file:") and not local_path(url).parent.is_dir():
         raise ExternalError(f"The index's folder {local_path(url).parent} is not there.")
-    files = _parse_response(response, url, project) if response.ok else []
-    if files:
-        _note("signed links" if any("?" in file.url for file in files) else "plain links", source, True, http)
+    files = files_on_page(response, url, project) if response.ok else []
+    if links := " ".join([file.url for file in files]):
+        _note("signed links" if "?" in links else "plain links", source, True, http)
         has_headers = any(name in response.headers for name in _CACHE_HEADERS)
         _note("no cache headers", source, is_url(url) and not has_headers, http)
-    links = " ".join(file.url for file in files)
     bare = files if redact(links) == links else [file._replace(url=redact(file.url)) for file in files]
     is_signed = bare != files and any(
         http.with_token(kept.url) != without_userinfo(file.url) for kept, file in zip(bare, files, strict=True)
     )
     page = Page(files, _is_forbidden(response))
-    _entry(url).write(f"{'signed' if is_signed else 'forbidden' if page.is_forbidden else 'plain'}\n{json.dumps(bare)}")
+    _entry(url).write(f"{'signed' if is_signed else 'forbidden' if page.is_forbidden else 'plain'}\n{as_json(bare)}")
     if is_signed or url in http.pages:
         # The cache cannot give a signed page back, and what the run has kept of any other is now out of date.
         http.pages[url] = page
     return page
 
 
-def _get(url: str, http: Http, *, forbidden_is_absent: bool) -> Response:
+def _get(url: str, accept: str, http: Http, *, forbidden_is_absent: bool) -> Response:
     """Return the server's answer if it is the page, or says that there is no such page."""
-    response = http.session.get(**http.request_for(url), headers={"Accept": _ACCEPT})
+    response = http.session.get(**http.request_for(url), headers={"Accept": accept})
     if response.status_code not in (403, 404) or (_is_forbidden(response) and not forbidden_is_absent):
         response.raise_for_status()
     return response
@@ -129,8 +125,9 @@ def _trait(name: str, source: str) -> Entry:
 
 
 def _note(trait: str, source: str, value: bool, http: Http) -> None:
-    if http.freshness.read(entry := _trait(trait, source)) != str(value):
-        entry.write(str(value))
+    if http.traits.get((trait, source)) != value:
+        _trait(trait, source).write(str(value))
+        http.traits[trait, source] = value
 
 
 def signs_links(source: str, projects: Sequence[str | None], http: Http) -> bool:
@@ -149,42 +146,3 @@ def signs_links(source: str, projects: Sequence[str | None], http: Http) -> bool
 def lacks_cache_headers(http: Http) -> bool:
     """Return whether PyPI's mirror gives its pages no lifetime, and no way to ask whether they have changed."""
     return _trait("no cache headers", http.config.index_url).read() == "True"
-
-
-def _parse_response(response: Response, url: str, project: str | None) -> list[ListedFile]:
-    try:
-        is_json = response.headers.get("Content-Type", "").startswith(_JSON)
-        return _from_json(response) if is_json else _from_html(response, project or "")
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ExternalError(f"{url} is not a package index page: {error}") from error
-
-
-def _from_json(response: Response) -> list[ListedFile]:
-    # pypi-simple's models cost ten times the CPU time of this, and a project has hundreds of pages.
-    return [
-        ListedFile(
-            file["filename"],
-            file["url"] if is_url(file["url"]) else urljoin(response.url, file["url"]),
-            file["hashes"].get("sha256"),
-            file.get("requires-python") or "",
-            (file.get("upload-time") or "")[:10],
-            bool(file.get("yanked")),
-            file.get("size"),
-        )
-        for file in response.json()["files"]
-    ]
-
-
-def _from_html(response: Response, project: str) -> list[ListedFile]:
-    from pypi_simple import ProjectPage, UnsupportedRepoVersionError
-
-    try:
-        page = ProjectPage.from_response(response, project)
-    except UnsupportedRepoVersionError as error:
-        raise ValueError(error) from error
-    if not (any(file.version for file in page.packages) or page.repository_version or _LISTING.search(response.text)):
-        raise ValueError("does the network or a proxy want a login?")
-    return [
-        ListedFile(file.filename, file.url, file.digests.get("sha256"), file.requires_python or "", "", file.is_yanked)
-        for file in page.packages
-    ]
