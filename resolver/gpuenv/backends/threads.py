@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from threading import Thread
+from contextlib import AbstractContextManager, ExitStack
+from threading import Lock, Thread
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -41,3 +42,20 @@ def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         # After a failure, the workers that are left start nothing more.
         waiting.clear()
     return [results[place] for place in range(count)]
+
+
+class SharedExitStack:
+    """Blocks that any thread may enter, and that are all left at once. After that, none is entered."""
+
+    def __init__(self) -> None:
+        self._blocks, self._turn, self._is_closed = ExitStack(), Lock(), False
+
+    def enter(self, block: AbstractContextManager[object]) -> None:
+        with self._turn:
+            if not self._is_closed:
+                self._blocks.enter_context(block)
+
+    def close(self) -> None:
+        with self._turn:
+            self._is_closed = True
+            self._blocks.close()

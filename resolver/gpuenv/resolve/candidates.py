@@ -13,7 +13,7 @@ from gpuenv.packages.torch.builds import expected_on_torch_index
 from gpuenv.project.specs.markers import usable_pythons
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.solve.addons import Addons, Mismatch
-from gpuenv.resolve.solve.cutoff import established_python, released
+from gpuenv.resolve.solve.cutoff import days_late, established_python
 from gpuenv.resolve.solve.nvcc import has_nvcc
 from gpuenv.rules.eligibility import is_eligible
 from gpuenv.rules.ranking import Standing, cuda_distance, ranked
@@ -23,6 +23,16 @@ from gpuenv.rules.sharing import can_share
 def pythons_for(build: Build, request: Request) -> list[Release]:
     """Return the build's Pythons that the request allows, best first."""
     return [python for python in usable_pythons(request) if python in build.pythons]
+
+
+def pythons_in_order(request: Request, context: Context) -> list[Release]:
+    """Return the Pythons that the request allows: an earlier lock's first, and then those of a project's day."""
+    day = context.project and context.last_day(request, "python")
+    allowed = usable_pythons(request)
+    if day:
+        newest = established_python(day)
+        allowed = tuple(sorted(allowed, key=lambda python: max(python, newest)))
+    return sorted(allowed, key=lambda python: python != context.previous.python)
 
 
 def is_requested(build: Build, request: Request) -> bool:
@@ -73,15 +83,14 @@ class Candidates:
 
     def _standing(self, build: Build) -> Standing:
         context = self.context
-        day, cuda = context.last_day(self.request, build.framework), context.project and context.project.cuda
-        published = day and released(build, context)
+        cuda = context.project and context.project.cuda
         return Standing(
             suits_packages=context.repairs.suited_by(build, context.targets, self.request.policy),
             has_python=build.for_gpu or context.previous.python in build.pythons,
             from_lock=context.previous.distance(build),
             suits_wheels=build.is_wheel or not self._wheels_first,
             builds_addons=self.addons.are_known_to_build(build),
-            days_late=max((published - day).days, 0) if published and day else 0,
+            days_late=days_late(build, self.request, context),
             from_project_cuda=cuda_distance(build.cuda, cuda) if cuda else 0,
             has_nvcc=has_nvcc(build, context),
             prebuilt_addons=self.addons.count_prebuilt(build),
@@ -114,11 +123,4 @@ class Candidates:
                         yield builds, python
 
     def pythons(self) -> list[Release]:
-        """Return the Pythons that the request allows: an earlier lock's first, and then those of a project's day."""
-        context = self.context
-        day = context.project and context.last_day(self.request, "python")
-        allowed = usable_pythons(self.request)
-        if day:
-            newest = established_python(day)
-            allowed = tuple(sorted(allowed, key=lambda python: max(python, newest)))
-        return sorted(allowed, key=lambda python: python != context.previous.python)
+        return pythons_in_order(self.request, self.context)

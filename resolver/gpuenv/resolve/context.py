@@ -19,7 +19,7 @@ from gpuenv.backends.index.history import Histories
 from gpuenv.backends.index.http import Http
 from gpuenv.backends.index.pip_config import PipConfig
 from gpuenv.backends.problems import AlsoNeeded, CondaProblem, CondaSolver, Unsatisfiable, WheelProblem
-from gpuenv.backends.threads import in_background
+from gpuenv.backends.threads import SharedExitStack, in_background
 from gpuenv.backends.uv.resolving import Resolved
 from gpuenv.backends.uv.sdists import SourceReader
 from gpuenv.backends.uv.wheel_solver import WheelSolver
@@ -100,6 +100,8 @@ class Context:
         self.repairs = Repairs()
         self.forward_compat = request.forward_compat
         self.budget = Budget()
+        self.head_start = SharedExitStack()
+        """The runs of uv that only fill the cache. Closing it ends them."""
         self._failures = Failures()
         self._solver_name = solver
         self._answers: dict[Hashable, Any] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import replace
 from datetime import date
 
@@ -85,7 +86,8 @@ def solve_project(
         for draft in drafts if cpu else ():
             adapt_draft(draft, first)
         context = Context(drafts[0].request, fleet, solver, offline, progress, kept, cpu, old_listings=old_listings)
-        return _solve_part(as_given, project, code, drafts, context, dated=dated)
+        with closing(context.head_start):
+            return _solve_part(as_given, project, code, drafts, context, dated=dated)
 
     return solve_each_part(solve_part, brief, fleet, previous, upgrade)
 

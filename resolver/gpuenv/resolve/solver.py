@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import replace
 
 from gpuenv.host.fleet import Fleet
@@ -52,7 +53,8 @@ def solve(
 
     def solve_part(brief: Brief, cpu: CpuTarget | None, kept: PreviousLock, _: Solution | None) -> Solution:
         context = Context(brief.given, fleet, solver, offline, progress, kept, cpu, old_listings=old_listings)
-        return solve_in(context, brief.given)
+        with closing(context.head_start):
+            return solve_in(context, brief.given)
 
     return solve_each_part(solve_part, Brief(given=request), fleet, previous, upgrade)
 

@@ -32,6 +32,13 @@ def released(build: Build, context: Context) -> date | None:
     return release.date if release else None
 
 
+def days_late(build: Build, request: Request, context: Context) -> int:
+    """Return how long after the last day for its framework a build came out. It is 0 if there is no such day."""
+    day = context.last_day(request, build.framework)
+    published = day and released(build, context)
+    return max((published - day).days, 0) if published and day else 0
+
+
 def established_python(day: date) -> Release:
     """Return the newest Python that had been out for a year on a day, and 3.8 for any day before that one had.
 
