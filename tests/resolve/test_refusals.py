@@ -1,10 +1,12 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 from gpuenv.resolve import context
 from tests.conftest import RTX_3080, pick
+from tests.support.servers.world import tag
 
 pytestmark = pytest.mark.usefixtures("world")
 
@@ -154,3 +156,42 @@ def test_a_clash_over_a_third_package_gives_what_each_needs_of_it(gpuenv, choosy
     growing.wheel("eager", "1.0", ["six>=1", "part>=4.0"])
     reason = gpuenv("solve", "choosy==5.0", "eager", *RTX_3080, "--json").json["reason"]
     assert sorted(reason.splitlines()[1:]) == ["choosy 5.0 needs part!=2.0,<4.0.", "eager 1.0 needs part>=4.0."]
+
+
+@pytest.mark.parametrize("framework", ["torch", "--no-torch"])
+def test_a_dependency_that_the_index_lacks_is_named(gpuenv, growing, framework):
+    growing.wheel("outer", "1.0", ["inner>=1"])
+    growing.wheel("inner", "1.0", ["not-mirrored>=2"])
+    reason = gpuenv("solve", "outer", framework, *RTX_3080, "--json").json["reason"]
+    assert reason == "outer needs not-mirrored, which PyPI does not have."
+
+
+def test_an_old_releases_lost_dependency_is_not_blamed_for_a_clash(gpuenv, choosy, growing):
+    growing.wheel("outer", "1.0", ["not-mirrored"])
+    growing.wheel("outer", "2.0", ["choosy==5.0", "part==4.0"])
+    reason = gpuenv("solve", "outer", "--no-torch", *RTX_3080, "--json").json["reason"]
+    assert reason == "The dependencies of outer clash with each other."
+
+
+@pytest.mark.parametrize("absent", ["not-mirrored", "numpy==1.99"])
+def test_a_dependency_of_the_framework_that_the_index_lacks_is_named(gpuenv, growing, absent):
+    growing.wheel("torch", "2.10.1", [absent, "nvidia-cuda-runtime-cu12==12.8.90"], tag("3.13"))
+    growing.wheel("nvidia-cuda-runtime-cu12", "12.8.90")
+    reason = gpuenv("solve", "torch==2.10.1", *RTX_3080, "--json").json["reason"]
+    assert f"would run, but it needs {absent}, which PyPI does not have" in reason
+
+
+def test_what_an_addon_needs_to_build_and_the_index_lacks_is_named(gpuenv, growing):
+    shutil.rmtree(growing.folder / "simple/packaging")
+    reason = gpuenv("solve", "apex", "--build", "apex", *RTX_3080, "--json").json["reason"]
+    assert "needs packaging, which PyPI does not have." in reason
+
+
+def test_only_an_offer_that_builds_a_package_keeps_its_local_source(gpuenv):
+    Path("mine").mkdir()
+    asked = ("torch==2.11.0", "--build-from", "apex=mine", "--install", *RTX_3080, "--json")
+    moved = gpuenv("solve", *asked).json["alternatives"][0]
+    assert {"torch==2.10.0", "--build-from=apex=mine"} <= set(moved["args"])
+    offers = gpuenv("solve", "--gpu", "K80", "--driver", "470", *asked[1:4], "apex", "--json").json["alternatives"]
+    (without,) = (each["args"] for each in offers if each["description"].startswith("Without apex"))
+    assert [word for word in without if "apex" in word] == []

@@ -225,8 +225,7 @@ def command(
             # An offer states the whole request, in which the edits may be changed or left out.
             always += ["--drop-edits"] * (drop_edits or inputs.has_edits) + ["--dry-run"] * dry_run
             here = ["--install"] * then_install + ["--verify"] * then_verify + ["--compile-only"] * compile_only
-            here += [f"--build-from={entry}" for entry in build_from or ()]
-            show_refusal(refusal, Extras(folder, always + ["--json"] * as_json, here), as_json)
+            show_refusal(refusal, Extras(folder, always + ["--json"] * as_json, here, sources), as_json)
             return Exit.NO
         lock = solution.lock
         result = write_and_report(solution, inputs, folder, dry_run=dry_run, as_json=as_json, verbose=verbose)

@@ -1,7 +1,9 @@
 """What `gpuenv solve` prints for a no."""
 
 import shlex
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from gpuenv.cli.common.output import print_json
@@ -19,12 +21,16 @@ class Extras:
     folder: Path
     always: list[str]
     on_this_machine: list[str]
+    local_sources: Mapping[str, Path] = field(default_factory=dict)
+    """What `--build-from` has named. It also asks for the package, so only an offer that builds that keeps it."""
 
     def complete(self, alternative: Alternative, refusal: Refusal) -> list[str]:
         folder = self.folder
         if len(refusal.groups) > 1 and alternative in refusal.groups:
             folder /= f"group-{refusal.groups.index(alternative) + 1}"
-        here = [] if alternative.for_other_machine else self.on_this_machine
+        built = {value for flag, value in pairwise(alternative.args) if flag == "--build"}
+        sources = [f"--build-from={name}={path}" for name, path in self.local_sources.items() if name in built]
+        here = [] if alternative.for_other_machine else [*self.on_this_machine, *sources]
         return [*alternative.args, *(["-o", str(folder)] if folder != Path() else []), *here, *self.always]
 
 

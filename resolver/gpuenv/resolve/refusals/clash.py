@@ -67,11 +67,13 @@ def _with_the_framework(specs: list[str], part: Request, pythons: list[Release],
     # A build that was never tried had no partners that suit each other.
     conflict = search.conflicts.get(best) or Conflict(failure=Failure.NO_SHARED_CUDA, build=best)
     if not specs:
-        absent = conflict.missing_from_channels
-        what = f"{absent}, which the channels lack" if absent else "packages that cannot be installed"
+        absent, what = conflict.missing_from_channels, _not_on_pypi(conflict) or "packages that cannot be installed"
+        what = f"{absent}, which the channels lack" if absent else what
         return f"{best} would run, but it needs {what} (-v shows more)."
     if sentences := _found_by_gpuenv(conflict, search):
         return sentences
+    if lacking := _not_on_pypi(conflict):
+        return f"{names} with {best} needs {lacking}."
     name = project_of(specs[0])
     if conflict.failure == Failure.CONDA and (on_pypi := elsewhere(name).get("on_pypi")):
         absent = conflict.missing_from_channels
@@ -94,6 +96,19 @@ def _with_the_framework(specs: list[str], part: Request, pythons: list[Release],
     elif accepted and accepted < min(build.version for build in eligible):
         reason += f"\nThe newest {framework} that would do is {accepted}."
     return reason
+
+
+def _not_on_pypi(conflict: Conflict) -> str | None:
+    """Return words for the packages and pinned releases that the index lacks, if the conflict has no other cause."""
+    needs = conflict.dependencies
+    pins = {need.name: need.versions for need in needs if need.versions.startswith("==")}
+    absent = conflict.unknown | conflict.without_release
+    has_a_clash = any(need.name not in {*absent, *(other.user for other in needs)} for need in needs)
+    has_a_range = not conflict.without_release <= pins.keys()
+    if not absent or has_a_clash or has_a_range or conflict.lacks_wheels or conflict.hidden_by_date:
+        return None
+    lacking = [*conflict.unknown, *(name + pins[name] for name in conflict.without_release)]
+    return f"{listing(sorted(lacking))}, which PyPI does not have"
 
 
 def _found_by_gpuenv(conflict: Conflict, search: Search) -> str | None:
@@ -178,4 +193,6 @@ def _among_themselves(specs: list[str], search: Search) -> str:
     if lacks_wheels:
         pythons = f"the Pythons of {wanted(search)}" if search.framework else "any Python that is allowed"
         return f"{spec} has no wheels, or needs a package that has none, for {pythons}."
+    if lacking := next(filter(None, map(_not_on_pypi, conflicts)), None):
+        return f"{spec} needs {lacking}."
     return f"The dependencies of {spec} clash with each other."
