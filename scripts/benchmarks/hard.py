@@ -4,7 +4,8 @@ Warm is the same request again. New is a request with the indexes in the cache a
 against the plain request in the same state. Cold starts from an empty cache, and is set against micromamba and then
 `uv pip compile` of the final set, from empty caches too. For a refusal that set is of its first offer, or else the
 plain one. Calls and transfers are counted in one more cold run, through a mirror on loopback, for which uv
-gets no head start.
+gets no head start. `--measure uv` sets two parts of a cold solve against the same peers: the time for which it waits
+for uv, and uv by itself on the one question that a case names.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ import yaml
 from commits import gpuenv_at
 from hard_cases import CASES, PLAIN, Case
 from hard_counts import CALLS, counting_mirror
+from hard_waits import RUNS, seconds_waited
 from measure import GPUENV, Cost, Run, once
 from pip._internal.models.index import PyPI
 from solve import Bench, tool
@@ -43,6 +45,7 @@ COLUMNS = {
     "warm": ["Warm, s", "Over plain"],
     "new": ["New, s", "Over plain"],
     "cold": ["Cold, s", "Over micromamba and uv", "Peak, MB"],
+    "uv": ["Waiting for uv, over the peers", "One question, over the peers"],
     "counts": ["Runs of uv", "conda solves", "Requests", "MB fetched"],
 }
 
@@ -86,6 +89,27 @@ class Measurer:
         rounds = self.rounds(self.solve(case, self.emptied, self.emptied.cache), self.peers(case))
         return [*self.cells(rounds), f"{max(ours.megabytes for ours, _ in rounds):.0f}"]
 
+    def uv(self, case: Case) -> list[str]:
+        runs, peers = self.folder / "runs", self.peers(case)
+        run = self.solve(case, self.emptied, self.emptied.cache)
+        script = [Path(self.program).with_name("python"), Path(__file__).with_name("hard_waits.py")]
+        run = replace(run, commands=[[*script, *run.commands[0][1:]]], variables={**run.variables, RUNS: str(runs)})
+        rounds = []
+        for _ in range(self.times):
+            runs.write_text("")
+            once(run)
+            rounds.append((seconds_waited(runs), self.question(case), once(peers).wall))
+        waited, alone, theirs = map(median, zip(*rounds, strict=True))
+        return [f"{waited / theirs:.1f}x", f"{alone / theirs:.1f}x" if alone else ""]
+
+    def question(self, case: Case) -> float:
+        """Return the time that uv takes for the case's question from an empty cache, or 0 if it has none."""
+        if not (question := case.question):
+            return 0
+        (asked := self.folder / "asked.txt").write_text(question.requirement)
+        command = [*inputs.uv_compile(asked, question.python, question.platform), "--only-binary=:all:"]
+        return once(Run("", [command], self.emptied.variables, partial(remove, self.emptied.cache), case.code)).wall
+
     def peers(self, case: Case) -> Run:
         """Return micromamba's solve of the conda specs that gpuenv chose, and then uv's of what is locked from PyPI."""
         if case.code:
@@ -105,8 +129,8 @@ class Measurer:
         conda: list[str | Path] = [tool("micromamba", "micromamba"), "create", "--dry-run", "--yes", "-p", self.out]
         conda += [f"--platform={lock.platform}", "--override-channels", "-c", "conda-forge"]
         conda += [spec for spec in listed if isinstance(spec, str)]
-        uv = [*map(str, inputs.uv_compile(final, f"{lock.python}.99")), f"--overrides={final}", f"--excludes={rest}"]
-        uv = [word.replace("=x86_64-manylinux_2_28", f"={MACHINES[lock.platform]}-manylinux_2_39") for word in uv]
+        uv = inputs.uv_compile(final, f"{lock.python}.99", f"{MACHINES[lock.platform]}-manylinux_2_39")
+        uv += [f"--overrides={final}", f"--excludes={rest}"]
         variables = self.emptied.variables | {"CONDA_OVERRIDE_CUDA": "13.9", "CONDA_OVERRIDE_GLIBC": "2.39"}
         return Run("", [conda, uv], variables, partial(remove, self.out, self.emptied.cache))
 

@@ -41,8 +41,8 @@ def host_flags(folder: Path, count: int) -> list[str]:
     return flags
 
 
-def uv_compile(path: Path, python: str) -> list[str | Path]:
-    machine = [f"--python={sys.executable}", f"--python-version={python}", "--python-platform=x86_64-manylinux_2_28"]
+def uv_compile(path: Path, python: str, platform: str = "x86_64-manylinux_2_28") -> list[str | Path]:
+    machine = [f"--python={sys.executable}", f"--python-version={python}", f"--python-platform={platform}"]
     return [find_uv_bin(), "--no-config", "--no-python-downloads", "pip", "compile", path, *machine]
 
 
