@@ -217,6 +217,22 @@ def test_a_failure_is_tried_under_other_pythons_only_if_it_may_be_the_pythons(gp
     assert (result.err.count("Running the build code") == 1) == once, result
 
 
+@pytest.mark.parametrize(
+    ("look", "runs"),
+    [
+        ("os.name == 'nt'", 1),
+        ("sys.platform.startswith('win') or os.environ.get('WITH_FOO')", 1),
+        ("sys.version_info < (3, 9)", 2),
+        ("platform.python_version() < '3.9'", 2),
+    ],
+)
+def test_build_code_runs_again_under_another_python_only_if_it_looks_at_that(gpuenv, recorder, look, runs):
+    recorder.publish({"setup.py": f"import os, sys, platform\nis_special = {look}\n"})
+    for python in ("3.12", "3.13"):
+        assert gpuenv("solve", "oldie", *RTX_3080, "--python", python, "-o", python).code == 0
+    assert len(recorder.runs) == runs
+
+
 def test_build_code_that_turns_out_to_import_torch_makes_an_add_on(gpuenv, recorder):
     recorder.publish({"backend.py": "__import__('torch')"})
     result = gpuenv("solve", "torch", "oldie", *RTX_3080)

@@ -24,9 +24,12 @@ from packaging.version import Version
 from gpuenv.backends.source_metadata import archive_files
 
 _READ = re.compile(r"[^/]+/(PKG-INFO|setup\.(py|cfg)|([^/]+/)?[^/]+\.egg-info/(requires|SOURCES)\.txt)")
+_LOOKS_AT_THE_PYTHON = re.compile(
+    r"\b(version_info|hexversion|sys\.version|(?<!sys\.)platform\.|import platform|ImportError|ModuleNotFoundError"
+    r"|find_spec|get_distribution|subprocess|PY[23]|exec)\b"
+)
 _LOOKS_AT_THE_MACHINE = re.compile(
-    r"\b(version_info|hexversion|sys\.(version|platform|argv)|platform\.|import platform|os\.(name|uname)|environ"
-    r"|getenv|ImportError|ModuleNotFoundError|find_spec|get_distribution|subprocess|PY[23]|exec)\b"
+    rf"{_LOOKS_AT_THE_PYTHON.pattern}|\b(sys\.(platform|argv)|os\.(name|uname)|environ|getenv)\b"
 )
 _REQUIREMENT_KEYS = ("install_requires", "extras_require")
 # What every Python that gpuenv solves for can import in a build. The rest have left the standard library.
@@ -102,7 +105,7 @@ def written_metadata(archive: Path) -> ReleaseMetadata | None:
 
 def is_portable(setup: bytes) -> bool:
     """Return whether what a setup.py did under one Python is what it would do under any other."""
-    return _simple_nodes(setup) is not None and not _LOOKS_AT_THE_MACHINE.search(setup.decode(errors="replace"))
+    return _simple_nodes(setup) is not None and not _LOOKS_AT_THE_PYTHON.search(setup.decode(errors="replace"))
 
 
 def syntax_of(script: bytes) -> ast.Module:
