@@ -3,10 +3,14 @@
 import shutil
 from collections import Counter
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
+from gpuenv.backends.uv import running
+from gpuenv.backends.uv.running import Uv
 from gpuenv.lock.file import read_lock
+from tests.conftest import RTX_3080
 from tests.support.faults import SOLVE
 from tests.support.servers.packages import Channel
 from tests.support.servers.server import PORTAL
@@ -57,3 +61,43 @@ def test_a_login_page_that_uv_was_sent_does_not_last(gpuenv, world):
     assert gpuenv(*SOLVE).code == 4
     world.mend()
     assert gpuenv(*SOLVE).code == 0
+
+
+def interrupt_uv(gpuenv, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Uv, "_attempt", Mock(side_effect=KeyboardInterrupt))
+        assert gpuenv(*SOLVE, "six", "-o", "interrupted").code == 130
+
+
+@pytest.mark.parametrize("doubt", ["an upgrade", "an upgrade, as PyPI", "Ctrl-C"])
+def test_a_long_search_does_not_fetch_a_page_in_doubt_for_each_question(gpuenv, growing, monkeypatch, doubt):
+    growing.headers = {"Cache-Control": "max-age=600"} if "PyPI" in doubt else {}
+    assert gpuenv(*SOLVE, "high", "-o", "first").code == 0
+    if doubt == "Ctrl-C":
+        interrupt_uv(gpuenv, monkeypatch)
+    before, calls = Counter(growing.requests), count_solver_calls(monkeypatch)
+    flags = ["--upgrade"] * ("upgrade" in doubt)
+    assert gpuenv("solve", "torch", "high", "low==1.0", *RTX_3080, *flags).code == 1
+    assert calls["uv"] > 10
+    # gpuenv reads the page too, and uv keeps none from a run that refreshes unless the server gives it a lifetime.
+    assert 1 <= (Counter(growing.requests) - before)["/simple/high/"] <= 3
+
+
+@pytest.mark.parametrize("headers", [{}, {"Cache-Control": "max-age=600"}], ids=["a bare mirror", "as PyPI"])
+def test_an_upgrade_renews_a_page_that_only_a_later_question_needs(gpuenv, growing, headers):
+    """The Choose stage leaves out what torch needs, and NumPy."""
+    growing.headers = headers
+    assert gpuenv(*SOLVE, "low").code == 0
+    growing.clock_stopped = True
+    growing.wheel("numpy", "2.99")
+    assert gpuenv("solve", "--upgrade").code == 0
+    assert read_lock(Path()).find("numpy").version == "2.99"
+
+
+def test_a_login_page_from_an_interrupted_run_does_not_last(gpuenv, world, monkeypatch):
+    world.faults = {"/simple/numpy/": PORTAL}
+    with monkeypatch.context() as patch:
+        patch.setattr(running, "check_pages_were_read", Mock(side_effect=KeyboardInterrupt))
+        assert gpuenv(*SOLVE).code == 130
+    world.mend()
+    assert gpuenv(*SOLVE, "low").code == 0

@@ -44,6 +44,8 @@ class Http:
         """The index pages that this run has read, by their URLs."""
         self.traits: dict[tuple[str, str], bool] = {}
         """What this run has written down about its sources' pages, by trait and source."""
+        self.renewed_pages: set[str] = set()
+        """The URLs of the pages that uv has fetched in this run, while its earlier copies were not to be used."""
         for url in (*listed_urls(), config.index_url, *logins):
             self.remember_login(url)
 

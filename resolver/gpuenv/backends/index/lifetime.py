@@ -23,21 +23,26 @@ def _trust(http: Http) -> Entry:
 
 
 def seconds_left(http: Http) -> int:
-    """Return for how long uv may keep what it reads now. 0 means that it must not use its copies either."""
-    if http.freshness.refresh:
-        distrust_copies(http)
-        return 0
-    start, trust = _start(http), _trust(http)
+    """Return for how long uv may keep what it reads now. If the last period is over, this starts the next."""
+    start = _start(http)
     if time.time() >= start.written_at + FRESH_SECONDS:
-        trust.write()
+        _trust(http).write()
         start.write()
-    is_trusted = http.freshness.read(trust) is not None
-    return max(0, int(start.written_at + FRESH_SECONDS - time.time())) if is_trusted else 0
+    return max(0, int(start.written_at + FRESH_SECONDS - time.time()))
+
+
+def trusts_copies(http: Http) -> bool:
+    """Return whether uv may use the pages that it has kept in this period. `--upgrade` ends that for later runs too."""
+    seconds_left(http)
+    if http.freshness.refresh and not http.freshness.holds(_trust(http)):
+        _trust(http).path.unlink(missing_ok=True)
+    return http.freshness.read(_trust(http)) is not None
 
 
 def distrust_copies(http: Http) -> None:
-    """Have every run fetch the pages again for the rest of the period, since uv may have kept a wrong or old one."""
+    """Have each page fetched again before it is used in this period, since uv may have kept a wrong one."""
     _trust(http).path.unlink(missing_ok=True)
+    http.renewed_pages.clear()
 
 
 def pages_read_since(http: Http) -> float:

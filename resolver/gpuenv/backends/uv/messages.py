@@ -104,6 +104,13 @@ class Result:
             raise Unsatisfiable(replace(_read_conflict(self.said), reached=frozenset((*reached, *logged))))
         raise ExternalError(f"uv could not read the package index. It said:\n{self.said}")
 
+    def pages_used(self, *, fetched: bool) -> dict[str, str]:
+        """Return the project of each page that uv has picked from, by URL: those `fetched`, or else its copies."""
+        used = set(re.findall(r"(?:compatible version of|version found for:) ([a-z0-9-]+)", self.log))
+        how = "Sending (?:fresh GET|revalidation) request" if fetched else "Found fresh response"
+        pages = re.findall(rf"{how} for: (\S+/([a-z0-9-]+)/)$", self.log, re.MULTILINE)
+        return {url: name for url, name in pages if name in used}
+
     def check_network_and_disk(self, index_url: str) -> None:
         """Raise if uv holds a package at fault for what the network or the disk did."""
         if _GIT_FAILED.search(self.said):

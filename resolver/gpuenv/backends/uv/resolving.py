@@ -9,11 +9,11 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from packaging.utils import canonicalize_name
 
@@ -103,6 +103,10 @@ class Question:
         return remembered((purpose, self), ask, http, {(each.name, each.version) for each in self.sources})
 
 
+class _Run(Protocol):
+    def __call__(self, flags: Sequence[str], prepare: Callable[[], object] = ...) -> Result: ...
+
+
 def compile_wheels(question: Question, http: Http) -> dict[str, Resolved]:
     """Return the release that uv picks for each package."""
     stubbed = {name for name, *_ in (*question.problem.provided, *question.problem.offered)}
@@ -126,9 +130,9 @@ def compile_wheels(question: Question, http: Http) -> dict[str, Resolved]:
 def _ask_uv(question: Question, http: Http) -> list[tuple[dict[str, Any], tuple[str, ...]]]:
     """Return each package's table in pylock.toml, which has the URLs, and who needs it, which only another run says."""
     with asking(question, http) as (run, write):
-        # An existing output file is how uv takes preferences.
-        pins = write("pins.txt", (f"{name}=={version}" for name, version in question.problem.preferred))
-        annotations = _read_annotations(run(["--annotation-style=line", "--output-file", pins]).output())
+        # An existing output file is how uv takes preferences. A discarded attempt must not leave its answer there.
+        prefer = partial(write, "pins.txt", [f"{name}=={version}" for name, version in question.problem.preferred])
+        annotations = _read_annotations(run(["--annotation-style=line", "--output-file", prefer()], prefer).output())
         exact = [line for line, _ in annotations.values() if " @ " not in line]
         flags = ["--constraints", write("exact.in", exact), "--format=pylock.toml"]
         try:
@@ -145,9 +149,7 @@ def _tables(pylock: str) -> list[dict[str, Any]]:
 
 
 @contextmanager
-def asking(
-    question: Question, http: Http
-) -> Iterator[tuple[Callable[[Sequence[str]], Result], Callable[[str, Iterable[str]], str]]]:
+def asking(question: Question, http: Http) -> Iterator[tuple[_Run, Callable[[str, Iterable[str]], str]]]:
     """Yield a function that puts a question to uv with further flags, and one that writes a file for it to read."""
     problem = question.problem
     with tempfile.TemporaryDirectory(prefix="gpuenv-") as name:
@@ -179,7 +181,11 @@ def asking(
             ReleaseMetadata(name, version, list(requires), "", []) for name, version, requires in problem.offered
         ]
         metadata = [*question.sources, *question.metadata, *offered]
-        yield (lambda flags: _compile(requirements, [*arguments, *flags], http, metadata)), write
+
+        def run(flags: Sequence[str], prepare: Callable[[], object] = object) -> Result:
+            return replace(_command(requirements, [*arguments, *flags], http, metadata), prepare=prepare).run()
+
+        yield run, write
 
 
 def index_options(problem: WheelProblem) -> list[str]:
@@ -195,7 +201,8 @@ def locate(name: str, version: str | None, url: str | None, http: Http, sources:
     line = f"{made_up.name} @ {url}" if url else f"{name}=={version}"
     flags = ["--no-deps", "--format=pylock.toml", "--index-strategy=unsafe-best-match", "--python-version=3.99"]
     lines = "\n".join([*sources, line])
-    (entry,) = remembered(("source", lines), lambda: _tables(_compile(lines, flags, http, [made_up]).output()), http)
+    command = _command(lines, flags, http, [made_up])
+    (entry,) = remembered(("source", lines), lambda: _tables(command.run().output()), http)
     return source_in(entry, name, version)
 
 
@@ -247,7 +254,7 @@ def machine_options(problem: WheelProblem) -> list[str]:
     return [f"--python-version={problem.python}.99", f"--python-platform={system}"]
 
 
-def _compile(requirements: str, flags: Sequence[str], http: Http, metadata: Sequence[ReleaseMetadata]) -> Result:
+def _command(requirements: str, flags: Sequence[str], http: Http, metadata: Sequence[ReleaseMetadata]) -> Uv:
     tables = [
         {"name": known.name, "version": known.version, "requires-dist": known.requires, "provides-extra": known.extras}
         | ({"requires-python": known.requires_python} if known.requires_python else {})
@@ -256,7 +263,7 @@ def _compile(requirements: str, flags: Sequence[str], http: Http, metadata: Sequ
     settings = {"dependency-metadata": tables}
     # uv has no flag for the release of macOS.
     variables = {**os.environ, "MACOSX_DEPLOYMENT_TARGET": str(OLDEST_MACOS)}
-    return Uv([*_COMPILE, *flags], http, requirements, may_build=False, settings=settings, environment=variables).run()
+    return Uv([*_COMPILE, *flags], http, requirements, may_build=False, settings=settings, environment=variables)
 
 
 def _read_annotations(output: str) -> dict[str, tuple[str, tuple[str, ...]]]:

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tomli_w
@@ -19,7 +19,7 @@ from packaging.utils import canonicalize_name
 from gpuenv.backends.cache import require_locks
 from gpuenv.backends.index.git import git_variables
 from gpuenv.backends.index.http import Http
-from gpuenv.backends.index.lifetime import distrust_copies, seconds_left
+from gpuenv.backends.index.lifetime import distrust_copies, seconds_left, trusts_copies
 from gpuenv.backends.index.pages import lacks_cache_headers, signs_links
 from gpuenv.backends.threads import in_background
 from gpuenv.backends.timeouts import retries, retrying, timeout
@@ -53,6 +53,8 @@ class Uv:
     """What a uv.toml would hold."""
     environment: Mapping[str, str] | None = None
     """In place of this process's variables."""
+    prepare: Callable[[], object] = object
+    """Called before each attempt, to put back a file that uv both reads and writes."""
 
     def run(self) -> Result:
         """Run it to its end, and again if the network or a damaged record in uv's cache made it fail."""
@@ -81,17 +83,37 @@ class Uv:
             if self.may_build and " @ git+" in line:
                 # Only a uv that cannot build may have the user's logins, so one such puts the commit into uv's cache.
                 Uv(["pip", "compile", "-", "--no-deps", "--no-sources"], self.http, line, may_build=False).run()
-        result, forgotten = retrying(self._attempt), set[str]()
+        result, forgotten = self._with_current_pages(), set[str]()
         while not self.http.offline and (name := result.damaged_record()) and name not in forgotten:
             forget_packages([name], self.http)
             forgotten.add(name)
-            result = retrying(self._attempt)
+            result = self._with_current_pages()
         # Without the network this run is only a try: if it fails, its caller asks again.
         if result.log and ("--offline" not in self.arguments or self.http.offline):
             check_pages_were_read(result.log, self.requirements, self.http)
         return result
 
+    def _with_current_pages(self) -> Result:
+        """Run it so that the result rests on no copy of a page that `--upgrade` or a failed run has put in doubt.
+
+        A search asks many questions about the same packages, so each such page is fetched again only once.
+        """
+        http, renewed = self.http, self.http.renewed_pages
+        is_in_doubt = (self._sets_lifetime and not trusts_copies(http)) or http.freshness.refresh
+        if not (is_in_doubt and self._is_online_question):
+            return retrying(self._attempt)
+        # Only --refresh covers a git branch, an archive or a page of links.
+        flags = {"--refresh"} if not renewed or "://" in self.requirements else set()
+        while True:
+            result = retrying(replace(self, arguments=[*self.arguments, *sorted(flags)])._attempt)
+            renewed.update(result.pages_used(fetched=True))
+            copies = result.pages_used(fetched=False)
+            if not (more := {f"--refresh-package={copies[url]}" for url in copies.keys() - renewed} - flags):
+                return result
+            flags |= more
+
     def _attempt(self) -> Result:
+        self.prepare()
         with self.started() as wait:
             returncode, stdout, stderr = wait()
         if server := relay_of(self.http):
@@ -119,14 +141,10 @@ class Uv:
         command = [*self.arguments, *(f"--allow-insecure-host={host}" for host in http.config.trusted_hosts)]
         if http.offline and "--offline" not in command:
             command.append("--offline")
-        # The relay's addresses hold only for this run.
-        if self._sets_lifetime and (index := settings["index"][-1])["url"] == http.config.index_url:
-            if lifetime := seconds_left(http):
-                index["cache-control"] = dict.fromkeys(("api", "files"), f"max-age={lifetime}")
-            else:
-                command.append("--refresh")
-        elif self._is_online_question and http.freshness.refresh:
-            command.append("--refresh")
+        # uv refreshes nothing for which it is given a lifetime. The relay's addresses hold only for this run.
+        refreshes, index = any(word.startswith("--refresh") for word in command), settings["index"][-1]
+        if self._sets_lifetime and not refreshes and index["url"] == http.config.index_url:
+            index["cache-control"] = dict.fromkeys(("api", "files"), f"max-age={seconds_left(http)}")
         if self.may_build:
             settings |= _proxy_settings(variables)
             # What is left of uv's own variables holds no secret, and NETRC only names a file.
