@@ -211,6 +211,17 @@ def test_uv_fetches_while_condas_index_is_on_its_way(solved, world, monkeypatch)
     assert was_early()
 
 
+def test_the_search_for_the_nearest_release_does_not_try_each_one_on_the_way_up(gpuenv, growing):
+    growing.wheel("nvidia-cuda-runtime-cu12", "12.8.90")
+    for patch in range(1, 21):
+        growing.wheel("torch", f"2.10.{patch}", ["nvidia-cuda-runtime-cu12==12.8.90"], tag("3.13"))
+    growing.wheel("recent", "1.0", ["torch>=2.10.17"])
+    result = gpuenv("solve", "torch==2.10.1", "recent", "--python", "3.13", "--source", "pip", *RTX_3080, "-v")
+    assert "gpuenv solve torch==2.10.17 recent" in result.out
+    on_the_way = set(re.findall(r"Solving torch 2\.10\.(\d+) ", result.err)) - {"17"}
+    assert 1 <= len(on_the_way) <= 3
+
+
 def test_a_build_whose_nvidia_libraries_do_not_solve_is_tried_on_one_python(gpuenv, growing):
     needs = ["nvidia-cuda-runtime-cu12==12.8.90", "nvidia-cudnn-cu12==9.10.2.21", "nvidia-nccl-cu12==2.99"]
     for python in ("3.11", "3.12", "3.13"):

@@ -23,6 +23,7 @@ from gpuenv.resolve.availability import Availability
 from gpuenv.resolve.candidates import Candidates
 from gpuenv.resolve.context import Context
 from gpuenv.resolve.effort.failures import DeadEnd, is_between_builds
+from gpuenv.resolve.effort.open_releases import OpenReleases
 from gpuenv.resolve.open_problem import implied_extras, open_problem
 from gpuenv.resolve.repair.libraries import suppliers_for
 from gpuenv.resolve.solve.stack import Attempt, Solved, python_spec, solve_stack
@@ -227,42 +228,33 @@ class Search:
                 # On the conda route, what PyPI has of the compiled dependents does not count.
                 names = [name for name in request.names() if is_compiled_dependent(name, request) or is_addon(name)]
                 request = request.without_names(names)
-            ask = partial(self.newest_accepted, request, python, build.framework, on_pypi=build.source == PYPI)
-            accepted = ask()
-            if accepted and accepted > build.version:
-                accepted = ask(build.version)
+            releases = self.open_releases(request, python, build.framework, on_pypi=build.source == PYPI)
+            newest = accepted = releases.newest_accepted()
+            if newest and newest > build.version:
+                accepted = releases.newest_accepted(build.version)
+                # A search for the nearest release goes upwards, and would fail on each one in turn.
+                if not accepted and any(above is None for above, _, _ in ranges):
+                    ranges.append((None, releases.last_ruled_out(build.version, newest), conflict))
             elif accepted != build.version:
                 # The later releases, which may rank lower for want of an nvcc, were open to uv as well.
-                newest = max(each.version for each in self.context.published(build.framework, request))
-                ranges.append((accepted, newest, conflict))
+                ranges.append((accepted, releases.versions[-1], conflict))
         elif conflict.failure == Failure.CONDA and request.conda and not self.conda_solves(request, python):
             accepted = None
         else:
             return
         ranges.append((accepted, build.version, conflict))
 
-    def newest_accepted(
-        self, request: Request, python: Release, name: str, up_to: Version | None = None, *, on_pypi: bool = False
-    ) -> Version | None:
-        """Return the newest release of a framework that the other wheels accept, whatever it runs on.
-
-        What it needs itself counts only with `on_pypi`, since the builds of other sources need other things.
-        """
-        versions = sorted({build.version for build in self.context.published(name, request)})
+    def open_releases(self, request: Request, python: Release, name: str, *, on_pypi: bool = False) -> OpenReleases:
+        """Return the means to ask which releases of a framework the request's other wheels accept."""
         problem = self._with_floors(open_problem(request, python, self.context, [name]))
-        wheels = self.context.wheels_or_none(
-            replace(
-                problem,
-                requirements=(f"{name}<={up_to or versions[-1]}", *problem.requirements, *implied_extras(request)),
-                offered=() if on_pypi else tuple((name, str(version), ()) for version in versions),
-            )
-        )
-        return Version(wheels[name].version) if wheels else None
+        problem = replace(problem, requirements=(*problem.requirements, *implied_extras(request)))
+        versions = sorted({build.version for build in self.context.published(name, request)})
+        return OpenReleases(name, versions, problem, on_pypi, self.context)
 
     def wheels_solve(self, request: Request, python: Release) -> bool:
         """Return whether the wheels solve with some release of the framework, whatever that runs on."""
         if self.framework:
-            return bool(self.newest_accepted(request, python, self.framework))
+            return bool(self.open_releases(request, python, self.framework).newest_accepted())
         problem = open_problem(request, python, self.context)
         return not problem.requirements or self.context.wheels_or_none(problem) is not None
 

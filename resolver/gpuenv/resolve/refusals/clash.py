@@ -79,7 +79,8 @@ def _with_the_framework(specs: list[str], part: Request, pythons: list[Release],
         absent = conflict.missing_from_channels
         what = f"needs {absent}, which the channels lack" if absent else f"does not solve with {best} (-v shows why)"
         return f"conda-forge's {name} {what}.\n{on_pypi}. {where_it_is(name, search)}"
-    accepted = max(filter(None, (search.newest_accepted(part, python, framework) for python in pythons)), default=None)
+    newest = (search.open_releases(part, python, framework).newest_accepted() for python in pythons)
+    accepted = max(filter(None, newest), default=None)
     builds = [build for build in search.builds.requested if build.version == accepted]
     # uv passes over the other frameworks, so its answer says nothing about them.
     if builds and not set(builds) & set(eligible) and set(map(project_of, specs)).isdisjoint(FRAMEWORKS):
