@@ -2,7 +2,10 @@
 
 import json
 import re
+import signal
+import subprocess
 import time
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -10,7 +13,9 @@ import pytest
 
 from gpuenv.backends.threads import in_background
 from gpuenv.cli.common import output
+from gpuenv.errors import InputError
 from gpuenv.resolve.effort import head_start
+from gpuenv.resolve.repair import loop
 from tests.conftest import RTX_3080, pick, version_in
 from tests.support.servers.packages import Index
 from tests.support.servers.server import MUTE
@@ -194,19 +199,24 @@ def test_a_package_that_a_yanks_reason_names_has_no_part_in_the_clash(gpuenv, gr
     assert (result.code, "by mistake" in result.err, len(attempts(result))) == (1, True, 1)
 
 
+def comes_to_be_asked(world, path):
+    deadline = time.monotonic() + 25
+    while path not in world.requests and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return path in world.requests
+
+
+def mend_once_asked(world, path):
+    was_asked = comes_to_be_asked(world, path)
+    world.mend(resume=True)
+    return was_asked
+
+
 def test_uv_fetches_while_condas_index_is_on_its_way(solved, world, monkeypatch):
     monkeypatch.setattr(head_start, "_THIS_MACHINE", ())
     world.faults["repodata"] = MUTE
-
-    def let_the_index_through():
-        """Only uv asks for NumPy's page, which trainer needs."""
-        deadline = time.monotonic() + 25
-        while not (was_asked := "/simple/numpy/" in world.requests) and time.monotonic() < deadline:
-            time.sleep(0.05)
-        world.mend(resume=True)
-        return was_asked
-
-    was_early = in_background(let_the_index_through)
+    # Only uv asks for NumPy's page, which trainer needs.
+    was_early = in_background(partial(mend_once_asked, world, "/simple/numpy/"))
     assert pick(solved("trainer", *RTX_3080)) == ("2.10.0", "12.8", "pypi")
     assert was_early()
 
@@ -231,3 +241,30 @@ def test_a_build_whose_nvidia_libraries_do_not_solve_is_tried_on_one_python(gpue
         0,
         [f"torch {version} (CUDA 12.8, PyPI) with Python 3.13" for version in ("2.10.1", "2.10.0")],
     )
+
+
+def test_each_frameworks_page_is_read_while_condas_index_is_on_its_way(gpuenv, world, monkeypatch):
+    monkeypatch.setattr(head_start, "_THIS_MACHINE", ())
+    world.faults["repodata"] = MUTE
+    was_early = in_background(partial(mend_once_asked, world, "/simple/tensorflow/"))
+    assert gpuenv("solve", "torch", "tensorflow", *RTX_3080).code == 0
+    assert was_early()
+
+
+def test_a_head_start_that_still_waits_for_a_page_ends_with_the_solve(gpuenv, world, monkeypatch):
+    monkeypatch.setattr(head_start, "_THIS_MACHINE", ())
+    started, popen = [], subprocess.Popen
+
+    def noted(*arguments, **options):
+        started.append(process := popen(*arguments, **options))
+        return process
+
+    def refuse(*_):
+        assert comes_to_be_asked(world, "/simple/numpy/")
+        raise InputError("The solve has ended.")
+
+    world.faults["/simple/numpy/"] = MUTE
+    monkeypatch.setattr(subprocess, "Popen", noted)
+    monkeypatch.setattr(loop, "choose_and_solve", refuse)
+    assert gpuenv("solve", "trainer", *RTX_3080).code == 2
+    assert [process.poll() for process in started if "compile" in process.args] == [-signal.SIGKILL]
