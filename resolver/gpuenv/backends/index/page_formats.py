@@ -1,7 +1,7 @@
 """The two formats of an index's pages, JSON and HTML.
 
-A project's pins have hundreds of pages, with up to thousands of files each. msgspec reads and writes them several
-times as fast as the standard library, and is imported only when a page has to be fetched.
+A project's pins have hundreds of pages, with up to thousands of files each. msgspec reads and writes them in far
+less time than the standard library or pypi-simple's models, and is imported only when a page has to be fetched.
 """
 
 from __future__ import annotations

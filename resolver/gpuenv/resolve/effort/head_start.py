@@ -29,6 +29,7 @@ from gpuenv.rules.eligibility import is_eligible
 _THIS_MACHINE = ("127.0.0.1", "::1", "localhost")
 """An index that is served from here loads too soon for a head start to be of use."""
 _MOST_BUILDS = 4
+"""For so many builds of a framework, the requirements are read ahead."""
 
 
 def load_channels(request: Request, context: Context) -> None:

@@ -73,7 +73,7 @@ def _with_the_framework(specs: list[str], part: Request, pythons: list[Release],
     if sentences := _found_by_gpuenv(conflict, search):
         return sentences
     if lacking := _not_on_pypi(conflict):
-        return f"{names} with {best} needs {lacking}."
+        return f"With {best}, installing {names} needs {lacking}."
     name = project_of(specs[0])
     if conflict.failure == Failure.CONDA and (on_pypi := elsewhere(name).get("on_pypi")):
         absent = conflict.missing_from_channels
