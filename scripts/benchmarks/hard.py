@@ -67,6 +67,12 @@ class Measurer:
         command = [self.program, "solve", *shlex.split(case.arguments), "-o", str(self.out)]
         return Run(case.name, [command], bench.variables, partial(remove, self.out, *forgotten), case.code)
 
+    def cold_solve_through(self, script: str, case: Case, variables: dict[str, str]) -> Run:
+        """Return a cold solve with a script of this folder in place of the `gpuenv` program."""
+        run = self.solve(case, self.emptied, self.emptied.cache)
+        command = [Path(self.program).with_name("python"), Path(__file__).with_name(script), *run.commands[0][1:]]
+        return replace(run, commands=[command], variables={**run.variables, **variables})
+
     def rounds(self, *runs: Run) -> list[list[Cost]]:
         return [[once(run) for run in runs] for _ in range(self.times)]
 
@@ -91,9 +97,7 @@ class Measurer:
 
     def uv(self, case: Case) -> list[str]:
         runs, peers = self.folder / "runs", self.peers(case)
-        run = self.solve(case, self.emptied, self.emptied.cache)
-        script = [Path(self.program).with_name("python"), Path(__file__).with_name("hard_waits.py")]
-        run = replace(run, commands=[[*script, *run.commands[0][1:]]], variables={**run.variables, RUNS: str(runs)})
+        run = self.cold_solve_through("hard_waits.py", case, {RUNS: str(runs)})
         rounds = []
         for _ in range(self.times):
             runs.write_text("")
@@ -139,11 +143,9 @@ class Measurer:
         calls.write_text("")
         forge = CondaConfig.load().channel("conda-forge").fetch_url
         sources = [PipConfig.load().index_url, forge.rpartition("/")[0], f"https://{PyPI.file_storage_domain}"]
-        run = self.solve(case, self.emptied, self.emptied.cache)
-        script = [Path(self.program).with_name("python"), Path(__file__).with_name("hard_counts.py")]
         with counting_mirror(sources, counts) as (index, alias, _):
-            variables = {**run.variables, "PIP_INDEX_URL": index, "CONDA_CHANNEL_ALIAS": alias, CALLS: str(calls)}
-            once(replace(run, commands=[[*script, *run.commands[0][1:]]], variables=variables))
+            variables = {"PIP_INDEX_URL": index, "CONDA_CHANNEL_ALIAS": alias, CALLS: str(calls)}
+            once(self.cold_solve_through("hard_counts.py", case, variables))
         counts.update(calls.read_text())
         return [*(str(counts[name]) for name in ("u", "c", "requests")), f"{counts['bytes'] / 1e6:.0f}"]
 

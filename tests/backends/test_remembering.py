@@ -47,13 +47,15 @@ def test_a_new_request_fetches_nothing_that_uv_has_just_read(gpuenv, world):
 
 
 @pytest.mark.parametrize("headers", [{}, {"Cache-Control": "max-age=600"}], ids=["a bare mirror", "as PyPI"])
-def test_an_upgrade_ends_the_pages_that_uv_has_read(gpuenv, growing, headers):
+@pytest.mark.parametrize(("name", "version", "upgraded"), [("low", "9.0", ["low"]), ("numpy", "2.99", [])])
+def test_an_upgrade_ends_the_pages_that_uv_has_read(gpuenv, growing, headers, name, version, upgraded):
+    """The Choose stage leaves out NumPy, so only a later question needs its page."""
     growing.headers = headers
     assert gpuenv(*SOLVE, "low").code == 0
     growing.clock_stopped = True
-    growing.wheel("low", "9.0")
-    assert gpuenv("solve", "--upgrade", "low").code == 0
-    assert read_lock(Path()).find("low").version == "9.0"
+    growing.wheel(name, version)
+    assert gpuenv("solve", "--upgrade", *upgraded).code == 0
+    assert read_lock(Path()).find(name).version == version
 
 
 def test_a_login_page_that_uv_was_sent_does_not_last(gpuenv, world):
@@ -81,17 +83,6 @@ def test_a_long_search_does_not_fetch_a_page_in_doubt_for_each_question(gpuenv, 
     assert calls["uv"] > 10
     # gpuenv reads the page too, and uv keeps none from a run that refreshes unless the server gives it a lifetime.
     assert 1 <= (Counter(growing.requests) - before)["/simple/high/"] <= 3
-
-
-@pytest.mark.parametrize("headers", [{}, {"Cache-Control": "max-age=600"}], ids=["a bare mirror", "as PyPI"])
-def test_an_upgrade_renews_a_page_that_only_a_later_question_needs(gpuenv, growing, headers):
-    """The Choose stage leaves out what torch needs, and NumPy."""
-    growing.headers = headers
-    assert gpuenv(*SOLVE, "low").code == 0
-    growing.clock_stopped = True
-    growing.wheel("numpy", "2.99")
-    assert gpuenv("solve", "--upgrade").code == 0
-    assert read_lock(Path()).find("numpy").version == "2.99"
 
 
 def test_a_login_page_from_an_interrupted_run_does_not_last(gpuenv, world, monkeypatch):

@@ -55,6 +55,9 @@ _GAP = re.compile(rf"<([^\s,=]+)\n +[\w.-]+{_EXTRAS_AND_MARKER}>\1(?=,|$)", re.M
 _LOGGED_DEPENDENCY = re.compile(
     r"Adding transitive dependency for ([\w.-]+)[^=\n]*(?:\{.*?\})?==\S+: ([\w.-]+)(?:\[.*?\])?(?:\{.*\})?(.*)"
 )
+_SEARCHED = re.compile(r"Searching for a compatible version of ([a-z0-9-]+)")
+_NONE_FOUND = re.compile(r"No compatible version found for: ([a-z0-9-]+)")
+_SELECTED = re.compile(r"Selecting: ([a-z0-9-]+)")
 _YANK_REASON = re.compile(r"(?<=yanked) \(reason: .*?\)(?=[,.]? and |[,.] |\.?$)", re.DOTALL | re.MULTILINE)
 _NO_RELEASE = re.compile(r"there (?:is|are) no versions? of ([\w.-]*\w)|only ([\w.-]*\w)\S* is available")
 
@@ -106,7 +109,7 @@ class Result:
 
     def pages_used(self, *, fetched: bool) -> dict[str, str]:
         """Return the project of each page that uv has picked from, by URL: those `fetched`, or else its copies."""
-        used = set(re.findall(r"(?:compatible version of|version found for:) ([a-z0-9-]+)", self.log))
+        used = {*_SEARCHED.findall(self.log), *_NONE_FOUND.findall(self.log)}
         how = "Sending (?:fresh GET|revalidation) request" if fetched else "Found fresh response"
         pages = re.findall(rf"{how} for: (\S+/([a-z0-9-]+)/)$", self.log, re.MULTILINE)
         return {url: name for url, name in pages if name in used}
@@ -186,17 +189,17 @@ def ranges_in(text: str) -> list[SpecifierSet]:
 def check_pages_were_read(log: str, requirements: str, http: Http) -> None:
     """Raise if uv has chosen, or found nothing to choose, without having seen all the pages that it asked for."""
 
-    def names(pattern: str) -> list[str]:
-        return list(dict.fromkeys(re.findall(pattern + r"([a-z0-9-]+)", log)))
+    def names(line: re.Pattern[str]) -> list[str]:
+        return list(dict.fromkeys(line.findall(log)))
 
-    index, lacking = http.config.index_url, names("No compatible version found for: ")
+    index, lacking = http.config.index_url, names(_NONE_FOUND)
     if http.offline:
         missing = re.findall(r"`(\S+)` needs to be downloaded", log)
         missing += (name for name in lacking if re.search(rf"Sending fresh GET request for: \S+/{name}/\n", log))
         if missing:
             raise not_cached(list(dict.fromkeys(missing)))
         return
-    never_chosen = [name for name in lacking if name not in names("Selecting: ")]
+    never_chosen = [name for name in lacking if name not in names(_SELECTED)]
     if never_chosen and (status := re.search("status code failure: (.*)", log)):
         raise ExternalError(f"Cannot fetch {page_url(index, never_chosen[0])}: HTTP {status[1]}.")
     for name in never_chosen:
@@ -205,7 +208,7 @@ def check_pages_were_read(log: str, requirements: str, http: Http) -> None:
         _check_skipped_links(name, log, http)
     # uv passes over a further index that wants a login, and takes the package of that name from another.
     further = re.findall(r"^--extra-index-url (\S+)", requirements, re.MULTILINE)
-    pages = [(url, name) for url in further for name in names("Searching for a compatible version of ")]
+    pages = [(url, name) for url in further for name in names(_SEARCHED)]
     side_by_side(lambda page: read_page(page[0], page[1], http, forbidden_is_absent=True), pages)
     for url in re.findall(r"^--find-links (https?://\S+)", requirements, re.MULTILINE):
         read_page(url, None, http)

@@ -201,8 +201,11 @@ def locate(name: str, version: str | None, url: str | None, http: Http, sources:
     line = f"{made_up.name} @ {url}" if url else f"{name}=={version}"
     flags = ["--no-deps", "--format=pylock.toml", "--index-strategy=unsafe-best-match", "--python-version=3.99"]
     lines = "\n".join([*sources, line])
-    command = _command(lines, flags, http, [made_up])
-    (entry,) = remembered(("source", lines), lambda: _tables(command.run().output()), http)
+
+    def ask() -> list[dict[str, Any]]:
+        return _tables(_command(lines, flags, http, [made_up]).run().output())
+
+    (entry,) = remembered(("source", lines), ask, http)
     return source_in(entry, name, version)
 
 

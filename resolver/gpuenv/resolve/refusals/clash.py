@@ -67,9 +67,9 @@ def _with_the_framework(specs: list[str], part: Request, pythons: list[Release],
     # A build that was never tried had no partners that suit each other.
     conflict = search.conflicts.get(best) or Conflict(failure=Failure.NO_SHARED_CUDA, build=best)
     if not specs:
-        absent, what = conflict.missing_from_channels, _not_on_pypi(conflict) or "packages that cannot be installed"
-        what = f"{absent}, which the channels lack" if absent else what
-        return f"{best} would run, but it needs {what} (-v shows more)."
+        absent = conflict.missing_from_channels
+        what = f"{absent}, which the channels lack" if absent else _not_on_pypi(conflict)
+        return f"{best} would run, but it needs {what or 'packages that cannot be installed'} (-v shows more)."
     if sentences := _found_by_gpuenv(conflict, search):
         return sentences
     if lacking := _not_on_pypi(conflict):
